@@ -1,0 +1,1 @@
+"""The tensorhop service and the verbs of the command line that need it."""

@@ -1,0 +1,45 @@
+"""Compiles the copy probe into the wheel. Without a C compiler the build goes on, and copies are inferred."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+PROBE = "tensorhop/probe/libtensorhop_probe.so"
+AUTO_HOOK = "tensorhop_auto.pth"
+
+
+class ProbeBuildHook(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        instrumentation = Path(self.root, "instrumentation")
+        # An editable install reads web/, models/ and the probe from the checkout, so it gets no copies to go stale.
+        # Python runs .pth files in name order, and hatchling's, which adds the checkout, starts with "_".
+        build_data["force_include_editable"] = {str(instrumentation / AUTO_HOOK): AUTO_HOOK}
+        library = instrumentation / PROBE
+        if self._compile(library):
+            build_data["force_include"][str(library)] = PROBE
+            build_data["pure_python"] = False
+            build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
+
+    def _compile(self, library: Path) -> bool:
+        sources = sorted(str(source) for source in library.parent.glob("*.c"))
+        if not sources:
+            return False
+        # A running server may have the old library mapped, and writing into that file would crash it.
+        partial = library.with_name(f"partial-{os.getpid()}.so")
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        flags = ["-shared", "-fPIC", "-O2", "-fvisibility=hidden", "-pthread"]
+        try:
+            subprocess.run([*compiler, *flags, *sources, "-o", str(partial), "-ldl"], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            partial.unlink(missing_ok=True)
+            self.app.display_warning(f"The copy probe was not built, so copies will be inferred, not measured: {error}")
+            return False
+        partial.replace(library)
+        return True

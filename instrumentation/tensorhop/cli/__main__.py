@@ -1,0 +1,5 @@
+import sys
+
+from tensorhop.cli.main import main
+
+sys.exit(main())

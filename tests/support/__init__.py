@@ -1,0 +1,1 @@
+"""Real servers and waiting, shared by the tests."""

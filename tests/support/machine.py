@@ -1,0 +1,25 @@
+"""What the tests take from the machine, and what they keep out."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+
+def missing(reason):
+    """Skips on a developer's machine. In CI a skip would hide that nothing was tested, so there it fails."""
+    if os.environ.get("CI", "").lower() in ("true", "1"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def has_gpu():
+    smi = shutil.which("nvidia-smi")
+    return bool(smi) and "GPU 0" in subprocess.run([smi, "-L"], capture_output=True, text=True).stdout
+
+
+def clean_environment(extra=None):
+    """This process's environment without the developer's own settings. A value of None removes a variable."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("TENSORHOP_") and k != "CUDA_INJECTION64_PATH"}
+    return {k: str(v) for k, v in {**kept, **(extra or {})}.items() if v is not None}

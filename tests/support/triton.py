@@ -1,0 +1,120 @@
+"""A real tritonserver on loopback. It instruments nothing unless `env` or a model asks for that."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from tensorhop.cli.bundled_server import find_bundled_server
+from tensorhop.cli.errors import CommandError
+from tensorhop.cli.loopback import answers, free_port
+from tensorhop.cli.process_group import ProcessGroup
+from tests.support.machine import clean_environment, missing
+from tests.support.wait import until
+
+FAULT = "tensorhop: internal fault"
+
+
+def require_triton():
+    try:
+        return find_bundled_server()
+    except CommandError as error:
+        missing(str(error))
+
+
+def infer(port, model, inputs, request_id="", **options):
+    import tritonclient.http as http
+    from tritonclient.utils import np_to_triton_dtype
+
+    tensors = [
+        http.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
+        for name, array in inputs.items()
+    ]
+    # A client for each call: one cannot be shared between threads, and an open one delays Triton's shutdown.
+    with http.InferenceServerClient(f"127.0.0.1:{port}", network_timeout=120) as client:
+        result = client.infer(model, tensors, request_id=request_id, **options)
+        return {output["name"]: result.as_numpy(output["name"]) for output in result.get_response().get("outputs", [])}
+
+
+class Triton:
+    """
+    `grpc=True` opens `.grpc_port`. `graceful=True` lets models finalize on exit, which takes seconds longer than the
+    default kill. `allow_faults=True` is for tests that provoke an internal fault; with env={"TENSORHOP_STRICT": None}
+    the mixin then swallows it as in production. `ready=False` waits only for a live server, not for every model.
+    """
+
+    def __init__(
+        self,
+        repository,
+        env=None,
+        args=(),
+        log=None,
+        *,
+        grpc=False,
+        graceful=False,
+        allow_faults=False,
+        ready=True,
+        port=None,
+    ):
+        self.repository = Path(repository)
+        self.port = port or free_port()
+        self.grpc_port = free_port() if grpc else None
+        self.url = f"http://127.0.0.1:{self.port}"
+        # A closed port, so that a test which names no service never reports to a developer's own.
+        self._env = {"TENSORHOP_STRICT": "1", "TENSORHOP_URL": f"http://127.0.0.1:{free_port()}", **(env or {})}
+        self._args = [str(arg) for arg in args]
+        self._log = log and Path(log)
+        self._graceful = graceful
+        self._allow_faults = allow_faults
+        self._health = f"{self.url}/v2/health/{'ready' if ready else 'live'}"
+        self._scratch = self._group = None
+        self._past_log = ""
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, exception_type, *_):
+        self.stop()
+        text = self.log_text()
+        if exception_type is None and not self._allow_faults and FAULT in text:
+            raise AssertionError(f"The mixin logged a fault of its own:\n{text[text.index(FAULT) :][:4000]}")
+
+    @property
+    def pid(self):
+        return self._group.process.pid
+
+    def start(self):
+        server = require_triton()
+        self._scratch = Path(tempfile.mkdtemp(prefix="tensorhop-test-"))
+        command, environment = server.prepare(self._scratch, clean_environment(self._env))
+        grpc = ["--grpc-address=127.0.0.1", f"--grpc-port={self.grpc_port}"] if self.grpc_port else ["--allow-grpc=0"]
+        command += [f"--model-repository={self.repository}", "--http-address=127.0.0.1", f"--http-port={self.port}"]
+        command += [*grpc, "--allow-metrics=0", *self._args]
+        with self._log_path().open("wb") as output:
+            self._group = ProcessGroup(command, {"PYTHONUNBUFFERED": "1", **environment}, output)
+        try:
+            until(lambda: self._group.process.poll() is not None or answers(self._health), timeout=180)
+            assert self._group.process.poll() is None, "Triton exited"
+        except BaseException as error:
+            self.stop(graceful=False)
+            if isinstance(error, AssertionError):
+                raise AssertionError(f"Triton did not start:\n{self.log_text()[-6000:]}") from error
+            raise
+        return self
+
+    def stop(self, graceful=None):
+        if self._scratch is None:
+            return
+        self._group.stop(grace_s=60 if (self._graceful if graceful is None else graceful) else 0)
+        self._past_log = self.log_text()
+        shutil.rmtree(self._scratch)
+        self._scratch = None
+
+    def infer(self, model, inputs, request_id="", **options):
+        """`options` are tritonclient's: model_version, parameters, sequence_id, headers and so on."""
+        return infer(self.port, model, inputs, request_id, **options)
+
+    def log_text(self):
+        return self._past_log + (self._log_path().read_text(errors="replace") if self._scratch else "")
+
+    def _log_path(self):
+        return self._log or self._scratch / "triton.log"
