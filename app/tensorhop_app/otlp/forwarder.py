@@ -1,0 +1,107 @@
+"""A bounded queue and a thread between ingest and the receiver."""
+
+import logging
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+from tensorhop_app.settings import StartupError
+
+MAX_QUEUED_SPANS = 20_000
+SPANS_PER_REQUEST = 256
+# This thread shares the GIL with ingest, so it rests in proportion to its work and lets the queue overflow.
+CPU_SHARE = 0.2
+_IDLE_S = 0.25
+_CLOSE_WITHIN_S = 3
+_LOG_EVERY_S = 60
+
+View = Callable[[], dict[str, Any]]
+
+log = logging.getLogger(__name__)
+
+
+class Forwarder:
+    def __init__(self, url: str) -> None:
+        try:
+            from tensorhop_app.otlp.receiver import Receiver
+        except ImportError as error:
+            raise StartupError(
+                f"--otlp needs the OpenTelemetry libraries ({error}): install tensorhop with its otlp extra."
+            ) from None
+        try:
+            self._receiver = Receiver(url)
+        except ValueError as error:
+            raise StartupError(f"An OTEL_ variable is wrong ({error}): correct it or unset it.") from None
+        self._queue: deque[tuple[View, int]] = deque()
+        self._queued_spans = 0
+        self._losses: Counter[str] = Counter()
+        self._quiet_until = 0.0
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_sending, name="tensorhop-otlp", daemon=True)
+        self._thread.start()
+
+    def offer(self, view: View, spans: int = 1) -> None:
+        """Never waits. `view` is called later, in the forwarder's thread."""
+        with self._lock:
+            if self._queued_spans + spans > MAX_QUEUED_SPANS:
+                self._losses["otlp_overflow"] += spans
+            else:
+                self._queue.append((view, spans))
+                self._queued_spans += spans
+
+    def take_losses(self) -> dict[str, int]:
+        """Spans that were not delivered since the last call, by reason."""
+        with self._lock:
+            losses, self._losses = self._losses, Counter()
+        return losses
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(_CLOSE_WITHIN_S)
+        with self._lock:
+            unsent, self._queued_spans = self._queued_spans, 0
+            self._queue.clear()
+        if unsent or self._thread.is_alive():
+            log.warning("The OTLP receiver did not take the last traces in time.")
+        self._receiver.close()
+
+    def _keep_sending(self) -> None:
+        while self._queue or not self._closing.is_set():
+            began = time.thread_time()
+            if batch := self._take_batch():
+                self._send(batch)
+            rest_s = (time.thread_time() - began) * (1 / CPU_SHARE - 1)
+            self._closing.wait(rest_s if self._queued_spans >= SPANS_PER_REQUEST else max(rest_s, _IDLE_S))
+
+    def _take_batch(self) -> list[tuple[View, int]]:
+        batch, spans = [], 0
+        with self._lock:
+            while self._queue and spans < SPANS_PER_REQUEST:
+                batch.append(self._queue.popleft())
+                spans += batch[-1][1]
+            self._queued_spans -= spans
+        return batch
+
+    def _send(self, batch: list[tuple[View, int]]) -> None:
+        converted, at_stake = [], 0
+        for view, spans in batch:
+            try:
+                converted += self._receiver.convert(view())
+                at_stake += spans
+            except Exception as error:
+                self._lose(spans, f"a trace could not be converted: {error!r}")
+        try:
+            if converted:
+                self._receiver.send(converted)
+        except Exception as error:
+            self._lose(at_stake, str(error))
+
+    def _lose(self, spans: int, why: str) -> None:
+        with self._lock:
+            self._losses["otlp_failed"] += spans
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _LOG_EVERY_S
+            log.warning("Traces did not reach the OTLP receiver (%s). They count as dropped: otlp_failed.", why)

@@ -1,0 +1,77 @@
+"""The application: its parts, and the order in which they start and stop."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing
+
+from fastapi import FastAPI
+
+from tensorhop_app.hub import Hub
+from tensorhop_app.otlp import Forwarder
+from tensorhop_app.recording import BadRecording
+from tensorhop_app.server import reads
+from tensorhop_app.server.background import repeat
+from tensorhop_app.server.credentials import Credentials
+from tensorhop_app.server.events import add_events
+from tensorhop_app.server.guard import Guard
+from tensorhop_app.server.pages import add_pages
+from tensorhop_app.server.responses import add_error_handlers
+from tensorhop_app.server.sign_in import add_sign_in
+from tensorhop_app.server.streams import add_streams
+from tensorhop_app.settings import Settings, StartupError
+from tensorhop_app.store import Store
+
+TICK_S = 0.05
+_WATCH_AGAIN_S = 1.0
+
+
+def create_app(settings: Settings) -> FastAPI:
+    """Opens the store and the recordings at once, so their problems are a StartupError. The lifespan closes them."""
+    settings.check()
+    with ExitStack() as opening:
+        store = Store(settings.data_dir, settings.retention_hours * 3600, settings.max_store_mb * 2**20)
+        opening.callback(store.close)
+        forwarder = opening.enter_context(closing(Forwarder(settings.otlp_url))) if settings.otlp_url else None
+        hub = Hub(store=store, triton_urls=settings.triton_urls, on_trace=forwarder.offer if forwarder else None)
+        opening.callback(hub.close)
+        for path in settings.recordings:
+            try:
+                hub.open_recording(path)
+            except BadRecording as error:
+                raise StartupError(str(error)) from None
+        parts = opening.pop_all()
+
+    async def tick() -> None:
+        if forwarder:
+            for reason, spans in forwarder.take_losses().items():
+                hub.count_dropped(reason, spans)
+        hub.tick()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with parts:
+            tasks = [
+                asyncio.create_task(repeat("Finishing traces", tick, TICK_S)),
+                asyncio.create_task(repeat("Watching Triton", hub.watch, _WATCH_AGAIN_S)),
+            ]
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks, timeout=2)
+
+    # FastAPI's docs pages load from a CDN, and its slash redirects are absolute, which breaks under a proxy.
+    app = FastAPI(title="tensorhop", lifespan=lifespan, openapi_url=None, redirect_slashes=False)
+    app.state.hub = hub
+    app.state.stopping = asyncio.Event()
+    credentials = Credentials(settings.token) if settings.token else None
+    app.add_middleware(Guard, settings=settings, credentials=credentials)
+    add_error_handlers(app)
+    add_events(app, hub)
+    app.include_router(reads.router)
+    add_streams(app, hub, app.state.stopping)
+    if credentials:
+        add_sign_in(app, credentials)
+    add_pages(app)
+    return app
