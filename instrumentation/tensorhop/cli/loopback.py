@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import http.client
 import socket
 import urllib.request
@@ -22,3 +23,12 @@ def answers(url: str) -> bool:
     except (OSError, ValueError, http.client.HTTPException):
         return False
     return True
+
+
+def port_in_use(host: str, port: int) -> bool:
+    try:
+        # With SO_REUSEADDR, as servers bind: a closed connection that lingers is no obstacle.
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        return error.errno == errno.EADDRINUSE
+    return False

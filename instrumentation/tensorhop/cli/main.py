@@ -12,6 +12,7 @@ from typing import NoReturn
 from tensorhop import __version__
 from tensorhop.cli.errors import FAILED, INTERRUPTED, CommandError
 from tensorhop.cli.service_support import why_service_cannot_run
+from tensorhop.cli.terminal import tell
 
 VERBS = {
     "demo": "Run the example pipelines on a real Triton, with traffic and the dashboard",
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except CommandError as error:
-        print(f"tensorhop: {error}", file=sys.stderr)
+        tell(str(error))
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED

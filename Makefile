@@ -1,0 +1,54 @@
+# Every target does its own set-up, in .venv. Needed: Python 3.10 to 3.12 and make.
+
+# The demo's Triton needs NumPy 1, which has no wheels for Python 3.13.
+SUITABLE := import sys, ensurepip; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))
+PYTHON ?= $(shell for python in python3 python3.12 python3.11 python3.10; do \
+	$$python -c '$(SUITABLE)' 2>/dev/null && echo $$python && exit; done; echo python3)
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PACKAGE := pyproject.toml constraints.txt hatch_build.py instrumentation/tensorhop_auto.pth \
+	$(wildcard instrumentation/tensorhop/probe/*.[ch])
+CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
+GPU_EXTRA = $(if $(filter 13,$(CUDA)),gpu-cuda13,$(if $(filter 12,$(CUDA)),gpu))
+COMMA := ,
+EXTRAS = demo$(addprefix $(COMMA),$(GPU_EXTRA))
+
+.PHONY: demo test lint browser constraints
+
+demo: $(VENV)/.demo-installed
+	@exec $(BIN)/tensorhop demo $(ARGS)
+
+test: $(VENV)/.dev-installed browser
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# A Chromium on PATH is used as it is. Otherwise Playwright fetches its own, which needs no root.
+browser: $(VENV)/.dev-installed
+	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null \
+		|| $(BIN)/playwright install chromium \
+		|| echo "No Chromium could be fetched; install one to run the browser tests."
+
+# Pins the newest versions that fit together. Some have dropped Python 3.10, so there pip chooses for itself.
+constraints:
+	rm -rf build/pins && python3.11 -m venv build/pins
+	build/pins/bin/python -m pip install --quiet '.[demo,otlp,dev]'
+	echo '# Written by `make constraints`. CuPy 14 needs NumPy 2, which the demo cannot use.' > constraints.txt
+	printf 'cupy-cuda%sx==13.6.0\n' 12 13 >> constraints.txt
+	build/pins/bin/python -m pip freeze --exclude tensorhop | sed 's/$$/; python_version >= "3.11"/' >> constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo-installed: $(PACKAGE) | $(BIN)/pip
+	@echo "Installing tensorhop and a Triton server into $(VENV)."
+	$(INSTALL) --editable '.[$(EXTRAS)]'
+	@touch $@
+
+$(VENV)/.dev-installed: $(PACKAGE) | $(BIN)/pip
+	$(INSTALL) --editable '.[$(EXTRAS),otlp,dev]'
+	@touch $@ $(VENV)/.demo-installed

@@ -1,0 +1,39 @@
+"""Argument types and options that several verbs share."""
+
+import argparse
+import json
+import math
+from typing import Any
+
+from tensorhop.cli.service_address import DEFAULT_HELP
+
+_LONGEST_WINDOW_S = 3600
+
+
+def seconds(text: str) -> float:
+    """A stretch of time that the service can look back on or record."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value <= _LONGEST_WINDOW_S:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0 and up to {_LONGEST_WINDOW_S}")
+    return value
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", nargs="?", metavar="INPUT", help=f"a recording, or a service's URL ({DEFAULT_HELP})")
+    parser.add_argument("--source", metavar="NAME", help="read only this server or recording of the service")
+    add_window(parser)
+
+
+def add_window(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--window", type=seconds, metavar="S", help="read only the last S seconds (default: all)")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2), flush=True)

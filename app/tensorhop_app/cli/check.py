@@ -1,0 +1,109 @@
+"""`tensorhop check`: a gate for CI, which passes only on traffic that it has seen and could judge."""
+
+import argparse
+import functools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tensorhop.cli.errors import BUDGET_BROKEN, NO_TRAFFIC, CommandError
+from tensorhop.cli.service_address import service_url
+from tensorhop_app.cli import arguments
+from tensorhop_app.cli.budget import LIMITS, Budget, Limit, read_budget
+from tensorhop_app.cli.capture import Capture
+from tensorhop_app.cli.inputs import Input, LiveInput, RecordedInput, open_input
+from tensorhop_app.cli.reporters import text
+
+_EXIT_STATUS = {"passed": 0, "broken": BUDGET_BROKEN, "unverified": BUDGET_BROKEN, "no_traffic": NO_TRAFFIC}
+# Means of weighted totals carry rounding errors, and a budget that is met exactly must pass.
+_ROUNDING = 1e-9
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 passed, 1 broken or not verifiable, 2 no traffic, 3 the command itself failed."
+    arguments.add_input(parser)
+    add = parser.add_argument
+    add("--seconds", type=arguments.seconds, metavar="S", help="judge the service's next S seconds, not its past")
+    add("--budget", type=Path, metavar="FILE", help="a TOML file of limits; the flags below replace its general ones")
+    for limit in LIMITS:
+        flag = "--" + limit.key.replace("_", "-")
+        description = f"mean {limit.label} for a request, such as {limit.example}"
+        add(flag, type=functools.partial(_amount, limit), metavar="AMOUNT", help=description)
+    add("--model", action="append", default=[], metavar="NAME", help="judge only this model, which must have traffic")
+    arguments.add_json(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    budget = read_budget(options.budget) if options.budget else Budget()
+    budget.general.update({lim.key: amount for lim in LIMITS if (amount := getattr(options, lim.key)) is not None})
+    if not budget.general and not any(budget.models.values()):
+        raise CommandError("No limit is set; give one such as --max-round-trips 0, or a --budget file that has one.")
+    for model in options.model:
+        if not budget.of(model):
+            raise CommandError(f"The budget sets no limit for {model}; add one, or leave that --model out.")
+
+    traffic = _next_seconds(options) if options.seconds else open_input(options.input, options.source, options.window)
+    rows = [] if _shows_only_a_recording(traffic, options) else traffic.read("summary")["models"]
+    result = judge(budget, rows, options.model)
+    if options.json:
+        arguments.print_json(result)
+    else:
+        text.print_check(result, traffic.read("findings")["findings"] if result["result"] == "broken" else [])
+    return _EXIT_STATUS[result["result"]]
+
+
+def judge(budget: Budget, rows: list[dict[str, Any]], only: list[str]) -> dict[str, Any]:
+    """`rows` are those of /api/v1/summary. Every model in `only`, or else every one in the budget, needs traffic."""
+    busy = {row["model"]: row for row in rows if row["requests"]}
+    checks = [
+        _measure(row, limit, budget.of(model)[limit.key])
+        for model, row in busy.items()
+        if not only or model in only
+        for limit in LIMITS
+        if limit.key in budget.of(model)
+    ]
+    idle = [model for model in only or budget.models if model not in busy]
+    states = {check["state"] for check in checks} | ({"no_traffic"} if idle or not checks else set())
+    result = next((state for state in ("broken", "no_traffic", "unverified") if state in states), "passed")
+    return {"result": result, "checks": checks, "without_traffic": idle, "with_traffic": list(busy)}
+
+
+def _measure(row: dict[str, Any], limit: Limit, allowed: float) -> dict[str, Any]:
+    value = row[limit.summary_key]
+    state = "unverified" if value is None else "broken" if value > allowed * (1 + _ROUNDING) else "passed"
+    return {
+        "model": row["model"],
+        "requests": row["requests"],
+        "budget": limit.key,
+        "limit": allowed,
+        "value": value,
+        "state": state,
+    }
+
+
+def _amount(limit: Limit, given: str) -> float:
+    try:
+        return limit.parse(given)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _next_seconds(options: argparse.Namespace) -> Input:
+    if options.window or (options.input is not None and "://" not in options.input):
+        raise CommandError("--seconds watches a live service, so it goes with neither a recording nor --window.")
+    capture = Capture(service_url(options.input), options.seconds, options.source)
+    with tempfile.TemporaryDirectory(prefix="tensorhop-check-") as folder:
+        path = Path(folder, "traffic.jsonl.gz")
+        capture.save(path)
+        if capture.interrupted:
+            raise KeyboardInterrupt
+        if capture.failure:
+            raise capture.failure
+        return RecordedInput(path)
+
+
+def _shows_only_a_recording(traffic: Input, options: argparse.Namespace) -> bool:
+    """A service with no live server answers from a recording that it has open, which is not the traffic meant."""
+    if not isinstance(traffic, LiveInput) or options.source:
+        return False
+    return all(source["kind"] != "live" for source in traffic.read("graph")["sources"])

@@ -1,0 +1,42 @@
+"""`tensorhop compare`: what a change did."""
+
+import argparse
+
+from tensorhop.cli.errors import NO_TRAFFIC, CommandError
+from tensorhop.cli.terminal import tell
+from tensorhop_app.cli import arguments
+from tensorhop_app.cli.inputs import open_input
+from tensorhop_app.cli.reporters import text
+from tensorhop_app.views.compare import compare
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("before", metavar="BEFORE", help="a recording, or a service's URL")
+    add("after", metavar="AFTER", help="the same, after the change")
+    arguments.add_window(parser)
+    for side in ("before", "after"):
+        add(f"--{side}-source", metavar="NAME", help=f"the server or recording of the service {side.upper()}")
+        add(f"--{side}-ago", type=arguments.seconds, metavar="S", help=f"the --window of {side.upper()} ended S s ago")
+    arguments.add_json(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    if (options.before_ago or options.after_ago) and not options.window:
+        raise CommandError("--before-ago and --after-ago move a window; give its length with --window.")
+    before = open_input(options.before, options.before_source, options.window, options.before_ago or 0.0)
+    after = open_input(options.after, options.after_source, options.window, options.after_ago or 0.0)
+    summaries = [side.read("summary") for side in (before, after)]
+    idle = [side.name for side, summary in zip((before, after), summaries, strict=True) if not summary["requests"]]
+    if idle:
+        # Against an empty AFTER, every finding would count as fixed.
+        tell(f"There is no traffic in {' or '.join(idle)}, so there is nothing to compare.")
+        if options.json:
+            arguments.print_json({"without_traffic": idle})
+        return NO_TRAFFIC
+    comparison = compare(*summaries, before.read("findings")["findings"], after.read("findings")["findings"])
+    if options.json:
+        arguments.print_json(comparison)
+    else:
+        text.print_comparison(comparison)
+    return 0

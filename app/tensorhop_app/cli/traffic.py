@@ -1,0 +1,42 @@
+"""The demo's client: synthetic camera frames, sent to each example pipeline in turn."""
+
+import itertools
+import threading
+
+import numpy as np
+import tritonclient.http as triton
+from numpy.typing import NDArray
+
+PIPELINES = (
+    "pipeline",
+    "pipeline_forced_cpu_input",
+    "pipeline_preferred_memory",
+    "pipeline_model_code",
+    "pipeline_cpu_step",
+)
+_HEIGHT, _WIDTH = 720, 1280
+_PAUSE_S = 0.1
+
+
+def synthetic_frame(random: np.random.Generator) -> NDArray[np.uint8]:
+    """Dark noise with one to six bright discs, so that the number of detections, and with it the shapes, vary."""
+    frame = random.integers(0, 40, (_HEIGHT, _WIDTH, 3), dtype=np.uint8)
+    for _ in range(random.integers(1, 7)):
+        radius = int(random.integers(30, 80))
+        top, left = random.integers(0, _HEIGHT - 2 * radius), random.integers(0, _WIDTH - 2 * radius)
+        rows, columns = np.ogrid[-radius:radius, -radius:radius]
+        square = frame[top : top + 2 * radius, left : left + 2 * radius]
+        square[rows**2 + columns**2 < radius**2] = random.integers(170, 256, 3)
+    return frame
+
+
+def send_frames(port: int, stop: threading.Event) -> None:
+    """Returns once `stop` is set, and raises what a failed request raises."""
+    random = np.random.default_rng()
+    with triton.InferenceServerClient(f"127.0.0.1:{port}", network_timeout=120) as client:
+        for number, pipeline in enumerate(itertools.cycle(PIPELINES), start=1):
+            image = triton.InferInput("IMAGE", [_HEIGHT, _WIDTH, 3], "UINT8")
+            image.set_data_from_numpy(synthetic_frame(random))
+            client.infer(pipeline, [image], request_id=f"frame-{number}")
+            if stop.wait(_PAUSE_S):
+                return

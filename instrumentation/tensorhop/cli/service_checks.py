@@ -1,0 +1,65 @@
+"""What a running service knows about each model instance and its probe, as checks for `doctor`."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import urllib.error
+import urllib.request
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tensorhop.cli.checks import Check
+from tensorhop.cli.loopback import direct
+from tensorhop.cli.service_address import authorization
+from tensorhop.cli.service_support import why_service_cannot_run
+
+
+def check_service(url: str) -> list[Check]:
+    stranger = Check("Service", "problem", f"What answers at {url} is not tensorhop.", "Correct the address.")
+    request = urllib.request.Request(f"{url}/api/v1/status")
+    for header, value in authorization().items():
+        request.add_unredirected_header(header, value)
+    try:
+        with direct.open(request, timeout=10) as response:
+            return list(_read_status(url, json.load(response)))
+    except urllib.error.HTTPError as error:
+        if error.code in (401, 403):
+            return [Check("Service", "problem", f"{url} refused us.", "Set TENSORHOP_TOKEN to the service's token.")]
+        return [Check("Service", "problem", f"{url} answered {error.code}.", "Check the address and its log.")]
+    except OSError:
+        obstacle = why_service_cannot_run()
+        remedy = f"None can run here: {obstacle}" if obstacle else "`tensorhop serve` or `tensorhop run` starts one."
+        return [Check("Service", "warning", f"Nothing answers at {url}.", remedy)]
+    except (http.client.HTTPException, ValueError, LookupError, TypeError):
+        return [stranger]
+
+
+def probe_check(name: str, probe: Mapping[str, Any]) -> Check:
+    if probe["state"] == "on":
+        return Check(name, "ok", "The probe is on.")
+    if probe["state"] == "waiting":
+        return Check(name, "ok", "The probe is waiting: no CUDA is in use.")
+    return Check(name, "warning", f"The probe is off. {probe['reason'] or ''}".rstrip(), probe["remedy"])
+
+
+def _read_status(url: str, status: dict[str, Any]) -> Iterator[Check]:
+    yield Check("Service", "ok", f"Version {status['version']} answers at {url}.")
+    if status["store"]["state"] != "ok":
+        yield Check("Trace store", "warning", status["store"]["message"])
+    for triton in status["tritons"]:
+        if triton["state"] != "up":
+            yield Check(f"Triton at {triton['url']}", "warning", f"It is {triton['state']}.", triton["error"])
+    for server in status["servers"]:
+        yield probe_check(f"tritonserver on {server['source']}", server["probe"])
+    for instance in status["instances"]:
+        name = f"{instance['instance']} ({instance['model']}, version {instance['version']}) on {instance['source']}"
+        if instance["state"] == "silent":
+            yield Check(name, "warning", "It has stopped reporting.", "Check that its server runs and can reach us.")
+        elif instance["state"] == "reporting":
+            yield probe_check(name, instance["probe"])
+        if instance["faults"]:
+            yield Check(name, "warning", f"{instance['faults']} internal faults were caught.", "See Triton's log.")
+    for model in status["unreported"]:
+        remedy = "Start Triton with `tensorhop run`, and check its environment with `doctor --model-repository DIR`."
+        yield Check(f"{model['model']} on {model['source']}", "problem", "This Python model never reported.", remedy)
