@@ -1,0 +1,50 @@
+"""The dashboard's pages. Each is a shell that the browser fills from the JSON API."""
+
+from collections.abc import Awaitable, Callable
+
+from fastapi import FastAPI, Request
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from tensorhop_app.hub import NotFound
+from tensorhop_app.resources import web_dir
+
+_TEMPLATES = {
+    "": "overview.html",
+    "traces": "requests.html",
+    "findings": "findings.html",
+    "compare": "compare.html",
+    "status": "status.html",
+}
+
+
+def add_pages(app: FastAPI) -> None:
+    """Links are relative to `root`, so a proxy may serve the pages under any prefix."""
+    templates = Environment(
+        loader=FileSystemLoader(web_dir() / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+    )
+
+    def page(section: str, template: str) -> Callable[[], Awaitable[HTMLResponse]]:
+        async def show() -> HTMLResponse:
+            return HTMLResponse(templates.get_template(template).render(root="./", section=section))
+
+        return show
+
+    for section, template in _TEMPLATES.items():
+        app.get(f"/{section}", include_in_schema=False)(page(section, template))
+
+    @app.get("/traces/{trace_id}", include_in_schema=False)
+    async def request_page(request: Request, trace_id: str) -> HTMLResponse:
+        try:
+            request.app.state.hub.trace(trace_id)
+        except NotFound:
+            template, status = "missing_request.html", 404
+        else:
+            template, status = "request.html", 200
+        text = templates.get_template(template).render(root="../", section="traces", trace_id=trace_id)
+        return HTMLResponse(text, status)
+
+    app.mount("/static", StaticFiles(directory=web_dir() / "static"), name="static")

@@ -1,0 +1,85 @@
+// The loop behind every page: read the API, draw, and do it again when the service or the URL changes.
+import { drawMasthead, wireMasthead } from "../views/masthead.js";
+import { onAddressChange } from "./address.js";
+import { ApiError, apiUrl, read } from "./api.js";
+import { resolveScope } from "./scope.js";
+import { followStream } from "./stream.js";
+import "./clipboard.js";
+import "./tooltip.js";
+
+const MIN_INTERVAL_MS = 400;
+
+/**
+ * `reads(scope)` names the API addresses that the view needs, and `draw(answers, scope)` gets their answers under the
+ * same names, with `status`. `settled(scope)` says that the answers cannot change, so each is read once.
+ */
+export function startPage({ reads, draw, settled = (scope) => scope.recording !== null, showsSource = true }) {
+  const state = { scope: null, status: null, paused: false, failure: null, showsSource };
+  let answers = new Map();
+  let running = false;
+  let moved = true;
+  let stale = true;
+  let lastRead = -Infinity;
+  let timer = null;
+
+  async function load(refresh) {
+    if (refresh || !state.scope) state.sources = (await read(apiUrl("sources"))).sources;
+    const address = location.search;
+    const scope = (state.scope = resolveScope(state.sources));
+    const statusUrl = apiUrl("status", { source: scope.name });
+    const wanted = Object.entries({ ...reads(scope), status: statusUrl }).filter(([, url]) => url);
+    const frozen = state.paused || settled(scope);
+    const reusable = (url) => answers.has(url) && (!refresh || (frozen && url !== statusUrl));
+    const bodies = await Promise.all(wanted.map(([, url]) => (reusable(url) ? answers.get(url) : read(url))));
+    answers = new Map(wanted.map(([, url], index) => [url, bodies[index]]));
+    state.status = answers.get(statusUrl);
+    // If the URL moved on meanwhile, these answers are for a view that is gone.
+    if (address === location.search)
+      draw(Object.fromEntries(wanted.map(([name], index) => [name, bodies[index]])), scope);
+  }
+
+  async function run() {
+    if (running || !(moved || stale)) return;
+    clearTimeout(timer);
+    const wait = lastRead + MIN_INTERVAL_MS - performance.now();
+    if (!moved && wait > 0) {
+      timer = setTimeout(run, wait);
+      return;
+    }
+    // A click redraws at once from the answers at hand.
+    const refresh = !moved || state.failure !== null;
+    if (refresh || !state.scope) [stale, lastRead] = [false, performance.now()];
+    [running, moved] = [true, false];
+    try {
+      await load(refresh);
+      state.failure = null;
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      state.failure = error;
+    } finally {
+      drawMasthead(state);
+      running = false;
+      run();
+    }
+  }
+
+  function redraw() {
+    moved = true;
+    run();
+  }
+
+  function refresh() {
+    stale = true;
+    run();
+  }
+
+  wireMasthead(() => {
+    state.paused = !state.paused;
+    drawMasthead(state);
+    refresh();
+  });
+  onAddressChange(redraw);
+  followStream(refresh);
+  run();
+  return { redraw };
+}

@@ -1,0 +1,98 @@
+// Pan, zoom and fit, by pointer and by keyboard.
+
+const PADDING = 12;
+const MAX_FIT = 1.15;
+const [MIN_SCALE, MAX_SCALE] = [0.03, 2.5];
+// Below this, small text is noise, and the cards show only their names.
+const READABLE_SCALE = 0.5;
+const STEP = 1.3;
+const PAN_KEYS = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] };
+
+export function createViewport(frame, canvas) {
+  let view = { x: 0, y: 0, scale: 1 };
+  let content = null;
+  // Once the user has moved the view, only the user moves it.
+  let fitted = true;
+
+  function show(next, isFit = false) {
+    [view, fitted] = [next, isFit];
+    canvas.style.transform = `translate(${Math.round(view.x)}px, ${Math.round(view.y)}px) scale(${view.scale})`;
+    canvas.classList.toggle("far", view.scale < READABLE_SCALE);
+  }
+
+  function centre(box, isFit) {
+    const [width, height] = [frame.clientWidth, frame.clientHeight];
+    const room = Math.min((width - 2 * PADDING) / box.width, (height - 2 * PADDING) / box.height);
+    const scale = Math.max(MIN_SCALE, Math.min(MAX_FIT, room));
+    show(
+      { scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale },
+      isFit,
+    );
+  }
+
+  const fit = () => content && centre(content, true);
+  const pan = (dx, dy) => show({ ...view, x: view.x + dx, y: view.y + dy });
+
+  function zoom(factor, x = frame.clientWidth / 2, y = frame.clientHeight / 2) {
+    const scale = Math.max(MIN_SCALE, Math.min(MAX_SCALE, view.scale * factor));
+    const change = scale / view.scale;
+    show({ scale, x: x - (x - view.x) * change, y: y - (y - view.y) * change });
+  }
+
+  frame.addEventListener(
+    "wheel",
+    (event) => {
+      event.preventDefault();
+      const { left, top } = frame.getBoundingClientRect();
+      const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
+      zoom(Math.exp(-pixels * (event.ctrlKey ? 0.01 : 0.002)), event.clientX - left, event.clientY - top);
+    },
+    { passive: false },
+  );
+
+  let grip = null;
+  frame.addEventListener("pointerdown", (event) => (grip = event.button === 0 ? event : null));
+  frame.addEventListener("pointermove", (event) => {
+    if (!grip || !event.buttons) return;
+    const [dx, dy] = [event.clientX - grip.clientX, event.clientY - grip.clientY];
+    // Capturing takes the click from the card underneath, so a tremor must not count as a drag.
+    if (!frame.hasPointerCapture(event.pointerId) && Math.hypot(dx, dy) < 4) return;
+    frame.setPointerCapture(event.pointerId);
+    pan(dx, dy);
+    grip = event;
+  });
+  addEventListener("pointerup", () => (grip = null));
+  frame.addEventListener("dragstart", (event) => event.preventDefault());
+
+  frame.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (PAN_KEYS[event.key]) pan(...PAN_KEYS[event.key]);
+    else if (event.key === "+" || event.key === "=") zoom(STEP);
+    else if (event.key === "-") zoom(1 / STEP);
+    else if (event.key === "0") fit();
+    else return;
+    event.preventDefault();
+  });
+
+  frame.addEventListener("focusin", ({ target }) => {
+    if (target === frame || !target.matches(":focus-visible")) return;
+    const [inner, outer] = [target.getBoundingClientRect(), frame.getBoundingClientRect()];
+    const visible =
+      inner.left >= outer.left && inner.right <= outer.right && inner.top >= outer.top && inner.bottom <= outer.bottom;
+    if (visible && view.scale >= READABLE_SCALE) return;
+    centre({ x: target.offsetLeft, y: target.offsetTop, width: target.offsetWidth, height: target.offsetHeight });
+  });
+
+  new ResizeObserver(() => fitted && fit()).observe(frame);
+
+  return {
+    fit,
+    zoomIn: () => zoom(STEP),
+    zoomOut: () => zoom(1 / STEP),
+    reveal: centre,
+    setContent(width, height, refit) {
+      content = { x: 0, y: 0, width, height };
+      if (fitted || refit) fit();
+    },
+  };
+}

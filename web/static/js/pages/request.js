@@ -1,0 +1,66 @@
+import { inheritSource, navigate, parameter } from "../core/address.js";
+import { apiUrl } from "../core/api.js";
+import { byId, html } from "../core/dom.js";
+import { startPage } from "../core/page.js";
+import { patch } from "../core/patch.js";
+import { copyTable } from "../trace/copy-table.js";
+import { followFlows } from "../trace/flows.js";
+import { heading } from "../trace/heading.js";
+import { copyInspector, rowInspector } from "../trace/inspector.js";
+import { drawJourney } from "../trace/journey.js";
+import { buildTree, everyRow, visibleRows } from "../trace/rows.js";
+import { createScale, drawAxis, extent, wireZoom } from "../trace/time-axis.js";
+import { drawWaterfall } from "../trace/waterfall.js";
+
+const LOOP_PAGE = 50;
+const opened = new Map();
+let shown = null;
+let scale = null;
+
+function render() {
+  if (!shown) return;
+  const { trace, tree, flows, bounds } = shown;
+  const copy = trace.spans.flatMap((span) => span.copies).find((other) => String(other.id) === parameter("copy"));
+  const row = everyRow(tree).find((other) => !other.loop && other.key === parameter("row"));
+  shown.address = location.search;
+
+  // The panel comes first, because it decides how wide the charts are.
+  byId("inspector").hidden = !copy && !row;
+  patch(byId("inspector"), html("div", {}, copy ? copyInspector(copy) : row && rowInspector(row)));
+  patch(byId("heading"), heading(trace));
+  scale = createScale(bounds, byId("axis").clientWidth);
+  patch(byId("axis"), drawAxis(scale));
+  patch(byId("waterfall"), drawWaterfall(visibleRows(tree, opened), trace, scale, row?.key));
+  patch(byId("journey"), drawJourney(flows, scale, copy));
+  patch(byId("copies"), copyTable(trace, bounds.start, copy));
+}
+
+const page = startPage({
+  reads: () => ({ trace: apiUrl(`traces/${encodeURIComponent(byId("heading").dataset.trace)}`) }),
+  // A late span can still complete a live trace.
+  settled: (scope) => !shown?.trace.incomplete || scope.recording !== null,
+  draw({ trace }) {
+    if (trace === shown?.trace && shown.address === location.search) return;
+    if (!shown) {
+      document.title = `${trace.model} · ${document.title}`;
+      inheritSource(trace.source);
+      page.redraw();
+    }
+    if (trace !== shown?.trace)
+      shown = { trace, tree: buildTree(trace.spans), flows: followFlows(trace), bounds: extent(trace) };
+    render();
+  },
+});
+
+byId("waterfall").addEventListener("click", ({ target }) => {
+  const { loop, more } = target.closest("button")?.dataset ?? {};
+  if (loop) opened.set(loop, opened.get(loop) ? 0 : LOOP_PAGE);
+  else if (more) opened.set(more, opened.get(more) + LOOP_PAGE);
+  else return target.closest(".track")?.previousElementSibling.click();
+  render();
+});
+document.addEventListener("keydown", (event) => event.key === "Escape" && navigate({ row: null, copy: null }));
+new ResizeObserver(() => byId("axis").clientWidth !== scale?.width && requestAnimationFrame(render)).observe(
+  byId("axis"),
+);
+wireZoom(() => scale);

@@ -1,0 +1,130 @@
+import { byId, html } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { startPage } from "../core/page.js";
+import { patch } from "../core/patch.js";
+import { findProblems, tally } from "../views/problems.js";
+import { badge, card, code, facts, muted, notice, table, verdict } from "../views/widgets.js";
+
+const TONES = {
+  reporting: "ok",
+  on: "ok",
+  up: "ok",
+  ok: "ok",
+  silent: "warning",
+  off: "warning",
+  starting: "info",
+  down: "critical",
+  failed: "critical",
+};
+const state = (name) => badge(TONES[name], name);
+
+function probe(found) {
+  if (!found) return format.UNKNOWN;
+  const reason = found.reason ?? (found.state === "waiting" && "no CUDA in use");
+  return [
+    state(found.state),
+    reason && muted(` ${reason}`),
+    found.state === "off" && found.remedy && html("div", { class: "muted" }, found.remedy),
+  ];
+}
+
+const losses = (counts) => (tally(counts) > 0 ? badge("warning", format.count(tally(counts))) : "0");
+
+const instances = (status, scope) =>
+  table(
+    [
+      ["Model", (row) => [html("strong", {}, row.model), muted(` v${row.version}`)]],
+      scope.shown.length > 1 && ["Server", (row) => row.source],
+      ["Instance", (row) => [row.instance, muted(` ${format.dotted(row.kind, `pid ${row.pid}`)}`)]],
+      ["State", (row) => state(row.state)],
+      !scope.recording && [
+        "Last heard",
+        (row) => (row.last_seen_s == null ? format.UNKNOWN : `${format.seconds(Math.round(row.last_seen_s))} ago`),
+        "number",
+      ],
+      ["Copy probe", (row) => probe(row.probe)],
+      ["Sample rate", (row) => [format.percent(row.sample_rate), row.sample === "auto" && muted(" auto")], "number"],
+      ["Dropped", (row) => losses(row.dropped), "number"],
+      ["Faults", (row) => losses(row.faults), "number"],
+    ],
+    status.instances,
+  );
+
+const servers = (status) =>
+  table(
+    [
+      ["Server", (row) => row.source],
+      ["Copy probe in tritonserver", (row) => probe(row.probe)],
+      [
+        "Copies tied to no request",
+        (row) => format.dotted(format.count(row.unattributed.copies), format.bytes(row.unattributed.bytes)),
+        "number",
+      ],
+    ],
+    status.servers,
+  );
+
+const service = (status) =>
+  html(
+    "div",
+    { class: "padded" },
+    facts([
+      ["Version", status.version],
+      ["Trace store", [state(status.store.state), " ", status.store.message]],
+      [
+        "Dropped spans",
+        Object.entries(status.dropped)
+          .map(([reason, spans]) => `${reason}: ${format.count(spans)}`)
+          .join(", ") || "none",
+      ],
+      ...status.tritons.map((triton) => ["Triton", [code(triton.url), " ", state(triton.state), " ", triton.error]]),
+      !status.tritons.length && [
+        "Triton",
+        muted("Not watched. ", code("--triton URL"), " adds ensembles, other backends and queue times."),
+      ],
+    ]),
+  );
+
+const unreported = (status) =>
+  table(
+    [
+      ["Model", (row) => row.model],
+      ["Server", (row) => row.source],
+    ],
+    status.unreported,
+  );
+
+function summary(status, problems, scope) {
+  const serious = problems.filter((problem) => problem.tone !== "info");
+  const reporting = status.instances.filter((instance) => scope.recording || instance.state === "reporting").length;
+  const heard = `${format.plural(reporting, "model instance")} ${scope.recording ? "in this recording" : "reporting"}`;
+  if (serious.length)
+    return { level: serious[0].tone, text: `${heard}, and ${format.plural(serious.length, "problem")}.` };
+  return reporting
+    ? { level: "ok", text: `${heard}, and nothing is lost.` }
+    : { level: "empty", text: "No model instance is reporting." };
+}
+
+startPage({
+  reads: () => ({}),
+  draw({ status }, scope) {
+    const problems = findProblems(status, scope);
+    patch(
+      byId("problems"),
+      verdict(summary(status, problems, scope)),
+      problems.map(({ tone, title, detail }) => notice(tone, [html("strong", {}, `${title}. `), detail])),
+    );
+    byId("onboarding").hidden = status.instances.length > 0;
+    patch(
+      byId("status"),
+      html(
+        "div",
+        { class: "columns" },
+        card("Service", service(status)),
+        status.servers.length > 0 && card("Servers", servers(status)),
+      ),
+      status.instances.length > 0 && card("Model instances", instances(status, scope)),
+      status.unreported.length > 0 && card("Python models that never reported", unreported(status)),
+    );
+  },
+});

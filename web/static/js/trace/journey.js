@@ -1,0 +1,217 @@
+// The tensor's journey: a lane for each device, a line for each tensor, and a dip for each round trip.
+import { viewUrl } from "../core/address.js";
+import { html, svg } from "../core/dom.js";
+import * as format from "../core/format.js";
+import * as wording from "../views/wording.js";
+import { copyTime, copyTip, leadingCopies, selectCopy } from "./copy-text.js";
+import { HOST } from "./flows.js";
+import { createLabelPlacer, layOutLanes } from "./journey-layout.js";
+import { endOf } from "./rows.js";
+import { gridLines } from "./time-axis.js";
+
+// Beyond these, things are lines without a mark or a label. Zooming in brings them back.
+const MARKED_COPIES = 60;
+const MARKED_STAYS = 80;
+const LABELLED_DIPS = 12;
+
+function label(placer, style, texts, places) {
+  const place = placer.place(texts, places);
+  if (!place) return null;
+  const line = (text, index) =>
+    svg("tspan", { x: place.x, dy: index ? place.lineHeight : 0, class: index > 0 && "minor" }, text);
+  return svg("text", { class: style, y: place.y, "text-anchor": place.anchor }, texts.map(line));
+}
+
+const sightingTip = (tensor) =>
+  format.lines(
+    `${tensor.name} ${format.tensorType(tensor)}`,
+    format.dotted(format.bytes(tensor.bytes), format.device(tensor.device), tensor.zero_copy && "zero-copy"),
+    `${wording.role(tensor.role)} of ${tensor.model}`,
+  );
+
+/** One path for each style, however many items there are. */
+const strokes = (items, style, outline) =>
+  [...Map.groupBy(items, (item) => style(item).filter(Boolean).join(" "))].map(([name, group]) =>
+    svg("path", { class: name, d: group.map(outline).join("") }),
+  );
+
+export function drawJourney(flows, scale, selectedCopy) {
+  const { x, width } = scale;
+  const { lanes, height, gapTop, gapHeight, y } = layOutLanes(flows, scale);
+  const placer = createLabelPlacer(width);
+  const onScreen = (start, end) => x(end) >= 0 && x(start) <= width;
+  const stays = flows.stays.filter((stay) => onScreen(stay.start, stay.end));
+  const moves = flows.moves.filter(({ copy }) => onScreen(copy.start_ns, endOf(copy)));
+  const dips = flows.dips.filter(({ trip }) => onScreen(trip.start_ns, trip.end_ns));
+
+  const ends = ({ copy, from, to }) => [x(copy.start_ns), y(from), x(endOf(copy)), y(to)];
+  const crossings = moves.filter((move) => move.from !== move.to);
+  const gapMiddle = gapTop + gapHeight / 2;
+
+  function dipCorners({ trip, down, up, before, host }) {
+    const [start, end] = [x(trip.start_ns), x(trip.end_ns)];
+    const fall = down ? ends(down) : [start, before ? y(before) : gapTop, start, y(host[0])];
+    const rise = up ? ends(up) : [end, y(host[0]), end, gapTop];
+    return { fall, rise };
+  }
+
+  const marked = new Set(
+    leadingCopies(
+      moves.map((move) => move.copy),
+      MARKED_COPIES,
+    ),
+  );
+  const markedMoves = moves.filter((move) => marked.has(move.copy));
+  for (const move of markedMoves.filter(({ from, to }) => from !== to)) {
+    const [x1, y1, x2, y2] = ends(move);
+    placer.block(x1 - 2, x2 + 2, Math.min(y1, y2) + 2, Math.max(y1, y2) - 2);
+  }
+
+  function dipLabel(dip) {
+    const { fall, rise } = dipCorners(dip);
+    const centre = (Math.max(0, fall[2]) + Math.min(width, rise[0])) / 2;
+    const away = `${dip.trip.evidence === "measured" ? "" : "≈"}${format.duration(dip.trip.end_ns - dip.trip.start_ns)} off the GPU`;
+    const inside = [{ x: centre, y: gapMiddle - 3, anchor: "middle" }];
+    const below = { x: centre, y: fall[3] + 19, anchor: "middle" };
+    return (
+      label(placer, "dip-label", ["Round trip", away], inside) ??
+      label(
+        placer,
+        "dip-label",
+        [`Round trip · ${away}`],
+        [below, { ...below, x: fall[2], anchor: "start" }, { ...below, x: rise[0], anchor: "end" }],
+      )
+    );
+  }
+
+  function copyLabel(move) {
+    const { copy } = move;
+    const [x1, , x2] = ends(move);
+    const top = move.from.device === HOST || move.to.device === HOST ? gapMiddle - 3 : null;
+    if (top === null) return null;
+    const arrow = move.to.device === HOST ? "↓" : "↑";
+    const title = format.dotted(
+      `${arrow} ${format.bytes(copy.bytes)}`,
+      copy.duration_ns != null && copyTime(copy),
+      copy.evidence === "inferred" && "inferred",
+    );
+    const origin = copy.line?.replace(/^([^/]+)\/\d+\//, "$1/") ?? (copy.by && wording.copier(copy.by));
+    const sides = [
+      { x: x1 - 11, anchor: "end" },
+      { x: x2 + 11, anchor: "start" },
+    ];
+    if (arrow === "↑") sides.reverse();
+    const places = [top, top - 22, top + 20].flatMap((line) => sides.map((side) => ({ ...side, y: line })));
+    const style = ["copy-label", copy.round_trip && "trip", copy.evidence === "inferred" && "inferred"];
+    return (origin && label(placer, style, [title, origin], places)) || label(placer, style, [title], places);
+  }
+
+  function stayLabel(stay) {
+    const line = y(stay) + (stay.device === HOST ? 17 : -8);
+    const [left, right] = [Math.max(2, x(stay.start)), Math.min(width - 2, x(stay.end))];
+    const places = [
+      { x: left + 5, anchor: "start" },
+      { x: right - 6, anchor: "end" },
+      { x: right + 7, anchor: "start" },
+    ];
+    return (
+      stay.name &&
+      label(
+        placer,
+        "stay-label",
+        [stay.name],
+        places.map((place) => ({ ...place, y: line })),
+      )
+    );
+  }
+
+  function copyMark(move) {
+    const { copy } = move;
+    const [x1, y1, x2, y2] = ends(move);
+    const along =
+      y1 !== y2 && (move.from.device === HOST || move.to.device === HOST) ? (gapMiddle - y1) / (y2 - y1) : 0.5;
+    const [cx, cy] = [x1 + (x2 - x1) * along, y1 + (y2 - y1) * along];
+    const style = [
+      "copy-mark",
+      copy.round_trip && "trip",
+      copy.evidence === "inferred" && "inferred",
+      y1 === y2 && "within",
+    ];
+    return svg(
+      "a",
+      {
+        href: viewUrl(selectCopy(copy)),
+        "data-view": true,
+        "data-key": copy.id,
+        "data-tip": copyTip(copy),
+        "aria-label": copyTip(copy),
+        "aria-current": copy === selectedCopy && "true",
+      },
+      svg("circle", { class: "halo", cx, cy, r: y1 === y2 ? 7 : 11 }),
+      y1 === y2
+        ? svg("path", { class: style, d: `M${cx} ${cy - 4.5}l4.5 4.5l-4.5 4.5l-4.5 -4.5z` })
+        : svg("circle", { class: style, cx, cy, r: copy.round_trip ? 5.5 : 4.5 }),
+    );
+  }
+
+  const sighting = (stay) => (tensor) =>
+    svg("circle", {
+      class: ["sighting", format.isGpu(stay.device) && "gpu", stay.trip && "trip"],
+      cx: x(tensor.at_ns),
+      cy: y(stay),
+      r: 2.75,
+      "data-tip": sightingTip(tensor),
+    });
+
+  // Labels take their places in the order of their importance.
+  const legsFirst = markedMoves.toSorted(
+    (a, b) => b.copy.round_trip - a.copy.round_trip || b.copy.bytes - a.copy.bytes,
+  );
+  const detailed = stays.length <= MARKED_STAYS ? stays : [];
+  const labels = [dips.slice(0, LABELLED_DIPS).map(dipLabel), legsFirst.map(copyLabel), detailed.map(stayLabel)];
+
+  const picture = svg(
+    "svg",
+    {
+      class: ["track", !detailed.length && "dense"],
+      width,
+      height,
+      role: "group",
+      "aria-label": "The tensor's journey",
+    },
+    lanes.map((lane) =>
+      svg("rect", { class: ["lane", lane.device !== HOST && "gpu"], y: lane.top, width, height: lane.height }),
+    ),
+    gridLines(scale, height),
+    dips.map((dip) => {
+      const { fall, rise } = dipCorners(dip);
+      return [
+        svg("path", { class: "dip", d: `M${fall.join(" ")} ${rise.join(" ")}z` }),
+        !dip.down && svg("path", { class: "crossing trip unseen-leg", d: `M${fall.join(" ")}` }),
+        svg("path", { class: "stay trip", d: `M${fall.slice(2).join(" ")} ${rise.slice(0, 2).join(" ")}` }),
+      ];
+    }),
+    strokes(
+      stays,
+      (stay) => ["stay", format.isGpu(stay.device) && "gpu", stay.trip && "trip"],
+      (stay) => `M${x(stay.start)} ${y(stay)}H${x(stay.end)}`,
+    ),
+    strokes(
+      crossings,
+      ({ copy }) => ["crossing", copy.round_trip && "trip", copy.evidence === "inferred" && "inferred"],
+      (move) => `M${ends(move).join(" ")}`,
+    ),
+    detailed.map((stay) => stay.sightings.slice(0, MARKED_STAYS).map(sighting(stay))),
+    labels,
+    markedMoves.sort((a, b) => a.copy.start_ns - b.copy.start_ns).map(copyMark),
+  );
+
+  const laneName = ({ device, top, height: tall }) =>
+    html(
+      "div",
+      { class: ["lane-name", device !== HOST && "gpu"], style: { top: `${top}px`, height: `${tall}px` } },
+      html("strong", {}, device === HOST ? "Host" : format.device(device)),
+      lanes.length === 1 && html("span", {}, "No tensor was seen on a GPU"),
+    );
+  return [html("div", { class: "lane-names" }, lanes.map(laneName)), picture];
+}

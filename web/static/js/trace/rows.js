@@ -1,0 +1,74 @@
+// Turns a trace's spans and calls into the waterfall's rows.
+
+// From this many calls to one model, a loop is one row until it is opened.
+const FOLD_FROM = 6;
+
+export const endOf = (item) => item.start_ns + (item.duration_ns ?? 0);
+const byStart = (a, b) => a.start_ns - b.start_ns;
+
+function row(key, model, parts) {
+  const whole = parts.call ?? parts.span;
+  return { key, model, start_ns: whole.start_ns, duration_ns: whole.duration_ns, children: [], ...parts };
+}
+
+/** `[{key, model, start_ns, duration_ns, span, call, loop, children}]`. A call and the span that served it share a row. */
+export function buildTree(spans) {
+  const ids = new Set(spans.map((span) => span.id));
+  const byParent = Map.groupBy(spans, (span) => (ids.has(span.parent_id) ? span.parent_id : null));
+
+  function spanRow(span, call) {
+    const byCall = Map.groupBy(byParent.get(span.id) ?? [], (child) => child.call_id);
+    const calls = span.calls.map((made) => {
+      const served = byCall.get(made.id) ?? [];
+      byCall.delete(made.id);
+      if (served.length === 1 && served[0].model === made.model) return { ...spanRow(served[0], made), caller: span };
+      return row(`call-${span.id}-${made.id}`, made.model, {
+        call: made,
+        caller: span,
+        children: served.toSorted(byStart).map((step) => spanRow(step)),
+      });
+    });
+    const others = [...byCall.values()].flat().map((child) => spanRow(child));
+    return row(`span-${span.id}`, span.model, {
+      span,
+      call,
+      children: foldLoops(span, [...calls, ...others].sort(byStart)),
+    });
+  }
+
+  return (byParent.get(null) ?? []).toSorted(byStart).map((span) => spanRow(span));
+}
+
+function foldLoops(span, rows) {
+  return [...Map.groupBy(rows, (child) => child.model)]
+    .flatMap(([model, children]) => {
+      if (children.length < FOLD_FROM) return children;
+      const start = children[0].start_ns;
+      const end = children.reduce((last, child) => Math.max(last, endOf(child)), start);
+      return {
+        key: `loop-${span.id}-${model}`,
+        model,
+        loop: true,
+        start_ns: start,
+        duration_ns: end - start,
+        children,
+      };
+    })
+    .sort(byStart);
+}
+
+export const everyRow = (rows) => rows.flatMap((entry) => [entry, ...everyRow(entry.children)]);
+
+/** The rows on screen, each with its depth. `opened` says how many calls of each loop to show. */
+export function visibleRows(rows, opened, depth = 0) {
+  return rows.flatMap((entry) => {
+    const shown = entry.loop ? (opened.get(entry.key) ?? 0) : Infinity;
+    const left = entry.children.length - shown;
+    const rest = shown > 0 && left > 0 ? [{ key: `more-${entry.key}`, more: entry.key, left, depth: depth + 1 }] : [];
+    return [
+      { ...entry, depth, open: shown > 0 },
+      ...visibleRows(entry.children.slice(0, shown), opened, depth + 1),
+      ...rest,
+    ];
+  });
+}

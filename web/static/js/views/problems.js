@@ -1,0 +1,93 @@
+// What in /status makes the rest of the dashboard less than the whole truth.
+import * as format from "../core/format.js";
+
+const sentence = (text) => (text ? `${text[0].toUpperCase()}${text.slice(1)}${/[.!?]$/.test(text) ? "" : "."}` : "");
+const problem = (tone, title, ...details) => ({ tone, title, detail: details.map(sentence).filter(Boolean).join(" ") });
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+const names = (rows) => [...new Set(rows.map((row) => row.model))];
+const listed = (models) => (models.length > 3 ? format.plural(models.length, "model") : models.join(", "));
+
+/** The API gives an instance's drops and faults as a count, or as counts by reason. */
+export const tally = (counts) => (typeof counts === "number" ? counts : sum(Object.values(counts ?? {})));
+
+export function findProblems(status, scope) {
+  const problems = [];
+  if (status.store.state === "failed") {
+    problems.push(problem("critical", "The trace store failed", status.store.message));
+  }
+  for (const triton of status.tritons) {
+    if (triton.state === "up") continue;
+    problems.push(
+      problem(
+        triton.state === "down" ? "critical" : "info",
+        `Triton at ${triton.url} is ${triton.state}`,
+        triton.error,
+      ),
+    );
+  }
+
+  const dropped = Object.entries(status.dropped).filter(([, spans]) => spans > 0);
+  if (dropped.length) {
+    const reasons = dropped.map(([reason, spans]) => `${reason} (${format.count(spans)})`).join(", ");
+    problems.push(
+      problem(
+        "warning",
+        `${format.plural(tally(status.dropped), "span")} dropped`,
+        `Some requests are missing or incomplete. By reason: ${reasons}`,
+      ),
+    );
+  }
+
+  const loaded = status.instances.filter((instance) => instance.state !== "unloaded");
+  const unprobed = Map.groupBy(
+    loaded.filter((instance) => instance.probe?.state === "off"),
+    (instance) => instance.probe.reason,
+  );
+  for (const [reason, instances] of unprobed) {
+    problems.push(
+      problem("warning", `The copy probe is off in ${listed(names(instances))}`, reason, instances[0].probe.remedy),
+    );
+  }
+  for (const { source, probe } of status.servers) {
+    // Without a GPU there is nothing for the server's probe to miss.
+    const hasGpu =
+      scope.sources.some((other) => other.name === source && other.gpu) ||
+      loaded.some((instance) => instance.source === source && instance.kind?.toLowerCase() === "gpu");
+    if (probe?.state === "off" && hasGpu) {
+      problems.push(
+        problem("warning", `The copy probe is off in tritonserver at ${source}`, probe.reason, probe.remedy),
+      );
+    }
+  }
+
+  const silent = loaded.filter((instance) => instance.state === "silent");
+  if (silent.length) {
+    problems.push(
+      problem(
+        "warning",
+        `${listed(names(silent))} stopped reporting`,
+        "The process ended without unloading, or cannot reach this service",
+      ),
+    );
+  }
+  const faulty = loaded.filter((instance) => tally(instance.faults) > 0);
+  if (faulty.length) {
+    problems.push(
+      problem(
+        "warning",
+        `The mixin had faults in ${listed(names(faulty))}`,
+        "Inference went on; Triton's log has the first of each",
+      ),
+    );
+  }
+  if (status.unreported.length) {
+    problems.push(
+      problem(
+        "info",
+        `${listed(names(status.unreported))} never reported`,
+        "Add the mixin, or start the server with tensorhop run",
+      ),
+    );
+  }
+  return problems;
+}

@@ -1,0 +1,53 @@
+// The API's names in plain words. A name that is missing here is shown as it is.
+import * as format from "../core/format.js";
+
+const words = (table) => (name) =>
+  Object.hasOwn(table, name) ? table[name] : (name?.replaceAll("_", " ") ?? format.UNKNOWN);
+
+export const cause = words({
+  forced_cpu_input: "Forced CPU input",
+  preferred_memory: "Output asked for on the CPU",
+  model_code: "Download in model code",
+  cpu_step: "CPU step between GPU steps",
+  pool_fallback: "CUDA memory pool full",
+});
+
+const rule = words({
+  host_round_trip: "Host round trip",
+  pool_fallback: "CUDA memory pool full",
+  gpu_tensor_as_numpy: "as_numpy() on a GPU tensor",
+  expected_gpu: "Expected on the GPU",
+  output_mismatch: "Output differs from the config",
+  repeated_upload: "Repeated upload",
+  sync_stall: "Many small reads stall the GPU",
+  cross_gpu: "Crosses GPUs",
+  chatty_calls: "Many small calls",
+  queueing: "Requests queue",
+  unbatched_shapes: "Shapes prevent batching",
+  slow_python: "Slow model code",
+});
+
+export const findingTitle = (finding) =>
+  finding.rule === "host_round_trip" && finding.cause ? cause(finding.cause) : rule(finding.rule);
+
+export const direction = words({ h2d: "Host → GPU", d2h: "GPU → host", d2d: "Within a GPU", p2p: "GPU → GPU" });
+
+export const role = words({ call_input: "BLS input", call_output: "BLS output" });
+
+export const copier = words({ model: "model code", stub: "Python stub", server: "tritonserver" });
+
+export const join = words({
+  context: "tensorhop's context",
+  trace_context: "Triton's trace context",
+  inferred: "inferred from the request id",
+});
+
+export const returned = words({
+  same_size: "came back the same size",
+  after_host_work: "came back after work on the host",
+});
+
+export const recordingLabel = (source) =>
+  `Recording ${source.gpu ? `from ${source.gpu}` : "with no GPU named"}${source.recorded_at ? `, ${format.date(source.recorded_at)}` : ""}`;
+
+export const sourceLabel = (source) => (source.kind === "recording" ? `${source.name} (recording)` : source.name);
