@@ -1,0 +1,1 @@
+"""Pure functions from the spans of a finished request, and model configs, to its copies and round trips."""

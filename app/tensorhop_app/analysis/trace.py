@@ -1,0 +1,188 @@
+"""A request as the analysis sees it."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from tensorhop_app.wire import Call, Config, MeasuredCopy, Process, Span, Tensor
+
+Cause = Literal["forced_cpu_input", "preferred_memory", "model_code", "cpu_step", "pool_fallback"]
+
+# A count, an index or a flag. Reading one is not a round trip.
+SCALAR_BYTES = 16
+
+
+class Observed(NamedTuple):
+    span: Span
+    process: Process
+
+
+@dataclass(slots=True, eq=False)
+class Copy:
+    direction: str
+    bytes: int | None
+    from_device: str
+    to_device: str
+    start_ns: int
+    by: str
+    tensor: str | None = None
+    line: str | None = None
+    measured: MeasuredCopy | None = None
+    wall_ns: int | None = None  # a helper's time, where the probe was not there
+    source: int | None = None
+    target: int | None = None
+    flow: int | None = None
+    constant: bool = False
+    round_trip: bool = False
+
+    @property
+    def evidence(self) -> str:
+        return "measured" if self.measured else "inferred"
+
+    @property
+    def asked_ns(self) -> int:
+        return self.measured.asked_ns if self.measured else self.start_ns
+
+    @property
+    def blocking_ns(self) -> int | None:
+        """How long the call that asked for it took."""
+        if self.measured is None or self.measured.returned_ns is None:
+            return self.wall_ns
+        return max(0, self.measured.returned_ns - self.measured.asked_ns)
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + (self.measured.duration_ns if self.measured else self.wall_ns or 0)
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One request in one model. Without a process it is assumed, from its neighbours' spans and its config."""
+
+    model: str
+    span: Span
+    process: Process | None
+    config: Config | None
+    parent: "Node | None" = None
+    call: Call | None = None
+    ensemble: str | None = None
+    join: str | None = None
+    # False for an assumed step that another trace accounts for.
+    counted: bool = True
+    # Copies by tritonserver: of a tensor, by its index, or anywhere inside an assumed node.
+    server_copies: list[tuple[int | None, MeasuredCopy]] = field(default_factory=list)
+    copies: list[Copy] = field(default_factory=list)
+    flows: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def duration_ns(self) -> int:
+        return self.span.end_ns - self.span.start_ns
+
+    @property
+    def calling_ns(self) -> int:
+        """Time with a BLS call under way, which may overlap others."""
+        total, covered_ns = 0, self.span.start_ns
+        for call in self.span.calls:
+            end_ns = min(call.end_ns or call.start_ns, self.span.end_ns)
+            if end_ns > covered_ns:
+                total += end_ns - max(call.start_ns, covered_ns)
+                covered_ns = end_ns
+        return total
+
+    @property
+    def on_gpu(self) -> bool:
+        return (self.process.kind if self.process else self.config and self.config.kind) == "GPU"
+
+
+class Edge(NamedTuple):
+    source: str
+    target: str
+    ensemble: str | None = None
+
+
+class Hop(NamedTuple):
+    """Two sightings of one tensor, on either side of an edge."""
+
+    sender: Node
+    sent_index: int
+    receiver: Node
+    received_index: int
+    edge: Edge
+
+    @property
+    def sent(self) -> Tensor:
+        return self.sender.span.tensors[self.sent_index]
+
+    @property
+    def received(self) -> Tensor:
+        return self.receiver.span.tensors[self.received_index]
+
+    @property
+    def call(self) -> Call | None:
+        """The BLS call whose response this is."""
+        index = self.received.call
+        return None if index is None else self.receiver.span.calls[index]
+
+
+@dataclass(slots=True, eq=False)
+class Download:
+    """Data that left a GPU: on an edge, or inside `node`."""
+
+    cause: Cause
+    node: Node
+    tensor: str | None
+    bytes: int | None
+    flow: int
+    start_ns: int
+    copy: Copy | None
+    hop: Hop | None = None
+    delivered: bool = False  # it became an output, which is reason enough for it
+    returned: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class RoundTrip:
+    cause: Cause
+    download: Download
+    upload: Copy
+    uploader: Node
+    host_hops: tuple[Hop, ...]  # the edges that the data crossed on the host, after its download
+    saving_ns: int | None = None
+
+    @property
+    def model(self) -> str:
+        """Where the fix lies."""
+        return self.download.node.model
+
+    @property
+    def line(self) -> str | None:
+        download = self.download
+        if download.hop is None:
+            return download.copy.line if download.copy else None
+        if download.hop.call is not None:
+            return download.hop.call.preferred_line or download.hop.call.line
+        reads = (note.line for note in download.node.span.notes if note.tensor == download.tensor)
+        return next(reads, self.upload.line if self.uploader is download.node else None)
+
+
+@dataclass(slots=True, eq=False)
+class Trace:
+    id: str
+    model: str
+    nodes: list[Node]  # those observed, by their start, and then those assumed
+    hops: list[Hop]
+    weight: float
+    start_ns: int
+    end_ns: int
+    incomplete: bool = False
+    fragment: bool = False  # some steps of its ensemble request are in other traces
+    gpu: bool = False  # whether anything in it touched a GPU
+    round_trips: list[RoundTrip] = field(default_factory=list)
+    fallbacks: list[Hop] = field(default_factory=list)
+
+    @property
+    def observed(self) -> list[Node]:
+        return [node for node in self.nodes if node.process is not None]
+
+    @property
+    def error(self) -> str | None:
+        return next((node.span.error for node in self.nodes if node.process and node.span.error), None)

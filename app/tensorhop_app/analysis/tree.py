@@ -1,0 +1,110 @@
+"""Joins the spans of one request: each callee to its call, and each tensor to its sighting on the other side."""
+
+from collections import defaultdict
+
+from tensorhop_app.analysis.assumed import assumed_callee
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.ensemble import connect_steps
+from tensorhop_app.analysis.trace import Edge, Hop, Node, Observed, Trace
+
+# Room before and after the steps that reported, in which to order those that are assumed.
+_ASSUMED_STEPS_NS = 10_000
+
+
+def build_trace(
+    trace_id: str, spans: list[Observed], catalog: Catalog, ensemble: str | None = None, join: str | None = None
+) -> Trace:
+    """With `ensemble`, the spans that have no caller are its steps, tied together by `join`."""
+    spans = sorted(spans, key=lambda seen: (seen.span.start_ns, seen.span.id))
+    nodes = [Node(process.model, span, process, process.config) for span, process in spans]
+    callees: dict[str | None, list[Node]] = defaultdict(list)
+    for node in nodes:
+        callees[node.span.call_id].append(node)
+    entries = callees.pop(None, [])
+    first = entries[0] if entries else nodes[0]
+    end_ns = max(node.span.end_ns for node in entries or nodes)
+    trace = Trace(trace_id, ensemble or first.model, list(nodes), [], first.span.weight, first.span.start_ns, end_ns)
+    for node in nodes:
+        if node.span.calls:
+            _connect_calls(trace, node, callees, catalog)
+    trace.incomplete |= bool(callees)
+    if ensemble is not None:
+        for node in entries[1:]:
+            node.join = join
+        times = (trace.start_ns - _ASSUMED_STEPS_NS, end_ns + _ASSUMED_STEPS_NS)
+        added, hops, _ = connect_steps(ensemble, entries, {}, times, catalog)
+        trace.nodes += added
+        trace.hops += hops
+        trace.fragment = any(node.model in catalog.instrumented for node in added)
+    trace.gpu = any(map(_touches_gpu, trace.nodes))
+    return trace
+
+
+def assumed_trace(ensemble: str, requests: int, at_ns: int, catalog: Catalog) -> Trace:
+    """Stands for the requests of an ensemble none of whose steps reports."""
+    nodes, hops, _ = connect_steps(ensemble, [], {}, (at_ns, at_ns + _ASSUMED_STEPS_NS), catalog)
+    return Trace("", ensemble, nodes, hops, requests, at_ns, at_ns, gpu=True)
+
+
+def _touches_gpu(node: Node) -> bool:
+    for tensor in node.span.tensors:
+        if tensor.device != "cpu":
+            return True
+    return bool(node.span.copies or node.span.notes or (node.process is None and node.on_gpu))
+
+
+def _connect_calls(trace: Trace, caller: Node, callees: dict[str | None, list[Node]], catalog: Catalog) -> None:
+    tensors = caller.span.tensors
+    by_call: list[tuple[list[int], list[int]]] = [([], []) for _ in caller.span.calls]
+    for index, tensor in enumerate(tensors):
+        if tensor.call is not None:
+            by_call[tensor.call][tensor.role == "call_output"].append(index)
+    for call, (sent, received) in zip(caller.span.calls, by_call, strict=True):
+        nodes = callees.pop(call.id, [])
+        if len(nodes) < call.expected_spans and not (call.error or call.cached):
+            trace.incomplete = True
+        for node in nodes:
+            node.parent, node.call, node.join = caller, call, "context"
+            if node.model != call.model:
+                node.ensemble = call.model
+        edge = Edge(caller.model, call.model)
+        if nodes and call.model in catalog.ensembles:
+            inputs = {tensors[index].name: (caller, index) for index in sent}
+            times = (call.start_ns + 1, (call.end_ns or call.start_ns) - 1)
+            added, hops, made = connect_steps(call.model, nodes, inputs, times, catalog)
+            trace.nodes += added
+            trace.hops += hops
+            names = [(tensors[index].name, index) for index in received]
+            trace.hops += [Hop(*made[name], caller, index, edge) for name, index in names if name in made]
+        elif nodes and nodes[0].ensemble is None:
+            for node in nodes:
+                _connect_callee(trace, caller, node, sent, received, edge)
+        else:
+            # Also an ensemble whose config is not known: its steps' tensors have other names.
+            config = catalog.configs.get(call.model)
+            node = assumed_callee(call, config, [tensors[i] for i in sent], [tensors[i] for i in received])
+            node.parent, node.call = caller, call
+            node.counted = not nodes and not _reports(call.model, catalog)
+            trace.nodes.append(node)
+            _connect_callee(trace, caller, node, sent, received, edge)
+
+
+def _reports(model: str, catalog: Catalog) -> bool:
+    steps = catalog.ensembles.get(model, ())
+    return model in catalog.instrumented or any(step.model in catalog.instrumented for step in steps)
+
+
+def _connect_callee(trace: Trace, caller: Node, callee: Node, sent: list[int], received: list[int], edge: Edge) -> None:
+    tensors = caller.span.tensors
+    inputs = {tensors[index].name: index for index in sent}
+    outputs: dict[str, list[int]] = {}
+    for index, tensor in enumerate(callee.span.tensors):
+        if tensor.role == "input" and tensor.name in inputs:
+            trace.hops.append(Hop(caller, inputs[tensor.name], callee, index, edge))
+        elif tensor.role == "output":
+            outputs.setdefault(tensor.name, []).append(index)
+    for index in received:
+        # A stream gives the same name again and again, in order.
+        made = outputs.get(tensors[index].name)
+        if made:
+            trace.hops.append(Hop(callee, made.pop(0) if len(made) > 1 else made[0], caller, index, edge))

@@ -1,0 +1,1 @@
+"""From batches, in any order and any number of times, to finished requests."""

@@ -1,0 +1,111 @@
+"""Gathers spans by trace, until every span that a call promised has come."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from tensorhop_app.analysis.trace import Observed
+
+MAX_SPANS_IN_TRACE = 10_000
+MAX_UNFINISHED_SPANS = 50_000
+# Longer than the mixin's longest back-off, and than most streams.
+GIVE_UP_NS = 120_000_000_000
+PREVIEW_NS = 700_000_000
+# A failed or cached call may or may not have reached its model.
+_DOUBT_NS = 600_000_000
+_REMEMBERED = 20_000
+
+
+@dataclass(slots=True, eq=False)
+class Pending:
+    id: str
+    spans: dict[str, Observed] = field(default_factory=dict)
+    # By call id: spans promised, less spans come.
+    balance: dict[str, int] = field(default_factory=dict)
+    doubtful: set[str] = field(default_factory=set)
+    entry: Observed | None = None
+    changed_ns: int = 0
+    previewed: int = 0
+
+    def add(self, seen: Observed) -> None:
+        span = seen.span
+        self.spans[span.id] = seen
+        if span.call_id is None:
+            self.entry = seen
+        elif not span.rescheduled:
+            self._adjust(span.call_id, -1)
+        for call in span.calls:
+            if call.expected_spans:
+                self._adjust(call.id, call.expected_spans)
+                if call.error is not None or call.cached:
+                    self.doubtful.add(call.id)
+
+    def _adjust(self, call_id: str, change: int) -> None:
+        balance = self.balance.pop(call_id, 0) + change
+        if balance:
+            self.balance[call_id] = balance
+
+
+class Assembler:
+    def __init__(self, drop: Callable[[str], None]) -> None:
+        self._drop = drop
+        self._pending: dict[str, Pending] = {}  # least recently changed first
+        self._whole: list[Pending] = []
+        self._spans = 0
+        self._finished: dict[str, tuple[str, ...]] = {}
+        self._next_sweep_ns = 0
+
+    def add(self, seen: Observed, now_ns: int) -> None:
+        span = seen.span
+        trace_id = span.trace_id
+        if trace_id in self._finished:
+            if span.id in self._finished[trace_id]:
+                return
+            # Its trace has been counted and stored. These stragglers make a trace of their own.
+            trace_id = f"{trace_id}-{span.id}"
+        pending = self._pending.pop(trace_id, None) or Pending(trace_id)
+        self._pending[trace_id] = pending
+        if span.id in pending.spans:
+            return
+        if len(pending.spans) >= MAX_SPANS_IN_TRACE and span.call_id is not None:
+            self._drop("trace_limit")
+            return
+        pending.add(seen)
+        pending.changed_ns = now_ns
+        self._spans += 1
+        if pending.entry and not pending.balance:
+            self._whole.append(self._finish(pending))
+        while self._spans > MAX_UNFINISHED_SPANS:
+            self._whole.append(self._finish(next(iter(self._pending.values()))))
+
+    def take_finished(self, now_ns: int, closing: bool) -> list[Pending]:
+        finished, self._whole = self._whole, []
+        if closing or now_ns >= self._next_sweep_ns:
+            self._next_sweep_ns = now_ns + _DOUBT_NS // 4
+            finished += [self._finish(pending) for pending in list(self._given_up(now_ns, closing))]
+        return finished
+
+    def take_previews(self, now_ns: int, limit: int) -> Iterator[Pending]:
+        """Requests that have ended and still lack a span. They are shown now, and counted when finished."""
+        for pending in self._pending.values():
+            if limit == 0 or now_ns - pending.changed_ns < PREVIEW_NS:
+                return
+            if pending.entry and pending.previewed != len(pending.spans):
+                pending.previewed = len(pending.spans)
+                limit -= 1
+                yield pending
+
+    def _given_up(self, now_ns: int, closing: bool) -> Iterator[Pending]:
+        for pending in self._pending.values():
+            quiet_ns = now_ns - pending.changed_ns
+            if quiet_ns < _DOUBT_NS and not closing:
+                return
+            if closing or quiet_ns > GIVE_UP_NS or (pending.entry and pending.doubtful.issuperset(pending.balance)):
+                yield pending
+
+    def _finish(self, pending: Pending) -> Pending:
+        del self._pending[pending.id]
+        self._spans -= len(pending.spans)
+        self._finished[pending.id] = tuple(pending.spans)[:16]
+        if len(self._finished) > _REMEMBERED:
+            self._finished = dict(list(self._finished.items())[_REMEMBERED // 2 :])
+        return pending

@@ -1,0 +1,157 @@
+"""Ties tritonserver's copies, which carry no request, to tensors by time, size, device and thread."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from operator import attrgetter
+
+from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
+
+KEEP_NS = 15_000_000_000
+_MAX_COPIES = 200_000
+_MAX_THREADS = 10_000
+_FORWARDER_GONE_NS = 10_000_000_000
+# The longest that Triton is taken to need between copying an input and running the model.
+_STAGING_NS, _STAGING_NS_PER_BYTE = 50_000_000, 10
+_asked = attrgetter("asked_ns")
+
+
+class ServerCopies:
+    def __init__(self) -> None:
+        self.probe: ProbeState | None = None
+        self.lost = 0
+        self._settled_ns = 0
+        self._heard_ns = 0
+        self._copies: list[MeasuredCopy] = []
+        self._claimed: set[int] = set()
+        self._threads: dict[str, int] = {}
+        self._activity: deque[tuple[int, int, str]] = deque(maxlen=5000)
+
+    def add(self, report: ServerReport, now_ns: int) -> None:
+        self.probe, self.lost, self._heard_ns = report.probe, report.lost, now_ns
+        self._settled_ns = max(self._settled_ns, report.settled_ns)
+        for copy in report.copies:
+            insort(self._copies, copy, key=_asked)
+
+    def saw(self, span: Span) -> None:
+        if self._settled_ns:
+            self._activity.append((span.start_ns, span.end_ns, span.trace_id))
+
+    def still_expected(self, until_ns: int, now_ns: int) -> bool:
+        """Whether copies made before `until_ns`, on the server's clock, may yet be forwarded."""
+        forwarding = self.probe is not None and self.probe.state == "on"
+        return forwarding and now_ns - self._heard_ns < _FORWARDER_GONE_NS and self._settled_ns < until_ns
+
+    def expire(self, closing: bool) -> Iterator[MeasuredCopy]:
+        """Forgets old copies, and yields those that no request claimed."""
+        old = len(self._copies) if closing else bisect_left(self._copies, self._settled_ns - KEEP_NS, key=_asked)
+        old = max(old, len(self._copies) - _MAX_COPIES)
+        expired = self._copies[:old]
+        del self._copies[:old]
+        for copy in expired:
+            if id(copy) in self._claimed:
+                self._claimed.discard(id(copy))
+            else:
+                yield copy
+
+    def attribute(self, trace: Trace) -> None:
+        if not self._copies:
+            return
+        hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
+        sent_on = {(hop.sender, hop.sent_index) for hop in trace.hops}
+        for node in trace.observed:
+            span = node.span
+            before: dict[tuple[str, int | None], list[tuple[int, int]]] = defaultdict(list)
+            after: dict[tuple[str, int | None], list[tuple[int, int]]] = defaultdict(list)
+            for index, tensor in enumerate(span.tensors):
+                hop = hops.get((node, index))
+                if tensor.role == "input" and (hop.sent if hop else tensor).device != "cpu":
+                    sent_ns = hop.sent.at_ns if hop and hop.sender.process else 0
+                    before["d2h" if tensor.device == "cpu" else "d2d", tensor.bytes].append((index, sent_ns))
+                elif hop and hop.sent.device == "cpu" != tensor.device:
+                    self._claim_only(node, index, tensor, "h2d", hop.sent.at_ns)
+                elif _goes_to_client(node, tensor) and (node, index) not in sent_on:
+                    after["d2h", tensor.bytes].append((index, tensor.at_ns))
+            for (direction, size), wanted in before.items():
+                earliest_ns = span.start_ns - _STAGING_NS - (size or 0) * span.batch_size * _STAGING_NS_PER_BYTE
+                start_ns = max(earliest_ns, span.idle_since_ns, 0 if span.batch_size > 1 else wanted[0][1])
+                self._claim_in_turn(node, wanted, self._between(start_ns, span.start_ns, direction, size), last=True)
+            for (direction, size), wanted in after.items():
+                found = self._between(wanted[0][1], max(span.released_ns, span.end_ns), direction, size)
+                self._claim_in_turn(node, wanted, found, last=False)
+        for node in trace.nodes:
+            if node.process is None and node.counted and trace.weight == 1 and trace.id:
+                self._claim_inside(trace, node, {index: hop.sent for (n, index), hop in hops.items() if n is node})
+
+    def _between(self, start_ns: int, end_ns: int, direction: str | None, size: int | None) -> list[MeasuredCopy]:
+        copies = self._copies
+        window = copies[bisect_left(copies, start_ns, key=_asked) : bisect_right(copies, end_ns, key=_asked)]
+        if direction is None:
+            return window
+        return [copy for copy in window if copy.bytes == size and copy.direction == direction and copy.model is None]
+
+    def _claim(self, node: Node, index: int | None, copy: MeasuredCopy) -> None:
+        if id(copy) not in self._claimed:
+            self._claimed.add(id(copy))
+            node.server_copies.append((index, copy))
+
+    def _claim_only(self, node: Node, index: int, tensor: Tensor, direction: str, since_ns: int) -> None:
+        found = self._between(since_ns, tensor.at_ns, direction, tensor.bytes)
+        if len(found) == 1:
+            self._claim(node, index, found[0])
+
+    def _claim_in_turn(self, node: Node, wanted: list[tuple[int, int]], found: list[MeasuredCopy], last: bool) -> None:
+        """Each instance has a thread in the server, which copies a batch's inputs last before it runs, and its
+        outputs first after, request by request."""
+        assert node.process is not None
+        known = self._threads.get(node.process.id)
+        threads = Counter(copy.thread for copy in found)
+        if known not in threads and len(threads) == 1 and last:
+            # An input's copy must be among those found, so it was this thread's.
+            if len(self._threads) >= _MAX_THREADS:
+                self._threads.clear()
+            known = self._threads.setdefault(node.process.id, found[0].thread)
+        if known is not None or len(threads) > 1:
+            found = [copy for copy in found if copy.thread == known]
+        needed = len(wanted) * node.span.batch_size
+        if len(found) >= needed:
+            own = (found[-needed:] if last else found)[len(wanted) * node.span.batch_index :]
+            for (index, _), copy in zip(wanted, own, strict=False):
+                self._claim(node, index, copy)
+
+    def _claim_inside(self, trace: Trace, node: Node, sent: dict[int, Tensor]) -> None:
+        """A model that does not report gets the copies made while it ran, if nothing else was running."""
+        span = node.span
+        found = [
+            copy for copy in self._between(span.start_ns, span.end_ns, None, None) if copy.model in (None, node.model)
+        ]
+        own_traces = {other.span.trace_id for other in trace.observed}
+        others = [(other.span.start_ns, other.span.end_ns) for other in trace.nodes if _runs_beside(other, node)]
+        if found:
+            others += [seen[:2] for seen in self._activity if seen[2] not in own_traces]
+        if any(start_ns < span.end_ns and span.start_ns < end_ns for start_ns, end_ns in others):
+            return
+        for index, tensor in enumerate(span.tensors):
+            if index in sent and (sent[index].device == "cpu") != (tensor.device == "cpu"):
+                direction = "d2h" if tensor.device == "cpu" else "h2d"
+                copy = next((copy for copy in found if (copy.direction, copy.bytes) == (direction, tensor.bytes)), None)
+                if copy is not None:
+                    found.remove(copy)
+                    self._claim(node, index, copy)
+        for copy in found:
+            self._claim(node, None, copy)
+
+
+def _goes_to_client(node: Node, tensor: Tensor) -> bool:
+    return tensor.role == "output" and tensor.device != "cpu" and not tensor.unsent and node.span.call_id is None
+
+
+def _runs_beside(other: Node, node: Node) -> bool:
+    """Its callers are waiting for it; any other node of the trace may be making copies of its own."""
+    ancestor: Node | None = node
+    for _ in range(100):
+        if ancestor is None or ancestor is other:
+            break
+        ancestor = ancestor.parent
+    return ancestor is not other and other.counted

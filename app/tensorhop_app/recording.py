@@ -1,0 +1,137 @@
+"""Recordings: the events that a service received, as lines of JSON, to be replayed through the same path."""
+
+import gzip
+import logging
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from tensorhop.wire import RELEASE
+from tensorhop_app.ingest.processes import Cursor
+from tensorhop_app.source import Source
+from tensorhop_app.wire import BadBatch, Count, Snapshot, decode_batch
+
+FORMAT, VERSION = "tensorhop-recording", 1
+_MAX_LINE_BYTES = 64 * 2**20
+_MAX_UNREAD_BYTES = 64 * 2**20
+_TICK_NS = 50_000_000
+_logger = logging.getLogger(__name__)
+
+
+class BadRecording(ValueError):
+    pass
+
+
+class Header(msgspec.Struct):
+    format: str
+    version: int
+    release: str = ""
+    recorded_at: str | None = None
+    # Where each process's counters stood, so that what came before the recording is not counted in it.
+    cursors: dict[str, Cursor] = {}
+
+
+class Event(msgspec.Struct, omit_defaults=True):
+    at_ns: Count
+    source: str = ""
+    batch: msgspec.Raw = msgspec.Raw()
+    snapshot: Snapshot | None = None
+
+
+class _Named(msgspec.Struct):
+    format: str
+    version: int
+
+
+class Tap:
+    """Gathers the events of a live service for one reader."""
+
+    def __init__(self, source: str | None, recorded_at: str, cursors: dict[str, Cursor]) -> None:
+        self.source = source
+        self._lines = [msgspec.json.encode(Header(FORMAT, VERSION, RELEASE, recorded_at, cursors))]
+        self._unread = 0
+
+    def add(self, event: Event) -> None:
+        if self.source in (None, event.source) and self._unread <= _MAX_UNREAD_BYTES:
+            # In JSON a raw line break can only be white space.
+            self._lines.append(msgspec.json.encode(event).replace(b"\n", b" "))
+            self._unread += len(self._lines[-1])
+
+    def read(self) -> bytes:
+        if self._unread > _MAX_UNREAD_BYTES:
+            raise BadRecording("The recording's reader fell too far behind the traffic.")
+        lines, self._lines, self._unread = self._lines, [], 0
+        return b"".join(line + b"\n" for line in lines)
+
+
+def save(path: Path, chunks: Iterable[bytes]) -> None:
+    """An existing file is replaced only once there is something to replace it with, even if that is cut short."""
+    partial = Path(f"{path}.{os.getpid()}.part")
+    written = False
+    try:
+        with partial.open("wb") as raw, gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as file:
+            for chunk in chunks:
+                written |= bool(file.write(chunk))
+    finally:
+        if written:
+            partial.replace(path)
+        partial.unlink(missing_ok=True)
+
+
+def replay(path: Path, source: Source) -> None:
+    lines = _lines(path)
+    header = _header(path, next(lines, (1, b""))[1])
+    source.recorded_at = header.recorded_at
+    decode = msgspec.json.Decoder(Event).decode
+    now_ns = 0
+    for line_number, line in lines:
+        try:
+            event = decode(line)
+            batch = decode_batch(event.batch) if len(event.batch) else None
+        except (msgspec.DecodeError, BadBatch, UnicodeError, RecursionError) as error:
+            if not line.endswith(b"\n"):
+                _logger.warning("%s is cut off at line %d; what comes before has been read.", path, line_number)
+                break
+            raise BadRecording(f"{path} is damaged at line {line_number}: {error}") from None
+        if event.at_ns - now_ns >= _TICK_NS:
+            now_ns = event.at_ns
+            source.tick(now_ns)
+        if batch is not None:
+            source.add_batch(batch, event.at_ns, header.cursors.get)
+        if event.snapshot is not None:
+            source.add_snapshot(event.snapshot, event.at_ns)
+    source.tick(source.last_ns, closing=True)
+
+
+def _header(path: Path, line: bytes) -> Header:
+    try:
+        named = msgspec.json.decode(line, type=_Named)
+        if named.format == FORMAT and named.version == VERSION:
+            return msgspec.json.decode(line, type=Header)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        named = _Named("", 0)
+    if named.format != FORMAT:
+        raise BadRecording(f"{path} is not a tensorhop recording; `tensorhop record` makes one.")
+    raise BadRecording(f"{path} has format version {named.version}, and this tensorhop reads {VERSION}; upgrade it.")
+
+
+def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    number = 0
+    try:
+        with open(path, "rb") as raw:
+            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            while line := file.readline(_MAX_LINE_BYTES):
+                number += 1
+                if len(line) == _MAX_LINE_BYTES:
+                    raise BadRecording(f"{path} is damaged at line {number}: it is longer than 64 MiB.")
+                if line.strip():
+                    yield number, line.removeprefix(b"\xef\xbb\xbf")
+    except EOFError:
+        _logger.warning("%s is cut off after line %d; what comes before has been read.", path, number)
+    except (zlib.error, gzip.BadGzipFile) as error:
+        raise BadRecording(f"{path} is damaged after line {number}: {error}.") from None
+    except OSError as error:
+        raise BadRecording(f"Cannot read {path}: {error.strerror}.") from None

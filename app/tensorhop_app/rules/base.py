@@ -1,0 +1,81 @@
+"""What a rule is given, and what it gives."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.totals.histogram import Histogram
+
+Severity = Literal["critical", "warning", "info"]
+MIB = 2**20
+
+
+class Occurrence(NamedTuple):
+    """Those of one request with the same tensor, line and variant are added up."""
+
+    node: Node
+    tensor: str | None = None
+    line: str | None = None
+    variant: tuple[Any, ...] = ()  # whatever else `explain` needs; it must not vary from request to request
+    cost_ns: int | None = None
+    saving_ns: int | None = None
+    amount: int | None = None  # bytes, or calls: the rule's own measure
+
+
+@dataclass
+class Group:
+    """The occurrences of one thing."""
+
+    model: str
+    tensor: str | None
+    line: str | None
+    variant: tuple[Any, ...]
+    count: float = 0.0
+    share: float | None = None
+    measures: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+
+    def median(self, measure: str) -> int | None:
+        """None unless most occurrences had the measure."""
+        histogram = self.measures[measure]
+        return histogram.quantile(0.5) if 2 * histogram.count >= self.count else None
+
+    def is_usual(self, share: float, at_least: int) -> bool:
+        return self.count >= at_least and (self.share or 0) >= share
+
+
+@dataclass
+class Facts:
+    """The rest of the window."""
+
+    catalog: Catalog
+    latency: dict[str, Histogram]
+    triton_queue_ns: dict[str, float]
+    single_share: dict[str, float]  # of a model's requests, those that ran alone
+    input_shapes: dict[str, dict[str, dict[Any, float]]]
+
+
+class Edit(NamedTuple):
+    file: str
+    line: int | None  # None: wherever `before` stands
+    before: str | None  # None: `after` is appended
+    after: str
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    summary: str
+    advice: str | None
+    edits: tuple[Edit, ...] = ()
+    saving_basis: str | None = None  # without one, no saving is shown
+    cause: str | None = None
+
+
+class Rule(Protocol):
+    NEEDS_GPU: bool  # lets traces that never touched a GPU skip the rule
+
+    def observe(self, trace: Trace) -> Iterable[Occurrence]: ...
+
+    def explain(self, group: Group, facts: Facts) -> Finding | None: ...

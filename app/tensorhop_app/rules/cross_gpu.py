@@ -1,0 +1,47 @@
+"""A tensor changes GPU on an edge, or an instance works on a GPU other than its own."""
+
+from collections.abc import Iterator
+
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.rules import words
+from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+
+NEEDS_GPU = True
+
+
+def observe(trace: Trace) -> Iterator[Occurrence]:
+    for hop in trace.hops:
+        origin, destination = hop.sent.device, hop.received.device
+        if origin != destination and "cpu" not in (origin, destination) and hop.sender.process and hop.receiver.process:
+            variant = (hop.sender.model, origin, destination)
+            yield Occurrence(hop.receiver, hop.received.name, variant=variant, amount=hop.received.bytes)
+    for node in trace.nodes:
+        if node.process is None or node.process.kind != "GPU":
+            continue
+        own = f"gpu:{node.process.device_id}"
+        used = {
+            tensor.device
+            for tensor in node.span.tensors
+            if tensor.role in ("output", "call_input") and tensor.same_as is None
+        }
+        used.update(copy.to_device for copy in node.span.copies if copy.direction == "h2d")
+        for device in sorted(used - {own, "cpu"}):
+            yield Occurrence(node, variant=(None, own, device))
+
+
+def explain(group: Group, facts: Facts) -> Finding | None:
+    sender, first, second = group.variant
+    if sender is None:
+        return Finding(
+            "warning",
+            f"The instance of {group.model} that Triton placed on {first} works on {second}.",
+            "Select the instance's GPU in initialize, and in each thread that the model starts:\n"
+            "    cupy.cuda.Device(int(args['model_instance_device_id'])).use()  # or torch.cuda.set_device(...)",
+        )
+    return Finding(
+        "warning",
+        f"{group.tensor} ({words.size(group.median('amount'))}) moves from {first} in {sender} to {second} in "
+        f"{group.model}.",
+        f"Put {sender} and {group.model} on one GPU, in both configs, and run a server for each GPU:\n"
+        f"    instance_group [{{ kind: KIND_GPU gpus: [{first.removeprefix('gpu:')}] }}]",
+    )

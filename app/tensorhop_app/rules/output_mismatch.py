@@ -1,0 +1,67 @@
+"""Outputs are missing, or differ from the config in dtype or shape. Triton checks none of this."""
+
+from collections.abc import Iterator
+
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+
+NEEDS_GPU = False
+
+
+def observe(trace: Trace) -> Iterator[Occurrence]:
+    for node in trace.nodes:
+        span, config = node.span, node.config
+        if node.process is None or config is None:
+            continue
+        for name in span.missing:
+            in_place = any(tensor.name == name and tensor.role == "input" for tensor in span.tensors)
+            yield Occurrence(node, name, variant=("in_place" if in_place else "missing", None, None))
+        for declared in config.outputs:
+            for tensor in span.tensors:
+                if tensor.role != "output" or tensor.name != declared.name:
+                    continue
+                if tensor.dtype != declared.dtype and tensor.dtype != "UNKNOWN":
+                    yield Occurrence(node, tensor.name, variant=("dtype", declared.dtype, tensor.dtype))
+                dims = (-1, *declared.dims) if config.max_batch_size else declared.dims
+                if dims != tensor.shape and not _fits(tensor.shape, dims):
+                    yield Occurrence(node, tensor.name, variant=("shape", dims, _pattern(tensor.shape, dims)))
+
+
+def _fits(shape: tuple[int, ...], dims: tuple[int, ...]) -> bool:
+    return len(shape) == len(dims) and all(want in (-1, have) for have, want in zip(shape, dims, strict=True))
+
+
+def _pattern(shape: tuple[int, ...], dims: tuple[int, ...]) -> str:
+    """Leaves out the sizes, which may vary, so that one fault is one finding."""
+    if len(shape) != len(dims):
+        return f"{len(shape)} dimension{'' if len(shape) == 1 else 's'}"
+    axis = next(axis for axis, want in enumerate(dims) if want not in (-1, shape[axis]))
+    return f"another size on axis {axis}"
+
+
+def explain(group: Group, facts: Facts) -> Finding | None:
+    fault, declared, actual = group.variant
+    model, name = group.model, group.tensor
+    if fault == "in_place":
+        summary = (
+            f"{model} returns no {name}, but has an input of that name. That is how a result is written into "
+            "shared memory in place, so it is taken as deliberate."
+        )
+        return Finding("info", summary, None)
+    if fault == "missing":
+        summary = f"{model} leaves the requested output {name} out of its response."
+        return Finding("warning", summary, f"Return a tensor named {name}, or remove it from {model}/config.pbtxt.")
+    if fault == "dtype":
+        config_type = "TYPE_STRING" if actual == "BYTES" else f"TYPE_{actual}"
+        return Finding(
+            "warning",
+            f"{model} returns {name} as {actual}, but its config says {declared}.",
+            f"Convert the array to {declared} before returning it, or give {name} `data_type: {config_type}` in "
+            f"{model}/config.pbtxt.",
+        )
+    return Finding(
+        "warning",
+        f"{model} returns {name} with {actual}, but its config says {list(declared)}.",
+        f"Reshape the array to {list(declared)}, or correct the dims of {name} in {model}/config.pbtxt. "
+        "With max_batch_size above 0, the batch dimension comes first and is not listed in dims.",
+    )

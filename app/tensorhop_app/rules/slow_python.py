@@ -1,0 +1,36 @@
+"""The model's own code takes the time, and copies don't."""
+
+from collections.abc import Iterator
+
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.rules import words
+from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+
+NEEDS_GPU = False
+_SLOW_NS = 20_000_000
+
+
+def observe(trace: Trace) -> Iterator[Occurrence]:
+    whole_ns = trace.end_ns - trace.start_ns
+    if whole_ns < _SLOW_NS:
+        return
+    for node in trace.observed:
+        copies = [copy for copy in node.copies if copy.by == "model"]
+        # A stream lasts as long as it likes, and a copy of unknown time might be the cause.
+        if node.span.first_response_ns or any(copy.blocking_ns is None for copy in copies):
+            continue
+        copying_ns = sum(copy.blocking_ns or 0 for copy in copies)
+        own_ns = node.duration_ns - node.calling_ns - copying_ns
+        if own_ns >= max(_SLOW_NS, 0.6 * whole_ns, 5 * copying_ns):
+            yield Occurrence(node, cost_ns=own_ns)
+
+
+def explain(group: Group, facts: Facts) -> Finding | None:
+    if not group.is_usual(0.5, at_least=3):
+        return None
+    return Finding(
+        "info",
+        f"{group.model} spends {words.duration(group.median('cost_ns') or 0)} a request in its own code, most of the "
+        "request's time. Copies are not the problem.",
+        "Profile its stub, whose pid is on the status page:\n    py-spy record --native --pid PID -o profile.svg",
+    )

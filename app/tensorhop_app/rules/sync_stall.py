@@ -1,0 +1,39 @@
+"""Many tiny reads, each of which waits for the GPU."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.rules import words
+from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+
+NEEDS_GPU = True
+_MANY = 16
+_TINY_BYTES = 1024
+
+
+def observe(trace: Trace) -> Iterator[Occurrence]:
+    for node in trace.nodes:
+        if len(node.copies) < _MANY:
+            continue
+        reads = [
+            copy
+            for copy in node.copies
+            if copy.direction == "d2h" and copy.by == "model" and copy.measured and copy.measured.bytes <= _TINY_BYTES
+        ]
+        if len(reads) >= _MANY:
+            waits = [wait for copy in reads if (wait := copy.blocking_ns) is not None]
+            line = Counter(copy.line for copy in reads).most_common(1)[0][0]
+            saving_ns = min(waits) * (len(reads) - 1) if waits else None
+            yield Occurrence(node, None, line, (), sum(waits) if waits else None, saving_ns, len(reads))
+
+
+def explain(group: Group, facts: Facts) -> Finding | None:
+    return Finding(
+        "warning",
+        f"{group.model} reads from the GPU {group.median('amount')} times in a request, a few bytes at a time, and "
+        f"each read waits for the GPU. Most are{words.at(group.line) or ' in library code'}.",
+        "Download the whole array once, before the loop (array.get() or tensor.tolist()), or keep the loop's logic on "
+        "the GPU. item(), float(), int() and `if` on a GPU value each read.",
+        saving_basis="The quickest of these reads, times all but one of them. The kernels they wait for still run.",
+    )

@@ -1,0 +1,28 @@
+"""Evidence that requests wait for a busy instance, for the rules that need it."""
+
+from collections.abc import Iterator
+
+from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.rules.base import Facts, Group
+
+_HANDOVER_NS = 2_000_000
+_NOTICEABLE_NS = 1_000_000
+
+
+def back_to_back(trace: Trace) -> Iterator[tuple[Node, int | None]]:
+    """Spans that began as soon as their instance was free, each with its wait where a caller's span shows it."""
+    for node in trace.nodes:
+        span = node.span
+        idle_ns = span.start_ns - span.idle_since_ns
+        duration_ns = span.end_ns - span.start_ns
+        if idle_ns < _HANDOVER_NS + duration_ns // 10 and node.process and not node.process.config.decoupled:
+            direct = node.call is not None and node.ensemble is None
+            yield node, max(0, span.idle_since_ns - node.call.start_ns) if direct and node.call else None
+
+
+def queue_ns(group: Group, facts: Facts) -> float | None:
+    """The usual wait, if it matters. One eager client also keeps an instance busy, and nothing waits then."""
+    waited_ns = facts.triton_queue_ns.get(group.model) or group.median("cost_ns") or 0
+    latency = facts.latency.get(group.model)
+    running_ns = (latency.quantile(0.5) if latency else None) or 0
+    return waited_ns if waited_ns >= max(_NOTICEABLE_NS, running_ns / 2) else None

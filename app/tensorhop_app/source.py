@@ -1,0 +1,205 @@
+"""One Triton server, live or recorded: takes its batches and snapshots through assembly and analysis to totals.
+
+Time is always given, never read, so that a recording replays to the same result.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.flows import follow_data
+from tensorhop_app.analysis.trace import Observed, Trace
+from tensorhop_app.analysis.tree import assumed_trace, build_trace
+from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
+from tensorhop_app.ingest.ensembles import EnsembleJoiner, Request
+from tensorhop_app.ingest.processes import Cursor, ProcessState
+from tensorhop_app.ingest.server_copies import ServerCopies
+from tensorhop_app.rules.occurrences import tally_occurrences
+from tensorhop_app.totals.keys import Key, KeyTable
+from tensorhop_app.totals.tally import tally
+from tensorhop_app.totals.timeline import Timeline
+from tensorhop_app.wire import Batch, Counters, ModelStatistics, Snapshot
+
+MAX_PROCESSES = 5000
+_MAX_MODELS = 5000
+_MAX_LINES = 20_000
+_MAX_WAITING = 20_000
+_COPIES_WAIT_NS = 7_000_000_000
+_PREVIEWS_PER_TICK = 20
+_SECOND_NS = 1_000_000_000
+
+
+class Finished(NamedTuple):
+    source: "Source"
+    trace: Trace
+    received_ns: int
+    findings: list[Key]
+    preview: bool
+
+
+class Source:
+    def __init__(
+        self, name: str, kind: Literal["live", "recording"], table: KeyTable, on_trace: Callable[[Finished], None]
+    ) -> None:
+        self.name = name
+        self.kind = kind
+        self.gpu: str | None = None
+        self.recorded_at: str | None = None
+        self.first_ns = self.last_ns = 0
+        self.catalog = Catalog()
+        self.timeline = Timeline(table)
+        self.processes: dict[str, ProcessState] = {}
+        self.server_copies = ServerCopies()
+        self.snapshot: Snapshot | None = None
+        self._on_trace = on_trace
+        self._statistics: dict[str, ModelStatistics] | None = None
+        self._assembler = Assembler(lambda reason: self.timeline.add(self.last_ns, ("dropped", reason), 1))
+        self._ensembles = EnsembleJoiner(self.catalog)
+        self._waiting: deque[tuple[Trace, Request | None, int]] = deque()
+        self._clock_offset_ns = 0
+        self._next_upkeep_ns = 0
+
+    def add_batch(self, batch: Batch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
+        """False for a batch that has been counted already."""
+        process = batch.process
+        state = self.processes.get(process.id)
+        if state is None:
+            if len(self.processes) >= MAX_PROCESSES:
+                del self.processes[min(self.processes, key=lambda key: self.processes[key].heard_ns)]
+            state = self.processes[process.id] = ProcessState(process, stored_cursor(process.id) or Cursor())
+        state.heard_ns = now_ns
+        self._heard(now_ns)
+        self._learn(batch)
+        if not state.cursor.admit(batch.sequence):
+            return False
+        # The server's clock may be anywhere. Its times are placed by their distance from the moment of sending.
+        self._clock_offset_ns = now_ns - batch.sent_ns
+        self._count(process.model, state.advance(batch), self._local(batch.made_ns, now_ns))
+        for report in batch.server_reports:
+            self.server_copies.add(report, now_ns)
+        for span in batch.spans:
+            self.server_copies.saw(span)
+            self._assembler.add(Observed(span, process), now_ns)
+        return True
+
+    def add_snapshot(self, snapshot: Snapshot, now_ns: int) -> None:
+        self.snapshot = snapshot
+        self._heard(now_ns)
+        if snapshot.state == "down":
+            # What it has served when it answers again is all new; but not if only the network was down.
+            self._statistics = self._statistics or {}
+            return
+        catalog = self.catalog
+        reporting = {state.process.model for state in self.processes.values() if not state.unloaded}
+        for model, statistics in snapshot.models.items():
+            if model not in reporting and (model in catalog.configs or len(catalog.configs) < _MAX_MODELS):
+                catalog.configs[model] = statistics.config
+        catalog.index_ensembles()
+        before, self._statistics = self._statistics, snapshot.models
+        if before is None:
+            return
+        rises = {
+            model: self._count_triton(model, before.get(model), now, now_ns) for model, now in snapshot.models.items()
+        }
+        self._ensembles.polled(rises)
+        # A caller's trace accounts for an ensemble that it calls.
+        called = {callee for state in self.processes.values() for callee in state.cursor.counters.calls}
+        for ensemble, steps in catalog.ensembles.items():
+            unseen = ensemble not in called and all(step.model not in catalog.instrumented for step in steps)
+            if rises.get(ensemble) and unseen:
+                self._finish(assumed_trace(ensemble, rises[ensemble], now_ns - self._clock_offset_ns, catalog), now_ns)
+
+    def tick(self, now_ns: int, closing: bool = False) -> None:
+        requests = [
+            Request(pending.id, list(pending.spans.values()))
+            for pending in self._assembler.take_finished(now_ns, closing)
+            if not self._ensembles.hold(pending, now_ns)
+        ]
+        for request in requests + self._ensembles.take_finished(now_ns, closing):
+            trace = self._build(request)
+            if trace.gpu and self._awaits_copies(trace, now_ns) and not closing:
+                self._waiting.append((trace, request, now_ns))
+            else:
+                self._finish(trace, now_ns)
+        previews = [
+            Request(pending.id, list(pending.spans.values()))
+            for pending in self._assembler.take_previews(now_ns, _PREVIEWS_PER_TICK)
+        ]
+        for _ in range(len(self._waiting)):
+            trace, unshown, since_ns = self._waiting.popleft()
+            overdue = closing or now_ns - since_ns > _COPIES_WAIT_NS or len(self._waiting) >= _MAX_WAITING
+            if overdue or not self._awaits_copies(trace, now_ns):
+                self._finish(trace, now_ns)
+                continue
+            if unshown and now_ns - since_ns > PREVIEW_NS and len(previews) < _PREVIEWS_PER_TICK:
+                previews.append(unshown)
+                unshown = None
+            self._waiting.append((trace, unshown, since_ns))
+        for request in previews:
+            trace = self._build(request)
+            follow_data(trace, self.catalog.code)
+            self._on_trace(Finished(self, trace, self._local(trace.end_ns, now_ns), [], True))
+        if closing or now_ns >= self._next_upkeep_ns:
+            self._next_upkeep_ns = now_ns + _SECOND_NS
+            for copy in self.server_copies.expire(closing):
+                self.timeline.add(self._local(copy.start_ns, now_ns), ("unattributed", copy.direction), 1, copy.bytes)
+            self.timeline.coarsen(now_ns)
+
+    def _build(self, request: Request) -> Trace:
+        return build_trace(request.id, request.spans, self.catalog, request.ensemble, request.join)
+
+    def _awaits_copies(self, trace: Trace, now_ns: int) -> bool:
+        return self.server_copies.still_expected(max(trace.end_ns, trace.nodes[0].span.released_ns), now_ns)
+
+    def _finish(self, trace: Trace, now_ns: int) -> None:
+        if trace.gpu:
+            self.server_copies.attribute(trace)
+            follow_data(trace, self.catalog.code)
+        received_ns = self._local(trace.end_ns, now_ns)
+        sums = self.timeline.at(received_ns)
+        tally(trace, sums)
+        findings = tally_occurrences(trace, sums)
+        if trace.id:
+            self._on_trace(Finished(self, trace, received_ns, findings, False))
+
+    def _local(self, server_ns: int, now_ns: int) -> int:
+        return max(0, min(server_ns + self._clock_offset_ns, now_ns))
+
+    def _heard(self, now_ns: int) -> None:
+        self.first_ns = self.first_ns or now_ns
+        self.last_ns = now_ns
+
+    def _learn(self, batch: Batch) -> None:
+        process, catalog = batch.process, self.catalog
+        self.gpu = process.gpu or self.gpu
+        if process.model in catalog.configs or len(catalog.configs) < _MAX_MODELS:
+            catalog.configs[process.model] = process.config
+            catalog.instrumented.add(process.model)
+        if len(catalog.code) >= _MAX_LINES:
+            catalog.code.clear()
+        catalog.code.update(batch.code)
+
+    def _count(self, model: str, rise: Counters, at_ns: int) -> None:
+        add = self.timeline.add
+        add(at_ns, ("requests", model), rise.requests, rise.errors)
+        if rise.faults:
+            add(at_ns, ("faults", model), rise.faults)
+        for callee, calls in rise.calls.items():
+            add(at_ns, ("calls", model, callee), calls)
+        for reason, spans in rise.dropped.items():
+            add(at_ns, ("dropped", reason), spans)
+        for direction, copies in rise.unattributed_copies.items():
+            add(at_ns, ("unattributed", direction), copies, rise.unattributed_bytes.get(direction, 0))
+
+    def _count_triton(self, model: str, old: ModelStatistics | None, new: ModelStatistics, now_ns: int) -> int:
+        if old is None or new.requests < old.requests:  # loaded, or restarted
+            old = ModelStatistics(new.config)
+        requests, errors = new.requests - old.requests, max(0, new.errors - old.errors)
+        if requests:
+            self.timeline.add(now_ns, ("triton_requests", model), requests, errors)
+            self.timeline.add(now_ns, ("triton_queue", model), requests - errors, max(0, new.queue_ns - old.queue_ns))
+        for size, executions in new.batch_sizes.items():
+            if executions > old.batch_sizes.get(size, 0):
+                self.timeline.add(now_ns, ("triton_batch", model, size), executions - old.batch_sizes.get(size, 0))
+        return requests

@@ -1,0 +1,1 @@
+"""Running totals of everything received, by time, in bounded memory."""

@@ -1,0 +1,49 @@
+"""Histograms with buckets 8% wide. Each keeps its own mean, so a steady value reads back exactly."""
+
+from collections.abc import Iterable
+from math import ceil, inf, log10
+
+BUCKETS_PER_DECADE = 30
+
+
+def bucket_of(value: float) -> int:
+    """Bucket N ends at 10 ** (N / BUCKETS_PER_DECADE), inclusive."""
+    return ceil(log10(value) * BUCKETS_PER_DECADE) if value > 1 else 0
+
+
+class Histogram:
+    def __init__(self, rows: Iterable[tuple[int, float, float]] = ()) -> None:
+        self._buckets: dict[int, tuple[float, float]] = {}
+        self.count = self.sum = 0.0
+        for row in rows:
+            self.add(*row)
+
+    def add(self, bucket: int, count: float, total: float) -> None:
+        if count > 0:
+            had_count, had_total = self._buckets.get(bucket, (0.0, 0.0))
+            self._buckets[bucket] = (had_count + count, had_total + total)
+            self.count += count
+            self.sum += total
+
+    def quantile(self, fraction: float) -> int | None:
+        seen = 0.0
+        for _, (count, total) in sorted(self._buckets.items()):
+            seen += count
+            if seen >= fraction * self.count * (1 - 1e-9):
+                return round(total / count)
+        return None
+
+    def cumulative(self, ends: Iterable[int]) -> list[float]:
+        """The count up to each of these buckets, in rising order, and then the whole count."""
+        pending = sorted(self._buckets.items(), reverse=True)
+        counts, seen = [], 0.0
+        for end in (*ends, inf):
+            while pending and pending[-1][0] <= end:
+                seen += pending.pop()[1][0]
+            counts.append(seen)
+        return counts
+
+    def percentiles(self) -> dict[str, int | None] | None:
+        return (
+            {"p50": self.quantile(0.5), "p95": self.quantile(0.95), "p99": self.quantile(0.99)} if self.count else None
+        )

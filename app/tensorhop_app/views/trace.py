@@ -1,0 +1,200 @@
+"""One request: as a row of the list, and in full."""
+
+from typing import Any
+
+from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
+from tensorhop_app.source import Finished
+from tensorhop_app.store import TraceFilter
+from tensorhop_app.wire import Call
+
+Json = dict[str, Any]
+
+
+def trace_row(finished: Finished) -> Json:
+    trace = finished.trace
+    return {
+        "id": trace.id,
+        "source": finished.source.name,
+        "model": trace.model,
+        "request_id": trace.nodes[0].span.request_id,
+        "start_ns": trace.start_ns,
+        "received_ns": finished.received_ns,
+        "duration_ns": trace.end_ns - trace.start_ns,
+        "spans": len(trace.observed),
+        "round_trips": len(trace.round_trips),
+        "error": trace.error,
+        "partial": trace.weight == 0,
+        "incomplete": trace.incomplete,
+    }
+
+
+def matches(finished: Finished, wanted: TraceFilter) -> bool:
+    trace, received_ns = finished.trace, finished.received_ns
+    duration_ns = trace.end_ns - trace.start_ns
+    return (
+        (wanted.sources is None or finished.source.name in wanted.sources)
+        and (wanted.since_ns is None or received_ns >= wanted.since_ns)
+        and (wanted.until_ns is None or received_ns <= wanted.until_ns)
+        and (wanted.min_duration_ns is None or duration_ns >= wanted.min_duration_ns)
+        and (wanted.max_duration_ns is None or duration_ns <= wanted.max_duration_ns)
+        and wanted.request_id in (None, trace.nodes[0].span.request_id)
+        and wanted.round_trip in (None, bool(trace.round_trips))
+        and (wanted.error is None or wanted.error == (trace.error is not None))
+        and (wanted.model is None or wanted.model in _models(trace))
+    )
+
+
+def trace_view(finished: Finished) -> Json:
+    trace, code = finished.trace, finished.source.catalog.code
+    observed = trace.observed
+    copy_ids: dict[Copy | None, str] = {}
+    copies: dict[Node, list[Json]] = {node: [] for node in observed}
+    for node in trace.nodes:
+        legs_only = not node.counted
+        for copy in node.copies:
+            if legs_only and not (copy.round_trip and trace.round_trips):
+                continue
+            copy_ids[copy] = f"c{len(copy_ids) + 1}"
+            copies[_shown_in(node, observed)].append(_copy(copy, copy_ids[copy], node.model, code))
+    flows = _flows_without_gpu(trace) if not trace.gpu else None
+    return {
+        **trace_row(finished),
+        "models": sorted(_models(trace)),
+        "weight": trace.weight,
+        "otel_trace_id": observed[0].span.otel_trace_id,
+        "spans": [_span(node, flows[node] if flows else node.flows, copies[node]) for node in observed],
+        "round_trips": [_round_trip(trip, copy_ids) for trip in trace.round_trips],
+    }
+
+
+def _models(trace: Trace) -> set[str]:
+    called = {call.model for node in trace.nodes for call in node.span.calls}
+    return {trace.model, *called, *(node.model for node in trace.nodes if node.process or node.counted)}
+
+
+def _shown_in(node: Node, observed: list[Node]) -> Node:
+    """A model that does not report has no span, so its copies are listed under its caller or the nearest step."""
+    if node.process is not None:
+        return node
+    return node.parent or min(observed, key=lambda other: abs(other.span.start_ns - node.span.end_ns))
+
+
+def _flows_without_gpu(trace: Trace) -> dict[Node, dict[int, int]]:
+    """Such a trace skips the analysis. All there is to follow is each tensor across its edge."""
+    flows: dict[Node, dict[int, int]] = {}
+    used = 0
+    for node in trace.nodes:
+        flows[node] = {index: used + index + 1 for index in range(len(node.span.tensors))}
+        used += len(node.span.tensors)
+    for hop in trace.hops:
+        flows[hop.receiver][hop.received_index] = flows[hop.sender][hop.sent_index]
+    return flows
+
+
+def _span(node: Node, flows: dict[int, int], copies: list[Json]) -> Json:
+    span, process = node.span, node.process
+    assert process is not None
+    copied = {index for copy in node.copies if copy.by == "model" for index in (copy.source, copy.target)}
+    copied_names = {copy.tensor for copy in node.copies if copy.by == "model" and copy.measured is None}
+    return {
+        "id": span.id,
+        "parent_id": node.parent.span.id if node.parent else None,
+        "call_id": node.call.id if node.call else None,
+        "model": node.model,
+        "version": process.version,
+        "instance": process.instance,
+        "ensemble": node.ensemble,
+        "start_ns": span.start_ns,
+        "duration_ns": node.duration_ns,
+        "error": span.error,
+        "cancelled": span.cancelled,
+        "rescheduled": span.rescheduled,
+        "truncated": span.truncated,
+        "join": node.join,
+        "batch_size": span.batch_size,
+        "responses": span.responses,
+        "first_response_ns": span.first_response_ns and span.first_response_ns - span.start_ns,
+        "probed": span.probed,
+        "calls": [_call(call) for call in span.calls],
+        "tensors": [
+            {
+                "name": tensor.name,
+                "role": tensor.role,
+                "dtype": tensor.dtype,
+                "shape": list(tensor.shape),
+                "bytes": tensor.bytes,
+                "device": tensor.device,
+                "at_ns": tensor.at_ns,
+                "count": tensor.count,
+                "call_id": None if tensor.call is None else span.calls[tensor.call].id,
+                "flow": flows.get(index),
+                "zero_copy": (tensor.dlpack or tensor.device != "cpu")
+                and index not in copied
+                and tensor.name not in copied_names,
+            }
+            for index, tensor in enumerate(span.tensors)
+        ],
+        "copies": copies,
+    }
+
+
+def _call(call: Call) -> Json:
+    return {
+        "id": call.id,
+        "model": call.model,
+        "start_ns": call.start_ns,
+        "duration_ns": call.end_ns and max(0, call.end_ns - call.start_ns),
+        "error": call.error,
+        "responses": call.responses,
+        "line": call.line,
+        "preferred_memory": call.preferred_memory,
+        "shared": call.shared,
+    }
+
+
+def _copy(copy: Copy, copy_id: str, model: str, code: dict[str, str]) -> Json:
+    seen = copy.measured
+    on_host = "cpu" in (copy.from_device, copy.to_device)
+    return {
+        "id": copy_id,
+        "direction": copy.direction,
+        "bytes": copy.bytes,
+        "from_device": copy.from_device,
+        "to_device": copy.to_device,
+        "tensor": copy.tensor,
+        "flow": copy.flow,
+        "evidence": copy.evidence,
+        "start_ns": copy.start_ns,
+        "duration_ns": seen.duration_ns if seen else copy.wall_ns,
+        "estimated": copy.wall_ns is not None,
+        "wait_ns": max(0, seen.start_ns - seen.asked_ns) if seen and seen.returned_ns else None,
+        "pinned": seen.pinned if seen and on_host else None,
+        "gb_per_s": round(seen.bytes / seen.duration_ns, 3) if seen and seen.duration_ns else None,
+        "model": model,
+        "by": copy.by,
+        "line": copy.line,
+        "code": code.get(copy.line or "") or None,
+        "shared": bool(seen and seen.shared),
+        "round_trip": copy.round_trip,
+    }
+
+
+def _round_trip(trip: RoundTrip, copy_ids: dict[Copy | None, str]) -> Json:
+    download, upload = trip.download, trip.upload
+    measured = download.copy is not None and download.copy.measured and upload.measured
+    return {
+        "cause": trip.cause,
+        "tensor": download.tensor,
+        "bytes": download.bytes,
+        "model": trip.model,
+        "returned": "same_size" if download.bytes == upload.bytes else "after_host_work",
+        "returned_bytes": upload.bytes,
+        "evidence": "measured" if measured else "inferred",
+        "line": trip.line,
+        "flow": download.flow,
+        "download_id": copy_ids.get(download.copy),
+        "upload_id": copy_ids.get(upload),
+        "start_ns": download.start_ns,
+        "end_ns": upload.end_ns,
+        "saving_ns": trip.saving_ns,
+    }

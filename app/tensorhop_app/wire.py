@@ -1,0 +1,267 @@
+"""The event batch and Triton's snapshots, as checked types. docs/formats.md describes the fields."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from tensorhop.wire import BATCH_VERSION, MAX_WEIGHT
+
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Id = Annotated[str, Meta(min_length=1, max_length=64)]
+Name = Annotated[str, Meta(max_length=1024)]
+Text = Annotated[str, Meta(max_length=4096)]
+Direction = Literal["h2d", "d2h", "d2d", "p2p"]
+Counts = Annotated[dict[Name, Count], Meta(max_length=2000)]
+if TYPE_CHECKING:
+    Device = str
+else:
+    Device = Literal[("cpu", *(f"gpu:{number}" for number in range(64)))]
+
+
+class BadBatch(ValueError):
+    pass
+
+
+class _Wire(msgspec.Struct, omit_defaults=True, gc=False):
+    pass
+
+
+class Tensor(_Wire):
+    name: Name
+    role: Literal["input", "output", "call_input", "call_output"]
+    dtype: Annotated[str, Meta(max_length=16)]
+    shape: Annotated[tuple[Annotated[int, Meta(ge=-1, le=2**62)], ...], Meta(max_length=64)]
+    bytes: Count | None
+    device: Device
+    at_ns: Count
+    call: Count | None = None
+    same_as: Count | None = None
+    count: Count = 1
+    unsent: bool = False
+    dlpack: bool = False
+
+
+class Call(_Wire):
+    id: Id
+    model: Name
+    start_ns: Count
+    end_ns: Count | None = None
+    error: Text | None = None
+    responses: Count = 0
+    expected_spans: Count = 0
+    cached: bool = False
+    shared: bool = False
+    line: Text | None = None
+    preferred_memory: Name | None = None
+    preferred_line: Text | None = None
+
+
+class MeasuredCopy(_Wire):
+    direction: Direction
+    bytes: Count
+    from_device: Device
+    to_device: Device
+    asked_ns: Count
+    start_ns: Count
+    duration_ns: Count
+    returned_ns: Count | None = None
+    pinned: bool = False
+    # In a span:
+    by: Literal["model", "stub", "server"] = "server"
+    source: Count | None = None
+    target: Count | None = None
+    line: Text | None = None
+    shared: bool = False
+    repeat: bool | None = None
+    # In a server report:
+    thread: Annotated[int, Meta(ge=0)] = 0
+    model: Name | None = None
+
+
+class Note(_Wire):
+    kind: Literal["numpy", "numpy_error", "to_numpy", "to_cupy"]
+    tensor: Name
+    at_ns: Count
+    line: Text | None = None
+    end_ns: Count = 0
+    bytes: Count = 0
+    device: Device = "cpu"
+
+
+class Span(_Wire):
+    id: Id
+    trace_id: Id
+    start_ns: Count
+    end_ns: Count
+    weight: Annotated[float, Meta(ge=0, le=MAX_WEIGHT)] = 1.0
+    call_id: Id | None = None
+    request_id: Name = ""
+    otel_trace_id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")] | None = None
+    error: Text | None = None
+    cancelled: bool = False
+    rescheduled: bool = False
+    truncated: bool = False
+    probed: bool = False
+    repeated_id: bool = False
+    batch_size: Annotated[int, Meta(ge=1, le=2**31)] = 1
+    batch_index: Count = 0
+    idle_since_ns: Count = 0
+    released_ns: Count = 0
+    responses: Count = 1
+    first_response_ns: Count | None = None
+    missing: tuple[Name, ...] = ()
+    tensors: Annotated[tuple[Tensor, ...], Meta(max_length=10_000)] = ()
+    calls: Annotated[tuple[Call, ...], Meta(max_length=5_000)] = ()
+    copies: Annotated[tuple[MeasuredCopy, ...], Meta(max_length=5_000)] = ()
+    notes: Annotated[tuple[Note, ...], Meta(max_length=5_000)] = ()
+
+
+class TensorConfig(_Wire):
+    name: Name
+    dtype: Name
+    dims: tuple[int, ...]
+    ragged: bool = False
+
+
+class Step(_Wire):
+    """`inputs` and `outputs` map the model's tensor names to the ensemble's."""
+
+    model: Name
+    inputs: dict[Name, Name]
+    outputs: dict[Name, Name]
+
+
+class Config(_Wire):
+    backend: Name = "python"
+    kind: Name = "CPU"
+    gpu_inputs: bool = False
+    decoupled: bool = False
+    cached: bool = False
+    max_batch_size: Count = 0
+    dynamic_batching: bool = False
+    inputs: tuple[TensorConfig, ...] = ()
+    outputs: tuple[TensorConfig, ...] = ()
+    steps: tuple[Step, ...] = ()
+
+
+class ProbeState(_Wire, omit_defaults=False):
+    state: Literal["on", "waiting", "off"]
+    reason: Text | None = None
+    remedy: Text | None = None
+
+
+class Process(_Wire):
+    id: Id
+    server: Annotated[str, Meta(min_length=1, max_length=512)]
+    model: Annotated[str, Meta(min_length=1, max_length=1024)]
+    version: Name = "1"
+    instance: Name = ""
+    kind: Name = "CPU"
+    device_id: int = 0
+    pid: Count = 0
+    release: Name = ""
+    gpu: Name | None = None
+    sample: Name = "auto"
+    sample_rate: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    probe: ProbeState = msgspec.field(default_factory=lambda: ProbeState("waiting"))
+    config: Config = msgspec.field(default_factory=Config)
+
+
+class Counters(_Wire):
+    """Each counts from the start of the process."""
+
+    requests: Count = 0
+    errors: Count = 0
+    executions: Count = 0
+    faults: Count = 0
+    lost_copies: Count = 0
+    calls: Counts = {}
+    dropped: Counts = {}
+    unattributed_copies: dict[Direction, Count] = {}
+    unattributed_bytes: dict[Direction, Count] = {}
+
+
+class ServerReport(_Wire):
+    probe: ProbeState
+    settled_ns: Count = 0
+    lost: Count = 0
+    copies: tuple[MeasuredCopy, ...] = ()
+
+
+class Batch(_Wire):
+    version: int
+    sequence: Count
+    made_ns: Count
+    sent_ns: Count
+    process: Process
+    counters: Counters = msgspec.field(default_factory=Counters)
+    spans: tuple[Span, ...] = ()
+    server_reports: tuple[ServerReport, ...] = ()
+    code: dict[Text, Text] = {}
+    last: bool = False
+
+
+class ModelStatistics(_Wire):
+    config: Config
+    requests: Count = 0
+    errors: Count = 0
+    queue_ns: Count = 0
+    batch_sizes: dict[int, Count] = {}
+
+
+class Snapshot(_Wire):
+    """What one poll of Triton's API found."""
+
+    url: Text
+    state: Literal["up", "starting", "down"]
+    error: Text | None = None
+    models: dict[Name, ModelStatistics] = {}
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+_decode = msgspec.json.Decoder(Batch).decode
+
+
+def decode_batch(body: bytes | msgspec.Raw) -> Batch:
+    try:
+        try:
+            batch = _decode(body)
+        except msgspec.ValidationError:
+            _check_version(msgspec.json.decode(body, type=_Versioned).version)
+            raise
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadBatch(str(error)) from None
+    _check_version(batch.version)
+    for index, span in enumerate(batch.spans):
+        problem = _problem(span)
+        if problem:
+            raise BadBatch(f"{problem[0]} - at `$.spans[{index}].{problem[1]}`")
+    return batch
+
+
+def _check_version(version: int) -> None:
+    if version != BATCH_VERSION:
+        raise BadBatch(f"This service reads batches of version {BATCH_VERSION}, not {version} - at `$.version`")
+
+
+def _problem(span: Span) -> tuple[str, str] | None:
+    """What types cannot say."""
+    if span.end_ns < span.start_ns:
+        return "A span cannot end before it starts", "end_ns"
+    if span.batch_index >= span.batch_size:
+        return "Expected an index below `batch_size`", "batch_index"
+    for index, tensor in enumerate(span.tensors):
+        call = tensor.call
+        if (call is None) == (tensor.role[0] == "c") or (call is not None and call >= len(span.calls)):
+            return "Expected the index of a call, on a call's tensors alone", f"tensors[{index}].call"
+        if tensor.same_as is not None and tensor.same_as >= index:
+            return "Expected the index of an earlier tensor", f"tensors[{index}].same_as"
+    for index, copy in enumerate(span.copies):
+        for field, value in (("source", copy.source), ("target", copy.target)):
+            if value is not None and value >= len(span.tensors):
+                return "Expected the index of a tensor", f"copies[{index}].{field}"
+    return None

@@ -1,0 +1,49 @@
+"""TENSORHOP_AUTO: instruments a stub's model as it is imported. tensorhop_auto.pth calls this in stubs alone."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+from tensorhop import faults
+from tensorhop.mixin import instrument
+from tensorhop.server import command_line
+
+
+class _ModelFinder:
+    def __init__(self, names: set[str]) -> None:
+        self._names = names
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name in self._names else None
+        if spec is None or spec.loader is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            del loader.exec_module
+            execute(module)
+            model = getattr(module, "TritonPythonModel", None)
+            if isinstance(model, type):
+                instrument(model)
+
+        loader.exec_module = exec_module
+        return spec
+
+
+def install() -> None:
+    try:
+        arguments = command_line(os.getpid())
+        if len(arguments) < 2 or any(isinstance(finder, _ModelFinder) for finder in sys.meta_path):
+            return
+        # The stub imports <model>/<version>/<file>.py as "<version>.<file>", and a Python-based backend as "model".
+        folder, file = os.path.split(arguments[1])
+        names = {f"{os.path.basename(folder)}.{os.path.splitext(file)[0]}"}
+        if arguments[9:10] not in ([], [""], ["DEFAULT"]):
+            names.add("model")
+        sys.meta_path.insert(0, _ModelFinder(names))
+    except Exception:
+        faults.report()

@@ -1,0 +1,183 @@
+"""The background threads. One encodes and never waits for the network; the other sends, and retries."""
+
+from __future__ import annotations
+
+import random
+import signal
+import threading
+import time
+from typing import Any, Callable
+
+from tensorhop import faults
+from tensorhop.encoding import encode_span, to_json
+from tensorhop.outbox import Item, Outbox
+from tensorhop.probe import states
+from tensorhop.probe.forwarder import Forwarder
+from tensorhop.recorder import Recorder
+from tensorhop.spans import Span
+from tensorhop.transport import REFUSED, RETRY, Transport
+from tensorhop.wire import BATCH_VERSION, HEARTBEAT_S, MAX_NAME_LENGTH
+
+TICK_S = 0.2
+MAX_BACKOFF_S = 5.0
+FLUSH_DEADLINE_S = 2.0
+_SPANS_PER_TURN = 3
+_COPIES_PER_REPORT = 3000
+
+
+class Exporter:
+    def __init__(
+        self,
+        recorder: Recorder,
+        outbox: Outbox,
+        transport: Transport,
+        forwarder: Forwarder | None,
+        describe_process: Callable[[], dict[str, Any]],
+    ) -> None:
+        self._recorder = recorder
+        self._outbox = outbox
+        self._transport = transport
+        self._forwarder = forwarder
+        self._describe_process = describe_process
+        self._closing = threading.Event()
+        self._collected = threading.Event()
+        self._all_collected = False
+        self._held: list[Span] = []
+        self._sequence = 0
+        self._next_report = 0.0
+        self._unsent_copies = 0
+        self._threads = [
+            threading.Thread(target=target, name=f"tensorhop-{name}", daemon=True)
+            for name, target in (("encoder", self._encode_forever), ("sender", self._send_forever))
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        deadline = time.monotonic() + FLUSH_DEADLINE_S
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _encode_forever(self) -> None:
+        while not self._all_collected:
+            closing = self._closing.wait(TICK_S)
+            try:
+                self._collect(closing)
+            except Exception:
+                self._outbox.drop("fault", len(self._held))
+                self._held = []
+                faults.report()
+            finally:
+                self._all_collected = closing
+                self._collected.set()
+        if self._forwarder is not None:
+            self._forwarder.close()
+
+    def _collect(self, closing: bool) -> None:
+        recorder, outbox = self._recorder, self._outbox
+        if recorder.decoupled:
+            recorder.finish_abandoned(closing)
+        if closing and recorder.probe is not None and recorder.probe.state is states.ON:
+            time.sleep(TICK_S)  # for the probe's last records
+        spans = self._held = outbox.take_finished(self._held)
+        waiting: list[Span] = []
+        if recorder.probe is not None:
+            spans, waiting = recorder.probe.settle(spans, closing)
+        self._held = waiting
+        for index, span in enumerate(spans):
+            if outbox.is_full:
+                outbox.drop("buffer_full", len(spans) - index)
+                break
+            try:
+                outbox.put(encode_span(span))
+            except Exception:
+                outbox.drop("fault")
+                faults.report()
+            # A request that arrives now waits for the GIL, so offer it often; unless that is making us fall behind.
+            if index % _SPANS_PER_TURN == 0 and index < 1000:
+                time.sleep(0)
+        if self._forwarder is not None:
+            self._forward(self._forwarder.report())
+
+    def _forward(self, report: dict[str, Any] | None) -> None:
+        if report is None:
+            return
+        copies = report["copies"]
+        if self._outbox.is_full:
+            self._unsent_copies += len(copies)
+            return
+        # Even with no copies, the service waits to hear how far the probe has got.
+        due = report["settled_ns"] or time.monotonic() >= self._next_report
+        if not copies and not (due and self._outbox.is_empty):
+            return
+        self._next_report = time.monotonic() + HEARTBEAT_S
+        for start in range(0, len(copies) or 1, _COPIES_PER_REPORT):
+            part = {**report, "copies": copies[start : start + _COPIES_PER_REPORT]}
+            part["lost"] += self._unsent_copies
+            if start + _COPIES_PER_REPORT < len(copies):
+                part["settled_ns"] = 0
+            self._outbox.put(Item("server_reports", to_json(part), set()))
+
+    def _send_forever(self) -> None:
+        # An embedded interpreter may not ignore SIGPIPE, and a closed connection must not kill the model.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE})
+        sent_counters, next_heartbeat, last = None, 0.0, False
+        while not last:
+            self._collected.clear()
+            try:
+                items = self._outbox.take_batch()
+                last = self._all_collected and self._outbox.is_empty
+                counters = self._counters()
+                if items or last or counters != sent_counters or time.monotonic() >= next_heartbeat:
+                    self._deliver(items, counters, last)
+                    sent_counters, next_heartbeat = counters, time.monotonic() + HEARTBEAT_S
+            except Exception:
+                faults.report()
+            if self._outbox.is_empty and not self._all_collected:
+                self._collected.wait(2 * TICK_S)
+        self._transport.close()
+
+    def _counters(self) -> dict[str, Any]:
+        recorder, probe = self._recorder, self._recorder.probe
+        unattributed = dict(probe.attribution.unattributed) if probe else {}
+        return {
+            "requests": recorder.requests,
+            "errors": recorder.errors,
+            "executions": recorder.executions,
+            "faults": faults.count,
+            "calls": {model[:MAX_NAME_LENGTH]: count for model, count in dict(recorder.calls).items()},
+            "dropped": dict(self._outbox.dropped),
+            "lost_copies": probe.lost if probe else 0,
+            "unattributed_copies": {direction: totals[0] for direction, totals in unattributed.items()},
+            "unattributed_bytes": {direction: totals[1] for direction, totals in unattributed.items()},
+        }
+
+    def _deliver(self, items: list[Item], counters: dict[str, Any], last: bool) -> None:
+        """Every try has the same sequence number, by which the service counts the batch once."""
+        self._sequence += 1
+        lines = set().union(*(item.lines for item in items))
+        head = {
+            "version": BATCH_VERSION,
+            "sequence": self._sequence,
+            "made_ns": time.time_ns(),
+            "last": last,
+            "process": self._describe_process(),
+            "counters": counters,
+            "code": {line: self._recorder.lines.code(line) for line in lines},
+        }
+        parts = {field: [item.json for item in items if item.field == field] for field in ("spans", "server_reports")}
+        body = to_json(head)[:-1] + b"".join(
+            b',"%s":[%s]' % (field.encode(), b",".join(encoded)) for field, encoded in parts.items()
+        )
+        backoff_s, tried_while_closing = TICK_S, False
+        while (outcome := self._transport.post(b'%s,"sent_ns":%d}' % (body, time.time_ns()))) == RETRY:
+            if tried_while_closing:
+                return
+            tried_while_closing = self._closing.wait(backoff_s * random.SystemRandom().uniform(0.5, 1.0))
+            backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+        if outcome == REFUSED and parts["spans"]:
+            self._outbox.drop("refused", len(parts["spans"]))

@@ -1,0 +1,38 @@
+"""Where every fault of ours ends: logged once, counted, and kept from the model."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+count = 0
+_logged: set[object] = set()
+_strict = os.environ.get("TENSORHOP_STRICT") == "1"
+_MAX_LOGGED = 100
+
+
+def report() -> None:
+    """Call from `except Exception`, which lets KeyboardInterrupt and SystemExit through."""
+    global count
+    count += 1
+    kind, _, trace = sys.exc_info()
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    site = (kind, trace and trace.tb_frame.f_code.co_filename, trace and trace.tb_lineno)
+    if site not in _logged:
+        import traceback
+
+        warn_once(site, "internal fault, which does not affect the model:\n" + traceback.format_exc())
+    if _strict:
+        raise
+
+
+def warn_once(key: object, message: str) -> None:
+    if key in _logged or len(_logged) >= _MAX_LOGGED:
+        return
+    _logged.add(key)
+    try:
+        # Not pb_utils.Logger: it waits for the server, which may be gone.
+        os.write(2, f"tensorhop: {message}\n".encode(errors="backslashreplace"))
+    except OSError:
+        pass

@@ -1,0 +1,57 @@
+"""Conversions that work wherever a tensor is, and record any copy that they make."""
+
+from __future__ import annotations
+
+from time import time_ns
+from typing import Any
+
+from tensorhop import faults
+from tensorhop.mixin import current_instance
+
+
+def to_numpy(tensor: Any) -> Any:
+    """The tensor as a NumPy array. A GPU tensor is downloaded, which needs CuPy."""
+    if tensor.is_cpu():
+        return tensor.as_numpy()
+    import cupy
+
+    start_ns = time_ns()
+    array = cupy.from_dlpack(tensor).get()
+    _record("to_numpy", tensor, start_ns)
+    return array
+
+
+def to_cupy(tensor: Any) -> Any:
+    """The tensor as a CuPy array. A GPU tensor is not copied; a CPU tensor is uploaded to the current device."""
+    import cupy
+
+    if not tensor.is_cpu():
+        return cupy.from_dlpack(tensor)
+    start_ns = time_ns()
+    array = cupy.asarray(tensor.as_numpy())
+    _record("to_cupy", tensor, start_ns)
+    return array
+
+
+def to_tensor(name: str, array: Any) -> Any:
+    """A pb_utils.Tensor that stays where the NumPy, CuPy or PyTorch array is. Only a strided array is copied."""
+    import triton_python_backend_utils as pb_utils
+
+    if hasattr(array, "__array_interface__") and type(array).__module__.partition(".")[0] != "cupy":
+        import numpy
+
+        return pb_utils.Tensor(name, numpy.asarray(array))
+    if hasattr(array, "contiguous"):
+        array = array.detach().contiguous()
+    elif hasattr(array, "flags") and not array.flags.c_contiguous:
+        array = array.copy(order="C")
+    return pb_utils.Tensor.from_dlpack(name, array)
+
+
+def _record(helper: str, tensor: Any, start_ns: int) -> None:
+    try:
+        instance = current_instance()
+        if instance is not None:
+            instance.recorder.note(helper, tensor, start_ns, time_ns())
+    except Exception:
+        faults.report()

@@ -1,0 +1,44 @@
+"""Triton's classes and their unpatched methods. What an older Triton lacks is found out here."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from typing import TYPE_CHECKING, Any, Callable
+
+if TYPE_CHECKING:
+    from tensorhop.recorder import Recorder
+
+
+class Native:
+    def __init__(self, module: Any = None) -> None:
+        # pb_utils gets these names only after model.py has been imported.
+        self.module = module or importlib.import_module("c_python_backend_utils")
+        self.recorder: Recorder | None = None
+        request = self.request_class = self.module.InferenceRequest
+        tensor = self.tensor_class = self.module.Tensor
+        self.response_class = self.module.InferenceResponse
+
+        self.as_numpy = tensor.as_numpy
+        self.to_dlpack = tensor.to_dlpack
+        self.device: Callable[[Any], Any] = getattr(tensor, "__dlpack_device__", tensor.is_cpu)
+        self.inputs = request.inputs
+        self.request_id = request.request_id
+        self.parameters: Callable[[Any], str] = getattr(request, "parameters", lambda _: "")
+
+        # pybind11 puts the signature in the docstring, and the order has changed between releases.
+        self.argument_names = re.findall(r", (\w+): ", (request.__init__.__doc__ or "").split("\n")[0])
+        self.takes_parameters = "parameters" in self.argument_names
+        traced = hasattr(getattr(self.module, "InferenceTrace", None), "get_context")
+        self.trace_context: Callable[[Any], str | None] = (
+            (lambda request: request.trace().get_context()) if traced else (lambda _: None)
+        )
+
+
+def patch(owner: Any, name: str, make_hook: Callable[[Any], Any]) -> None:
+    """Does nothing where this Triton lacks the class or the method."""
+    original = getattr(owner, name, None) if owner is not None else None
+    if original is not None:
+        hook = make_hook(original)
+        hook.__name__, hook.__doc__ = name, original.__doc__
+        setattr(owner, name, hook)

@@ -1,0 +1,111 @@
+"""Hooks on incoming requests: hidden context, response senders, cancelling, rescheduling and batches."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from time import time_ns
+from typing import Any, Callable
+
+from tensorhop import context, faults
+from tensorhop.hooks.native import Native, patch
+from tensorhop.ownership import Ownership
+from tensorhop.recorder import Recorder
+from tensorhop.spans import Span
+
+_FINAL = 1
+_RESCHEDULE = 2
+
+
+def _after(observe: Callable[..., None]) -> Callable[[Any], Any]:
+    """A hook that shows `observe` the object, the result and the arguments of a call that succeeded."""
+
+    def make_hook(original: Any) -> Any:
+        def hook(owner: Any, *args: Any, **kwargs: Any) -> Any:
+            result = original(owner, *args, **kwargs)
+            try:
+                observe(owner, result, *args)
+            except Exception:
+                faults.report()
+            return result
+
+        return hook
+
+    return make_hook
+
+
+def install(native: Native) -> None:
+    senders: weakref.WeakKeyDictionary[Any, Span] = weakref.WeakKeyDictionary()
+    sender_class = getattr(native.module, "InferenceResponseSender", None)
+
+    def span_of(owner: Any) -> Span | None:
+        return senders.get(owner) or (native.recorder.ownership.span_of(owner) if native.recorder else None)
+
+    def sender_taken(request: Any, sender: Any) -> None:
+        span = span_of(request)
+        if span is not None and sender not in senders:
+            senders[sender] = span
+            span.senders = [*(held for held in span.senders or () if held() is not None), weakref.ref(sender)]
+
+    def cancellation_checked(owner: Any, cancelled: bool) -> None:
+        span = span_of(owner) if cancelled else None
+        if span is not None:
+            span.cancelled = True
+
+    def release_flags_set(request: Any, _: None, flags: int) -> None:
+        span = span_of(request)
+        if span is not None:
+            span.rescheduled = flags == _RESCHEDULE
+
+    def send(original: Any) -> Any:
+        def hook(sender: Any, *args: Any, **kwargs: Any) -> Any:
+            start_ns = time_ns()
+            result = original(sender, *args, **kwargs)
+            try:
+                span = senders.get(sender)
+                if span is not None and native.recorder is not None and not span.end_ns:
+                    _sent(native.recorder, span, start_ns, *args, **kwargs)
+            except Exception:
+                faults.report()
+            return result
+
+        return hook
+
+    patch(native.request_class, "parameters", lambda original: lambda request: context.hide(original(request)))
+    patch(native.request_class, "get_response_sender", _after(sender_taken))
+    patch(native.request_class, "is_cancelled", _after(cancellation_checked))
+    patch(native.request_class, "set_release_flags", _after(release_flags_set))
+    patch(sender_class, "is_cancelled", _after(cancellation_checked))
+    patch(sender_class, "send", send)
+
+
+def track_ownership(native: Native, ownership: Ownership) -> None:
+    """Needed only once several requests are open together."""
+    ownership.tracking = True
+
+    def thread_start(original: Any) -> Any:
+        def hook(thread: threading.Thread) -> Any:
+            try:
+                ownership.thread_started(thread)
+            except Exception:
+                faults.report()
+            return original(thread)
+
+        return hook
+
+    patch(native.request_class, "inputs", _after(ownership.inputs_read))
+    patch(native.response_class, "__init__", _after(lambda *_: ownership.response_built()))
+    patch(threading.Thread, "start", thread_start)
+
+
+def _sent(recorder: Recorder, span: Span, start_ns: int, response: Any = None, flags: int = 0) -> None:
+    now = time_ns()
+    recorder.ownership.response_sent(span)
+    if response is not None:
+        span.first_response_ns = span.first_response_ns or start_ns
+        known = len(span.tensors)
+        recorder.responded(span, response, start_ns)
+        for seen in span.tensors[known:]:
+            seen.sent_ns = now
+    if flags & _FINAL:
+        recorder.finish(span, None, now)

@@ -1,0 +1,124 @@
+"""Puts together the parts that serve one model instance, from its initialize to its finalize."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+from tensorhop import faults, hooks, settings
+from tensorhop.exporter import Exporter
+from tensorhop.hooks.requests import track_ownership
+from tensorhop.lines import Lines
+from tensorhop.outbox import Outbox
+from tensorhop.probe import states
+from tensorhop.probe.forwarder import Forwarder
+from tensorhop.probe.local import LocalProbe
+from tensorhop.recorder import Recorder
+from tensorhop.registry import Registry
+from tensorhop.sampling import Sampler
+from tensorhop.server import Server, has_gpu
+from tensorhop.spans import Execution, new_id
+from tensorhop.tracebacks import describe
+from tensorhop.transport import Transport
+from tensorhop.wire import RELEASE, describe_config
+
+
+class Instance:
+    @classmethod
+    def create(cls, args: dict[str, str]) -> Instance | None:
+        config = json.loads(args["model_config"])
+        chosen = settings.read(config.get("parameters", {}))
+        return None if chosen.disabled else cls(args, config, chosen)
+
+    def __init__(self, args: dict[str, str], config: dict[str, Any], chosen: settings.Settings) -> None:
+        server = Server()
+        folder = server.make_folder()
+        if folder is None:
+            faults.warn_once("folder", "neither TMPDIR, /tmp nor /dev/shm is writable, so BLS calls are not joined.")
+        # Older releases give the path of model.py here.
+        model_folder = args["model_repository"]
+        if os.path.isfile(model_folder):
+            model_folder = os.path.dirname(os.path.dirname(model_folder))
+        self._config = config
+        self._native = hooks.install()
+        self._registry = Registry(server, folder, model_folder)
+        self._identity: dict[str, Any] = {
+            "id": new_id(),
+            "server": server.name,
+            "pid": os.getpid(),
+            "release": RELEASE,
+            "model": args["model_name"],
+            "version": args["model_version"],
+            "instance": args["model_instance_name"],
+            "kind": args["model_instance_kind"],
+            "device_id": int(args["model_instance_device_id"]),
+            "sample": "auto" if chosen.sample is None else str(chosen.sample),
+            "config": describe_config(config),
+        }
+        lines = Lines(model_folder, args["model_version"])
+        self._probe = LocalProbe(lines.repository, chosen.probe) if has_gpu() else None
+        self._outbox = Outbox(chosen.buffer_bytes)
+        self.recorder = self._native.recorder = Recorder(
+            args["model_name"],
+            self._identity["config"],
+            self._native,
+            Sampler(chosen.sample),
+            self._registry,
+            self._outbox,
+            lines,
+            self._probe,
+        )
+        forwarder = Forwarder(server, folder) if folder and self._probe else None
+        transport = Transport(chosen.url, chosen.token)
+        self._exporter = Exporter(self.recorder, self._outbox, transport, forwarder, self._describe_process)
+        os.register_at_fork(after_in_child=self._stop_recording)
+
+    def start(self) -> None:
+        if self._probe is not None:
+            self._probe.start_if_cuda_in_use()
+        self._registry.register(self._identity["model"], int(self._identity["version"]), self._config)
+        self._exporter.start()
+
+    def begin(self, requests: list[Any]) -> Execution:
+        ownership = self.recorder.ownership
+        if not ownership.tracking and (len(requests) > 1 or self.recorder.decoupled):
+            track_ownership(self._native, ownership)
+        execution = self.recorder.begin(requests)
+        self.resume(execution)
+        return execution
+
+    def resume(self, execution: Execution) -> None:
+        if self.recorder.ownership.tracking:
+            self.recorder.ownership.enter(execution.spans)
+
+    def end(self, execution: Execution, responses: Any, error: BaseException | None) -> None:
+        spans = execution.spans
+        try:
+            self.recorder.end(execution, responses, None if error is None else describe(error))
+        except Exception:
+            # Left open, these would be taken for the owners of later requests' work.
+            for span in spans:
+                if self.recorder.ownership.closed(span):
+                    span.end_ns = span.start_ns
+                    self._outbox.drop("fault")
+            raise
+
+    def close(self) -> None:
+        self._registry.unregister()
+        self._exporter.close()
+        self._stop_recording()
+        if self._probe is not None:
+            self._probe.close()
+
+    def _stop_recording(self) -> None:
+        """Also in a forked child, which has no exporter thread and may have inherited a held lock."""
+        self._native.recorder = None
+
+    def _describe_process(self) -> dict[str, Any]:
+        return {
+            **self._identity,
+            "gpu": self._probe.gpu_name if self._probe else None,
+            "probe": self._probe.state if self._probe else states.NO_GPU,
+            "sample_rate": self.recorder.sampler.rate,
+        }

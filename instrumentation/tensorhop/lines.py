@@ -1,0 +1,47 @@
+"""Lines of the user's own code, named `model/version/file.py:N`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+_MAX_FILES = 4096
+_MAX_CODE_LENGTH = 200
+
+
+class Lines:
+    def __init__(self, model_folder: str, version: str) -> None:
+        # Spelled as in the model's own frames, which for a relative repository differs between Pythons.
+        modules = [module for name, module in list(sys.modules.items()) if name.startswith(version + ".")]
+        file = getattr(modules[0], "__file__", None) if modules else None
+        model_folder = os.path.dirname(os.path.dirname(file)) if file else os.path.abspath(model_folder)
+        self.repository = os.path.join(os.path.dirname(model_folder), "")
+        self._relative: dict[str, str] = {}
+
+    def current(self) -> str | None:
+        """The innermost frame in the model repository. frames.c applies the same rule."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            path = frame.f_code.co_filename
+            relative = self._relative.get(path)
+            if relative is None:
+                relative = self._classify(path)
+            if relative:
+                return f"{relative}:{frame.f_lineno}"
+            frame = frame.f_back
+        return None
+
+    def code(self, line: str) -> str:
+        import linecache
+
+        file, _, number = line.rpartition(":")
+        return linecache.getline(self.repository + file, int(number)).strip()[:_MAX_CODE_LENGTH]
+
+    def _classify(self, path: str) -> str:
+        relative = path[len(self.repository) :] if path.startswith(self.repository) else ""
+        if "/lib/python" in relative or "-packages/" in relative:
+            relative = ""
+        if len(self._relative) < _MAX_FILES:
+            self._relative[path] = relative
+        return relative

@@ -1,0 +1,108 @@
+"""Which of the open requests the model's code is working on. Where that is not clear, the work is the batch's.
+
+Code can depend only on requests whose inputs it has read. So each thread or task owns the requests that it read
+since it last built a response, and works on one alone only if it read no other.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from contextvars import ContextVar
+from typing import Any
+
+from tensorhop.spans import Span
+
+_MAX_TURNS = 64
+_read: ContextVar[tuple[Span, ...]] = ContextVar("tensorhop_read", default=())
+_batch: ContextVar[tuple[Span, ...]] = ContextVar("tensorhop_batch", default=())
+
+
+class Ownership:
+    def __init__(self) -> None:
+        self.open: dict[Span, None] = {}
+        self.tracking = False  # turned on by the first batch or decoupled request; other models pay nothing
+        self._by_request: dict[int, Span] = {}
+        self._by_tensor: weakref.WeakKeyDictionary[Any, Span] = weakref.WeakKeyDictionary()
+        self._by_thread: weakref.WeakKeyDictionary[threading.Thread, Span] = weakref.WeakKeyDictionary()
+
+    def opened(self, span: Span, request: Any) -> None:
+        self.open[span] = None
+        self._by_request[id(request)] = span
+
+    def closed(self, span: Span) -> bool:
+        """False if another thread closed it first."""
+        if self.open.pop(span, False) is False:
+            return False
+        request = span.request()
+        if request is not None:
+            self._by_request.pop(id(request), None)
+        elif len(self._by_request) > 2 * len(self.open):
+            self._by_request = {key: other for key, other in list(self._by_request.items()) if other in self.open}
+        return True
+
+    def span_of(self, request: Any) -> Span | None:
+        span = self._by_request.get(id(request))
+        return span if span is not None and span.request() is request else None
+
+    def enter(self, spans: list[Span]) -> None:
+        """Called where execute runs, which for a coroutine is its own task."""
+        _batch.set(tuple(spans))
+        self._set_read((spans[0],) if len(spans) == 1 else ())
+
+    def inputs_read(self, request: Any, tensors: list[Any]) -> None:
+        span = self.span_of(request)
+        if span is None:
+            return
+        for tensor in tensors:
+            self._by_tensor[tensor] = span
+        read = tuple(other for other in _read.get() if other in self.open)
+        if span not in read:
+            self._set_read((*read[:1], span))
+
+    def response_built(self) -> None:
+        # After reading several, one response (often an error) says nothing about the others.
+        if len(_read.get()) == 1 and len(_batch.get()) != 1:
+            self._set_read(())
+
+    def thread_started(self, thread: threading.Thread) -> None:
+        # A pool's worker is started for one job and then serves others.
+        pooled = getattr(getattr(thread, "_target", None), "__module__", "") or ""
+        read = _read.get()
+        if len(read) == 1 and not pooled.startswith(("concurrent.", "multiprocessing.")):
+            self._by_thread[thread] = read[0]
+
+    def response_sent(self, span: Span) -> None:
+        thread = threading.current_thread()
+        if self._by_thread.get(thread, span) is not span:
+            del self._by_thread[thread]
+
+    def current(self, tensors: Any = ()) -> tuple[Span | None, bool]:
+        """The span, and whether it only stands for its batch. `tensors` are those being worked on."""
+        spans = list(self.open)
+        if len(spans) <= 1:
+            return (spans[0] if spans else None), False
+        sources = {self._by_tensor.get(tensor) for tensor in tensors}
+        evidence = (
+            sources if len(sources) == 1 else (),
+            _read.get(),
+            (self._by_thread.get(threading.current_thread()),),
+            _batch.get(),
+            spans,
+        )
+        for candidates in evidence:
+            live = [span for span in candidates if span in self.open]
+            if live:
+                return live[0], len(live) > 1
+        return None, False
+
+    def _set_read(self, read: tuple[Span, ...]) -> None:
+        """Also notes each thread's turns on a request, by which the probe's copies are placed later."""
+        previous, now, thread = _read.get(), time.time_ns(), threading.get_ident()
+        _read.set(read)
+        if len(previous) == 1 and previous[0].turns and previous[0].turns[-1][0] == thread:
+            previous[0].turns[-1][2] = previous[0].turns[-1][2] or now
+        # Tasks take turns on one thread at every await, unseen.
+        if len(read) == 1 and not read[0].execution.is_async and len(read[0].turns) < _MAX_TURNS:
+            read[0].turns += ([thread, now, 0],)

@@ -1,0 +1,124 @@
+/* Driver calls that asked for a copy, held until CUPTI delivers the copy's record. */
+#include "probe.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SLOTS 8192
+#define SEARCH 16
+/* Some calls never give a record (host to host, or captured into a graph), and must not hold everything up. */
+#define PATIENCE_NS 2000000000ull
+
+static struct call {
+  uint32_t correlation, line;
+  uint16_t file, pending;
+  uint64_t start_ns, end_ns, source, target, thread, fingerprint;
+} calls[SLOTS];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned pending_count;
+
+uint64_t now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+/* A hash of 16 samples of a host buffer, or 0. It tells which tensor an upload was, even through a staging buffer.
+ * The kernel does the reading, so a bad address is an error and not a crash. */
+uint64_t tensorhop_probe_fingerprint(uint64_t address, uint64_t bytes) {
+  enum { SAMPLES = 16, WIDTH = 32 };
+  uint8_t sample[SAMPLES * WIDTH];
+  int whole = bytes <= sizeof sample;
+  struct iovec into = {sample, whole ? bytes : sizeof sample}, from[SAMPLES] = {{(void *)address, bytes}};
+  for (int i = 0; !whole && i < SAMPLES; i++)
+    from[i] = (struct iovec){(void *)(address + (bytes - WIDTH) / (SAMPLES - 1) * i), WIDTH};
+  if (process_vm_readv(getpid(), &into, 1, from, whole ? 1 : SAMPLES, 0) != (ssize_t)into.iov_len) return 0;
+  uint64_t hash = 0xcbf29ce484222325ull ^ bytes;
+  for (size_t i = 0; i < into.iov_len; i++) hash = (hash ^ sample[i]) * 0x100000001b3ull;
+  return hash | 1;
+}
+
+static struct call *find(uint32_t correlation) {
+  for (unsigned i = 0; i < SEARCH; i++) {
+    struct call *call = &calls[(correlation + i) % SLOTS];
+    if (call->start_ns && call->correlation == correlation) return call;
+  }
+  return NULL;
+}
+
+static void settle(struct call *call) {
+  pending_count -= call->pending;
+  call->pending = 0;
+}
+
+/* Whether the parameters begin with target, source and size. */
+static int is_linear(const char *variant) {
+  return !*variant || *variant == '_' || !strncmp(variant, "Async", 5) || !strncmp(variant, "HtoD", 4) ||
+         !strncmp(variant, "DtoH", 4) || !strncmp(variant, "DtoD", 4);
+}
+
+void calls_enter(uint32_t correlation, const char *function, const void *parameters) {
+  struct call call = {.correlation = correlation, .pending = 1, .thread = (uint64_t)pthread_self()};
+  const char *variant = function + strlen("cuMemcpy");
+  if (parameters && is_linear(variant)) {
+    const uint64_t *words = parameters;
+    if (!words[2]) return;
+    call.target = words[0];
+    call.source = words[1];
+    if (!strncmp(variant, "HtoD", 4)) call.fingerprint = tensorhop_probe_fingerprint(words[1], words[2]);
+  }
+  call.line = tensorhop_probe_user_line(&call.file);
+  pthread_mutex_lock(&lock);
+  call.start_ns = now_ns();
+  struct call *slot = &calls[correlation % SLOTS];
+  for (unsigned i = 1; i < SEARCH && slot->pending; i++) slot = &calls[(correlation + i) % SLOTS];
+  settle(slot);
+  *slot = call;
+  pending_count++;
+  pthread_mutex_unlock(&lock);
+}
+
+void calls_exit(uint32_t correlation, int failed) {
+  pthread_mutex_lock(&lock);
+  struct call *call = find(correlation);
+  if (call) call->end_ns = now_ns();
+  if (call && failed) settle(call);
+  pthread_mutex_unlock(&lock);
+}
+
+/* The call stays in its slot afterwards, since one call can give several records. */
+void calls_take(uint32_t correlation, struct copy *copy) {
+  pthread_mutex_lock(&lock);
+  struct call *call = find(correlation);
+  if (call) {
+    copy->call_start_ns = call->start_ns;
+    copy->call_end_ns = call->end_ns;
+    copy->source = call->source;
+    copy->target = call->target;
+    copy->thread = call->thread;
+    copy->fingerprint = call->fingerprint;
+    copy->file = call->file;
+    copy->line = call->line;
+    settle(call);
+  }
+  pthread_mutex_unlock(&lock);
+}
+
+uint64_t calls_oldest_pending(uint64_t now, unsigned *expired) {
+  uint64_t oldest = now;
+  pthread_mutex_lock(&lock);
+  for (struct call *call = calls; pending_count && call < calls + SLOTS; call++) {
+    if (!call->pending) continue;
+    if (call->end_ns && call->end_ns + PATIENCE_NS < now) {
+      settle(call);
+      ++*expired;
+    } else if (call->start_ns < oldest) {
+      oldest = call->start_ns;
+    }
+  }
+  pthread_mutex_unlock(&lock);
+  return oldest;
+}

@@ -1,0 +1,119 @@
+"""The probe inside this stub: starts it once CUDA is in use, and holds spans until their copies are known."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import time
+from collections import deque
+
+from tensorhop.probe import cuda, frames, locate, states
+from tensorhop.probe.attribution import Attribution
+from tensorhop.probe.ring import Record, Ring
+from tensorhop.spans import Execution, Span
+
+_MAX_EXECUTIONS = 20_000
+_MAX_HOLD_NS = 5_000_000_000
+
+
+class LocalProbe:
+    def __init__(self, repository: str, wanted: bool) -> None:
+        self.gpu_name: str | None = None
+        self._ring: Ring | None = None
+        self._library = locate.load()
+        self._obstacle = states.NOT_BUILT if self._library is None else None
+        self._lost = 0
+        self._lossy_until_ns = 0
+        self._starting = threading.Lock()
+        self._unsettled: list[Record] = []
+        self._executions: deque[Execution] = deque(maxlen=_MAX_EXECUTIONS)
+        self.attribution = Attribution(self._file_name)
+        if self._library is None:
+            return
+        if not wanted or locate.foreign_injection():
+            self._obstacle = states.TAKEN if wanted else states.SWITCHED_OFF
+            self._library.tensorhop_probe_stop()
+            return
+        frames.enable_lines(self._library, repository)
+        # Called with the GIL held: giving it up for a few microseconds could cost the model a whole time slice.
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
+        self._fingerprint = prototype(("tensorhop_probe_fingerprint", self._library))
+
+    @property
+    def state(self) -> states.State:
+        if self.gpu_name is None:
+            return states.WAITING
+        return self._obstacle or (states.of_ring(self._ring.header()) if self._ring else states.WAITING)
+
+    @property
+    def lost(self) -> int:
+        return self._lost
+
+    def fingerprint(self, address: int, size: int) -> int:
+        return int(self._fingerprint(address, size)) if self._ring else 0
+
+    def watch(self, execution: Execution) -> None:
+        """Unsampled executions too: their copies must not be taken for a neighbour's."""
+        self._executions.append(execution)
+
+    def start_if_cuda_in_use(self) -> None:
+        with self._starting:
+            self.gpu_name = self.gpu_name or cuda.gpu_in_use()
+            if self._ring or self._obstacle or self._library is None:
+                return
+            address = self._library.tensorhop_probe_start() if self.gpu_name else self._library.tensorhop_probe_ring()
+            if address:
+                self._ring = locate.ring_at(address)
+                self._ring.claim()
+
+    def settle(self, spans: list[Span], closing: bool) -> tuple[list[Span], list[Span]]:
+        """Gives finished spans their copies. Returns those that are whole, and those that must wait."""
+        now = time.time_ns()
+        self.start_if_cuda_in_use()
+        header = self._ring.header() if self._ring else None
+        if self._ring is None or header is None or states.of_ring(header) is not states.ON:
+            for span in spans:
+                span.probed = self.gpu_name is None and not span.touches_gpu()
+            self._forget(now)
+            return spans, []
+
+        self._unsettled += self._ring.read()
+        lost = header.lost + self._ring.overwritten
+        if lost != self._lost:
+            self._lost, self._lossy_until_ns = lost, now
+        horizon = now if closing else max(header.settled_ns, now - _MAX_HOLD_NS)
+        due = sorted((record for record in self._unsettled if record.asked_ns < horizon), key=lambda r: r.asked_ns)
+        self._unsettled = [record for record in self._unsettled if record.asked_ns >= horizon]
+        self.attribution.place(due, list(self._executions))
+
+        whole, waiting = [], []
+        for span in spans:
+            released_ns = span.released_ns()
+            if released_ns >= horizon and not closing:
+                waiting.append(span)
+                continue
+            settled = header.settled_ns > (span.end_ns if closing else released_ns)
+            span.probed = settled and span.start_ns > max(header.on_since_ns, self._lossy_until_ns)
+            self.attribution.finish(span)
+            whole.append(span)
+        self._forget(horizon)
+        return whole, waiting
+
+    def close(self) -> None:
+        """The probe must not read frames while the interpreter shuts down."""
+        if self._library is not None:
+            self._library.tensorhop_probe_set_frames(None, None)
+
+    def _forget(self, before_ns: int) -> None:
+        executions = self._executions
+        # The newest stays, as its outputs may yet be copied. One that is still streaming goes to the back.
+        for _ in range(len(executions) - 1):
+            if not 0 < executions[0].next_start_ns < before_ns:
+                break
+            execution = executions.popleft()
+            if any(span.end_ns == 0 or span.end_ns >= before_ns for span in execution.spans):
+                executions.append(execution)
+
+    def _file_name(self, number: int) -> str | None:
+        name: str | None = self._library.tensorhop_probe_file(number) if self._library else None
+        return name

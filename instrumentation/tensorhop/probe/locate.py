@@ -1,0 +1,80 @@
+"""Finds and loads the probe and libcupti."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+from tensorhop.probe import ring, states
+from tensorhop.server import has_gpu
+
+_LIBRARY = "libtensorhop_probe.so"
+_INJECTION = "CUDA_INJECTION64_PATH"
+_CUPTI_IN_PACKAGES = ("nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12")
+
+
+def library_path() -> str | None:
+    path = os.path.join(os.path.dirname(os.path.abspath(__file__)), _LIBRARY)
+    return path if os.path.isfile(path) else None
+
+
+def cupti_candidates() -> list[str]:
+    """Python packages come before the toolkit: PyTorch needs its own copy to be the one that is loaded."""
+    paths = os.environ.get("TENSORHOP_CUPTI", "").split(":")
+    paths += [os.path.join(folder, name) for name in _CUPTI_IN_PACKAGES for folder in sys.path if folder]
+    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+    paths += [
+        f"{toolkit}/{folder}/libcupti.so.{major}" for major in (13, 12) for folder in ("lib64", "extras/CUPTI/lib64")
+    ]
+    return [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
+
+
+def server_environment() -> dict[str, str]:
+    """The variables that load the probe into tritonserver."""
+    path = library_path()
+    if path is None or os.environ.get(_INJECTION, path) != path:
+        return {}
+    return {_INJECTION: path, "TENSORHOP_CUPTI": ":".join(cupti_candidates())}
+
+
+def load() -> ctypes.CDLL | None:
+    """The injected copy, if there is one: a second copy would find CUPTI taken by the first."""
+    injected = os.environ.get(_INJECTION, "")
+    path = injected if os.path.basename(injected) == _LIBRARY and os.path.isfile(injected) else library_path()
+    if path is None:
+        return None
+    try:
+        library = ctypes.CDLL(path)
+    except OSError:
+        return None
+    library.tensorhop_probe_start.restype = library.tensorhop_probe_ring.restype = ctypes.c_void_p
+    library.tensorhop_probe_file.restype = ctypes.c_wchar_p
+    library.tensorhop_probe_suggest(os.fsencode(":".join(cupti_candidates())))
+    return library
+
+
+def foreign_injection() -> bool:
+    return os.path.basename(os.environ.get(_INJECTION) or _LIBRARY) != _LIBRARY
+
+
+def ring_at(address: int) -> ring.Ring:
+    return ring.Ring((ctypes.c_char * ring.SIZE).from_address(address))
+
+
+def diagnose() -> states.State:
+    """Starts the probe in this process to see whether it can. For shell commands: it initialises CUDA."""
+    library = load()
+    if library is None:
+        return states.NOT_BUILT
+    try:
+        if not has_gpu() or ctypes.CDLL("libcuda.so.1").cuInit(0):
+            return states.NO_GPU
+    except OSError:
+        return states.NO_GPU
+    if foreign_injection():
+        return states.TAKEN
+    address = library.tensorhop_probe_start()
+    state = states.of_ring(ring_at(address).header()) if address else states.NOT_BUILT
+    library.tensorhop_probe_stop()
+    return state

@@ -1,0 +1,222 @@
+/* Measures every CUDA copy of a process with CUPTI, without synchronising the GPU.
+ *
+ * Nothing here takes the GIL, calls into CUDA, or blocks for longer than one of its own short locks.
+ */
+#include "cupti.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define BUFFER_BYTES (64 * 1024)
+#define MAX_BUFFERS 256
+#define FLUSH_US 50000
+#define MAX_CALLBACK_ID 2048
+
+static struct cupti cupti;
+static struct ring *ring;
+static void *subscriber;
+static uint32_t a_watched_callback;
+static uint8_t *buffers[MAX_BUFFERS];
+static pthread_t flusher;
+static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
+static pid_t owner;
+static int running, refused;
+static char *cupti_candidates;
+
+static int is_running(void) { return __atomic_load_n(&running, __ATOMIC_ACQUIRE); }
+
+static int swap_buffer(uint8_t *old, uint8_t *new) {
+  for (int i = 0; i < MAX_BUFFERS; i++)
+    if (__sync_bool_compare_and_swap(&buffers[i], old, new)) return 1;
+  return 0;
+}
+
+/* With no buffer, CUPTI drops records and counts them. */
+static void give_buffer(uint8_t **buffer, size_t *size, size_t *max_records) {
+  *buffer = calloc(1, BUFFER_BYTES);
+  if (*buffer && !swap_buffer(NULL, *buffer)) {
+    free(*buffer);
+    *buffer = NULL;
+  }
+  *size = *buffer ? BUFFER_BYTES : 0;
+  *max_records = 0;
+}
+
+static uint8_t direction_of(uint8_t kind) {
+  if (kind == KIND_HTOD || kind == KIND_HTOA) return H2D;
+  if (kind == KIND_DTOH || kind == KIND_ATOH) return D2H;
+  return kind == KIND_PTOP ? P2P : D2D;
+}
+
+static void keep_record(const struct activity *record) {
+  int peer = record->kind == ACTIVITY_PEER_MEMCPY;
+  if (!peer && record->kind != ACTIVITY_MEMCPY) return;
+  struct copy copy = {
+      .start_ns = record->start,
+      .end_ns = record->end,
+      .bytes = record->bytes,
+      .direction = direction_of(record->copy_kind),
+      .pinned = record->source_kind == MEMORY_PINNED || record->target_kind == MEMORY_PINNED,
+      .from_gpu = peer ? record->peer.source_device : record->device,
+      .to_gpu = peer ? record->peer.target_device : record->device,
+  };
+  calls_take(peer ? record->peer.correlation : record->correlation, &copy);
+  if (record->copy_kind == KIND_HTOH) return;
+  if (record->start && record->end >= record->start)
+    ring_append(ring, &copy);
+  else
+    __atomic_add_fetch(&ring->lost, 1, __ATOMIC_RELAXED);
+}
+
+static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
+  struct activity *record = NULL;
+  size_t dropped = 0;
+  (void)size;
+  /* An earlier profiler's buffer can come back to us, and is not ours to free. */
+  if (!buffer || !swap_buffer(buffer, NULL)) return;
+  if (getpid() == owner) {
+    while (cupti.ActivityGetNextRecord(buffer, valid, &record) == 0) keep_record(record);
+    if (cupti.ActivityGetNumDroppedRecords(context, stream, &dropped) == 0)
+      __atomic_add_fetch(&ring->lost, dropped, __ATOMIC_RELAXED);
+  }
+  free(buffer);
+}
+
+static void on_call(void *user, int domain, uint32_t id, const struct api_call *call) {
+  (void)user, (void)id;
+  if (domain != DOMAIN_DRIVER || !is_running() || strncmp(call->function, "cuMemcpy", 8)) return;
+  int saved_errno = errno;
+  if (call->site == SITE_ENTER)
+    calls_enter(call->correlation, call->function, call->parameters);
+  else
+    calls_exit(call->correlation, call->result && *call->result);
+  errno = saved_errno;
+}
+
+static int still_subscribed(void) {
+  uint32_t enabled = 0;
+  return cupti.GetCallbackState(&enabled, subscriber, DOMAIN_DRIVER, a_watched_callback) == 0 && enabled;
+}
+
+static void *flush_until_stopped(void *unused) {
+  uint64_t written = 0;
+  unsigned unanswered = 0, rounds_unanswered = 0;
+  while (usleep(FLUSH_US), is_running()) {
+    uint64_t now = now_ns();
+    unsigned before = unanswered;
+    /* CUPTI gives no error when another profiler takes over: calls go on, and their records stop. */
+    if (!still_subscribed() || rounds_unanswered >= 3) {
+      __atomic_store_n(&running, 0, __ATOMIC_RELEASE);
+      ring->state = STATE_DISPLACED;
+      break;
+    }
+    cupti.ActivityFlushAll(0);
+    uint64_t settled = calls_oldest_pending(now, &unanswered);
+    if (ring->written != written) rounds_unanswered = 0;
+    else if (unanswered != before) rounds_unanswered++;
+    /* A call without a record means that spans around it may lack a copy. */
+    __atomic_add_fetch(&ring->lost, unanswered - before, __ATOMIC_RELAXED);
+    written = ring->written;
+    __atomic_store_n(&ring->settled_ns, settled, __ATOMIC_RELEASE);
+  }
+  return unused;
+}
+
+static int watch_copy_calls(void) {
+  int result = 0;
+  for (uint32_t id = 1; id < MAX_CALLBACK_ID && !result; id++) {
+    const char *name = NULL;
+    if (cupti.GetCallbackName(DOMAIN_DRIVER, id, &name) || !name || strncmp(name, "cuMemcpy", 8)) continue;
+    result = cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
+    a_watched_callback = id;
+  }
+  return result;
+}
+
+static int start_flusher(void) {
+  /* The host's signals must go to the host's threads. */
+  sigset_t all, previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  int error = pthread_create(&flusher, NULL, flush_until_stopped, NULL);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return error;
+}
+
+static int stop_flusher(void) {
+  struct timespec deadline = {time(NULL) + 2, 0};
+  if (!__atomic_exchange_n(&running, 0, __ATOMIC_ACQ_REL)) return 0;
+  pthread_timedjoin_np(flusher, NULL, &deadline);
+  ring->state = STATE_STOPPED;
+  return 1;
+}
+
+static void release_cupti(void) {
+  cupti.ActivityDisable(ACTIVITY_MEMCPY);
+  cupti.ActivityDisable(ACTIVITY_PEER_MEMCPY);
+  cupti.Unsubscribe(subscriber);
+}
+
+/* Registered after CUPTI's own handler, so it runs first: a flush during CUPTI's teardown would crash. */
+static void at_exit(void) {
+  if (getpid() != owner) return;
+  stop_flusher();
+  ring_unlink();
+}
+
+static void in_forked_child(void) { running = 0; }
+
+static enum state start(void) {
+  if (!cupti_load(&cupti, cupti_candidates)) return STATE_NO_CUPTI;
+  int result = ring->cupti_result = cupti.Subscribe(&subscriber, on_call, NULL);
+  if (result) return result == ERROR_MULTIPLE_SUBSCRIBERS ? STATE_TAKEN : STATE_FAILED;
+  running = 1;
+  if ((result = watch_copy_calls()) || (result = cupti.ActivityRegisterCallbacks(give_buffer, take_buffer)) ||
+      (result = cupti.ActivityEnable(ACTIVITY_MEMCPY)) || (result = cupti.ActivityEnable(ACTIVITY_PEER_MEMCPY)) ||
+      start_flusher()) {
+    running = 0;
+    release_cupti();
+    ring->cupti_result = result;
+    return STATE_FAILED;
+  }
+  ring->on_since_ns = now_ns();
+  return STATE_ON;
+}
+
+static struct ring *start_once(int shared) {
+  pthread_mutex_lock(&switch_lock);
+  if (!ring && !refused && (ring = ring_open(shared))) {
+    owner = getpid();
+    ring->state = start();
+    pthread_atfork(NULL, NULL, in_forked_child);
+    atexit(at_exit);
+  }
+  pthread_mutex_unlock(&switch_lock);
+  return ring;
+}
+
+/* Where to look for libcupti besides TENSORHOP_CUPTI: paths, separated by colons. */
+EXPORT void tensorhop_probe_suggest(const char *candidates) { cupti_candidates = strdup(candidates); }
+
+EXPORT struct ring *tensorhop_probe_start(void) { return start_once(0); }
+
+EXPORT struct ring *tensorhop_probe_ring(void) { return ring && ring->state != STATE_IDLE ? ring : NULL; }
+
+/* Leaves CUPTI to other profilers, for good. */
+EXPORT void tensorhop_probe_stop(void) {
+  pthread_mutex_lock(&switch_lock);
+  refused = 1;
+  if (stop_flusher()) release_cupti();
+  pthread_mutex_unlock(&switch_lock);
+}
+
+/* The CUDA driver calls this in every process that inherits CUDA_INJECTION64_PATH. Only Triton's own are watched. */
+EXPORT int InitializeInjection(void) {
+  if (in_stub() || strstr(program_invocation_short_name, "tritonserver")) start_once(1);
+  return 1;
+}

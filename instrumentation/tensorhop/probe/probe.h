@@ -1,0 +1,50 @@
+/* What the probe's source files share. ring.py and frames.py mirror these layouts. */
+#ifndef TENSORHOP_PROBE_H
+#define TENSORHOP_PROBE_H
+
+#define _GNU_SOURCE
+#include <stddef.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define RING_MAGIC 0x31524854u /* "THR1"; the digit is the layout's version */
+#define RING_CAPACITY 8192
+
+enum state { STATE_IDLE, STATE_ON, STATE_NO_CUPTI, STATE_TAKEN, STATE_FAILED, STATE_DISPLACED, STATE_STOPPED };
+enum direction { H2D, D2H, D2D, P2P };
+
+struct copy {
+  uint64_t call_start_ns, call_end_ns; /* the driver call, on the host's clock; 0 when it was not seen */
+  uint64_t start_ns, end_ns;           /* the transfer itself */
+  uint64_t bytes, source, target, thread, fingerprint;
+  uint32_t line;
+  uint16_t file; /* for tensorhop_probe_file; 0 when unknown */
+  uint8_t direction, pinned;
+  uint32_t from_gpu, to_gpu;
+};
+
+struct ring {
+  uint32_t magic, state, cupti_result, pid;
+  uint64_t written;    /* copies ever appended; the newest RING_CAPACITY are held */
+  uint64_t lost;       /* copies that never reached the ring */
+  uint64_t settled_ns; /* every copy asked for before this time has been appended */
+  uint64_t on_since_ns;
+  uint64_t read, claimed; /* the readers' own: their cursor, and whether the process reads its ring itself */
+  struct copy copies[RING_CAPACITY];
+};
+
+struct ring *ring_open(int shared);
+void ring_append(struct ring *ring, const struct copy *copy);
+void ring_unlink(void);
+int in_stub(void);
+
+void calls_enter(uint32_t correlation, const char *function, const void *parameters);
+void calls_exit(uint32_t correlation, int failed);
+void calls_take(uint32_t correlation, struct copy *copy);
+uint64_t calls_oldest_pending(uint64_t now, unsigned *expired);
+uint64_t now_ns(void);
+
+EXPORT uint32_t tensorhop_probe_user_line(uint16_t *file);
+EXPORT uint64_t tensorhop_probe_fingerprint(uint64_t address, uint64_t bytes);
+
+#endif

@@ -1,0 +1,144 @@
+"""What is recorded of a request. None of it refers to a tensor, and a request only weakly."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from typing import TYPE_CHECKING, Any, Callable
+
+if TYPE_CHECKING:
+    from tensorhop.probe.ring import Record
+
+MAX_CALLS = 2000
+MAX_TENSORS = 8000
+MAX_NOTES = 2000
+
+_ids = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1)
+# The stub copies GPU outputs some time after execute, and longer after for large ones.
+_OUTPUT_GRACE_NS = 100_000_000
+_OUTPUT_GRACE_NS_PER_BYTE = 10
+
+
+def new_id() -> str:
+    return f"{next(_ids):016x}"
+
+
+class Sighting:
+    """A tensor seen at a boundary."""
+
+    call: Call | None = None
+    address = 0
+    fingerprint = 0
+    sent_ns = 0
+    count = 1
+    unsent = False
+
+    def __init__(self, name: str, role: str, dtype: str, shape: list[int], size: int, device: str, at_ns: int) -> None:
+        self.name = name
+        self.role = role
+        self.dtype = dtype
+        self.shape = shape
+        self.bytes = size
+        self.device = device
+        self.at_ns = at_ns
+
+    @property
+    def outgoing(self) -> bool:
+        return self.role in ("output", "call_input")
+
+
+class Call:
+    """One exec or async_exec."""
+
+    end_ns = 0
+    error: str | None = None
+    responses = 0
+    shared = False
+    is_async = False
+    recorded = False
+    expected_spans = 0
+    cached = False
+    line: str | None = None
+    preferred_memory: str | None = None
+    preferred_line: str | None = None
+
+    def __init__(self, call_id: str, model: str, span: Span, start_ns: int) -> None:
+        self.id = call_id
+        self.model = model
+        self.span: Span | None = span
+        self.start_ns = start_ns
+
+
+class Execution:
+    """One call of execute."""
+
+    next_start_ns = 0
+    end_ns = 0
+
+    def __init__(self, start_ns: int, idle_since_ns: int, size: int) -> None:
+        self.start_ns = start_ns
+        self.idle_since_ns = idle_since_ns
+        self.size = size
+        self.is_async = False
+        self.spans: list[Span] = []
+
+
+class Span:
+    """Most fields keep their class's default for most requests, which makes an unrecorded span nearly free."""
+
+    weight: float | None = None  # None: not recorded; 0: a partial trace
+    id = ""
+    trace_id = ""
+    call_id = ""
+    caller = ""
+    request_id = ""
+    otel_trace_id: str | None = None
+    end_ns = 0
+    error: str | None = None
+    repeated_id = False
+    cancelled = False
+    rescheduled = False
+    truncated = False
+    responses = 0
+    first_response_ns = 0
+    last_seen_ns = 0
+    missing: list[str] | None = None
+    senders: list[Callable[[], Any]] | None = None
+    probed = False
+    exported = False
+    copies: list[dict[str, Any]] | None = None
+
+    # Shared and never changed until start_recording gives the span its own.
+    tensors: list[Sighting] = []  # noqa: RUF012
+    calls: list[Call] = []  # noqa: RUF012
+    notes: list[tuple[str, str, int, int, str | None, Sighting | None]] = []  # noqa: RUF012
+    records: list[tuple[Record, bool]] = []  # noqa: RUF012
+    turns: tuple[list[int], ...] = ()
+
+    def __init__(self, request: Callable[[], Any], execution: Execution, index: int) -> None:
+        self.request = request
+        self.execution = execution
+        self.index = index
+        self.start_ns = execution.start_ns
+
+    def start_recording(self, weight: float) -> None:
+        self.id = new_id()
+        self.trace_id = self.trace_id or self.id
+        self.tensors, self.calls, self.notes, self.records = [], [], [], []
+        self.weight = weight
+
+    def touches_gpu(self) -> bool:
+        return any(seen.device != "cpu" for seen in self.tensors)
+
+    def turn_at(self, thread: int, at_ns: int) -> list[int]:
+        """When each turn began in which `thread` was working on this request alone, and still was at `at_ns`."""
+        return [begin for who, begin, end in self.turns if who == thread and begin <= at_ns and not 0 < end < at_ns]
+
+    def released_ns(self) -> int:
+        """When the stub and the server must have finished with this span's outputs."""
+        sizes = [seen.bytes for seen in self.tensors if seen.role == "output" and seen.device != "cpu"]
+        if not sizes:
+            return self.end_ns
+        latest = self.end_ns + _OUTPUT_GRACE_NS + sum(sizes) * _OUTPUT_GRACE_NS_PER_BYTE
+        following = self.execution.next_start_ns
+        return following if self.end_ns < following < latest else latest

@@ -1,0 +1,64 @@
+"""What the mixin and the service must agree on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+RELEASE = "0.1.0"
+BATCH_VERSION = 1
+EVENTS_PATH = "/api/v1/events"
+DEFAULT_URL = "http://127.0.0.1:7600"
+HEARTBEAT_S = 5.0
+MAX_NAME_LENGTH = 256
+MAX_ERROR_LENGTH = 500
+MAX_WEIGHT = 1e9
+
+# Triton's wire names, with the size of one element. Strings have none.
+DTYPE_SIZES = {
+    "BOOL": 1,
+    "UINT8": 1,
+    "UINT16": 2,
+    "UINT32": 4,
+    "UINT64": 8,
+    "INT8": 1,
+    "INT16": 2,
+    "INT32": 4,
+    "INT64": 8,
+    "FP16": 2,
+    "BF16": 2,
+    "FP32": 4,
+    "FP64": 8,
+}
+
+
+def describe_config(config: dict[str, Any]) -> dict[str, Any]:
+    """What the analysis needs of a model config. Its other parameters, which can hold secrets, are left out."""
+    force_cpu = config.get("parameters", {}).get("FORCE_CPU_ONLY_INPUT_TENSORS", {}).get("string_value")
+    groups = config.get("instance_group") or [{}]
+    backend = "ensemble" if config.get("platform") == "ensemble" else config.get("backend") or config.get("platform")
+    return {
+        "backend": backend or "python",
+        "kind": groups[0].get("kind", "KIND_AUTO").replace("KIND_", ""),
+        "gpu_inputs": force_cpu == "no",
+        "decoupled": bool(config.get("model_transaction_policy", {}).get("decoupled")),
+        "cached": bool(config.get("response_cache", {}).get("enable")),
+        "max_batch_size": config.get("max_batch_size", 0),
+        "dynamic_batching": "dynamic_batching" in config,
+        "inputs": [_describe_tensor(tensor) for tensor in config.get("input", [])],
+        "outputs": [_describe_tensor(tensor) for tensor in config.get("output", [])],
+        "steps": [
+            {"model": step["model_name"], "inputs": step.get("input_map", {}), "outputs": step.get("output_map", {})}
+            for step in config.get("ensemble_scheduling", {}).get("step", [])
+        ],
+    }
+
+
+def _describe_tensor(tensor: dict[str, Any]) -> dict[str, Any]:
+    data_type = tensor.get("data_type", "")
+    return {
+        "name": tensor["name"],
+        "dtype": "BYTES" if data_type == "TYPE_STRING" else data_type.replace("TYPE_", ""),
+        # The model itself sees the reshaped form.
+        "dims": [int(size) for size in (tensor["reshape"]["shape"] if "reshape" in tensor else tensor["dims"])],
+        "ragged": bool(tensor.get("allow_ragged_batch")),
+    }
