@@ -67,7 +67,8 @@ class Budget:
 
 def read_budget(path: Path) -> Budget:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        # With a final line break, an error in the last line is reported with its number too.
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig") + "\n")
         models = table.pop("models", {})
         if not isinstance(models, dict) or not all(isinstance(limits, dict) for limits in models.values()):
             raise ValueError("a model's limits go in a table such as [models.pipeline]")

@@ -34,7 +34,8 @@ def execute(options: argparse.Namespace) -> int:
         if options.json:
             arguments.print_json({"without_traffic": idle})
         return NO_TRAFFIC
-    comparison = compare(*summaries, before.read("findings")["findings"], after.read("findings")["findings"])
+    findings = [side.read("findings")["findings"] for side in (before, after)]
+    comparison = compare(summaries[0], summaries[1], findings[0], findings[1])
     if options.json:
         arguments.print_json(comparison)
     else:

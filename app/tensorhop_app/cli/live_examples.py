@@ -41,7 +41,9 @@ class LiveExamples:
         tell("Starting Triton with the example models.")
         with tempfile.TemporaryDirectory(prefix="tensorhop-demo-") as scratch:
             log = Path(scratch, "triton.log")
-            command, environment = self._server.prepare(Path(scratch), instrumented_environment(service_url))
+            # With its own TMPDIR, what a killed server leaves behind goes when the folder does.
+            environment = {**instrumented_environment(service_url), "TMPDIR": scratch}
+            command, environment = self._server.prepare(Path(scratch), environment)
             command += [f"--model-repository={resources.models_dir()}", f"--http-port={self._port}"]
             command += ["--allow-grpc=0", "--allow-metrics=0", *server_flags.loopback_defaults(command)]
             try:

@@ -68,6 +68,8 @@ def _check_probe() -> Iterator[Check]:
     probe = diagnose()
     if probe["state"] == "off":
         yield probe_check("Copy probe", probe)
+    elif probe["state"] == "waiting":
+        yield Check("Copy probe", "note", f"It is built, and was not tried. {probe['reason']}")
     else:
         cupti = next(iter(cupti_candidates()), "the system's libcupti")
         yield Check("Copy probe", "ok", f"{library_path()} can measure copies with {cupti}.")

@@ -39,7 +39,7 @@ def probe_check(name: str, probe: Mapping[str, Any]) -> Check:
     if probe["state"] == "on":
         return Check(name, "ok", "The probe is on.")
     if probe["state"] == "waiting":
-        return Check(name, "ok", "The probe is waiting: no CUDA is in use.")
+        return Check(name, "ok", f"The probe is waiting. {probe['reason'] or ''}".rstrip())
     return Check(name, "warning", f"The probe is off. {probe['reason'] or ''}".rstrip(), probe["remedy"])
 
 
