@@ -12,8 +12,9 @@ const MIN_INTERVAL_MS = 400;
 /**
  * `reads(scope)` names the API addresses that the view needs, and `draw(answers, scope)` gets their answers under the
  * same names, with `status`. `settled(scope)` says that the answers cannot change, so each is read once.
+ * `showsSource(scope)` says whether the view is of the source that the top bar would name.
  */
-export function startPage({ reads, draw, settled = (scope) => scope.recording !== null, showsSource = true }) {
+export function startPage({ reads, draw, settled = (scope) => scope.recording !== null, showsSource = () => true }) {
   const state = { scope: null, status: null, paused: false, failure: null, showsSource };
   let answers = new Map();
   let running = false;
@@ -26,16 +27,17 @@ export function startPage({ reads, draw, settled = (scope) => scope.recording !=
     if (refresh || !state.scope) state.sources = (await read(apiUrl("sources"))).sources;
     const address = location.search;
     const scope = (state.scope = resolveScope(state.sources));
-    const statusUrl = apiUrl("status", { source: scope.name });
-    const wanted = Object.entries({ ...reads(scope), status: statusUrl }).filter(([, url]) => url);
+    // A stored trace can outlive its source, and its page should not fail for that.
+    const status = apiUrl("status", scope.shown.length ? scope.query : {});
+    const wanted = Object.entries({ status, ...reads(scope) }).filter(([, url]) => url);
     const frozen = state.paused || settled(scope);
-    const reusable = (url) => answers.has(url) && (!refresh || (frozen && url !== statusUrl));
-    const bodies = await Promise.all(wanted.map(([, url]) => (reusable(url) ? answers.get(url) : read(url))));
+    const reusable = (name, url) => answers.has(url) && (!refresh || (frozen && name !== "status"));
+    const bodies = await Promise.all(wanted.map(([name, url]) => (reusable(name, url) ? answers.get(url) : read(url))));
     answers = new Map(wanted.map(([, url], index) => [url, bodies[index]]));
-    state.status = answers.get(statusUrl);
+    const named = Object.fromEntries(wanted.map(([name], index) => [name, bodies[index]]));
+    state.status = named.status;
     // If the URL moved on meanwhile, these answers are for a view that is gone.
-    if (address === location.search)
-      draw(Object.fromEntries(wanted.map(([name], index) => [name, bodies[index]])), scope);
+    if (address === location.search) draw(named, scope);
   }
 
   async function run() {

@@ -16,7 +16,7 @@ const position = (box) => ({
 });
 
 // In steps of half a pixel, so that wires do not shimmer as totals drift.
-const wireWidth = (bytes, most) => 1 + Math.round(7 * Math.sqrt((bytes ?? 0) / (most || 1))) / 2;
+const wireWidth = (bytes, most) => 1 + Math.round(6 * Math.sqrt((bytes ?? 0) / (most || 1))) / 2;
 
 function matching(graph, search) {
   const has = (name) => name.toLowerCase().includes(search.toLowerCase());

@@ -3,9 +3,9 @@
 import { Graph, layout } from "../../vendor/dagre/dagre.esm.js";
 
 const CARD = { width: 222, height: 46 };
-const LABEL = { width: 372, line: 21 };
-const FAN = 22;
-const COLUMN_GAP = 124;
+const LABEL = { width: 412, line: 23 };
+const FAN = 20;
+const COLUMN_GAP = 116;
 const ROW_GAP = 12;
 const GROUP_GAP = 36;
 const SCREEN_ASPECT = 1.9;
@@ -54,6 +54,21 @@ function isLongChain(models, leaving) {
   return column.length > 0;
 }
 
+/** dagre lines boxes up with their neighbours, which leaves holes. Two columns can close up and keep their order. */
+function closeUp(columns) {
+  const filled = (boxes) => boxes.reduce((sum, box) => sum + box.height, 0);
+  const height = Math.max(...columns.map((boxes) => filled(boxes) + (boxes.length - 1) * ROW_GAP));
+  for (const boxes of columns) {
+    const gap = Math.max(ROW_GAP, (height - filled(boxes)) / boxes.length);
+    let y = (height - filled(boxes) - (boxes.length - 1) * gap) / 2;
+    for (const box of boxes.toSorted((a, b) => a.y - b.y)) {
+      box.y = y + box.height / 2;
+      y += box.height + gap;
+    }
+  }
+  return height;
+}
+
 function placeGroup(models, leaving, labelHeight) {
   const stacked = isLongChain(models, leaving);
   // dagre keeps its nodes in plain objects, where a model named "constructor" would be trouble.
@@ -76,8 +91,10 @@ function placeGroup(models, leaving, labelHeight) {
   layout(graph);
 
   const boxes = new Map(models.map((model) => [model, graph.node(ids.get(model))]));
+  const byCentre = Map.groupBy(boxes.values(), (box) => Math.round(box.x));
+  const height = byCentre.size === 2 ? closeUp([...byCentre.values()]) : graph.graph().height;
   const columns = new Map();
-  for (const [centre, members] of Map.groupBy(boxes.values(), (box) => Math.round(box.x))) {
+  for (const [centre, members] of byCentre) {
     const half = Math.max(...members.map((box) => box.width)) / 2;
     columns.set(centre, { left: centre - half, right: centre + half });
   }
@@ -111,7 +128,7 @@ function placeGroup(models, leaving, labelHeight) {
   }
   // Room for a wire that turns back.
   const turns = edges.some((edge) => boxes.get(edge.target).x <= boxes.get(edge.source).x) ? GROUP_GAP : 0;
-  return { cards, labels, width: graph.graph().width + turns, height: graph.graph().height + turns / 2 };
+  return { cards, labels, width: graph.graph().width + turns, height: height + turns / 2 };
 }
 
 /** `{cards, labels, lines, width, height}`: boxes by model and by edge key, and the lines of text in a label. */
@@ -125,7 +142,7 @@ export function layOut({ nodes, edges }) {
   );
   const lines = edges.length <= ROOMY_EDGES ? 2 : 1;
   const groups = connectedGroups(models, edges).map((group) =>
-    placeGroup(group, (model) => bySource.get(model) ?? [], lines * LABEL.line + (lines - 1) * 4),
+    placeGroup(group, (model) => bySource.get(model) ?? [], lines * LABEL.line),
   );
 
   // Unrelated pipelines go side by side on shelves, in about the shape of the screen.

@@ -12,7 +12,7 @@ const LENGTHS = ["10", "60", "300", "900", "1800", "all"];
 const AGOS = ["0", "10", "60", "300", "900", "1800"];
 const span = (text) => (Number(text) > 0 ? format.seconds(Number(text)) : text);
 const lengthLabel = (length) => (length === "all" ? "Everything" : span(length));
-const agoLabel = (ago) => (ago === "0" ? "At the latest event" : `${span(ago)} earlier`);
+const agoLabel = (ago) => (ago === "0" ? "Latest" : `${span(ago)} earlier`);
 const form = byId("sides");
 
 /** Unless the URL says otherwise: two recordings against each other, or else the last minute against the one before. */
@@ -60,8 +60,8 @@ function drawForm(chosen, scope) {
 function change(before, after) {
   if (before == null || after == null || before === 0) return null;
   const ratio = after / before - 1;
-  // Percentiles are within 5%, so a smaller change says nothing.
-  if (Math.abs(ratio) < 0.05) return null;
+  // Each percentile is within 5%, so a smaller change says nothing.
+  if (Math.abs(ratio) < 0.1) return null;
   return badge(ratio < 0 ? "ok" : "warning", `${ratio < 0 ? "−" : "+"}${format.percent(Math.abs(ratio))}`);
 }
 
@@ -138,7 +138,7 @@ function drawComparison(comparison, chosen, scope) {
 startPage({
   settled: (scope) =>
     [sides(scope).before, sides(scope).after].every((name) => scope.recordings.some((source) => source.name === name)),
-  showsSource: false,
+  showsSource: () => false,
   reads(scope) {
     const { length, ...query } = sides(scope);
     form.hidden = !scope.sources.length;

@@ -46,28 +46,29 @@ function problemNotices(status, scope) {
 
 /** With nothing to fix, the same row says what is going well. */
 function goodNews({ on_gpu: onGpu, time }) {
-  const tile = (title, text) =>
+  const tile = (tone, symbol, title, text) =>
     html(
       "a",
       { class: "finding-link", href: pageUrl("findings") },
-      html("span", { class: "severity ok" }, icon("ok")),
+      html("span", { class: ["severity", tone] }, icon(symbol)),
       html("strong", {}, title),
       html("span", { class: "where muted" }, text),
     );
-  const busiest = time.toSorted((a, b) => b.share - a.share).slice(0, TOP_FINDINGS - 1);
+  const busiest = time.toSorted((a, b) => b.share - a.share);
   return [
     onGpu.length > 0 &&
-      tile(
-        `${format.plural(onGpu.length, "tensor")} stayed on the GPU`,
-        [...new Set(onGpu.map((entry) => entry.tensor))].join(", "),
-      ),
+      tile("ok", "ok", "Always arrived on the GPU", [...new Set(onGpu.map((entry) => entry.tensor))].join(", ")),
     ...busiest.map((entry) =>
       tile(
-        `${format.percent(entry.share)} of the time`,
-        `${entry.model} · ${format.duration(entry.own_ns)} of its own code`,
+        "info",
+        "clock",
+        entry.model,
+        `${format.percent(entry.share)} of the time · ${format.duration(entry.own_ns)} a request`,
       ),
     ),
-  ].filter(Boolean);
+  ]
+    .filter(Boolean)
+    .slice(0, TOP_FINDINGS);
 }
 
 function drawFindings({ verdict: summary, findings, healthy }, scope) {

@@ -39,11 +39,12 @@ const page = startPage({
   reads: () => ({ trace: apiUrl(`traces/${encodeURIComponent(byId("heading").dataset.trace)}`) }),
   // A late span can still complete a live trace.
   settled: (scope) => !shown?.trace.incomplete || scope.recording !== null,
-  draw({ trace }) {
+  showsSource: (scope) => scope.shown.some((source) => source.name === shown?.trace.source),
+  draw({ trace }, scope) {
     if (trace === shown?.trace && shown.address === location.search) return;
     if (!shown) {
       document.title = `${trace.model} · ${document.title}`;
-      inheritSource(trace.source);
+      if (scope.sources.some((source) => source.name === trace.source)) inheritSource(trace.source);
       page.redraw();
     }
     if (trace !== shown?.trace)

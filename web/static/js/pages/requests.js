@@ -20,8 +20,8 @@ const hold = holdWhileInUse(byId("requests"), () => page.redraw());
 function list(traces, scope) {
   const longest = Math.max(1, ...traces.map((trace) => trace.duration_ns ?? 0));
   const columns = [
-    ["Ended", (trace) => muted(format.moment(trace.received_ns)), "tight"],
-    ["Model", (trace) => html("a", { href: traceUrl(trace.id), class: "row-link" }, trace.model)],
+    ["Ended", (trace) => muted(format.moment(trace.received_ns))],
+    ["Model", (trace) => html("a", { href: traceUrl(trace.id), class: "row-link" }, trace.model), "fifth"],
     ["Request id", (trace) => (trace.request_id ? code(trace.request_id) : muted("none"))],
     scope.shown.length > 1 && ["Server", (trace) => trace.source],
     ["Spans", (trace) => format.count(trace.spans), "number"],
@@ -29,9 +29,9 @@ function list(traces, scope) {
     [
       html("span", { class: "unseen" }, "Against the longest"),
       (trace) => meter(trace.duration_ns / longest, trace.round_trips > 0 && "trip"),
-      "quarter",
+      "fifth",
     ],
-    ["Notes", (trace) => html("span", { class: "row" }, traceBadges(trace))],
+    ["Notes", (trace) => html("span", { class: "row" }, traceBadges(trace)), "fifth"],
   ];
   return [
     html(

@@ -1,3 +1,4 @@
+import { apiUrl } from "../core/api.js";
 import { byId, html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { startPage } from "../core/page.js";
@@ -106,7 +107,7 @@ function summary(status, problems, scope) {
 }
 
 startPage({
-  reads: () => ({}),
+  reads: (scope) => ({ status: apiUrl("status", scope.query) }),
   draw({ status }, scope) {
     const problems = findProblems(status, scope);
     patch(

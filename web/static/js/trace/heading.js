@@ -84,6 +84,8 @@ export function heading(trace) {
     failed && notice("critical", [html("strong", {}, `${failed.model} failed. `), failed.error]),
     trace.incomplete &&
       notice("warning", "Some spans of this request never arrived, so copies and round trips may be missing."),
+    trace.spans.some((span) => span.truncated) &&
+      notice("warning", "A span had more calls, tensors or copies than are recorded, so the last ones are missing."),
     trace.partial && notice("info", "This is one piece of a request that was not sampled as a whole."),
     trips.slice(0, TRIP_NOTICES).map(tripNotice),
     trips.length > TRIP_NOTICES &&

@@ -55,7 +55,12 @@ const tensorEntry = (tensor) =>
       html("span", {}, html("strong", {}, tensor.name), " ", muted(wording.role(tensor.role))),
       html("span", { class: "row" }, tensor.zero_copy && badge("ok", "zero-copy"), deviceChip(tensor.device)),
     ),
-    html("div", { class: "spread" }, code(format.tensorType(tensor)), muted(format.bytes(tensor.bytes))),
+    html(
+      "div",
+      { class: "spread" },
+      code(format.tensorType(tensor)),
+      muted(format.bytes(tensor.bytes), tensor.count > 1 && ` × ${format.count(tensor.count)}`),
+    ),
   );
 
 const tensorList = (title, tensors) =>

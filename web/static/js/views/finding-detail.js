@@ -12,32 +12,30 @@ const copyButton = (id, what) =>
     "Copy",
   );
 
-function edit({ file, line, before, after }, index) {
-  return html(
+const change = ([index, { file, line, before, after }]) =>
+  html(
     "div",
-    { class: "edit" },
+    { class: "change" },
+    muted(before == null ? "add" : line == null ? "replace" : `line ${line}`),
     html(
       "div",
-      { class: "spread" },
-      html("span", {}, code(line == null ? file : `${file}:${line}`), before == null && muted(" · add at the end")),
-      after && copyButton(`edit-${index}`, `the change to ${file}`),
+      {},
+      before != null && html("pre", { class: "wrapped removed" }, html("del", {}, before)),
+      after && html("pre", { class: "wrapped added" }, html("ins", { id: `edit-${index}` }, after)),
     ),
-    before != null && html("pre", { class: "wrapped removed" }, html("del", {}, before)),
-    after && html("pre", { class: "wrapped added" }, html("ins", { id: `edit-${index}` }, after)),
+    after && copyButton(`edit-${index}`, `change ${index + 1}, to ${file}`),
   );
-}
+
+const editsToFile = ([file, edits]) => html("div", { class: "edit" }, code(file), edits.map(change));
 
 function fix(finding) {
   if (finding.fix == null) return section("Fix", muted("No change is advised."));
   return section(
     "Fix",
-    html(
-      "div",
-      { class: "snippet" },
-      html("pre", { id: "fix", class: "wrapped" }, finding.fix),
-      copyButton("fix", "the fix"),
-    ),
-    finding.edits?.map(edit),
+    html("div", { class: "spread advice" }, html("p", {}, finding.advice ?? finding.fix), copyButton("fix", "the fix")),
+    // What that button copies: the advice with every edit, for a ticket.
+    html("pre", { id: "fix", class: "unseen", "aria-hidden": "true" }, finding.fix),
+    [...Map.groupBy(finding.edits.entries(), ([, { file }]) => file)].map(editsToFile),
   );
 }
 

@@ -23,7 +23,7 @@ function mode({ scope, paused, failure, showsSource }) {
   const pill = (tone, text, symbol) => html("span", { class: ["mode", tone] }, symbol ? icon(symbol) : html("i"), text);
   if (failure?.kind === "lost") return pill("critical", "Reconnecting");
   if (failure?.kind === "signed-out") return pill("critical", "Signed out");
-  if (!scope || !showsSource) return null;
+  if (!scope || !showsSource(scope)) return null;
   if (scope.recording) return pill("recording", recordingLabel(scope.recording), "recording");
   if (paused) return pill("", "Paused");
   return scope.live.length ? pill("ok", "Live") : pill("", "Waiting for a model");

@@ -1,7 +1,7 @@
 // What in /status makes the rest of the dashboard less than the whole truth.
 import * as format from "../core/format.js";
 
-const sentence = (text) => (text ? `${text[0].toUpperCase()}${text.slice(1)}${/[.!?]$/.test(text) ? "" : "."}` : "");
+const sentence = (text) => (text ? `${text}${/[.!?]$/.test(text) ? "" : "."}` : "");
 const problem = (tone, title, ...details) => ({ tone, title, detail: details.map(sentence).filter(Boolean).join(" ") });
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const names = (rows) => [...new Set(rows.map((row) => row.model))];
@@ -58,6 +58,17 @@ export function findProblems(status, scope) {
         problem("warning", `The copy probe is off in tritonserver at ${source}`, probe.reason, probe.remedy),
       );
     }
+  }
+
+  const lostCopies = sum([...loaded, ...status.servers].map((row) => row.lost_copies ?? 0));
+  if (lostCopies > 0) {
+    problems.push(
+      problem(
+        "warning",
+        `The probe lost ${format.plural(lostCopies, "copy record")}`,
+        "Copies came faster than they could be read, so some are missing or inferred",
+      ),
+    );
   }
 
   const silent = loaded.filter((instance) => instance.state === "silent");
