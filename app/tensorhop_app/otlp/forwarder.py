@@ -43,7 +43,7 @@ class Forwarder:
         self._thread = threading.Thread(target=self._keep_sending, name="tensorhop-otlp", daemon=True)
         self._thread.start()
 
-    def offer(self, view: View, spans: int = 1) -> None:
+    def offer(self, view: View, spans: int) -> None:
         """Never waits. `view` is called later, in the forwarder's thread."""
         with self._lock:
             if self._queued_spans + spans > MAX_QUEUED_SPANS:

@@ -15,7 +15,7 @@ from tensorhop_app.settings import Settings, StartupError
 
 # Well above the mixin's heartbeat, so that an idle connection isn't closed just as it is used.
 _KEEP_ALIVE_S = 75
-_SHUTDOWN_WITHIN_S = 2
+_HANG_UP_AFTER_S = 1
 
 
 class _Server(uvicorn.Server):
@@ -32,7 +32,13 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # uvicorn waits for open responses before it ends the lifespan, so streams have to hear of it first.
         self._stopping.set()
+        asyncio.get_running_loop().call_later(_HANG_UP_AFTER_S, self._hang_up)
         await super().shutdown(sockets)
+
+    def _hang_up(self) -> None:
+        # Stalled clients, and idle ones that never answer TLS's goodbye. Their handlers see a plain disconnect.
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own raises the signal again afterwards, which would skip the caller's clean-up.
@@ -56,7 +62,7 @@ def serve(settings: Settings, on_ready: Callable[[str], object] | None = None) -
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=_KEEP_ALIVE_S,
-            timeout_graceful_shutdown=_SHUTDOWN_WITHIN_S,
+            timeout_graceful_shutdown=_HANG_UP_AFTER_S + 5,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
         )

@@ -36,6 +36,7 @@ class Searchable(NamedTuple):
 class Entry:
     id: str
     pinned: bool
+    spans: int
     models: frozenset[str]
     searchable: Searchable
     row: bytes
@@ -56,7 +57,7 @@ class Entry:
         )
         models = frozenset(model for model in (view["model"], *view["models"]) if model is not None)
         packed = zlib.compress(msgspec.json.encode(view), 1)
-        return cls(view["id"], pinned, models, searchable, msgspec.json.encode(row), packed)
+        return cls(view["id"], pinned, row["spans"], models, searchable, msgspec.json.encode(row), packed)
 
     @property
     def size(self) -> int:

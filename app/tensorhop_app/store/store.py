@@ -40,7 +40,7 @@ class Store:
     """Opening raises StartupError for a directory that is in use or unwritable, and for a newer version's store."""
 
     def __init__(self, data_dir: Path | None, max_age_s: float, max_bytes: float) -> None:
-        self.lost = 0
+        self.lost = 0  # spans of the traces that could not be written
         self._max_age_ns = int64(max_age_s * 1e9)
         self._max_bytes = int64(max_bytes)
         self._path = data_dir / DATABASE_NAME if data_dir else None
@@ -65,7 +65,7 @@ class Store:
             entry = None
         with self._lock:
             if entry is None or self._queued.size + entry.size > MAX_QUEUED_BYTES or self._closing.is_set():
-                self.lost += 1
+                self.lost += len(view.get("spans", ())) or 1
             else:
                 self._queued.entries[entry.id] = entry
                 self._queued.size += entry.size
@@ -139,7 +139,7 @@ class Store:
             database.write(queue.entries.values(), queue.cursors, time.time_ns())
         except Exception:
             with self._lock:
-                self.lost += len(queue.entries)
+                self.lost += sum(entry.spans for entry in queue.entries.values())
                 if len(self._queued.cursors) + len(queue.cursors) <= MAX_CURSORS:
                     self._queued.cursors = queue.cursors | self._queued.cursors
             raise
