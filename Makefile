@@ -14,7 +14,7 @@ GPU_EXTRA = $(if $(filter 13,$(CUDA)),gpu-cuda13,$(if $(filter 12,$(CUDA)),gpu))
 COMMA := ,
 EXTRAS = demo$(addprefix $(COMMA),$(GPU_EXTRA))
 
-.PHONY: demo test lint browser constraints
+.PHONY: demo test lint bench browser constraints
 
 demo: $(VENV)/.demo-installed
 	@exec $(BIN)/tensorhop demo $(ARGS)
@@ -26,6 +26,9 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: $(VENV)/.dev-installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # A Chromium on PATH is used as it is. Otherwise Playwright fetches its own, which needs no root.
 browser: $(VENV)/.dev-installed

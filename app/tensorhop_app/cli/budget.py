@@ -67,8 +67,7 @@ class Budget:
 
 def read_budget(path: Path) -> Budget:
     try:
-        # With a final line break, an error in the last line is reported with its number too.
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig") + "\n")
+        table = _parse_toml(path.read_text(encoding="utf-8-sig"))
         models = table.pop("models", {})
         if not isinstance(models, dict) or not all(isinstance(limits, dict) for limits in models.values()):
             raise ValueError("a model's limits go in a table such as [models.pipeline]")
@@ -80,10 +79,19 @@ def read_budget(path: Path) -> Budget:
         raise CommandError(f"The budget {path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise CommandError(f"The budget {path} is not UTF-8 text; save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise CommandError(f"The budget {path} is not valid TOML: {error}.") from None
     except ValueError as error:
         raise CommandError(f"In the budget {path}, {error}.") from None
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    try:
+        # With a final line break, an error in the last line is reported with its number too.
+        return dict(tomllib.loads(text + "\n"))
+    except tomllib.TOMLDecodeError as error:
+        # Quoted with repr, which shows what an editor hides, such as a pasted no-break space.
+        place = re.search(r"at line (\d+)", str(error))
+        culprit = repr(text.split("\n")[int(place[1]) - 1]) if place else "the end"
+        raise ValueError(f"{culprit} is not valid TOML: {error}") from None
 
 
 def _amounts(table: dict[str, Any], prefix: str, known: list[str]) -> dict[str, float]:

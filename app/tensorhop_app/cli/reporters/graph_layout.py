@@ -10,7 +10,8 @@ from typing import Any
 
 NODE_HEIGHT = 46
 _ROW = 62
-_GAP = 130
+_NARROWEST_GAP = 90
+_ALL_GAPS = 360
 _MARGIN = 24
 _CHARACTER_WIDTH = 7.6
 _NARROWEST_NODE = 190
@@ -56,28 +57,29 @@ def lay_out(graph: dict[str, Any]) -> Layout:
     left: dict[_Slot, float] = {}
     right: dict[_Slot, float] = {}
     middle: dict[_Slot, float] = {}
+    gap = max(_NARROWEST_GAP, _ALL_GAPS / max(len(columns) - 1, 1))
     x = float(_MARGIN)
     for slots in columns:
         width = max([_NARROWEST_NODE, *(len(s) * _CHARACTER_WIDTH + 24 for s in slots if isinstance(s, str))])
         for row, slot in enumerate(slots):
             left[slot], right[slot] = x, x + width
             middle[slot] = _MARGIN + (row + 0.5) * rows * _ROW / len(slots)
-        x += width + _GAP
+        x += width + gap
 
     def path(route: list[_Slot]) -> str:
         steps = [f"M{right[route[0]]:.0f},{middle[route[0]]:.0f}"]
         for start, end in pairwise(route):
             # A call back to the same or an earlier model arches over the boxes.
             lift = 0 if column[end] > column[start] else _ROW * 0.8
-            bends = f"{right[start] + _GAP / 2:.0f},{middle[start] - lift:.0f} "
-            bends += f"{left[end] - _GAP / 2:.0f},{middle[end] - lift:.0f}"
+            bends = f"{right[start] + gap / 2:.0f},{middle[start] - lift:.0f} "
+            bends += f"{left[end] - gap / 2:.0f},{middle[end] - lift:.0f}"
             steps.append(f"H{right[start]:.0f} C{bends} {left[end]:.0f},{middle[end]:.0f}")
         return " ".join(steps)
 
     boxes = [Box(node, left[m], middle[m] - NODE_HEIGHT / 2, right[m] - left[m]) for m, node in nodes.items()]
     links = [Link(edge, path(route)) for edge, route in zip(edges, routes, strict=True)]
     links.sort(key=lambda link: bool(link.edge["round_trips"]))  # Drawn last, so on top.
-    return Layout(x - _GAP + _MARGIN, rows * _ROW + 2 * _MARGIN, boxes, links)
+    return Layout(x - gap + _MARGIN, rows * _ROW + 2 * _MARGIN, boxes, links)
 
 
 def _columns(models: list[str], calls: list[tuple[str, str]]) -> dict[_Slot, int]:

@@ -1,0 +1,167 @@
+"""The shell verbs on the recording from a GPU, and on constructed ones."""
+
+import gzip
+import json
+import re
+from html.parser import HTMLParser
+
+import httpx
+import pytest
+
+from tensorhop_app import recording, resources
+from tensorhop_app.cli.traffic import PIPELINES
+from tensorhop_app.hub import Hub
+from tests.support.batches import Clock, Stub, call, copy, span, tensor
+from tests.support.command import Running, tensorhop
+
+GPU = resources.gpu_recording()
+SLOW = sorted(set(PIPELINES) - {"pipeline"})
+MARKUP = '<img src="x" onerror="alert(1)">'
+
+
+def record(path, *batches):
+    hub = Hub(clock=Clock())
+    with hub.tap(None) as tap:
+        for batch in batches:
+            hub.ingest(batch)
+        recording.save(path, [tap.read()])
+    return path
+
+
+def hand_over(path, arrives_on, name="T", caller="caller", request_id=""):
+    """A 4 MiB GPU tensor goes to a callee, which uploads it again if it arrived on the CPU."""
+    made = call("callee", 1, 9)
+    sent = tensor(name, "call_input", "gpu:0", 1, call=0)
+    parent = span(0, 10, [sent], [made], request_id=request_id)
+    tensors = [tensor(name, "input", arrives_on, 4), tensor("OUT", "output", "gpu:0", 8)]
+    uploads = [copy("h2d", 4 * 2**20, 5)] if arrives_on == "cpu" else []
+    child = span(4, 8, tensors, parent=parent, call=made, copies=uploads)
+    return record(path, Stub(caller, kind="GPU").batch(parent), Stub("callee", kind="GPU").batch(child))
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.elements = []
+        self.text = ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append({"tag": tag, **dict(attributes)})
+
+    def handle_data(self, data):
+        self.text += data
+
+    def count(self, *classes):
+        return sum(set(classes) <= set(element.get("class", "").split()) for element in self.elements)
+
+
+def test_check_fails_the_slow_pipelines_and_passes_their_twin():
+    everything = tensorhop("check", GPU, "--max-round-trips", 0, "--json")
+    broken = {check["model"]: check["value"] for check in everything.json["checks"] if check["state"] == "broken"}
+    assert (everything.returncode, broken) == (1, dict.fromkeys(SLOW, 1))
+    twin = tensorhop("check", GPU, "--max-round-trips", 0, "--max-copy-time", "1 s", "--model", "pipeline")
+    assert (twin.returncode, twin.stdout.splitlines()[-1]) == (0, "Passed: 2 of 2 limits kept.")
+
+
+def test_a_flag_replaces_the_files_limit_and_a_failure_prints_the_fix(tmp_path):
+    budget = tmp_path / "budget.toml"
+    budget.write_text('max_round_trips = 1\n[models.pipeline]\nmax_host_bytes = "3 MiB"\n')
+    assert tensorhop("check", GPU, "--budget", budget).returncode == 0
+    stricter = tensorhop("check", GPU, "--budget", budget, "--max-round-trips", 0.5)
+    assert stricter.returncode == 1
+    assert "FORCE_CPU_ONLY_INPUT_TENSORS" in stricter.stdout
+
+
+def test_a_copy_time_that_was_not_measured_does_not_pass(tmp_path):
+    done = tensorhop("check", hand_over(tmp_path / "inferred.gz", "cpu"), "--max-copy-time", "1000 s", "--json")
+    assert (done.returncode, done.json["result"], done.json["checks"][0]["value"]) == (1, "unverified", None)
+
+
+def test_an_empty_recording_is_no_traffic_to_every_verb(tmp_path):
+    empty = record(tmp_path / "empty.gz")
+    for command in (["check", empty, "--max-round-trips", 0], ["report", empty], ["compare", GPU, empty]):
+        assert tensorhop(*command, cwd=tmp_path).returncode == 2
+    assert list(tmp_path.iterdir()) == [empty]
+
+
+def test_a_cut_off_recording_is_read_up_to_the_cut_with_a_warning(tmp_path):
+    whole = GPU.read_bytes()
+    (tmp_path / "cut.gz").write_bytes(whole[: len(whole) * 2 // 3])
+    done = tensorhop("compare", GPU, tmp_path / "cut.gz", "--json")
+    assert 0 < done.json["after"]["requests"] < done.json["before"]["requests"]
+    assert "cut.gz is cut off" in done.stderr
+
+
+def test_a_recording_saved_on_windows_reads_the_same(tmp_path):
+    lines = gzip.decompress(GPU.read_bytes()).splitlines()
+    (tmp_path / "windows.jsonl").write_bytes(b"\xef\xbb\xbf" + b"\r\n\r\n".join(lines))
+    compared = tensorhop("compare", GPU, tmp_path / "windows.jsonl", "--json").json
+    assert compared["before"] == compared["after"]
+    assert (compared["fixed"], compared["new"], len(compared["remaining"]) >= len(SLOW)) == ([], [], True)
+
+
+def test_compare_shows_what_a_fix_did(tmp_path):
+    before, after = hand_over(tmp_path / "before.gz", "cpu"), hand_over(tmp_path / "after.gz", "gpu:0")
+    shown = tensorhop("compare", before, after).stdout
+    assert re.search(r"host bytes a request +8 MiB +0 +-8 MiB \(-100%\)", shown)
+    assert re.search(r"copy time a request +unknown +0 *\n", shown)
+    assert re.search(r"Fixed:\n  \w+ host_round_trip in callee", shown)
+    undone = tensorhop("compare", after, before, "--json").json
+    assert [finding["cause"] for finding in undone["new"]] == ["forced_cpu_input"]
+
+
+def test_the_report_is_whole_and_needs_nothing_else(tmp_path):
+    files = ["-o", tmp_path / "report.html", "--chrome-trace", tmp_path / "trace.json"]
+    report = tensorhop("report", GPU, *files, "--json").json
+    page = Page(tmp_path / "report.html")
+    assert report["verdict"]["text"] in page.text
+    assert "NVIDIA" in page.text
+    assert page.count("finding") == len(report["findings"]) >= len(SLOW)
+    assert all(finding["fix"] in page.text for finding in report["findings"] if finding["fix"])
+    assert (page.count("node"), page.count("link")) == (len(report["graph"]["nodes"]), len(report["graph"]["edges"]))
+    assert page.count("link", "trip") == len(SLOW)
+    assert {trace["model"] for trace in report["traces"]} == set(PIPELINES)
+
+    anchors = {f"#{element['id']}" for element in page.elements if "id" in element}
+    links = [element["href"] for element in page.elements if "href" in element]
+    assert len(links) == len(report["findings"])
+    assert set(links) <= anchors
+    assert [element for element in page.elements if element["tag"] == "script" or "src" in element] == []
+
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    for trace in report["traces"]:
+        [pid] = [event["pid"] for event in events if event["args"].get("name") == f"{trace['model']} {trace['id']}"]
+        kinds = [event.get("cat") for event in events if event["pid"] == pid]
+        assert kinds.count("span") == len(trace["spans"])
+        assert kinds.count("copy") == sum(len(each["copies"]) for each in trace["spans"])
+        assert kinds.count("round_trip") == len(trace["round_trips"])
+
+
+def test_names_in_a_report_stay_text(tmp_path):
+    source = hand_over(tmp_path / "<b>.gz", "cpu", name=MARKUP, caller=MARKUP, request_id=MARKUP)
+    assert tensorhop("report", source, "-o", tmp_path / "report.html").returncode == 0
+    page = Page(tmp_path / "report.html")
+    assert MARKUP in page.text
+    assert {"img", "b"}.isdisjoint(element["tag"] for element in page.elements)
+
+
+@pytest.mark.parametrize("probe_state", ["off", "on"])
+def test_a_report_says_when_the_probe_was_off(tmp_path, probe_state):
+    stub = Stub("m", probe={"state": probe_state, "reason": "No libcupti was found.", "remedy": "Install it."})
+    tensorhop("report", record(tmp_path / "r.gz", stub.batch(span(0, 1, error="It broke."))), cwd=tmp_path)
+    page = Page(tmp_path / "tensorhop-report.html")
+    assert ("No libcupti was found. Install it." in page.text) == (probe_state == "off")
+    assert "It broke." in page.text
+
+
+def test_open_serves_recordings_which_check_does_not_take_for_live_traffic(tmp_path):
+    with Running("open", hand_over(tmp_path / "fixed.jsonl.gz", "gpu:0"), GPU, "--json") as opened:
+        url = json.loads(opened.wait_for(r"(?s)\{.*\}")[0])["url"]
+        sources = httpx.get(f"{url}/api/v1/sources", trust_env=False).json()["sources"]
+        assert [source["name"] for source in sources] == ["fixed", "recording"]
+        check = ["check", url, "--max-round-trips", 0]
+        assert tensorhop(*check).returncode == 2
+        assert tensorhop(*check, "--source", "fixed").returncode == 0
+        assert tensorhop(*check, "--source", "recording").returncode == 1
+        assert opened.press_ctrl_c() == 0
