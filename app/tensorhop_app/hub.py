@@ -203,7 +203,9 @@ class Hub:
         known = self._live | self._recordings
         if scope.source is not None and scope.source not in known:
             raise NotFound(f"No server or recording is called {scope.source!r}.")
-        everything = list(self._live.values()) or list(self._recordings.values())[:1]
+        everything = list(self._live.values())
+        if self._recordings and not any(source.catalog.configs for source in everything):
+            everything = list(self._recordings.values())[:1]
         sources = everything if scope.source is None else [known[scope.source]]
         if with_own and all(source.kind == "live" for source in sources):
             sources = [*sources, self._own]

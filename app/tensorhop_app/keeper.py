@@ -65,8 +65,10 @@ class Keeper:
     def add(self, finished: Finished) -> None:
         source, trace, now_ns = finished.source, finished.trace, finished.received_ns
         example = False
+        # Each new example is stored, which for a recording costs nothing. Its last are past any warm-up.
+        every_ns = _EXAMPLE_EVERY_NS if source.kind == "live" else 0
         for group in finished.findings:
-            example |= self._note_example((source.name, group), trace.id, now_ns)
+            example |= self._note_example((source.name, group), trace.id, now_ns, every_ns)
         if source.kind == "recording":
             self._recorded.setdefault(source.name, _Recent(RECORDING_SPANS)).add(finished)
             return
@@ -95,15 +97,13 @@ class Keeper:
         rows.update((row["id"], row) for row in _search(recent, wanted))
         return sorted(rows.values(), key=lambda row: (-row["received_ns"], row["id"]))[: wanted.limit]
 
-    def _note_example(self, key: tuple[str, Key], trace_id: str, now_ns: int) -> bool:
+    def _note_example(self, key: tuple[str, Key], trace_id: str, now_ns: int, every_ns: int) -> bool:
         examples = self._examples.get(key)
         if examples is None:
             if len(self._examples) >= _MAX_GROUPS:
                 del self._examples[next(iter(self._examples))]
             examples = self._examples[key] = deque(maxlen=EXAMPLES)
-        elif examples[-1][0] == trace_id or (
-            len(examples) == EXAMPLES and now_ns - examples[-1][1] < _EXAMPLE_EVERY_NS
-        ):
+        elif examples[-1][0] == trace_id or (len(examples) == EXAMPLES and now_ns - examples[-1][1] < every_ns):
             return False
         examples.append((trace_id, now_ns))
         return True

@@ -10,7 +10,9 @@ from tensorhop.mixin import current_instance
 
 
 def to_numpy(tensor: Any) -> Any:
-    """The tensor as a NumPy array. A GPU tensor is downloaded, which needs CuPy."""
+    """A pb_utils.Tensor as a NumPy array. A GPU tensor is downloaded, which needs CuPy."""
+    if _is_numpy(tensor):
+        return tensor
     if tensor.is_cpu():
         return tensor.as_numpy()
     import cupy
@@ -22,13 +24,13 @@ def to_numpy(tensor: Any) -> Any:
 
 
 def to_cupy(tensor: Any) -> Any:
-    """The tensor as a CuPy array. A GPU tensor is not copied; a CPU tensor is uploaded to the current device."""
+    """A pb_utils.Tensor or NumPy array as a CuPy array. What is on the host is uploaded to the current device."""
     import cupy
 
-    if not tensor.is_cpu():
+    if not _is_numpy(tensor) and not tensor.is_cpu():
         return cupy.from_dlpack(tensor)
     start_ns = time_ns()
-    array = cupy.asarray(tensor.as_numpy())
+    array = cupy.asarray(to_numpy(tensor))
     _record("to_cupy", tensor, start_ns)
     return array
 
@@ -37,7 +39,7 @@ def to_tensor(name: str, array: Any) -> Any:
     """A pb_utils.Tensor that stays where the NumPy, CuPy or PyTorch array is. Only a strided array is copied."""
     import triton_python_backend_utils as pb_utils
 
-    if hasattr(array, "__array_interface__") and type(array).__module__.partition(".")[0] != "cupy":
+    if _is_numpy(array):
         import numpy
 
         return pb_utils.Tensor(name, numpy.asarray(array))
@@ -48,10 +50,16 @@ def to_tensor(name: str, array: Any) -> Any:
     return pb_utils.Tensor.from_dlpack(name, array)
 
 
+def _is_numpy(value: Any) -> bool:
+    return hasattr(type(value), "__array_interface__")
+
+
 def _record(helper: str, tensor: Any, start_ns: int) -> None:
     try:
         instance = current_instance()
-        if instance is not None:
+        if instance is not None and _is_numpy(tensor):
+            instance.recorder.note_upload(tensor.nbytes, start_ns, time_ns())
+        elif instance is not None:
             instance.recorder.note(helper, tensor, start_ns, time_ns())
     except Exception:
         faults.report()

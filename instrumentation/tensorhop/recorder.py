@@ -179,6 +179,13 @@ class Recorder:
         line = None if kind == "dlpack" else self.lines.current()
         span.notes.append((kind, tensor.name(), start_ns or time_ns(), end_ns, line, seen))
 
+    def note_upload(self, size: int, start_ns: int, end_ns: int) -> None:
+        """A helper's upload of an array, which has no name."""
+        span, _ = self.ownership.current()
+        if span is not None and span.weight is not None and len(span.notes) < MAX_NOTES:
+            seen = Sighting("", "input", "", [], size, "cpu", start_ns)
+            span.notes.append(("to_cupy", "", start_ns, end_ns, self.lines.current(), seen))
+
     def see(self, span: Span, tensors: list[Any], role: str, now: int, call: Call | None = None) -> list[Sighting]:
         sightings = []
         repeated = (call.responses if call else span.responses) > 1

@@ -20,7 +20,16 @@ def new_id():
 def tensor(name, role, device="cpu", at_ms=0, shape=(1024, 1024), dtype="FP32", **more):
     size = math.prod(shape) * DTYPE_SIZES.get(dtype, 8)
     at_ns = START_NS + int(at_ms * MS)
-    return dict(name=name, role=role, dtype=dtype, shape=list(shape), bytes=size, device=device, at_ns=at_ns) | more
+    return {
+        "name": name,
+        "role": role,
+        "dtype": dtype,
+        "shape": shape,
+        "bytes": size,
+        "device": device,
+        "at_ns": at_ns,
+        **more,
+    }
 
 
 def call(model, start_ms, end_ms, expected_spans=1, **more):

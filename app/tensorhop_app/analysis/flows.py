@@ -230,7 +230,7 @@ def _from_helper(node: Node, note: Note) -> Copy:
         copy = Copy("d2h", note.bytes, note.device, "cpu", note.at_ns, "model", note.tensor, note.line)
     else:
         gpu = f"gpu:{node.process.device_id if node.process else 0}"
-        copy = Copy("h2d", note.bytes, "cpu", gpu, note.at_ns, "model", note.tensor, note.line)
+        copy = Copy("h2d", note.bytes, "cpu", gpu, note.at_ns, "model", note.tensor or None, note.line)
     copy.wall_ns = max(0, note.end_ns - note.at_ns)
     for index, tensor in enumerate(node.span.tensors):
         if tensor.at_ns <= note.at_ns and (tensor.name, tensor.device) == (note.tensor, note.device):

@@ -71,7 +71,7 @@ class ServerCopies:
                     before["d2h" if tensor.device == "cpu" else "d2d", tensor.bytes].append((index, sent_ns))
                 elif hop and hop.sent.device == "cpu" != tensor.device:
                     self._claim_only(node, index, tensor, "h2d", hop.sent.at_ns)
-                elif _goes_to_client(node, tensor) and (node, index) not in sent_on:
+                elif _server_downloads(node, index, tensor) and (node, index) not in sent_on:
                     after["d2h", tensor.bytes].append((index, tensor.at_ns))
             for (direction, size), wanted in before.items():
                 earliest_ns = span.start_ns - _STAGING_NS - (size or 0) * span.batch_size * _STAGING_NS_PER_BYTE
@@ -143,8 +143,11 @@ class ServerCopies:
             self._claim(node, None, copy)
 
 
-def _goes_to_client(node: Node, tensor: Tensor) -> bool:
-    return tensor.role == "output" and tensor.device != "cpu" and not tensor.unsent and node.span.call_id is None
+def _server_downloads(node: Node, index: int, tensor: Tensor) -> bool:
+    """A GPU output for a client is downloaded by the stub, or else the stub leaves it in the pool for the server."""
+    if tensor.role != "output" or tensor.device == "cpu" or node.span.call_id is not None:
+        return False
+    return any((copy.by, copy.source, copy.direction) == ("stub", index, "d2d") for copy in node.span.copies)
 
 
 def _runs_beside(other: Node, node: Node) -> bool:

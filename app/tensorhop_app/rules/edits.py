@@ -22,7 +22,8 @@ def replace_on(line: str | None, code: dict[str, str], before: str, after: str) 
 
 def read_anywhere(line: str | None, code: dict[str, str], helper: str = "to_cupy") -> list[Edit]:
     """Turns a read of a tensor as NumPy into one that also works on the GPU."""
-    return _rewrite(line, code, partial(_read, helper))
+    checks_already = "is_cpu()" in code.get(line or "", "")
+    return [] if checks_already else _rewrite(line, code, partial(_read, helper))
 
 
 def stay_on_gpu(line: str | None, code: dict[str, str]) -> list[Edit]:
@@ -57,7 +58,8 @@ def _read(helper: str, call: ast.Call, text: Callable[[ast.AST], str]) -> str | 
         return text(call).replace(text(call.args[0]), f"torch.from_dlpack({text(inner)})", 1)
     if inner is not None and function in ("cp.asarray", "cupy.asarray") and not (call.args[1:] or call.keywords):
         return f"tensorhop.to_cupy({text(inner)})"
-    tensor = _owner(call, "as_numpy") or (call.args[0] if _name(call) == "to_numpy" and call.args else None)
+    downloads = helper != "to_numpy" and _name(call) == "to_numpy" and call.args
+    tensor = _owner(call, "as_numpy") or (call.args[0] if downloads else None)
     return f"tensorhop.{helper}({text(tensor)})" if tensor is not None else None
 
 

@@ -34,21 +34,32 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             continue
         download = trip.download
         hops = [hop for hop in (download.hop, *trip.host_hops) if hop is not None]
-        variant = (trip.cause, tuple(dict.fromkeys(map(_stop, hops))), trip.upload.line)
+        variant = (trip.cause, tuple(dict.fromkeys(_stop(hop, trace) for hop in hops)), trip.upload.line)
         legs = [copy.measured if copy else None for copy in (download.copy, trip.upload)]
         cost_ns = sum(leg.duration_ns for leg in legs if leg) if all(legs) else None
         size = download.bytes and max(download.bytes, trip.upload.bytes or 0)
         yield Occurrence(download.node, download.tensor, trip.line, variant, cost_ns, trip.saving_ns, size)
 
 
-def _stop(hop: Hop) -> tuple[str, bool, str | None]:
-    """A model that gets the data on the host now, and must be ready to get it on the GPU."""
+def _stop(hop: Hop, trace: Trace) -> tuple[str, bool, str | None, tuple[str | None, ...]]:
+    """
+    A model that gets the data on the host now, and must be ready to get it on the GPU: whether its config is in the
+    way, where it reads the data, and where it reads other inputs that the same change would leave on the GPU.
+    """
     receiver, config = hop.receiver, hop.receiver.config
     forces_cpu = hop.call is None and config is not None and config.backend == "python" and not config.gpu_inputs
+    others = [
+        _numpy_read(other)
+        for other in (trace.hops if forces_cpu else ())
+        if other.receiver is receiver and other != hop and other.call is None and other.sent.device != "cpu"
+    ]
+    return receiver.model, forces_cpu, _numpy_read(hop), tuple(others)
+
+
+def _numpy_read(hop: Hop) -> str | None:
     name, since_ns = hop.received.name, hop.received.at_ns
-    reads = [note for note in receiver.span.notes if note.tensor == name and note.at_ns >= since_ns]
-    ready = not reads or any(note.kind == "to_cupy" for note in reads)
-    return receiver.model, forces_cpu, None if ready else reads[0].line
+    reads = [note for note in hop.receiver.span.notes if note.tensor == name and note.at_ns >= since_ns]
+    return reads[0].line if reads and all(note.kind != "to_cupy" for note in reads) else None
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
@@ -71,13 +82,16 @@ def _edits(group: Group, facts: Facts) -> Iterator[Edit]:
         yield from edits.replace_on(group.line, code, "TRITONSERVER_MEMORY_CPU", "TRITONSERVER_MEMORY_GPU")
     if cause == "cpu_step" and config is not None and config.kind == "CPU":
         yield edits.in_config(group.model, "KIND_GPU", before="KIND_CPU")
-    downloads_itself = all(model != group.model for model, _, _ in stops[:1]) or cause == "model_code"
+    downloads_itself = all(model != group.model for model, *_ in stops[:1]) or cause == "model_code"
     if downloads_itself and cause != "preferred_memory":
         yield from edits.stay_on_gpu(group.line, code)
-    for model, forces_cpu, read_line in stops:
+    for model, forces_cpu, read_line, other_reads in stops:
         if forces_cpu:
             yield edits.in_config(model, edits.GPU_INPUTS)
         if not uses_torch or "torch." in code.get(read_line or "", ""):
             yield from edits.read_anywhere(read_line, code)
+        for line in other_reads:
+            if line != read_line:
+                yield from edits.read_anywhere(line, code, helper="to_numpy")
     if cause == "cpu_step" or (cause == "model_code" and stops):
         yield from edits.output_anywhere(group.line)

@@ -91,6 +91,7 @@ def _finding(rule: str, group: Group, finding: Finding, code: str | None, exampl
         "count": number(group.count),
         "share": group.share,
         "cost_ns": group.median("cost_ns"),
+        "advice": finding.advice,
         "fix": finding.advice and "\n\n".join(filter(None, (finding.advice, edits.as_text(finding.edits)))),
         "edits": [edit._asdict() for edit in finding.edits],
         "saving_ns": saving_ns,

@@ -80,14 +80,17 @@ def _shown_in(node: Node, observed: list[Node]) -> Node:
 
 
 def _flows_without_gpu(trace: Trace) -> dict[Node, dict[int, int]]:
-    """Such a trace skips the analysis. All there is to follow is each tensor across its edge."""
-    flows: dict[Node, dict[int, int]] = {}
-    used = 0
-    for node in trace.nodes:
-        flows[node] = {index: used + index + 1 for index in range(len(node.span.tensors))}
-        used += len(node.span.tensors)
-    for hop in trace.hops:
-        flows[hop.receiver][hop.received_index] = flows[hop.sender][hop.sent_index]
+    """Such a trace skips the analysis. A tensor is followed across its edge, and through a model that passes it on."""
+    flows: dict[Node, dict[int, int]] = {node: {} for node in trace.nodes}
+    hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
+    arrived: dict[tuple[Node, str, str, tuple[int, ...]], int] = {}
+    sightings = [(tensor, node, index) for node in trace.nodes for index, tensor in enumerate(node.span.tensors)]
+    for new, (tensor, node, index) in enumerate(sorted(sightings, key=lambda seen: seen[0].at_ns), 1):
+        key, hop = (node, tensor.name, tensor.dtype, tensor.shape), hops.get((node, index))
+        if tensor.role in ("input", "call_output"):
+            flows[node][index] = arrived[key] = flows[hop.sender].get(hop.sent_index, new) if hop else new
+        else:
+            flows[node][index] = arrived.get(key, new)
     return flows
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
 import time
 from collections import deque
+from typing import Any
 
 from tensorhop.probe import cuda, frames, locate, states
 from tensorhop.probe.attribution import Attribution
@@ -22,6 +24,7 @@ class LocalProbe:
         self._ring: Ring | None = None
         self._library = locate.load()
         self._obstacle = states.NOT_BUILT if self._library is None else None
+        self._makes_way = False
         self._lost = 0
         self._lossy_until_ns = 0
         self._starting = threading.Lock()
@@ -38,6 +41,7 @@ class LocalProbe:
         # Called with the GIL held: giving it up for a few microseconds could cost the model a whole time slice.
         prototype = ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
         self._fingerprint = prototype(("tensorhop_probe_fingerprint", self._library))
+        self._make_way_for_torch_profiler()
 
     @property
     def state(self) -> states.State:
@@ -59,6 +63,7 @@ class LocalProbe:
     def start_if_cuda_in_use(self) -> None:
         with self._starting:
             self.gpu_name = self.gpu_name or cuda.gpu_in_use()
+            self._make_way_for_torch_profiler()
             if self._ring or self._obstacle or self._library is None:
                 return
             address = self._library.tensorhop_probe_start() if self.gpu_name else self._library.tensorhop_probe_ring()
@@ -103,6 +108,21 @@ class LocalProbe:
         """The probe must not read frames while the interpreter shuts down."""
         if self._library is not None:
             self._library.tensorhop_probe_set_frames(None, None)
+
+    def _make_way_for_torch_profiler(self) -> None:
+        """While we hold CUPTI, torch.profiler would be refused it and lose its GPU events."""
+        profiler: Any = sys.modules.get("torch.autograd.profiler")
+        prepare: Any = getattr(profiler, "_prepare_profiler", None)
+        library = self._library
+        if prepare is None or library is None or self._makes_way:
+            return
+
+        def stop_and_prepare(*args: Any, **kwargs: Any) -> Any:
+            self._obstacle = self._obstacle or states.DISPLACED
+            library.tensorhop_probe_stop()
+            return prepare(*args, **kwargs)
+
+        self._makes_way, profiler._prepare_profiler = True, stop_and_prepare
 
     def _forget(self, before_ns: int) -> None:
         executions = self._executions

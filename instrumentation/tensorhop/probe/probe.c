@@ -159,6 +159,7 @@ static int stop_flusher(void) {
 static void release_cupti(void) {
   cupti.ActivityDisable(ACTIVITY_MEMCPY);
   cupti.ActivityDisable(ACTIVITY_PEER_MEMCPY);
+  cupti.ActivityFlushAll(FLUSH_FORCED); /* or the next client would be handed our buffers */
   cupti.Unsubscribe(subscriber);
 }
 

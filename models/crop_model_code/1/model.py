@@ -6,11 +6,13 @@ import triton_python_backend_utils as pb_utils
 from tensorhop import TensorHopMixin, to_numpy, to_tensor
 
 try:
-    import cupy as xp
+    import cupy
 
-    xp.cuda.runtime.getDeviceCount()
+    from tensorhop import to_cupy as to_array
+
+    cupy.cuda.runtime.getDeviceCount()
 except (ImportError, RuntimeError):  # no GPU here
-    import numpy as xp
+    to_array = to_numpy
 
 
 def crop(frame, boxes):
@@ -23,6 +25,6 @@ class TritonPythonModel(TensorHopMixin):
         for request in requests:
             boxes = to_numpy(pb_utils.get_input_tensor_by_name(request, "BOXES"))
             frame = to_numpy(pb_utils.get_input_tensor_by_name(request, "FRAME"))
-            crops = xp.asarray(crop(frame, boxes))
+            crops = to_array(crop(frame, boxes))
             responses.append(pb_utils.InferenceResponse([to_tensor("CROPS", crops)]))
         return responses

@@ -1,0 +1,209 @@
+"""
+Runs that need a GPU. Each writes recordings, and what it observed from outside, into a folder; the tests judge
+those, both live and from the copies in tests/recordings. To renew the copies, on a GPU:
+
+    python -m tests.gpu.scenarios FOLDER [SCENARIO...]
+"""
+
+import json
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tensorhop_app.resources import models_dir
+from tests.gpu import case_models
+from tests.gpu.servers import Oracle, in_parallel, watched
+from tests.support.recorder import recording
+
+CAUSES = ("forced_cpu_input", "preferred_memory", "model_code", "cpu_step")
+PIPELINES = ("pipeline", *(f"pipeline_{cause}" for cause in CAUSES))
+ELEMENTS = 2**21
+FIX_SIZES = {"4KiB": 4 * 2**10, "4MiB": 4 * 2**20, "16MiB": 16 * 2**20, "64MiB": 64 * 2**20}
+
+
+def image(seed):
+    random = np.random.default_rng(seed)
+    pixels = random.integers(0, 60, (720, 1280, 3), dtype=np.uint8)
+    for top, left in zip(random.integers(0, 660, 8), random.integers(0, 1220, 8), strict=True):
+        pixels[top : top + 60, left : left + 60] = random.integers(100, 256, 3)
+    return {"IMAGE": pixels}
+
+
+def vector(size=262144, name="X"):
+    return {name: np.random.default_rng().random(size, dtype=np.float32)}
+
+
+def _send_images(triton, count, oracle=None):
+    """Returns each pipeline's outputs."""
+    outputs = {model: [] for model in PIPELINES}
+    for number in range(count):
+        inputs = image(number)
+        for model in PIPELINES:
+            result = triton.infer(model, inputs, f"frame-{number}")
+            if oracle:
+                oracle.infer(model, inputs)
+            outputs[model].append({name: array.tolist() for name, array in result.items()})
+    return outputs
+
+
+def examples(out, scratch):
+    oracle = Oracle(models_dir(), scratch)
+    with watched(models_dir(), out / "examples.log", {"TENSORHOP_AUTO": None}) as (triton, service), oracle.triton:
+        _send_images(triton, 3)
+        _send_images(oracle.triton, 3)
+        with recording(service, out / "examples.jsonl.gz"):
+            outputs = _send_images(triton, 30, oracle)
+        images = [image(number) for number in range(16)]
+        with recording(service, out / "examples_concurrent.jsonl.gz"):
+            in_parallel(lambda n: triton.infer(PIPELINES[n % 5], images[n % 16]), 100)
+        same_outputs = all(outputs[model] == outputs["pipeline"] for model in PIPELINES)
+        return {"oracle": oracle.host_copies(), "same_outputs": same_outputs}
+
+
+def degraded(out, scratch):
+    """The mixin alone; and with no probe at all."""
+    for name, env in (("stubs_only", {}), ("unprobed", {"TENSORHOP_PROBE": "0"})):
+        with watched(models_dir(), out / f"{name}.log", env, inject=False) as (triton, service):
+            _send_images(triton, 2)
+            with recording(service, out / f"{name}.jsonl.gz"):
+                _send_images(triton, 3)
+    return {}
+
+
+def measured(out, scratch):
+    repository = case_models.measured(scratch / "models")
+    models = ("pytorch", "ensemble_slow", "ensemble_fixed", "two_instances")
+    oracle = Oracle(repository, scratch)
+    with watched(repository, out / "measured.log") as (triton, service), oracle.triton:
+        for model in models:
+            in_parallel(lambda n, model=model: oracle.triton.infer(model, vector(ELEMENTS)), 16)
+            in_parallel(lambda n, model=model: triton.infer(model, vector(ELEMENTS), f"warm-{model}-{n}"), 16)
+        with recording(service, out / "measured.jsonl.gz"):
+            for model in models:
+                for number in range(40):
+                    inputs = vector(ELEMENTS)
+                    time.sleep(0.01)
+                    triton.infer(model, inputs, f"{model}-{number}")
+                    oracle.infer(model, inputs)
+        inputs = vector(ELEMENTS + 100 * 16)["X"]
+        with recording(service, out / "measured_concurrent.jsonl.gz"):
+            for model in models:
+                in_parallel(
+                    lambda n, model=model: triton.infer(model, {"X": inputs[:ELEMENTS]}, f"same-{model}-{n}"), 32
+                )
+                # A size of its own for each request shows whose copy each one really was.
+                in_parallel(lambda n, m=model: triton.infer(m, {"X": inputs[: ELEMENTS + 16 * n]}, f"own-{m}-{n}"), 32)
+        for model in ("ensemble_slow", "ensemble_fixed"):
+            time.sleep(6)  # until the other ensemble, which shares a step, no longer counts as busy
+            with recording(service, out / f"{model}_no_id.jsonl.gz"):
+                in_parallel(lambda n, model=model: triton.infer(model, {"X": inputs[:ELEMENTS]}), 20, concurrency=2)
+                time.sleep(3)
+        return {"oracle": oracle.host_copies()}
+
+
+def cases(out, scratch):
+    repository = case_models.cases(scratch / "models")
+    helpers = "from_cpu from_gpu to_cpu to_gpu numpy_on_gpu on_host helpers other_backend streams dtypes batched"
+    models = sorted({path.name for path in repository.path.iterdir()} - set(helpers.split()))
+    errors = {}
+
+    def send(triton, count):
+        for model in models:
+            for _ in range(count):
+                try:
+                    triton.infer(model, vector() | (vector(name="Z") if model == "second_input" else {}))
+                except Exception as error:
+                    errors[model] = str(error).splitlines()[0]
+        in_parallel(lambda n: triton.infer("batched", {"X": vector(4096 + n)["X"][None]}), 16)
+
+    with watched(repository, out / "cases.log") as (triton, service):
+        send(triton, 1)
+        with recording(service, out / "cases.jsonl.gz"):
+            send(triton, 5)
+    lines = {
+        "numpy_on_gpu": repository.line_of("numpy_on_gpu", "as_numpy() * 2"),
+        "many_reads": repository.line_of("many_reads", "float(x[i])"),
+        "constant_after_download": repository.line_of("constant_after_download", "cp.asarray(self.weights)"),
+    }
+    return {"errors": errors, "lines": lines}
+
+
+def pool(out, scratch):
+    repository = case_models.pool(scratch / "models")
+
+    def run(name, args):
+        with watched(repository, out / f"{name}.log", args=args) as (triton, service):
+            with recording(service, out / f"{name}.jsonl.gz"):
+                for number, mebibytes in enumerate([1] * 9 + [100]):
+                    triton.infer("large", {"X": np.array([mebibytes * 2**18], np.float32)}, f"{number}")
+                time.sleep(3)
+            return service.get("/api/v1/findings")["findings"]
+
+    flag = run("pool_full", [])[0]["fix"].split()[-1]
+    run("pool_fixed", [flag])
+    return {"flag": flag}
+
+
+def apply_edits(repository, findings):
+    for edit in dict.fromkeys(tuple(edit.values()) for finding in findings for edit in finding["edits"]):
+        file, line, before, after = edit
+        lines = (repository / file).read_text().splitlines()
+        if before is None:
+            lines.append(after)
+        for index in range(len(lines)) if before and line is None else [line - 1] if before else []:
+            assert line is None or before in lines[index]
+            lines[index] = lines[index].replace(before, after)
+        (repository / file).write_text("\n".join(lines) + "\n")
+
+
+def fixes(out, scratch):
+    """Applies each printed fix to a copy, and times the two servers in turns."""
+    slow_models = case_models.fixable(scratch / "slow").path
+    latency_ns = {}
+
+    def timed(triton, model, size):
+        start_ns = time.perf_counter_ns()
+        result = triton.infer(model, {"X": np.array([size // 4], np.float32)})["Y"]
+        return time.perf_counter_ns() - start_ns, result.tolist()
+
+    with watched(slow_models, out / "slow.log") as (slow, slow_service):
+        for model in CAUSES * 3:
+            timed(slow, model, FIX_SIZES["16MiB"])
+        time.sleep(2)
+        findings = [f for f in slow_service.get("/api/v1/findings")["findings"] if f["rule"] == "host_round_trip"]
+        fixed_models = Path(shutil.copytree(slow_models, scratch / "fixed", ignore=shutil.ignore_patterns("*.pyc")))
+        apply_edits(fixed_models, findings)
+        with watched(fixed_models, out / "fixed.log") as (fixed, fixed_service):
+            for label, size in FIX_SIZES.items():
+                for model in CAUSES * 3:
+                    assert timed(slow, model, size)[1] == timed(fixed, model, size)[1]
+                times = {model: ([], []) for model in CAUSES}
+                with (
+                    recording(slow_service, out / f"slow_{label}.jsonl.gz"),
+                    recording(fixed_service, out / f"fixed_{label}.jsonl.gz"),
+                ):
+                    for model in CAUSES * 15:
+                        for server, taken in zip((slow, fixed), times[model], strict=True):
+                            taken.append(timed(server, model, size)[0])
+                latency_ns[label] = {model: list(map(statistics.median, times[model])) for model in CAUSES}
+    return {"latency_ns": latency_ns, "fixes": {finding["cause"]: finding["fix"] for finding in findings}}
+
+
+SCENARIOS = {scenario.__name__: scenario for scenario in (examples, degraded, measured, cases, pool, fixes)}
+
+
+def run(name, out):
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        observed = SCENARIOS[name](out, Path(scratch))
+    (out / f"{name}.json").write_text(json.dumps(observed, separators=(",", ":")) + "\n")
+
+
+if __name__ == "__main__":
+    for chosen in sys.argv[2:] or SCENARIOS:
+        run(chosen, Path(sys.argv[1]))

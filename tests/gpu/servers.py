@@ -1,0 +1,61 @@
+"""Servers and traffic for the GPU scenarios."""
+
+import contextlib
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tensorhop.cli.loopback import free_port
+from tensorhop.probe.locate import server_environment
+from tests.support.service import Service
+from tests.support.triton import Triton
+
+LARGE_POOL = f"--cuda-memory-pool-byte-size=0:{2**30}"
+
+
+@contextlib.contextmanager
+def watched(repository, log, env=None, args=(LARGE_POOL,), inject=True, **options):
+    """Every model instrumented and every request recorded, with the probe in the server."""
+    port = free_port()
+    with Service(args=["--triton", f"http://127.0.0.1:{port}"]) as service:
+        settings = {"TENSORHOP_URL": service.url, "TENSORHOP_AUTO": "1", "TENSORHOP_SAMPLE": "1"}
+        settings |= (server_environment() if inject else {}) | (env or {})
+        with Triton(repository, settings, args, log, port=port, **options) as triton:
+            yield triton, service
+
+
+class Oracle:
+    """
+    An uninstrumented server, and an independent record of its copies. COPY_ORACLE names a CUDA injection library
+    that logs each copy to COPY_ORACLE_LOG as a line of JSON with start_ns, direction, bytes and duration_ns.
+    """
+
+    def __init__(self, repository, folder):
+        self._copies = folder / "oracle_copies.jsonl"
+        env = {"TENSORHOP_DISABLED": "1", "CUDA_INJECTION64_PATH": os.environ["COPY_ORACLE"]}
+        self.triton = Triton(repository, env | {"COPY_ORACLE_LOG": self._copies}, [LARGE_POOL])
+        self._requests = []
+
+    def infer(self, model, inputs):
+        """One at a time, with a pause, so that its time alone tells a copy's request."""
+        time.sleep(0.01)
+        start_ns = time.time_ns()
+        self.triton.infer(model, inputs)
+        self._requests.append((model, start_ns - 2_000_000, time.time_ns() + 2_000_000))
+
+    def host_copies(self):
+        """For each model and request, a list of [direction, bytes, ns]."""
+        time.sleep(1)
+        seen = sorted(map(json.loads, self._copies.read_text().splitlines()), key=lambda copy: copy["start_ns"])
+        host = [copy for copy in seen if copy["direction"] in ("h2d", "d2h")]
+        found = {}
+        for model, start_ns, end_ns in self._requests:
+            during = [copy for copy in host if start_ns <= copy["start_ns"] <= end_ns]
+            found.setdefault(model, []).append([[c["direction"], c["bytes"], c["duration_ns"]] for c in during])
+        return found
+
+
+def in_parallel(send, count, concurrency=8):
+    with ThreadPoolExecutor(concurrency) as pool:
+        return list(pool.map(send, range(count)))

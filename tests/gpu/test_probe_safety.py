@@ -1,0 +1,98 @@
+"""What only a live GPU can show: that the probe harms nothing."""
+
+import json
+import time
+
+import numpy as np
+import pytest
+
+from tests.gpu.case_models import CUPY, GPU
+from tests.gpu.servers import watched
+from tests.support.repository import Repository
+from tests.support.wait import until
+
+pytestmark = pytest.mark.gpu
+ONE = {"X": np.ones(1, np.float32)}
+
+THREADS = """
+def work(number):
+    done = 0
+    while time.time() < deadline:
+        if number % 2:
+            assert (torch.ones(65536).cuda() * 2).cpu()[0] == 2
+        else:
+            assert (cp.asarray(np.ones(65536)) * 2).get()[0] == 2
+        done += 1
+    return done
+deadline = time.time() + float(get(request).as_numpy()[0])
+with ThreadPoolExecutor(8) as pool:
+    return tensor("Y", np.array(list(pool.map(work, range(8))), "f"))
+"""
+
+CONTEXTS = """
+driver, flags, active = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint(), ctypes.c_int()
+driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
+imported = [name in sys.modules for name in ("torch", "cupy")]
+return tensor("Y", np.array([active.value, *imported], "f"))
+"""
+
+
+def instance(service, model):
+    return next((row for row in service.get("/api/v1/status")["instances"] if row["model"] == model), {})
+
+
+def test_eight_threads_of_pytorch_and_cupy_copies_run_for_a_minute_and_unload(tmp_path):
+    repository = Repository(tmp_path / "models")
+    imports = CUPY + "import torch\nfrom concurrent.futures import ThreadPoolExecutor"
+    repository.model("threads", THREADS, config=GPU, top=imports)
+    with watched(repository, tmp_path / "log", graceful=True) as (triton, service):
+        rounds = [
+            triton.infer("threads", {"X": np.array([seconds], np.float32)})["Y"] for seconds in [0.05] * 100 + [55]
+        ]
+        print("copies:", 2 * sum(map(sum, rounds)), json.dumps(instance(service, "threads")))
+        assert min(rounds[-1]) > 100
+        assert instance(service, "threads")["probe"]["state"] == "on"
+        assert service.metric("tensorhop_copy_bytes_total", model="threads", evidence="measured") > 0
+        triton.stop(graceful=True)
+        assert "successfully unloaded 'threads'" in triton.log_text()
+        assert instance(service, "threads")["state"] == "unloaded"
+
+
+@pytest.mark.parametrize("inject", [True, False])
+def test_a_cpu_model_gains_no_cuda_context(tmp_path, inject):
+    repository = Repository(tmp_path / "models")
+    repository.model("plain", CONTEXTS, top="import ctypes, sys")
+    with watched(repository, tmp_path / "log", inject=inject) as (triton, service):
+        triton.infer("plain", ONE)
+        until(lambda: service.get("/api/v1/traces")["traces"])
+        assert triton.infer("plain", ONE)["Y"].tolist() == [0, 0, 0]
+        assert instance(service, "plain")["probe"]["state"] == "waiting"
+
+
+@pytest.mark.parametrize("profiler_first", [False, True])
+def test_beside_torch_profiler_the_model_runs_on_and_the_status_says_why(tmp_path, profiler_first):
+    repository = Repository(tmp_path / "models")
+    profile = "self.profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])\n"
+    body = f"""
+if get(request).as_numpy()[0] == 2:
+    {profile}    with self.profiler:
+        torch.ones(1024).cuda()
+    assert any("Memcpy HtoD" in event.name for event in self.profiler.events())
+return tensor("Y", torch.from_numpy(get(request).as_numpy()).cuda() * 2)
+"""
+    init = profile + "self.profiler.start()" if profiler_first else "torch.ones(1).cuda()"
+    repository.model("profiled", body, config=GPU, top="import torch", init=init)
+    with watched(repository, tmp_path / "log", inject=not profiler_first) as (triton, service):
+        triton.infer("profiled", {"X": np.full(1024, 1 if profiler_first else 2, np.float32)})
+
+        def probe_is_off():
+            assert triton.infer("profiled", {"X": np.ones(1024, np.float32)})["Y"][0] == 2
+            time.sleep(0.1)
+            return instance(service, "profiled").get("probe", {}).get("state") == "off"
+
+        until(probe_is_off, timeout=20)
+        assert "profiler" in instance(service, "profiled")["probe"]["reason"]
+        triton.infer("profiled", {"X": np.ones(1024, np.float32)}, "after")
+        (row,) = until(lambda: service.get("/api/v1/traces", request_id="after")["traces"])
+        (span,) = service.get(f"/api/v1/traces/{row['id']}")["spans"]
+        assert [copy["evidence"] for copy in span["copies"] if copy["direction"] == "h2d"] == ["inferred"]

@@ -1,0 +1,36 @@
+"""Records what a test's service receives."""
+
+import contextlib
+import threading
+import time
+
+import httpx
+
+from tensorhop_app.recording import save
+
+# Longer than a span, its copies and Triton's statistics take to reach the service.
+SETTLE_S = 1.5
+
+
+@contextlib.contextmanager
+def recording(service, path):
+    time.sleep(SETTLE_S)
+    started, stopping = threading.Event(), threading.Event()
+
+    def lines():
+        with httpx.stream("GET", f"{service.url}/api/v1/record?seconds=3600", timeout=60, trust_env=False) as response:
+            for line in response.iter_lines():
+                started.set()
+                if stopping.is_set():
+                    return
+                yield line.encode() + b"\n"
+
+    thread = threading.Thread(target=lambda: save(path, lines()))
+    thread.start()
+    assert started.wait(30)
+    try:
+        yield
+        time.sleep(SETTLE_S)
+    finally:
+        stopping.set()
+        thread.join()
