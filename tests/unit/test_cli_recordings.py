@@ -64,6 +64,12 @@ def test_check_fails_the_slow_pipelines_and_passes_their_twin():
     assert (twin.returncode, twin.stdout.splitlines()[-1]) == (0, "Passed: 2 of 2 limits kept.")
 
 
+def test_an_ascii_terminal_does_not_change_the_verdict():
+    arguments = ["--max-copy-time", "999 us", "--model", "pipeline"]
+    done = tensorhop("check", GPU, *arguments, env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "999 ?s" in done.stdout) == (0, True)
+
+
 def test_a_flag_replaces_the_files_limit_and_a_failure_prints_the_fix(tmp_path):
     budget = tmp_path / "budget.toml"
     budget.write_text('max_round_trips = 1\n[models.pipeline]\nmax_host_bytes = "3 MiB"\n')
