@@ -67,8 +67,8 @@ export function labelContent(edge, lines) {
       html("code", {}, format.tensorType(tensor)),
       html("span", { class: "size" }, format.bytes(tensor.bytes)),
       html("span", { class: "place" }, index === 0 && marks, placementChip(tensor)),
-      // In a crowd, a name is easier to read than a wire is to follow.
-      lines === 1 && html("span", { class: "callee" }, edge.target),
+      // A name is easier to read than a wire is to follow.
+      html("span", { class: "callee" }, index === 0 && edge.target),
     ),
   );
 }

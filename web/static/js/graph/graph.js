@@ -6,7 +6,6 @@ import { viewLink } from "../views/widgets.js";
 import { cardContent, cardTip, labelContent, labelTip, leadingTensor } from "./cards.js";
 import { edgeKey, layOut, topologyKey } from "./layout.js";
 import { createViewport } from "./viewport.js";
-import { routeWires } from "./wires.js";
 
 const position = (box) => ({
   left: `${box.x}px`,
@@ -38,7 +37,7 @@ function picked(graph, { model, target }) {
 
 export function createGraph(frame, canvas) {
   const viewport = createViewport(frame, canvas);
-  let topology, placed, wires, shown;
+  let topology, placed, shown;
   let pointed = null;
 
   function render() {
@@ -54,13 +53,13 @@ export function createGraph(frame, canvas) {
     const wire = (edge) =>
       svg(
         "g",
-        { "data-key": edgeKey(edge), class: [faint(edge)] },
+        { "data-key": edgeKey(edge), class: [faint(edge)], transform: placed.wires.get(edgeKey(edge)).transform },
         svg("path", {
           class: ["wire", tone(edge)],
-          d: wires.get(edgeKey(edge)).path,
+          d: placed.wires.get(edgeKey(edge)).path,
           "stroke-width": Math.max(edge.round_trips > 0 ? 2 : 1, wireWidth(edge.bytes, most)),
         }),
-        svg("path", { class: ["arrow", tone(edge)], d: wires.get(edgeKey(edge)).arrow }),
+        svg("path", { class: ["arrow", tone(edge)], d: placed.wires.get(edgeKey(edge)).arrow }),
       );
     const label = (edge) =>
       viewLink(
@@ -158,8 +157,10 @@ export function createGraph(frame, canvas) {
       if (key !== topology || otherSource) {
         topology = key;
         placed = layOut(next.graph);
-        wires = routeWires(placed);
-        viewport.setContent(placed.width, placed.height, otherSource);
+
+        const worst = next.graph.nodes.reduce((a, b) => (b.round_trips > a.round_trips ? b : a));
+        const focus = next.selection.model ?? (worst.round_trips > 0 ? worst.model : null);
+        viewport.setContent(placed, placed.cards.get(focus) ?? { x: 0, y: 0, width: 0, height: 0 }, otherSource);
       }
       return render();
     },

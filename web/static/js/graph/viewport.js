@@ -4,33 +4,48 @@ const PADDING = 12;
 const MAX_FIT = 1.15;
 const [MIN_SCALE, MAX_SCALE] = [0.03, 2.5];
 // Below this, small text is noise, and the cards show only their names.
-const READABLE_SCALE = 0.5;
+const READABLE_SCALE = 0.55;
 const STEP = 1.3;
 const PAN_KEYS = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] };
 
 export function createViewport(frame, canvas) {
   let view = { x: 0, y: 0, scale: 1 };
   let content = null;
-  // Once the user has moved the view, only the user moves it.
-  let fitted = true;
+  // What to do again when the frame or the graph changes. Once the user has moved the view, only the user moves it.
+  let follow = open;
 
-  function show(next, isFit = false) {
-    [view, fitted] = [next, isFit];
+  function show(next, again = null) {
+    [view, follow] = [next, again];
     canvas.style.transform = `translate(${Math.round(view.x)}px, ${Math.round(view.y)}px) scale(${view.scale})`;
     canvas.classList.toggle("far", view.scale < READABLE_SCALE);
   }
 
-  function centre(box, isFit) {
+  function centre(box, again) {
     const [width, height] = [frame.clientWidth, frame.clientHeight];
     const room = Math.min((width - 2 * PADDING) / box.width, (height - 2 * PADDING) / box.height);
     const scale = Math.max(MIN_SCALE, Math.min(MAX_FIT, room));
     show(
       { scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale },
-      isFit,
+      again,
     );
   }
 
-  const fit = () => content && centre(content, true);
+  /** All of the graph if that can be read, or else as much as can be, around the card that matters most. */
+  function open() {
+    if (!content) return;
+    centre(content, open);
+    if (view.scale >= READABLE_SCALE) return;
+    const { focus } = content;
+    const scale = Math.min(1, Math.max(READABLE_SCALE, (frame.clientWidth - 2 * PADDING) / content.width));
+    const offset = (room, size, middle) =>
+      size * scale <= room
+        ? (room - size * scale) / 2
+        : Math.min(PADDING, Math.max(room - PADDING - size * scale, room / 2 - middle * scale));
+    const x = offset(frame.clientWidth, content.width, focus.x + focus.width / 2);
+    show({ scale, x, y: offset(frame.clientHeight, content.height, focus.y + focus.height / 2) }, open);
+  }
+
+  const fit = () => content && centre(content, fit);
   const pan = (dx, dy) => show({ ...view, x: view.x + dx, y: view.y + dy });
 
   function zoom(factor, x = frame.clientWidth / 2, y = frame.clientHeight / 2) {
@@ -83,16 +98,17 @@ export function createViewport(frame, canvas) {
     centre({ x: target.offsetLeft, y: target.offsetTop, width: target.offsetWidth, height: target.offsetHeight });
   });
 
-  new ResizeObserver(() => fitted && fit()).observe(frame);
+  new ResizeObserver(() => follow?.()).observe(frame);
 
   return {
     fit,
     zoomIn: () => zoom(STEP),
     zoomOut: () => zoom(1 / STEP),
     reveal: centre,
-    setContent(width, height, refit) {
-      content = { x: 0, y: 0, width, height };
-      if (fitted || refit) fit();
+    setContent({ width, height }, focus, anew) {
+      content = { x: 0, y: 0, width, height, focus };
+      if (anew) open();
+      else follow?.();
     },
   };
 }

@@ -21,16 +21,18 @@ const drawChart = createPlacementChart();
 const hold = holdWhileInUse(byId("panel"), () => page.redraw());
 const selection = () => ({ model: parameter("model"), target: parameter("target"), tensor: parameter("tensor") });
 
-function recordingOffer(scope) {
+function recordingOffer(status, scope) {
+  const hasGpu =
+    scope.shown.some((source) => source.gpu) || status.instances.some((instance) => instance.kind === "GPU");
   const recording = scope.recordings.find((source) => source.gpu);
-  if (!recording || scope.recording || scope.shown.some((source) => source.gpu)) return null;
+  if (!recording || scope.recording || hasGpu) return null;
   const open = html(
     "a",
     { class: "button primary", href: serviceUrl("", { source: recording.name }) },
     "Open the GPU recording",
   );
   const text = [
-    html("strong", {}, "No GPU is in use here, so there are no copies to show. "),
+    html("strong", {}, "No live model uses a GPU, so there are no copies to show. "),
     `See real round trips in a recording from ${recording.gpu}.`,
   ];
   return notice("recording", text, open);
@@ -112,13 +114,18 @@ const page = startPage({
   }),
   draw(answers, scope) {
     const { graph, findings, status } = answers;
-    patch(byId("notices"), recordingOffer(scope), problemNotices(status, scope));
+    patch(byId("notices"), recordingOffer(status, scope), problemNotices(status, scope));
     drawFindings(findings, scope);
     byId("onboarding").hidden = graph.nodes.length > 0 || status.instances.length > 0;
     byId("workspace").hidden = graph.nodes.length === 0;
     if (!graph.nodes.length) return;
     const found = graphView.draw({ graph, source: scope.name, selection: selection(), search: parameter("find") });
-    patch(byId("matches"), found && format.plural(found.models.length + found.edges.length, "match", "matches"));
+    patch(
+      byId("matches"),
+      found
+        ? format.plural(found.models.length + found.edges.length, "match", "matches")
+        : format.plural(graph.nodes.length, "model"),
+    );
     drawPanel(answers, scope);
   },
 });

@@ -1,5 +1,5 @@
 // The share of tensors on the GPU and on the CPU over time, as stacked bars.
-import uPlot from "../../vendor/uplot/uPlot.esm.js";
+
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
 
@@ -13,7 +13,7 @@ const isRare = (cpu, gpu) => cpu > 0 && gpu > 0 && Math.min(cpu, gpu) / (cpu + g
 export const hasRareInterval = ({ cpu, gpu }) => cpu.some((seen, index) => isRare(seen, gpu[index]));
 
 /** uPlot's columns: time, the whole bar, the CPU's part in front of it, and the marks. */
-export function chartColumns({ t, cpu, gpu }) {
+function chartColumns({ t, cpu, gpu }) {
   const cpuShare = (seen, index) => {
     const share = seen / (seen + gpu[index]);
     return isRare(seen, gpu[index]) ? Math.min(1 - LEAST_SHARE, Math.max(LEAST_SHARE, share)) : share;
@@ -38,6 +38,7 @@ const interval = (times) =>
   times.length > 1 ? Math.min(...times.slice(1).map((time, index) => time - times[index])) : 10;
 
 export function createPlacementChart() {
+  let uPlot = null;
   let plot = null;
   let shown = null;
 
@@ -93,7 +94,7 @@ export function createPlacementChart() {
   }
 
   /** Draws into `host`, or lets go of the chart when there is none. */
-  function draw(host, placement, describe) {
+  async function draw(host, placement, describe) {
     const reusable = plot && host === shown.host && host.clientWidth === plot.width;
     const changed = placement !== shown?.placement;
     shown = { host, placement, describe };
@@ -103,7 +104,10 @@ export function createPlacementChart() {
     }
     plot?.destroy();
     plot = null;
-    if (host) build();
+    if (!host) return;
+    // Loaded on first use, as it is larger than the rest of the page.
+    uPlot ??= (await import("../../vendor/uplot/uPlot.esm.js")).default;
+    if (shown.host && !plot) build();
   }
 
   addEventListener("themechange", () => {

@@ -10,26 +10,28 @@ function follow(events, trips) {
   const moves = [];
   const open = new Map();
 
-  function stayOn(device, at, name) {
+  function stayOn(device, at, name, bytes) {
     if (!open.has(device)) {
-      stays.push({ device, start: at, end: at, name: null, sightings: [] });
+      stays.push({ device, start: at, end: at, name: null, bytes: 0, sightings: [] });
       open.set(device, stays.at(-1));
     }
     const stay = open.get(device);
     stay.end = Math.max(stay.end, at);
     stay.name ??= name;
+    stay.bytes = Math.max(stay.bytes, bytes ?? 0);
     return stay;
   }
 
   for (const { at, tensor, copy } of events) {
     if (tensor) {
-      const stay = stayOn(tensor.device, at, tensor.name);
+      const stay = stayOn(tensor.device, at, tensor.name, tensor.bytes);
       stay.sightings.push(tensor);
     } else {
-      const from = stayOn(copy.from_device, at, copy.tensor);
-      // The line follows the copy. If the original is seen again, it starts a new one.
-      if (copy.from_device !== copy.to_device) open.delete(copy.from_device);
-      moves.push({ copy, from, to: stayOn(copy.to_device, endOf(copy), copy.tensor) });
+      const from = stayOn(copy.from_device, at, copy.tensor, copy.bytes);
+      // The line follows the copy, to a new stay. If the original is seen again, that starts a new one too.
+      if (copy.from_device !== copy.to_device)
+        for (const device of [copy.from_device, copy.to_device]) open.delete(device);
+      moves.push({ copy, from, to: stayOn(copy.to_device, endOf(copy), copy.tensor, copy.bytes) });
     }
   }
   return { stays, moves, dips: trips.map((trip) => dip(trip, stays, moves)) };

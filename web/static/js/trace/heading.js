@@ -17,7 +17,7 @@ function tripNotice(trips) {
     trip.saving_ns > 0 &&
     ` The fix saves ${format.approximately(format.duration(trip.saving_ns))}${times && " each time"}.`;
   const text = [
-    html("strong", {}, `${wording.cause(trip.cause)} in ${trip.model}. `),
+    html("strong", {}, `${format.dotted(wording.cause(trip.cause), trip.model)}. `),
     `${trip.tensor ?? "A tensor"} (${format.bytes(trip.bytes)}) left the GPU${times} and ${wording.returned(trip.returned)}.`,
     saving,
     " ",

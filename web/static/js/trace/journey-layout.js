@@ -5,14 +5,14 @@ import { HOST } from "./flows.js";
 const TRACK = 27;
 const MAX_TRACKS = 6;
 const LANE_PADDING = 12;
-const HOST_GAP = 76;
+const HOST_GAP = 84;
 const GPU_GAP = 24;
 const LINE_HEIGHT = 14;
 
 const ruler = document.createElement("canvas").getContext("2d");
 
 export function textWidth(text) {
-  ruler.font = `600 11.5px ${getComputedStyle(document.body).fontFamily}`;
+  ruler.font = `600 12px ${getComputedStyle(document.body).fontFamily}`;
   return ruler.measureText(text).width;
 }
 

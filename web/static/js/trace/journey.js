@@ -13,6 +13,11 @@ import { gridLines } from "./time-axis.js";
 const MARKED_COPIES = 60;
 const MARKED_STAYS = 80;
 const LABELLED_DIPS = 12;
+const MARK_ROOM = 16;
+// Data this much smaller than the largest is drawn thin, and its copies go without a label.
+const SLIGHT_SHARE = 0.01;
+// So that data which is seen only once still has a line.
+const SHORTEST_STAY = 5;
 
 function label(placer, style, texts, places) {
   const place = placer.place(texts, places);
@@ -55,6 +60,14 @@ export function drawJourney(flows, scale, selectedCopy) {
     return { fall, rise };
   }
 
+  const largest = flows.stays.reduce((most, stay) => Math.max(most, stay.bytes), 0);
+  const isSlight = (size) => size < largest * SLIGHT_SHARE;
+  const viaHost = ({ from, to }) => from !== to && (from.device === HOST || to.device === HOST);
+  const xAt = (move, level) => {
+    const [x1, y1, x2, y2] = ends(move);
+    return x1 + (x2 - x1) * Math.min(1, Math.max(0, (level - y1) / (y2 - y1)));
+  };
+
   const marked = new Set(
     leadingCopies(
       moves.map((move) => move.copy),
@@ -62,48 +75,70 @@ export function drawJourney(flows, scale, selectedCopy) {
     ),
   );
   const markedMoves = moves.filter((move) => marked.has(move.copy));
-  for (const move of markedMoves.filter(({ from, to }) => from !== to)) {
+  // Marks and labels take their places in the order of their importance.
+  markedMoves.sort((a, b) => b.copy.round_trip - a.copy.round_trip || b.copy.bytes - a.copy.bytes);
+  const marks = new Map();
+  for (const move of markedMoves) {
     const [x1, y1, x2, y2] = ends(move);
-    placer.block(x1 - 2, x2 + 2, Math.min(y1, y2) + 2, Math.max(y1, y2) - 2);
+    const taken = (spot) =>
+      [...marks.values()].some((other) => Math.hypot(other.x - spot.x, other.y - spot.y) < MARK_ROOM);
+    const spots = viaHost(move)
+      ? [0, 1, -1, 2, -2]
+          .map((step) => gapMiddle + step * MARK_ROOM)
+          .map((level) => ({ x: xAt(move, level), y: level }))
+      : [{ x: (x1 + x2) / 2, y: (y1 + y2) / 2 }];
+    marks.set(move, spots.find((spot) => !taken(spot)) ?? spots[0]);
+    // A slanted line is kept clear piece by piece.
+    for (let level = Math.min(y1, y2) + 2; level < Math.max(y1, y2) - 10; level += 8) {
+      const edges = [xAt(move, level), xAt(move, level + 8)];
+      placer.block(Math.min(...edges) - 3, Math.max(...edges) + 3, level, level + 8);
+    }
   }
 
   function dipLabel(dip) {
     const { fall, rise } = dipCorners(dip);
     const centre = (Math.max(0, fall[2]) + Math.min(width, rise[0])) / 2;
-    const away = `${dip.trip.evidence === "measured" ? "" : "≈"}${format.duration(dip.trip.end_ns - dip.trip.start_ns)} off the GPU`;
-    const inside = [{ x: centre, y: gapMiddle - 3, anchor: "middle" }];
-    const below = { x: centre, y: fall[3] + 19, anchor: "middle" };
-    return (
-      label(placer, "dip-label", ["Round trip", away], inside) ??
-      label(
-        placer,
-        "dip-label",
-        [`Round trip · ${away}`],
-        [below, { ...below, x: fall[2], anchor: "start" }, { ...below, x: rise[0], anchor: "end" }],
-      )
+    const away = format.duration(dip.trip.end_ns - dip.trip.start_ns);
+    const text = `Round trip · ${dip.trip.evidence === "measured" ? away : format.approximately(away)}`;
+    const inside = { x: centre, y: fall[3] - 9, anchor: "middle" };
+    const below = { ...inside, y: fall[3] + 19 };
+    return label(
+      placer,
+      "dip-label",
+      [text],
+      [inside, below, { ...below, x: fall[2], anchor: "start" }, { ...below, x: rise[0], anchor: "end" }],
     );
   }
 
   function copyLabel(move) {
     const { copy } = move;
-    const [x1, , x2] = ends(move);
-    const top = move.from.device === HOST || move.to.device === HOST ? gapMiddle - 3 : null;
-    if (top === null) return null;
+    if (!viaHost(move) || (isSlight(copy.bytes) && !copy.round_trip && copy !== selectedCopy)) return null;
     const arrow = move.to.device === HOST ? "↓" : "↑";
     const title = format.dotted(
       `${arrow} ${format.bytes(copy.bytes)}`,
       copy.duration_ns != null && copyTime(copy),
       copy.evidence === "inferred" && "inferred",
     );
-    const origin = copy.line?.replace(/^([^/]+)\/\d+\//, "$1/") ?? (copy.by && wording.copier(copy.by));
-    const sides = [
-      { x: x1 - 11, anchor: "end" },
-      { x: x2 + 11, anchor: "start" },
-    ];
-    if (arrow === "↑") sides.reverse();
-    const places = [top, top - 22, top + 20].flatMap((line) => sides.map((side) => ({ ...side, y: line })));
+    const origin = copy.line?.replace(/^([^/]+)\/\d+\//, "$1/") ?? (copy.by && `by ${wording.copier(copy.by)}`);
+    const places = [0, -28, 28].flatMap((shift) => {
+      const level = marks.get(move).y + shift;
+      const edges = [xAt(move, level - 22), xAt(move, level + 22)];
+      const sides = [
+        { x: Math.min(...edges) - 10, anchor: "end" },
+        { x: Math.max(...edges) + 10, anchor: "start" },
+      ];
+      return (arrow === "↑" ? sides.reverse() : sides).map((side) => ({ ...side, y: level - 3 }));
+    });
     const style = ["copy-label", copy.round_trip && "trip", copy.evidence === "inferred" && "inferred"];
-    return (origin && label(placer, style, [title, origin], places)) || label(placer, style, [title], places);
+    const versions = [
+      [title, origin],
+      [title, copy.line?.split("/").at(-1)],
+    ].filter(([, second]) => second);
+    for (const texts of [...versions, [title]]) {
+      const placed = label(placer, style, texts, places);
+      if (placed) return placed;
+    }
+    return null;
   }
 
   function stayLabel(stay) {
@@ -127,15 +162,13 @@ export function drawJourney(flows, scale, selectedCopy) {
 
   function copyMark(move) {
     const { copy } = move;
-    const [x1, y1, x2, y2] = ends(move);
-    const along =
-      y1 !== y2 && (move.from.device === HOST || move.to.device === HOST) ? (gapMiddle - y1) / (y2 - y1) : 0.5;
-    const [cx, cy] = [x1 + (x2 - x1) * along, y1 + (y2 - y1) * along];
+    const { x: cx, y: cy } = marks.get(move);
+    const within = move.from === move.to;
     const style = [
       "copy-mark",
       copy.round_trip && "trip",
       copy.evidence === "inferred" && "inferred",
-      y1 === y2 && "within",
+      within && "within",
     ];
     return svg(
       "a",
@@ -147,10 +180,10 @@ export function drawJourney(flows, scale, selectedCopy) {
         "aria-label": copyTip(copy),
         "aria-current": copy === selectedCopy && "true",
       },
-      svg("circle", { class: "halo", cx, cy, r: y1 === y2 ? 7 : 11 }),
-      y1 === y2
+      svg("circle", { class: "halo", cx, cy, r: within ? 7 : 9 }),
+      within
         ? svg("path", { class: style, d: `M${cx} ${cy - 4.5}l4.5 4.5l-4.5 4.5l-4.5 -4.5z` })
-        : svg("circle", { class: style, cx, cy, r: copy.round_trip ? 5.5 : 4.5 }),
+        : svg("circle", { class: style, cx, cy, r: copy.round_trip ? 5.5 : isSlight(copy.bytes) ? 3.5 : 4.5 }),
     );
   }
 
@@ -159,16 +192,12 @@ export function drawJourney(flows, scale, selectedCopy) {
       class: ["sighting", format.isGpu(stay.device) && "gpu", stay.trip && "trip"],
       cx: x(tensor.at_ns),
       cy: y(stay),
-      r: 2.75,
+      r: 2.5,
       "data-tip": sightingTip(tensor),
     });
 
-  // Labels take their places in the order of their importance.
-  const legsFirst = markedMoves.toSorted(
-    (a, b) => b.copy.round_trip - a.copy.round_trip || b.copy.bytes - a.copy.bytes,
-  );
   const detailed = stays.length <= MARKED_STAYS ? stays : [];
-  const labels = [dips.slice(0, LABELLED_DIPS).map(dipLabel), legsFirst.map(copyLabel), detailed.map(stayLabel)];
+  const labels = [dips.slice(0, LABELLED_DIPS).map(dipLabel), markedMoves.map(copyLabel), detailed.map(stayLabel)];
 
   const picture = svg(
     "svg",
@@ -193,12 +222,16 @@ export function drawJourney(flows, scale, selectedCopy) {
     }),
     strokes(
       stays,
-      (stay) => ["stay", format.isGpu(stay.device) && "gpu", stay.trip && "trip"],
-      (stay) => `M${x(stay.start)} ${y(stay)}H${x(stay.end)}`,
+      (stay) => ["stay", format.isGpu(stay.device) && "gpu", stay.trip ? "trip" : isSlight(stay.bytes) && "slight"],
+      (stay) => `M${x(stay.start)} ${y(stay)}H${Math.max(x(stay.end), x(stay.start) + SHORTEST_STAY)}`,
     ),
     strokes(
       crossings,
-      ({ copy }) => ["crossing", copy.round_trip && "trip", copy.evidence === "inferred" && "inferred"],
+      ({ copy }) => [
+        "crossing",
+        copy.round_trip ? "trip" : isSlight(copy.bytes) && "slight",
+        copy.evidence === "inferred" && "inferred",
+      ],
       (move) => `M${ends(move).join(" ")}`,
     ),
     detailed.map((stay) => stay.sightings.slice(0, MARKED_STAYS).map(sighting(stay))),

@@ -57,7 +57,7 @@ export const findingDetail = (finding, answer) =>
     ),
     facts(
       [
-        ["Saving a request", format.approximately(format.duration(finding.saving_ns))],
+        ["Saving per request", format.approximately(format.duration(finding.saving_ns))],
         ["Median cost", format.duration(finding.cost_ns)],
         ["Of the model's requests", format.total(format.percent(finding.share), answer)],
         ["Requests", format.total(format.count(finding.count), answer)],

@@ -6,9 +6,9 @@ const words = (table) => (name) =>
 
 export const cause = words({
   forced_cpu_input: "Forced CPU input",
-  preferred_memory: "Output asked for on the CPU",
+  preferred_memory: "CPU output requested",
   model_code: "Download in model code",
-  cpu_step: "CPU step between GPU steps",
+  cpu_step: "CPU step in between",
   pool_fallback: "CUDA memory pool full",
 });
 

@@ -1,0 +1,43 @@
+"""Makes the README's pictures from the GPU recording: python -m scripts.screenshots"""
+
+from pathlib import Path
+
+from tensorhop_app.resources import gpu_recording
+from tests.browser.chromium import LAPTOP, chromium
+from tests.support.service import Service
+
+IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
+JOURNEY_MODEL = "pipeline_model_code"
+MAX_BYTES = 300_000
+
+
+def typical_trace(service: Service) -> str:
+    """The request with the median duration, so that the picture is neither a warm-up nor a best case."""
+    traces = service.get("/api/v1/traces", model=JOURNEY_MODEL, round_trip=True)["traces"]
+    return str(sorted(traces, key=lambda trace: trace["duration_ns"])[len(traces) // 2]["id"])
+
+
+def main() -> None:
+    IMAGES.mkdir(exist_ok=True)
+    with Service(["--recording", gpu_recording()]) as service, chromium() as browser:
+        page = browser.new_page(viewport=LAPTOP, color_scheme="light", locale="en-GB", timezone_id="UTC")
+
+        page.goto(service.url)
+        page.locator(".edge.trip").first.wait_for()
+        page.screenshot(path=IMAGES / "overview.png")
+
+        page.goto(f"{service.url}/traces/{typical_trace(service)}")
+        page.locator(".dip").first.wait_for()
+        bottom = page.locator("#timeline").evaluate("(card) => card.getBoundingClientRect().bottom")
+        clip = {"x": 0, "y": 0, "width": LAPTOP["width"], "height": bottom + 11}
+        page.screenshot(path=IMAGES / "journey.png", clip=clip, full_page=True)
+
+    for name in ("overview.png", "journey.png"):
+        size = (IMAGES / name).stat().st_size
+        print(f"docs/images/{name}: {size / 1000:.0f} kB")
+        if size > MAX_BYTES:
+            raise SystemExit(f"That is over {MAX_BYTES // 1000} kB.")
+
+
+if __name__ == "__main__":
+    main()
