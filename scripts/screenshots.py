@@ -1,6 +1,9 @@
 """Makes the README's pictures from the GPU recording: python -m scripts.screenshots"""
 
+from io import BytesIO
 from pathlib import Path
+
+from PIL import Image
 
 from tensorhop_app.resources import gpu_recording
 from tests.browser.chromium import LAPTOP, chromium
@@ -17,6 +20,16 @@ def typical_trace(service: Service) -> str:
     return str(sorted(traces, key=lambda trace: trace["duration_ns"])[len(traces) // 2]["id"])
 
 
+def save(name: str, screenshot: bytes) -> None:
+    """With a palette, which makes the file a third of the size."""
+    picture = Image.open(BytesIO(screenshot)).convert("RGB")
+    picture.quantize(method=Image.Quantize.MEDIANCUT, kmeans=1).save(IMAGES / name, optimize=True)
+    size = (IMAGES / name).stat().st_size
+    print(f"docs/images/{name}: {size / 1000:.0f} kB")
+    if size > MAX_BYTES:
+        raise SystemExit(f"That is over {MAX_BYTES // 1000} kB.")
+
+
 def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     with Service(["--recording", gpu_recording()]) as service, chromium() as browser:
@@ -24,19 +37,13 @@ def main() -> None:
 
         page.goto(service.url)
         page.locator(".edge.trip").first.wait_for()
-        page.screenshot(path=IMAGES / "overview.png")
+        save("overview.png", page.screenshot())
 
         page.goto(f"{service.url}/traces/{typical_trace(service)}")
         page.locator(".dip").first.wait_for()
         bottom = page.locator("#timeline").evaluate("(card) => card.getBoundingClientRect().bottom")
         clip = {"x": 0, "y": 0, "width": LAPTOP["width"], "height": bottom + 11}
-        page.screenshot(path=IMAGES / "journey.png", clip=clip, full_page=True)
-
-    for name in ("overview.png", "journey.png"):
-        size = (IMAGES / name).stat().st_size
-        print(f"docs/images/{name}: {size / 1000:.0f} kB")
-        if size > MAX_BYTES:
-            raise SystemExit(f"That is over {MAX_BYTES // 1000} kB.")
+        save("journey.png", page.screenshot(clip=clip, full_page=True))
 
 
 if __name__ == "__main__":

@@ -13,9 +13,7 @@ def chromium():
     """The one on PATH, or else the one that `playwright install chromium` fetched."""
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     with sync_playwright() as playwright:
-        # Text with coloured fringes looks wrong in a picture, and compresses badly.
-        args = ["--disable-gpu", "--disable-quic", "--disable-lcd-text"]
-        browser = playwright.chromium.launch(executable_path=path, args=args)
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
         try:
             yield browser
         finally:

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tensorhop.cli.loopback import free_port
-from tensorhop_app.resources import web_dir
+from tensorhop_app.resources import gpu_recording, web_dir
 from tests.browser.constructed import ConstructedServer, send_large_graph
 from tests.browser.proxy import prefix_proxy
 from tests.support.service import Service
@@ -93,7 +93,6 @@ def test_a_bad_address_says_what_is_wrong(tab, query, named):
 
 
 def test_a_selection_that_is_gone_leaves_the_graph(tab, server):
-    tab.expects_failed_requests = True
     server.request("present")
     server.send()
     page = tab.visit(f"/?source={server.name}&model=absent")
@@ -106,6 +105,9 @@ def test_an_inferred_copy_looks_and_reads_inferred(tab, service, server):
     server.send(**ON_A_GPU)
     page = tab.visit(finished(service, trace_id))
     expect(page.locator(".dip")).to_have_count(1)
+    assert page.locator(".dip").bounding_box()["x"] == pytest.approx(
+        page.locator(".trip-band").first.bounding_box()["x"], abs=2
+    )
     expect(page.locator("#journey .copy-mark.inferred")).to_have_count(2)
     expect(page.locator("#journey .crossing.inferred")).not_to_have_css("stroke-dasharray", "none")
     expect(page.locator(".figures div", has_text="In transfer")).to_contain_text("unknown")
@@ -180,11 +182,13 @@ def test_two_servers_compare_as_before_and_after(tab, service):
 def test_cycles_and_long_chains_are_drawn(tab, server):
     server.request("a", {"a": ["b", "e"], "b": ["c"], "c": ["d"], "d": ["e"]})
     server.request("c", {"c": ["a"]})
+    server.request("x", {"x": ["y"]})
+    server.request("y", {"y": ["x"]})
     server.request("alone")
     server.send()
     page = tab.visit(f"/?source={server.name}")
-    expect(page.locator(".node")).to_have_count(6)
-    expect(page.locator("#canvas .wire")).to_have_count(6)
+    expect(page.locator(".node")).to_have_count(8)
+    expect(page.locator("#canvas .wire")).to_have_count(8)
 
 
 def test_search_brings_one_of_200_models_into_view(tab, server):
@@ -215,6 +219,20 @@ def test_the_empty_page_shows_the_way_in_then_what_is_wrong(open_tab):
         expect(page.locator("#notices")).to_contain_text("The copy probe is off in model")
         page.locator("#notices").get_by_role("link", name="Status").first.click()
         expect(page.locator("#problems")).to_contain_text("libcupti was not found. Install CUPTI.")
+        page.close()
+
+
+def test_a_stored_request_opens_after_its_server_is_gone(open_tab, tmp_path):
+    with Service(data_dir=tmp_path) as service:
+        server = ConstructedServer(service)
+        trace_id = send_round_trip(server)
+        server.send(**ON_A_GPU)
+        path = finished(service, trace_id)
+    with Service(["--recording", gpu_recording()], data_dir=tmp_path) as service:
+        page = open_tab(service.url).visit(f"{path}?source={server.name}")
+        expect(page.locator(".dip")).to_have_count(1)
+        expect(page.locator("#mode")).to_be_empty()
+        expect(page.locator("#failure")).to_be_empty()
         page.close()
 
 

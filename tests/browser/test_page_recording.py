@@ -5,7 +5,10 @@ import itertools
 import pytest
 from playwright.sync_api import expect
 
+from tensorhop.cli.loopback import free_port
+from tensorhop_app.resources import gpu_recording
 from tests.browser.proxy import prefix_proxy
+from tests.support.service import Service
 
 SLOW = ["pipeline_forced_cpu_input", "pipeline_preferred_memory", "pipeline_model_code", "pipeline_cpu_step"]
 
@@ -182,6 +185,15 @@ def test_a_fix_is_copied_as_written(tab, recorded, clipboard_api):
 def test_the_other_pages_are_accessible(tab, path, ready):
     expect(tab.visit(path).locator(ready).first).to_be_visible()
     tab.assert_accessible()
+
+
+def test_a_recording_that_stands_in_for_a_dead_server_is_not_called_live(open_tab):
+    with Service(["--recording", gpu_recording(), "--triton", f"http://127.0.0.1:{free_port()}"]) as service:
+        page = open_tab(service.url).visit("/")
+        expect(page.locator("#notices")).to_contain_text("is down")
+        expect(page.locator(".edge.trip").first).to_be_visible()
+        expect(page.locator("#mode")).to_contain_text("Recording from")
+        page.close()
 
 
 def test_the_theme_is_remembered(tab):

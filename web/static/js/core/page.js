@@ -2,7 +2,7 @@
 import { drawMasthead, wireMasthead } from "../views/masthead.js";
 import { onAddressChange } from "./address.js";
 import { ApiError, apiUrl, read } from "./api.js";
-import { resolveScope } from "./scope.js";
+import { readSources, resolveScope } from "./scope.js";
 import { followStream } from "./stream.js";
 import "./clipboard.js";
 import "./tooltip.js";
@@ -24,7 +24,7 @@ export function startPage({ reads, draw, settled = (scope) => scope.recording !=
   let timer = null;
 
   async function load(refresh) {
-    if (refresh || !state.scope) state.sources = (await read(apiUrl("sources"))).sources;
+    if (refresh || !state.scope) state.sources = await readSources();
     const address = location.search;
     const scope = (state.scope = resolveScope(state.sources));
     // A stored trace can outlive its source, and its page should not fail for that.

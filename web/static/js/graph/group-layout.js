@@ -117,7 +117,16 @@ export function placeDown(models, leaving, labelHeight) {
     ordered.forEach((edge, index) => {
       const y = rank.from + CARD.height + 4 + index * labelHeight;
       const exit = { from: y, to: rank.to, at: x + FAN + LABEL_WIDTH + (ordered.length - index + 1) * WIRE_GAP };
-      labels.set(edge, { x: x + FAN, y, width: LABEL_WIDTH, height: labelHeight - 1, lanes: [exit, ...lanes(edge)] });
+      // Wires from one card cross the gap below it at different heights.
+      const shift = ((ordered.length - 1) / 2 - index) * Math.min(WIRE_GAP, 14 / ordered.length);
+      labels.set(edge, {
+        shift,
+        x: x + FAN,
+        y,
+        width: LABEL_WIDTH,
+        height: labelHeight - 1,
+        lanes: [exit, ...lanes(edge)],
+      });
     });
   }
   return { cards, labels, down: true, width: width + turn, height: height + turn / 2 };

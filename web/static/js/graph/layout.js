@@ -6,7 +6,7 @@ const LABEL_LINE = 23;
 const GROUP_GAP = 36;
 // Of the graph's frame on a laptop. The real one is not used, so that resizing the window rearranges nothing.
 const SCREEN_ASPECT = 1.8;
-// Up to this many edges there is room to label both directions.
+// Up to this many edges there is room to label both directions of a call.
 const ROOMY_EDGES = 10;
 
 export const edgeKey = (edge) => JSON.stringify([edge.source, edge.target, edge.kind, edge.ensemble]);
@@ -49,7 +49,7 @@ export function layOut({ nodes, edges }) {
     edges.toSorted((a, b) => (edgeKey(a) < edgeKey(b) ? -1 : 1)),
     (edge) => edge.source,
   );
-  const lines = edges.length <= ROOMY_EDGES ? 2 : 1;
+  const lines = edges.length <= ROOMY_EDGES && edges.some((edge) => edge.kind === "bls") ? 2 : 1;
   const groups = connectedGroups(models, edges).map((group) =>
     placeGroup(group, (model) => bySource.get(model) ?? [], lines * LABEL_LINE),
   );

@@ -5,8 +5,8 @@ const middle = (box) => box.y + box.height / 2;
 const sideways = (x1, y1, x2, y2) => `C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
 
 /** Down, across at half height, and down again, with round corners. */
-function downwards(x1, y1, x2, y2) {
-  const half = (y1 + y2) / 2;
+function downwards(x1, y1, x2, y2, shift) {
+  const half = (y1 + y2) / 2 + shift;
   const corner = Math.sign(x2 - x1) * Math.min(12, Math.abs(x2 - x1) / 2);
   return `Q${x1} ${half} ${x1 + corner} ${half}H${x2 - corner}Q${x2} ${half} ${x2} ${y2}`;
 }
@@ -41,10 +41,10 @@ function down(label, source, target, offset, outside) {
     path += `v8H${outside}V${end - 5}H${arrival}V${end}`;
   } else {
     for (const lane of lanes) {
-      path += `${downwards(x, y, lane.at, lane.from)}V${lane.to}`;
+      path += `${downwards(x, y, lane.at, lane.from, label.shift)}V${lane.to}`;
       [x, y] = [lane.at, lane.to];
     }
-    path += downwards(x, y, arrival, end);
+    path += downwards(x, y, arrival, end, label.shift);
   }
   return { path, arrow: `M${arrival - 4} ${end - 1}l4 ${ARROW + 1}l4 ${-ARROW - 1}z` };
 }

@@ -16,11 +16,9 @@ const agoLabel = (ago) => (ago === "0" ? "Latest" : `${span(ago)} earlier`);
 const form = byId("sides");
 
 /** Unless the URL says otherwise: two recordings against each other, or else the last minute against the one before. */
-function sides({ live, recordings, name }) {
+function sides({ live, recordings, fallback, name }) {
   const pair =
-    !live.length && recordings.length > 1
-      ? recordings.map((source) => source.name)
-      : Array(2).fill(name ?? live[0]?.name);
+    fallback && recordings.length > 1 ? recordings.map((source) => source.name) : Array(2).fill(name ?? live[0]?.name);
   const [before, after] = [parameter("before") ?? pair[0], parameter("after") ?? pair[1]];
   const same = before === after;
   const length =
@@ -62,7 +60,8 @@ function change(before, after) {
   const ratio = after / before - 1;
   // Each percentile is within 5%, so a smaller change says nothing.
   if (Math.abs(ratio) < 0.1) return null;
-  return badge(ratio < 0 ? "ok" : "warning", `${ratio < 0 ? "−" : "+"}${format.percent(Math.abs(ratio))}`);
+  const size = after > 0 && ratio < -0.99 ? "99%" : format.percent(Math.abs(ratio));
+  return badge(ratio < 0 ? "ok" : "warning", `${ratio < 0 ? "−" : "+"}${size}`);
 }
 
 function modelTable(comparison) {
@@ -127,7 +126,11 @@ function drawComparison(comparison, chosen, scope) {
       html(
         "div",
         { class: "columns" },
-        group("Fixed", comparison.fixed, chosen.before),
+        group(
+          "Fixed",
+          comparison.fixed.map((finding) => ({ ...finding, severity: "ok", saving_ns: null })),
+          chosen.before,
+        ),
         group("New", comparison.new, chosen.after),
         group("Remaining", comparison.remaining, chosen.after),
       ),

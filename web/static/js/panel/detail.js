@@ -197,7 +197,6 @@ export function detailPanel(selection, detail, graph) {
   const { model, target, tensor } = selection;
   const node = !target && graph.nodes.find((other) => other.model === model);
   const edges = graph.edges.filter((edge) => edge.source === model && edge.target === target);
-  if (!detail) return [heading(selection), section("Not seen", muted("It has no traffic in this source and window."))];
   return [
     heading(selection),
     !tensor &&

@@ -31,7 +31,7 @@ function follow(events, trips) {
       // The line follows the copy, to a new stay. If the original is seen again, that starts a new one too.
       if (copy.from_device !== copy.to_device)
         for (const device of [copy.from_device, copy.to_device]) open.delete(device);
-      moves.push({ copy, from, to: stayOn(copy.to_device, endOf(copy), copy.tensor, copy.bytes) });
+      moves.push({ copy, start: at, from, to: stayOn(copy.to_device, endOf(copy), copy.tensor, copy.bytes) });
     }
   }
   return { stays, moves, dips: trips.map((trip) => dip(trip, stays, moves)) };
@@ -42,6 +42,11 @@ function dip(trip, stays, moves) {
   const leg = (id) => (id == null ? undefined : moves.find((move) => move.copy.id === id));
   const [down, up] = [leg(trip.download_id), leg(trip.upload_id)];
   const before = down?.from ?? stays.findLast((stay) => isGpu(stay.device) && stay.start <= trip.start_ns);
+  if (down && down.start > trip.start_ns) {
+    // An inferred download happened at some time between the last sighting on the GPU and the first on the host.
+    down.start = Math.max(trip.start_ns, down.from.start, down.from.sightings.at(-1)?.at_ns ?? 0);
+    down.from.end = down.start;
+  }
   const host = [down?.to, up?.from].filter(Boolean);
   for (const stay of host) stay.trip = true;
   return { trip, down, up, before, host };

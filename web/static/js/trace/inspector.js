@@ -37,7 +37,7 @@ export const copyInspector = (copy) => [
       html(
         "p",
         { class: "muted" },
-        "Not measured: the tensor was seen on one device and then on another. It is drawn where that came to light.",
+        "Not measured: the tensor was seen on one device and then on another, so when it moved is not known exactly. ",
       ),
     copy.estimated &&
       html("p", { class: "muted" }, "The time is the helper's wall time, which includes waiting for earlier kernels."),

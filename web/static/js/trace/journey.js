@@ -46,10 +46,10 @@ export function drawJourney(flows, scale, selectedCopy) {
   const placer = createLabelPlacer(width);
   const onScreen = (start, end) => x(end) >= 0 && x(start) <= width;
   const stays = flows.stays.filter((stay) => onScreen(stay.start, stay.end));
-  const moves = flows.moves.filter(({ copy }) => onScreen(copy.start_ns, endOf(copy)));
+  const moves = flows.moves.filter(({ copy, start }) => onScreen(start, endOf(copy)));
   const dips = flows.dips.filter(({ trip }) => onScreen(trip.start_ns, trip.end_ns));
 
-  const ends = ({ copy, from, to }) => [x(copy.start_ns), y(from), x(endOf(copy)), y(to)];
+  const ends = ({ copy, start, from, to }) => [x(start), y(from), x(endOf(copy)), y(to)];
   const crossings = moves.filter((move) => move.from !== move.to);
   const gapMiddle = gapTop + gapHeight / 2;
 
@@ -122,7 +122,7 @@ export function drawJourney(flows, scale, selectedCopy) {
     const origin = copy.line?.replace(/^([^/]+)\/\d+\//, "$1/") ?? (copy.by && `by ${wording.copier(copy.by)}`);
     const places = [0, -28, 28].flatMap((shift) => {
       const level = marks.get(move).y + shift;
-      const edges = [xAt(move, level - 22), xAt(move, level + 22)];
+      const edges = [xAt(move, level - 23), xAt(move, level + 23)];
       const sides = [
         { x: Math.min(...edges) - 10, anchor: "end" },
         { x: Math.max(...edges) + 10, anchor: "start" },

@@ -88,7 +88,7 @@ function label(row, selected) {
     members.some((entry) => entry.span?.error || entry.call?.error) && badge("critical", "error"),
     row.span?.cancelled && badge("", "cancelled"),
     row.span?.rescheduled && badge("", "rescheduled"),
-    row.span?.join === "inferred" && badge("inferred", "inferred"),
+    row.span?.join === "inferred" && badge("inferred", "joined by id"),
     html("span", { class: "unseen" }, format.duration(row.duration_ns)),
   ];
   const attributes = { class: "row-label", style: { "--depth": Math.min(row.depth, 8) } };

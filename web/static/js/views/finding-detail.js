@@ -32,7 +32,7 @@ function fix(finding) {
   if (finding.fix == null) return section("Fix", muted("No change is advised."));
   return section(
     "Fix",
-    html("div", { class: "spread advice" }, html("p", {}, finding.advice ?? finding.fix), copyButton("fix", "the fix")),
+    html("div", { class: "spread advice" }, html("p", {}, finding.advice), copyButton("fix", "the fix")),
     // What that button copies: the advice with every edit, for a ticket.
     html("pre", { id: "fix", class: "unseen", "aria-hidden": "true" }, finding.fix),
     [...Map.groupBy(finding.edits.entries(), ([, { file }]) => file)].map(editsToFile),

@@ -50,17 +50,13 @@ function failureNotice(failure) {
 
 function drawScope(scope) {
   if (byId("source")) {
-    const all = [["", scope.live.length === 1 ? scope.live[0].name : "All live servers"]];
-    const named = (scope.live.length > 1 ? scope.sources : scope.recordings).map((source) => [
-      source.name,
-      sourceLabel(source),
-    ]);
-    const onlyLive = scope.live.length === 1 && scope.name === scope.live[0].name;
-    fillSelect(
-      byId("source"),
-      scope.live.length || !named.length ? [...all, ...named] : named,
-      onlyLive ? "" : (scope.name ?? ""),
-    );
+    // A lone live server needs no entry beside the default one.
+    const alone = !scope.fallback && scope.live.length === 1 ? scope.live[0].name : null;
+    const named = scope.sources
+      .filter((source) => source.name !== alone)
+      .map((source) => [source.name, sourceLabel(source)]);
+    const options = scope.fallback ? named : [["", alone ?? "All live servers"], ...named];
+    fillSelect(byId("source"), options, scope.name === alone ? "" : (scope.name ?? ""));
   }
   if (byId("window")) {
     fillSelect(

@@ -19,7 +19,7 @@ const rule = words({
   expected_gpu: "Expected on the GPU",
   output_mismatch: "Output differs from the config",
   repeated_upload: "Repeated upload",
-  sync_stall: "Many small reads stall the GPU",
+  sync_stall: "Stalls on small reads",
   cross_gpu: "Crosses GPUs",
   chatty_calls: "Many small calls",
   queueing: "Requests queue",
