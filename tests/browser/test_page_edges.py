@@ -125,6 +125,16 @@ def test_a_pool_fallback_dips_without_a_download(tab, service, server):
     expect(page.locator("#journey .copy-mark")).to_have_count(1)
 
 
+def test_a_crowded_journey_resolves_when_zoomed(tab, service, server):
+    trace_id = server.request("caller", {"caller": ["callee"] * 100}, device="gpu:0", arrives="cpu")
+    server.send(**ON_A_GPU)
+    page = tab.visit(finished(service, trace_id))
+    expect(page.locator("#journey")).to_contain_text("200 copies between devices")
+    expect(page.locator("#journey a")).to_have_count(0)
+    page.get_by_role("button", name="Zoom in").click(click_count=4)
+    expect(page.locator(".dip-label").first).to_contain_text("Round trip")
+
+
 def test_each_gpu_has_a_lane(tab, service, server):
     trace_id = server.request("caller", {"caller": ["callee"]}, device="gpu:0", arrives="gpu:1", returns="gpu:1")
     server.send(**ON_A_GPU)

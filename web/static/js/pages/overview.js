@@ -14,6 +14,7 @@ import { findProblems } from "../views/problems.js";
 import { notice, verdict, viewLink } from "../views/widgets.js";
 
 const TOP_FINDINGS = 4;
+const ROOM_FOR_SUMMARIES = 2;
 const RECENT_REQUESTS = 12;
 
 const graphView = createGraph(byId("viewport"), byId("canvas"));
@@ -39,7 +40,7 @@ function recordingOffer(status, scope) {
 }
 
 function problemNotices(status, scope) {
-  const problems = findProblems(status, scope).filter((problem) => problem.tone !== "info");
+  const problems = findProblems(status, scope).filter((problem) => problem.tone !== "info" || !status.instances.length);
   const more = () => html("a", { class: "more", href: pageUrl("status") }, "Status", icon("request"));
   if (problems.length <= 2)
     return problems.map(({ tone, title, detail }) => notice(tone, [html("strong", {}, `${title}. `), detail], more()));
@@ -88,7 +89,13 @@ function drawFindings({ verdict: summary, findings, healthy }, scope) {
   patch(byId("verdict"), verdict(summary, link));
   const top = findings
     .slice(0, TOP_FINDINGS)
-    .map((finding) => findingLink(finding, { "data-tip": `${finding.model}\n${finding.summary}` }));
+    .map((finding) =>
+      findingLink(
+        finding,
+        { "data-tip": `${finding.model}\n${finding.summary}` },
+        findings.length <= ROOM_FOR_SUMMARIES ? finding.summary : undefined,
+      ),
+    );
   patch(
     byId("top-findings"),
     (top.length ? top : goodNews(healthy)).map((tile) => html("li", { class: "card" }, tile)),

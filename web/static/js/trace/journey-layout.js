@@ -4,6 +4,9 @@ import { HOST } from "./flows.js";
 
 const TRACK = 27;
 const MAX_TRACKS = 6;
+const NAMED_STAYS = 40;
+// More tracks would not tell this many stays apart.
+const CROWD = { stays: 200, tracks: 2 };
 const LANE_PADDING = 12;
 const HOST_GAP = 84;
 const GPU_GAP = 24;
@@ -18,27 +21,29 @@ export function textWidth(text) {
 
 /** Track 0 is the one nearest the gap between host and GPUs. Round trips get it first, so that they cross nothing. */
 function assignTracks(stays, scale, first) {
+  const most = stays.length > CROWD.stays ? CROWD.tracks : MAX_TRACKS;
   const tracks = [];
   const room = (stay) => {
     const left = scale.x(stay.start);
     // With more stays than could be named, only the lines need room.
-    const name = stays.length > 40 ? 0 : textWidth(stay.name ?? "") + 8;
+    const name = stays.length > NAMED_STAYS ? 0 : textWidth(stay.name ?? "") + 8;
     return [left - 4, Math.max(scale.x(stay.end), left + name) + 4];
   };
   const placed = new Map();
   for (const stay of stays.toSorted((a, b) => first.has(b) - first.has(a) || a.start - b.start)) {
     const [left, right] = room(stay);
     let index = tracks.findIndex((taken) => taken.every(([from, to]) => right <= from || left >= to));
-    if (index < 0 && tracks.length < MAX_TRACKS) index = tracks.push([]) - 1;
-    if (index < 0) index = placed.size % MAX_TRACKS;
+    if (index < 0 && tracks.length < most) index = tracks.push([]) - 1;
+    if (index < 0) index = placed.size % most;
     else tracks[index].push([left, right]);
     placed.set(stay, index);
   }
   return { placed, count: Math.max(1, tracks.length) };
 }
 
-/** `{lanes, height, gapTop, y(stay)}`, with the GPUs above the host. */
-export function layOutLanes({ stays, dips }, scale) {
+/** `{lanes, height, gapTop, y(stay)}`, with the GPUs above the host. Only `visible` stays take up room. */
+export function layOutLanes({ stays, dips }, visible, scale) {
+  const shown = Map.groupBy(visible, (stay) => stay.device);
   const byDevice = Map.groupBy(stays, (stay) => stay.device);
   const gpus = [...byDevice.keys()].filter(isGpu).sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   const first = new Set(dips.flatMap((dip) => [dip.before, ...dip.host, dip.up?.to]));
@@ -47,10 +52,10 @@ export function layOutLanes({ stays, dips }, scale) {
   let top = 0;
   for (const device of [...gpus, HOST]) {
     if (lanes.length) top += device === HOST ? HOST_GAP : GPU_GAP;
-    const { placed, count } = assignTracks(byDevice.get(device) ?? [], scale, first);
+    const { placed, count } = assignTracks(shown.get(device) ?? [], scale, first);
     const height = count * TRACK + 2 * LANE_PADDING;
-    for (const [stay, track] of placed) {
-      const inset = LANE_PADDING + 4 + track * TRACK;
+    for (const stay of byDevice.get(device) ?? []) {
+      const inset = LANE_PADDING + 4 + (placed.get(stay) ?? 0) * TRACK;
       heights.set(stay, device === HOST ? top + inset : top + height - inset);
     }
     lanes.push({ device, top, height });

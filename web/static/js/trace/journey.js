@@ -11,6 +11,7 @@ import { gridLines } from "./time-axis.js";
 
 // Beyond these, things are lines without a mark or a label. Zooming in brings them back.
 const MARKED_COPIES = 60;
+const CROWD = 150;
 const MARKED_STAYS = 80;
 const LABELLED_DIPS = 12;
 const MARK_ROOM = 16;
@@ -42,15 +43,18 @@ const strokes = (items, style, outline) =>
 
 export function drawJourney(flows, scale, selectedCopy) {
   const { x, width } = scale;
-  const { lanes, height, gapTop, gapHeight, y } = layOutLanes(flows, scale);
+
   const placer = createLabelPlacer(width);
   const onScreen = (start, end) => x(end) >= 0 && x(start) <= width;
   const stays = flows.stays.filter((stay) => onScreen(stay.start, stay.end));
   const moves = flows.moves.filter(({ copy, start }) => onScreen(start, endOf(copy)));
-  const dips = flows.dips.filter(({ trip }) => onScreen(trip.start_ns, trip.end_ns));
+  const crossings = moves.filter((move) => move.from !== move.to);
+  const crowded = crossings.length > CROWD;
+  const dips = crowded ? [] : flows.dips.filter(({ trip }) => onScreen(trip.start_ns, trip.end_ns));
+
+  const { lanes, height, gapTop, gapHeight, y } = layOutLanes(flows, stays, scale);
 
   const ends = ({ copy, start, from, to }) => [x(start), y(from), x(endOf(copy)), y(to)];
-  const crossings = moves.filter((move) => move.from !== move.to);
   const gapMiddle = gapTop + gapHeight / 2;
 
   function dipCorners({ trip, down, up, before, host }) {
@@ -74,7 +78,7 @@ export function drawJourney(flows, scale, selectedCopy) {
       MARKED_COPIES,
     ),
   );
-  const markedMoves = moves.filter((move) => marked.has(move.copy));
+  const markedMoves = moves.filter(({ copy }) => copy === selectedCopy || (!crowded && marked.has(copy)));
   // Marks and labels take their places in the order of their importance.
   markedMoves.sort((a, b) => b.copy.round_trip - a.copy.round_trip || b.copy.bytes - a.copy.bytes);
   const marks = new Map();
@@ -237,6 +241,14 @@ export function drawJourney(flows, scale, selectedCopy) {
     detailed.map((stay) => stay.sightings.slice(0, MARKED_STAYS).map(sighting(stay))),
     labels,
     markedMoves.sort((a, b) => a.copy.start_ns - b.copy.start_ns).map(copyMark),
+    crowded && [
+      svg("rect", { class: "crowd", x: width / 2 - 150, y: gapMiddle - 13, width: 300, height: 26, rx: 13 }),
+      svg(
+        "text",
+        { class: "stay-label", x: width / 2, y: gapMiddle + 4, "text-anchor": "middle" },
+        `${format.count(crossings.length)} copies between devices. Drag to zoom in.`,
+      ),
+    ],
   );
 
   const laneName = ({ device, top, height: tall }) =>

@@ -11,7 +11,7 @@ export const severityIcon = (finding) =>
     icon(finding.severity),
   );
 
-export function findingLink(finding, attributes = {}) {
+export function findingLink(finding, attributes = {}, text = format.dotted(finding.model, finding.tensor)) {
   const saving = finding.saving_ns > 0 && `saves ${format.approximately(format.duration(finding.saving_ns))}`;
   return html(
     "a",
@@ -19,7 +19,7 @@ export function findingLink(finding, attributes = {}) {
     severityIcon(finding),
     html("strong", {}, findingTitle(finding)),
     html("span", { class: "saving approximate" }, saving),
-    html("span", { class: "where muted" }, format.dotted(finding.model, finding.tensor)),
+    html("span", { class: "where muted" }, text),
   );
 }
 
