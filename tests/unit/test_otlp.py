@@ -2,6 +2,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tensorhop_app.otlp import Forwarder, forwarder
+from tensorhop_app.resources import gpu_recording
 from tensorhop_app.settings import StartupError
 from tests.support.batches import MS, START_NS, hub_with, traces_of
 from tests.support.gpu_traffic import MIB_4, GpuTraffic
@@ -124,6 +126,20 @@ def test_steps_of_an_ensemble_share_one_root(receiver):
     assert [span.name for span in spans if span.parent_span_id == root.span_id] == ["caller", "callee"]
 
 
+def test_traces_from_a_real_gpu_arrive_with_every_span_tensor_copy_and_round_trip(receiver):
+    hub = hub_with()
+    views = traces_of(hub, hub.open_recording(gpu_recording()))[-20:]
+    ours, theirs = [span for view in views for span in view["spans"]], forwarded(receiver, *views)
+    assert len(theirs) == sum(1 + len(span["calls"]) for span in ours)
+    assert {span.parent_span_id for span in theirs} <= {b"", *(span.span_id for span in theirs)}
+    tensors = [text for span in theirs for side in ("inputs", "outputs") for text in attributes(span).get(side, [])]
+    assert len(tensors) == sum(len(span["tensors"]) for span in ours)
+    assert Counter(event.name for span in theirs for event in span.events) == {
+        "copy": sum(len(span["copies"]) for span in ours),
+        "round_trip": sum(len(view["round_trips"]) for view in views),
+    }
+
+
 def test_a_frozen_receiver_fills_a_bounded_queue_and_every_span_is_sent_or_counted(receiver, monkeypatch):
     monkeypatch.setattr(forwarder, "MAX_QUEUED_SPANS", 20)
     view, rendered_in = one_view(), []
@@ -137,6 +153,19 @@ def test_a_frozen_receiver_fills_a_bounded_queue_and_every_span_is_sent_or_count
         receiver.thawed.set()
         assert len(spans_in(receiver.exports.get(timeout=60)[1])) == 10 * 3
     assert len(rendered_in) == 10 and threading.current_thread() not in rendered_in
+
+
+def test_forwarding_pauses_while_the_service_is_busy(receiver, monkeypatch):
+    view, readings = one_view(), []
+    with monkeypatch.context() as busy:
+        busy.setattr(time, "process_time", lambda: readings.append(None) or 2 * time.monotonic())
+        sending = Forwarder(receiver.url)
+        until(lambda: readings)
+        sending.offer(lambda: view, 2)
+        until(lambda: len(readings) > 6)
+        assert receiver.exports.empty()
+    with closing(sending):
+        assert len(spans_in(receiver.exports.get(timeout=60)[1])) == 3
 
 
 def test_a_trace_that_cannot_be_converted_costs_only_itself(receiver):

@@ -9,10 +9,12 @@ from typing import Any
 
 from tensorhop_app.settings import StartupError
 
-MAX_QUEUED_SPANS = 20_000
+MAX_QUEUED_SPANS = 10_000
 SPANS_PER_REQUEST = 256
-# This thread shares the GIL with ingest, so it rests in proportion to its work and lets the queue overflow.
+# This thread shares the GIL with ingest. So it takes a small share of a core, none while the rest of the service is
+# busy, and lets the queue overflow.
 CPU_SHARE = 0.2
+BUSY_SHARE = 0.75
 _IDLE_S = 0.25
 _CLOSE_WITHIN_S = 3
 _LOG_EVERY_S = 60
@@ -74,7 +76,14 @@ class Forwarder:
             if batch := self._take_batch():
                 self._send(batch)
             rest_s = (time.thread_time() - began) * (1 / CPU_SHARE - 1)
-            self._closing.wait(rest_s if self._queued_spans >= SPANS_PER_REQUEST else max(rest_s, _IDLE_S))
+            self._rest(rest_s if self._queued_spans >= SPANS_PER_REQUEST else max(rest_s, _IDLE_S))
+
+    def _rest(self, seconds: float) -> None:
+        while True:
+            began, used = time.monotonic(), time.process_time()
+            if self._closing.wait(seconds) or time.process_time() - used <= BUSY_SHARE * (time.monotonic() - began):
+                return
+            seconds = _IDLE_S
 
     def _take_batch(self) -> list[tuple[View, int]]:
         batch, spans = [], 0
@@ -93,6 +102,7 @@ class Forwarder:
                 at_stake += spans
             except Exception as error:
                 self._lose(spans, f"a trace could not be converted: {error!r}")
+            time.sleep(0)  # hands the GIL to the event loop, if that is waiting
         try:
             if converted:
                 self._receiver.send(converted)

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import logging
 import socket
 import ssl
@@ -66,6 +67,8 @@ def serve(settings: Settings, on_ready: Callable[[str], object] | None = None) -
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
         )
+        # Every full collection would otherwise walk the libraries and the recordings again, with ingest waiting.
+        gc.freeze()
         url = _url(settings, listener.getsockname()[1])
         _Server(config, lambda: on_ready and on_ready(url), app.state.stopping).run([listener])
 
