@@ -18,7 +18,7 @@ from tensorhop.recorder import Recorder
 from tensorhop.registry import Registry
 from tensorhop.sampling import Sampler
 from tensorhop.server import Server, has_gpu
-from tensorhop.spans import Execution, new_id
+from tensorhop.spans import Execution, Span, new_id
 from tensorhop.tracebacks import describe
 from tensorhop.transport import Transport
 from tensorhop.wire import RELEASE, describe_config
@@ -84,8 +84,13 @@ class Instance:
         ownership = self.recorder.ownership
         if not ownership.tracking and (len(requests) > 1 or self.recorder.decoupled):
             track_ownership(self._native, ownership)
-        execution = self.recorder.begin(requests)
-        self.resume(execution)
+        execution = self.recorder.new_execution(len(requests))
+        try:
+            self.recorder.begin(execution, requests)
+            self.resume(execution)
+        except Exception:
+            self._discard(execution.spans)
+            raise
         return execution
 
     def resume(self, execution: Execution) -> None:
@@ -97,12 +102,15 @@ class Instance:
         try:
             self.recorder.end(execution, responses, None if error is None else describe(error))
         except Exception:
-            # Left open, these would be taken for the owners of later requests' work.
-            for span in spans:
-                if self.recorder.ownership.closed(span):
-                    span.end_ns = span.start_ns
-                    self._outbox.drop("fault")
+            self._discard(spans)
             raise
+
+    def _discard(self, spans: list[Span]) -> None:
+        """Left open after a fault, these would be taken for the owners of later requests' work."""
+        for span in spans:
+            if self.recorder.ownership.closed(span):
+                span.end_ns = span.start_ns
+                self._outbox.drop("fault")
 
     def close(self) -> None:
         self._registry.unregister()

@@ -55,14 +55,17 @@ class Recorder:
         self._previous: Execution | None = None
         self._counting = threading.Lock()
 
-    def begin(self, requests: list[Any]) -> Execution:
+    def new_execution(self, requests: int) -> Execution:
         now = time_ns()
         previous = self._previous
-        execution = self._previous = Execution(now, previous.end_ns if previous else 0, len(requests))
+        execution = self._previous = Execution(now, previous.end_ns if previous else 0, requests)
         if previous is not None:
             previous.next_start_ns = now
         self.executions += 1
-        self.requests += len(requests)
+        self.requests += requests
+        return execution
+
+    def begin(self, execution: Execution, requests: list[Any]) -> None:
         for index, request in enumerate(requests):
             span = Span(weakref.ref(request), execution, index)
             execution.spans.append(span)
@@ -74,7 +77,6 @@ class Recorder:
                 self.keep(span)
         if self.probe is not None:
             self.probe.watch(execution)
-        return execution
 
     def end(self, execution: Execution, responses: Any, error: str | None) -> None:
         now = time_ns()
@@ -201,6 +203,7 @@ class Recorder:
                 seen.fingerprint = self.probe.fingerprint(seen.address, seen.bytes)
             span.tensors.append(seen)
             sightings.append(seen)
+        self._is_new(role, call.model if call else span.caller, tensors)
         return sightings
 
     def _join(self, span: Span, request: Any) -> float | None:
@@ -235,7 +238,7 @@ class Recorder:
         self.see(span, inputs, "call_input", call.start_ns, call)
 
     def _is_new(self, role: str, peer: str, tensors: list[Any]) -> bool:
-        """Whether unsampled requests have not yet shown this placement on this edge."""
+        """Whether this placement has not been seen on this edge before."""
         placement = (role, peer, *map(self._native.device, tensors))
         if placement in self._placements or len(self._placements) >= _MAX_PLACEMENTS:
             return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.analysis.trace import Node, Trace
 from tensorhop_app.rules import edits, words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
@@ -15,16 +15,26 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         for note in span.notes:
             if note.kind != "numpy_error":
                 continue
-            seen = [tensor for tensor in span.tensors if tensor.name == note.tensor and tensor.at_ns <= note.at_ns]
-            arrived = next((tensor for tensor in reversed(seen) if tensor.role in ("input", "call_output")), None)
-            hop = next((hop for hop in trace.hops if hop.receiver is node and hop.received is arrived), None)
-            maker = hop.sender.model if hop else None
-            if arrived is None:
-                maker = node.model
-            elif maker is None and arrived.call is not None:
-                maker = span.calls[arrived.call].model
-            variant = (maker, arrived.role if arrived else None, span.error is not None)
-            yield Occurrence(node, note.tensor, note.line, variant)
+            arrivals = [
+                index
+                for index, tensor in enumerate(span.tensors)
+                if tensor.name == note.tensor and tensor.at_ns <= note.at_ns and tensor.role in ("input", "call_output")
+            ]
+            maker = _maker(trace, node, arrivals[-1]) if arrivals else node.model
+            role = span.tensors[arrivals[-1]].role if arrivals else None
+            yield Occurrence(node, note.tensor, note.line, (maker, role, span.error is not None))
+
+
+def _maker(trace: Trace, node: Node, index: int) -> str | None:
+    """Looks back past the models that only passed the tensor on."""
+    hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
+    maker = None
+    while hop := hops.pop((node, index), None):
+        maker = hop.sender.model
+        if hop.sent.same_as is None:
+            break
+        node, index = hop.sender, hop.sent.same_as
+    return maker
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:

@@ -69,10 +69,11 @@ class Timeline:
             elif self._periods[start_s].length_s < length_s:
                 self._merge(start_s - start_s % length_s, self._periods.pop(start_s)._replace(length_s=length_s))
 
-    def periods(self, since_s: float, until_s: float) -> Iterator[tuple[int, Period]]:
+    def periods(self, since_s: int, until_s: int) -> Iterator[tuple[int, Period]]:
+        """Those that hold any of these seconds, both included."""
         self.flush()
         for start_s, period in self._periods.items():
-            if start_s + period.length_s > since_s and start_s < until_s:
+            if start_s + period.length_s > since_s and start_s <= until_s:
                 yield start_s, period
 
     def everything(self) -> NDArray[np.float64]:

@@ -43,7 +43,7 @@ class Window:
 
     def periods(self) -> Iterator[tuple[int, Period]]:
         for source in self.sources:
-            yield from source.timeline.periods((self.since_ns or 0) / 1e9, (self.until_ns + 1) / 1e9)
+            yield from source.timeline.periods((self.since_ns or 0) // 10**9, self.until_ns // 10**9)
 
     @cached_property
     def totals(self) -> Totals:

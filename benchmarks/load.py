@@ -1,0 +1,97 @@
+"""A client that costs next to nothing, a collector that does nothing, and the figures that the benchmarks share."""
+
+import contextlib
+import json
+import multiprocessing
+import re
+import socket
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from tests.support.repository import Repository
+
+
+class Client:
+    """Sends one prepared request again and again."""
+
+    def __init__(self, port: int, model: str, name: str, dtype: str, shape: Sequence[int], data: bytes) -> None:
+        tensor = {"name": name, "datatype": dtype, "shape": shape, "parameters": {"binary_data_size": len(data)}}
+        head = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+        self._request = (
+            f"POST /v2/models/{model}/infer HTTP/1.1\r\nHost: triton\r\nContent-Length: {len(head) + len(data)}\r\n"
+            f"Inference-Header-Content-Length: {len(head)}\r\n\r\n"
+        ).encode() + (head + data)
+        self._socket = socket.create_connection(("127.0.0.1", port))
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def send(self) -> int:
+        """Returns the latency in nanoseconds."""
+        start_ns = time.perf_counter_ns()
+        self._socket.sendall(self._request)
+        answer = self._socket.recv(65536)
+        while b"\r\n\r\n" not in answer:
+            answer += self._socket.recv(65536)
+        head, _, body = answer.partition(b"\r\n\r\n")
+        length = re.search(rb"\r\nContent-Length: (\d+)", head)
+        assert length and head.startswith(b"HTTP/1.1 200"), answer
+        while len(body) < int(length[1]):
+            body += self._socket.recv(65536)
+        return time.perf_counter_ns() - start_ns
+
+    def send_for(self, seconds: float) -> list[int]:
+        deadline, latencies = time.monotonic() + seconds, []
+        while time.monotonic() < deadline:
+            latencies.append(self.send())
+        return latencies
+
+
+def chain(path: Path, mixin: bool) -> Repository:
+    repository = Repository(path)
+    repository.model("top", 'return first(bls("middle", get(request)).exec())', mixin=mixin)
+    repository.model("middle", 'return first(bls("bottom", get(request)).exec())', mixin=mixin)
+    repository.model("bottom", 'return pb_utils.Tensor("Y", get(request).as_numpy() + 1)', mixin=mixin)
+    return repository
+
+
+def chain_client(port: int) -> Client:
+    return Client(port, "top", "X", "FP32", [256], bytes(1024))
+
+
+class _Discard(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+
+@contextlib.contextmanager
+def collector() -> Iterator[str]:
+    """Takes both kinds of traces, so that neither is charged for its backend."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Discard) as server:
+        server.handle_error = lambda *_: None  # type: ignore[method-assign]
+        process = multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True)
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            process.kill()
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    """The median, and the quartiles."""
+    low, middle, high = statistics.quantiles(values, n=4, method="inclusive")
+    return f"{middle:{form}} ({low:{form}} to {high:{form}})"
+
+
+def percentile(values: Sequence[float], fraction: float) -> float:
+    return sorted(values)[min(len(values) - 1, int(fraction * len(values)))]
+
+
+def resident_mb(pid: int) -> float:
+    found = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert found
+    return int(found[1]) * 1024 / 1e6

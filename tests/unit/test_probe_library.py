@@ -1,0 +1,160 @@
+"""The compiled probe over a mock CUPTI: its records, its bounded buffer, its source lines and its refusals."""
+
+import glob
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+from types import SimpleNamespace
+
+import pytest
+
+import tensorhop
+from tensorhop.probe import locate, ring, states
+from tensorhop.probe.forwarder import Forwarder
+from tensorhop.server import Server
+from tests.support.machine import clean_environment, missing
+from tests.support.wait import until
+
+MOCK = Path(__file__).with_name("mock_cupti.c")
+PYTHONS = sorted(
+    {os.path.realpath(sys.executable)}
+    | {
+        path
+        for minor in range(8, 14)
+        for path in glob.glob(os.path.expanduser(f"~/.pyenv/versions/3.{minor}.*/bin/python"))
+    }
+)
+PRELUDE = """\
+import ctypes, json, os, sys, threading, time
+from tensorhop.probe import frames, locate, states
+cupti = ctypes.CDLL(os.environ["TENSORHOP_CUPTI"])
+copy = cupti.mock_copy
+copy.argtypes = [ctypes.c_int] + [ctypes.c_uint64] * 3
+probe = locate.load()
+def start():
+    return locate.ring_at(probe.tensorhop_probe_start())
+def settled(ring):
+    now = time.time_ns()
+    while ring.header().settled_ns < now:
+        time.sleep(0.01)
+    return ring.read()
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    if not shutil.which("cc") or not locate.library_path():
+        missing("The probe needs a C compiler.")
+    folder = tmp_path_factory.mktemp("cupti")
+    for output, flags in (("libcupti.so.13", ["-shared", "-fPIC"]), ("tritonserver", ["-DSERVER"])):
+        subprocess.run(["cc", *flags, MOCK, "-o", folder / output, "-pthread", "-ldl"], check=True)
+    return folder
+
+
+@pytest.fixture
+def run(built, tmp_path):
+    """Runs code, which ends by setting `result`, as repository/m/1/model.py."""
+
+    def run(code, python=sys.executable):
+        script = tmp_path / "répertoire/m/1/model.py"
+        script.parent.mkdir(parents=True)
+        script.write_text(PRELUDE + dedent(code) + "\nprint(json.dumps(result))")
+        env = {"TENSORHOP_CUPTI": built / "libcupti.so.13", "PYTHONPATH": Path(tensorhop.__file__).parent.parent}
+        done = subprocess.run([python, script], env=clean_environment(env), capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run
+
+
+def test_records_carry_what_cupti_said(run):
+    upload, download, peer, same_print, kernel_watched = run("""
+        ring, data = start(), ctypes.create_string_buffer(os.urandom(5000), 5000)
+        copy(1, 0x7000, ctypes.addressof(data), 5000), copy(2, 0x1000, 0x7000, 128), copy(10, 1, 2, 64)
+        records = settled(ring)
+        probe.tensorhop_probe_fingerprint.restype = ctypes.c_uint64
+        staged = probe.tensorhop_probe_fingerprint(ctypes.create_string_buffer(data.raw, 5000), ctypes.c_uint64(5000))
+        result = [dict(r.to_wire(), source=r.source, own=r.thread == threading.get_ident()) for r in records]
+        result += [records[0].fingerprint == staged != 0, (ctypes.c_int * 5).in_dll(cupti, "mock_enabled")[3]]
+    """)
+    keys = ("direction", "bytes", "duration_ns", "from_device", "to_device", "pinned", "own")
+    assert [upload[key] for key in keys] == ["h2d", 5000, 5000, "cpu", "gpu:1", True, True]
+    assert [download[key] for key in keys] == ["d2h", 128, 128, "gpu:1", "cpu", False, True]
+    assert [peer[key] for key in keys] == ["p2p", 64, 64, "gpu:2", "gpu:3", False, True]
+    assert download["source"] == 0x7000 and download["asked_ns"] <= download["returned_ns"] <= download["start_ns"]
+    assert same_print and not kernel_watched
+
+
+def test_an_upload_from_a_bad_address_does_not_crash(run):
+    assert run("ring = start()\ncopy(1, 0x7000, 8, 4096)\nresult = settled(ring)[0].fingerprint") == 0
+
+
+def test_the_buffer_is_bounded_and_counts_what_it_drops(run):
+    sizes, overwritten, lost = run("""
+        ring = start()
+        ctypes.c_int.in_dll(cupti, "mock_dropped").value = 7
+        for size in range(1, 20001):
+            copy(2, 1, 2, size)
+        result = [[record.bytes for record in settled(ring)], ring.overwritten, ring.header().lost]
+    """)
+    assert ring.CAPACITY - 1 <= len(sizes) <= ring.CAPACITY
+    assert sizes == list(range(20001 - len(sizes), 20001))
+    assert (overwritten + len(sizes), lost) == (20000, 7)
+
+
+@pytest.mark.parametrize("python", PYTHONS, ids=lambda path: Path(path).parent.parent.name)
+def test_each_threads_copy_gets_the_users_line_and_never_a_librarys(run, python):
+    enabled, lines = run(
+        """
+        root = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
+        exec(compile("def library(size): copy(2, 1, 2, size)", root + "m/env/site-packages/lib.py", "exec"))
+        enabled, ring = frames.enable_lines(probe, root), start()
+        def work():
+            for _ in range(200):
+                library(sys._getframe().f_lineno)
+                list(library(sys._getframe().f_lineno) for _ in "x")
+        threads = [threading.Thread(target=work) for _ in range(8)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        result = enabled, [(probe.tensorhop_probe_file(r.file), r.line - r.bytes) for r in settled(ring)]
+        """,
+        python,
+    )
+    assert enabled and lines == [["m/1/model.py", 0]] * 3200
+
+
+@pytest.mark.parametrize(
+    ("code", "state"),
+    [
+        ("ring = start()", states.ON),
+        ('ctypes.c_int.in_dll(cupti, "mock_subscribe_result").value = 39\nring = start()', states.TAKEN),
+        ("ring = start()\ncupti.cuptiUnsubscribe(None)\nwhile ring.header().state == 1: pass", states.DISPLACED),
+        ("ring = start()\nprobe.tensorhop_probe_stop()\ncopy(2, 1, 2, 3)", states.SWITCHED_OFF),
+    ],
+)
+def test_the_state_says_why(run, code, state):
+    assert run(code + "\nresult = states.of_ring(ring.header())") == state
+
+
+def test_any_other_refusal_is_named_by_its_number(run):
+    code = 'ctypes.c_int.in_dll(cupti, "mock_subscribe_result").value = 35\nresult = states.of_ring(start().header())'
+    assert "error 35" in run(code)["reason"]
+
+
+def test_the_servers_ring_is_in_the_folder_that_its_stubs_find(built, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    env = clean_environment({"TENSORHOP_CUPTI": built / "libcupti.so.13"})
+    command = [built / "tritonserver", locate.library_path()]
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"copied\n"
+        monkeypatch.setattr(os, "getppid", lambda: process.pid)
+        forwarder = Forwarder(SimpleNamespace(pid=process.pid), Server().make_folder())
+        report = until(lambda: (report := forwarder.report())["copies"] and report)
+        assert report["probe"] == states.ON
+        assert [(copy["direction"], copy["bytes"], copy["model"]) for copy in report["copies"]] == [("d2h", 4096, None)]
+        assert forwarder.report()["copies"] == []
+        forwarder.close()
+    assert (process.returncode, list(tmp_path.glob("*/*.ring"))) == (0, [])
