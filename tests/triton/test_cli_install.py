@@ -17,7 +17,9 @@ import pytest
 from tensorhop_app.cli.traffic import PIPELINES
 from tests.support.command import Running, tensorhop
 from tests.support.machine import clean_environment, missing
-from tests.support.triton import require_triton
+from tests.support.plain_models import X, write_repository
+from tests.support.service import Service
+from tests.support.triton import Triton, require_triton
 from tests.support.wait import until
 
 ROOT = Path(__file__).parents[2]
@@ -120,6 +122,22 @@ def test_the_wheel_takes_no_name_of_the_users(wheel, tmp_path):
     code = "import importlib.util as u; print([n for n in 'app web models instrumentation'.split() if u.find_spec(n)])"
     installed = install(tmp_path / "env", wheel, with_dependencies=False) / "python"
     assert sh(installed, "-I", "-c", code) == sh(sys.executable, "-I", "-c", code) == "[]\n"
+
+
+def test_a_model_in_a_packed_environment_reports(wheel, tmp_path):
+    programs = install(tmp_path / "env", wheel)
+    # Like conda-pack's, this works wherever Triton unpacks it.
+    (programs / "activate").write_text('export PATH="$(dirname "$BASH_SOURCE"):$PATH"\n')
+    archive = shutil.make_archive(tmp_path / "packed", "gztar", programs.parent)
+    shutil.rmtree(programs.parent)
+    repository = write_repository(tmp_path / "models", archive)
+    assert tensorhop("doctor", "--model-repository", repository).returncode == 0
+    env = {"TENSORHOP_AUTO": "1", "TMPDIR": tmp_path}
+    with Service() as service, Triton(repository, env={**env, "TENSORHOP_URL": service.url}) as triton:
+        assert triton.infer("inner", X)["Y"].tolist() == [2, 4, 6]
+        until(lambda: service.metric("tensorhop_requests_total", model="inner") == 1)
+        [stub] = [each["pid"] for each in service.get("/api/v1/status")["instances"] if each["model"] == "inner"]
+        assert "python_env_" in Path(f"/proc/{stub}/environ").read_text()
 
 
 def test_other_pythons_import_nothing_of_ours():
