@@ -3,6 +3,7 @@
 Time is always given, never read, so that a recording replays to the same result.
 """
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -28,6 +29,7 @@ _MAX_WAITING = 20_000
 _COPIES_WAIT_NS = 7_000_000_000
 _PREVIEWS_PER_TICK = 20
 _SECOND_NS = 1_000_000_000
+_DRIFT_NS = 20_000
 
 
 class Finished(NamedTuple):
@@ -59,6 +61,7 @@ class Source:
         self._waiting: deque[tuple[Trace, Request | None, int]] = deque()
         self._clock_offset_ns = 0
         self._next_upkeep_ns = 0
+        self._logged_a_fault = False
 
     def add_batch(self, batch: Batch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
         """False for a batch that has been counted already."""
@@ -73,8 +76,7 @@ class Source:
         self._learn(batch)
         if not state.cursor.admit(batch.sequence):
             return False
-        # The server's clock may be anywhere. Its times are placed by their distance from the moment of sending.
-        self._clock_offset_ns = now_ns - batch.sent_ns
+        self._follow_clock(now_ns - batch.sent_ns)
         self._count(process.model, state.advance(batch), self._local(batch.made_ns, now_ns))
         for report in batch.server_reports:
             self.server_copies.add(report, now_ns)
@@ -153,6 +155,16 @@ class Source:
         return self.server_copies.still_expected(max(trace.end_ns, trace.nodes[0].span.released_ns), now_ns)
 
     def _finish(self, trace: Trace, now_ns: int) -> None:
+        try:
+            self._analyse(trace, now_ns)
+        except Exception:
+            # One strange trace must not take those behind it along.
+            self.timeline.add(now_ns, ("dropped", "analysis_fault"), len(trace.observed))
+            if not self._logged_a_fault:
+                self._logged_a_fault = True
+                logging.getLogger(__name__).exception("A trace could not be analysed; such spans count as dropped.")
+
+    def _analyse(self, trace: Trace, now_ns: int) -> None:
         if trace.gpu:
             self.server_copies.attribute(trace)
             follow_data(trace, self.catalog.code)
@@ -162,6 +174,11 @@ class Source:
         findings = tally_occurrences(trace, sums)
         if trace.id:
             self._on_trace(Finished(self, trace, received_ns, findings, False))
+
+    def _follow_clock(self, offset_ns: int) -> None:
+        """The server's clock may be anywhere. The quickest batches tell its offset best, until it is set anew."""
+        stepped = offset_ns - self._clock_offset_ns > _SECOND_NS
+        self._clock_offset_ns = offset_ns if stepped else min(offset_ns, self._clock_offset_ns + _DRIFT_NS)
 
     def _local(self, server_ns: int, now_ns: int) -> int:
         return max(0, min(server_ns + self._clock_offset_ns, now_ns))

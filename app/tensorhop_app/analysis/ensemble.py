@@ -2,7 +2,7 @@
 
 from tensorhop_app.analysis import assumed
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.trace import Edge, Hop, Node
+from tensorhop_app.analysis.trace import Edge, Hop, Node, hop_between
 from tensorhop_app.wire import Step, Tensor
 
 Sighting = tuple[Node, int]
@@ -31,7 +31,9 @@ def connect_steps(
         for index, tensor in enumerate(node.span.tensors):
             name = step.inputs.get(tensor.name) if tensor.role == "input" else None
             if name is not None and name in made:
-                hops.append(Hop(*made[name], node, index, Edge(made_by.get(name, ensemble), step.model, ensemble)))
+                hops.append(
+                    hop_between(*made[name], node, index, Edge(made_by.get(name, ensemble), step.model, ensemble))
+                )
             elif tensor.role == "output" and tensor.name in step.outputs:
                 made[step.outputs[tensor.name]] = (node, index)
                 made_by[step.outputs[tensor.name]] = step.model

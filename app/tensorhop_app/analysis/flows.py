@@ -1,18 +1,18 @@
 """Follows data through a trace in the order of time, to find its copies and its host round trips."""
 
-from dataclasses import dataclass, field
 from itertools import count
-from operator import itemgetter
+from operator import attrgetter, itemgetter
+
+from msgspec import field
 
 from tensorhop_app.analysis import host
 from tensorhop_app.analysis.host import Data, is_scalar
 from tensorhop_app.analysis.savings import estimate_saving
-from tensorhop_app.analysis.trace import Cause, Copy, Download, Hop, Node, RoundTrip, Trace
-from tensorhop_app.wire import MeasuredCopy, Note, Tensor
+from tensorhop_app.analysis.trace import Cause, Copy, Download, Hop, Node, Part, RoundTrip, Trace
+from tensorhop_app.wire import MeasuredCopy, Note, Span, Tensor
 
 
-@dataclass(slots=True)
-class _Held:
+class _Held(Part):
     """What one node has so far."""
 
     watched: bool  # its copies were measured, so none need be inferred
@@ -48,38 +48,43 @@ class _Follower:
             events += [(tensor.at_ns, node, index) for index, tensor in enumerate(node.span.tensors)]
         events.sort(key=itemgetter(0))
         for _, node, event in events:
-            if isinstance(event, Copy):
+            if not isinstance(event, int):
                 self._model_copied(node, event)
                 continue
-            tensor = node.span.tensors[event]
-            step = self._arrive if tensor.role in ("input", "call_output") else self._leave
-            data = self._held[node].tensors[event] = step(node, event, tensor)
-            node.flows[event] = data.flow
+            tensor, held = node.span.tensors[event], self._held[node]
+            if tensor.role in ("input", "call_output"):
+                data = self._arrive(node, held, event, tensor)
+            else:
+                data = self._leave(node, held, event, tensor)
+            held.tensors[event], node.flows[event] = data, data.flow
         for node, held in self._held.items():
             for (index, _), copy in held.by_triton.items():
                 copy.flow = node.flows.get(index) if index is not None else None
-            node.copies.sort(key=lambda copy: copy.start_ns)
+            node.copies.sort(key=attrgetter("start_ns"))
 
     def _known_copies(self, node: Node) -> list[Copy]:
         """Adds the measured and the helpers' copies to the node, and returns those of its own code."""
         span = node.span
-        held = self._held[node] = _Held(span.probed or any(index is None for index, _ in node.server_copies))
-        copies = [_measured(node, copy, copy.source, copy.by) for copy in span.copies]
+        held = self._held[node] = _Held(span.probed)
+        copies = node.copies = [_measured(span, seen, seen.source, seen.by) for seen in span.copies]
         for index, seen in node.server_copies:
-            copies.append(_measured(node, seen, index, "model" if index is None else "server"))
+            held.watched |= index is None
+            copies.append(_measured(span, seen, index, "model" if index is None else "server"))
         if not held.watched:
             copies += [_from_helper(node, note) for note in span.notes if note.end_ns]
+        own = []
         for copy in copies:
-            if copy.by != "model":
+            if copy.by == "model":
+                own.append(copy)
+            else:
                 held.by_triton[copy.source, copy.direction] = copy
-        node.copies += copies
-        return [copy for copy in copies if copy.by == "model"]
+        return own
 
-    def _arrive(self, node: Node, index: int, tensor: Tensor) -> Data:
-        held, hop = self._held[node], self._hops.get((node, index))
+    def _arrive(self, node: Node, held: _Held, index: int, tensor: Tensor) -> Data:
+        hop = self._hops.get((node, index))
         sent = self._held[hop.sender].tensors.get(hop.sent_index) if hop else None
         data = Data(sent.flow if sent else next(self._flows), tensor.bytes, tensor)
-        if hop and sent and tensor.bytes != 0:
+        if hop and sent and tensor.bytes != 0 and (tensor.device == "cpu" or tensor.device != hop.sent.device):
             self._cross(hop, sent, data)
         if tensor.device != "cpu":
             held.gpu = tensor.device
@@ -119,8 +124,8 @@ class _Follower:
             hop.receiver.copies.append(copy)
         return copy
 
-    def _leave(self, node: Node, index: int, tensor: Tensor) -> Data:
-        held, on_cpu = self._held[node], tensor.device == "cpu"
+    def _leave(self, node: Node, held: _Held, index: int, tensor: Tensor) -> Data:
+        on_cpu = tensor.device == "cpu"
         same = held.tensors.get(tensor.same_as) if tensor.same_as is not None else None
         source = same or held.results.get(index)
         if source is None and not held.watched and not is_scalar(tensor.bytes) and tensor.dtype != "BYTES":
@@ -217,12 +222,13 @@ def _cause_on(hop: Hop) -> Cause:
     return "pool_fallback" if config.gpu_inputs else "forced_cpu_input"
 
 
-def _measured(node: Node, seen: MeasuredCopy, source: int | None, by: str) -> Copy:
+def _measured(span: Span, seen: MeasuredCopy, source: int | None, by: str) -> Copy:
     named = seen.target if source is None else source
-    name = None if named is None else node.span.tensors[named].name
-    copy = Copy(seen.direction, seen.bytes, seen.from_device, seen.to_device, seen.start_ns, by, name, seen.line, seen)
-    copy.source, copy.target = source, seen.target
-    return copy
+    name = None if named is None else span.tensors[named].name
+    return Copy(
+        seen.direction, seen.bytes, seen.from_device, seen.to_device, seen.start_ns, by, name, seen.line, seen,
+        source=source, target=seen.target,
+    )  # fmt: skip
 
 
 def _from_helper(node: Node, note: Note) -> Copy:

@@ -2,9 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
 
-from tensorhop_app.analysis.trace import SCALAR_BYTES, Copy, Download, Hop
+from tensorhop_app.analysis.trace import SCALAR_BYTES, Copy, Download, Hop, Part
 from tensorhop_app.wire import Tensor
 
 # Bounds the search, so that a span of many calls costs linear time.
@@ -16,8 +15,7 @@ _UPLOADS_LONG_LIVED = re.compile(
 )
 
 
-@dataclass(slots=True, eq=False)
-class Data:
+class Data(Part):
     flow: int
     bytes: int | None
     tensor: Tensor | None = None

@@ -1,7 +1,8 @@
 """A request as the analysis sees it."""
 
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from tensorhop_app.wire import Call, Config, MeasuredCopy, Process, Span, Tensor
 
@@ -11,13 +12,16 @@ Cause = Literal["forced_cpu_input", "preferred_memory", "model_code", "cpu_step"
 SCALAR_BYTES = 16
 
 
+class Part(Struct, eq=False):
+    """Compared by identity. Dozens are made for each request, and a Struct is much the quickest to make."""
+
+
 class Observed(NamedTuple):
     span: Span
     process: Process
 
 
-@dataclass(slots=True, eq=False)
-class Copy:
+class Copy(Part):
     direction: str
     bytes: int | None
     from_device: str
@@ -54,8 +58,7 @@ class Copy:
         return self.start_ns + (self.measured.duration_ns if self.measured else self.wall_ns or 0)
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(Part):
     """One request in one model. Without a process it is assumed, from its neighbours' spans and its config."""
 
     model: str
@@ -69,9 +72,9 @@ class Node:
     # False for an assumed step that another trace accounts for.
     counted: bool = True
     # Copies by tritonserver: of a tensor, by its index, or anywhere inside an assumed node.
-    server_copies: list[tuple[int | None, MeasuredCopy]] = field(default_factory=list)
-    copies: list[Copy] = field(default_factory=list)
-    flows: dict[int, int] = field(default_factory=dict)
+    server_copies: list[tuple[int | None, MeasuredCopy]] = []
+    copies: list[Copy] = []
+    flows: dict[int, int] = {}
 
     @property
     def duration_ns(self) -> int:
@@ -99,32 +102,26 @@ class Edge(NamedTuple):
     ensemble: str | None = None
 
 
-class Hop(NamedTuple):
+class Hop(Part):
     """Two sightings of one tensor, on either side of an edge."""
 
     sender: Node
     sent_index: int
+    sent: Tensor
     receiver: Node
     received_index: int
+    received: Tensor
     edge: Edge
-
-    @property
-    def sent(self) -> Tensor:
-        return self.sender.span.tensors[self.sent_index]
-
-    @property
-    def received(self) -> Tensor:
-        return self.receiver.span.tensors[self.received_index]
-
-    @property
-    def call(self) -> Call | None:
-        """The BLS call whose response this is."""
-        index = self.received.call
-        return None if index is None else self.receiver.span.calls[index]
+    call: Call | None  # the BLS call whose response this is
 
 
-@dataclass(slots=True, eq=False)
-class Download:
+def hop_between(sender: Node, sent_index: int, receiver: Node, received_index: int, edge: Edge) -> Hop:
+    received = receiver.span.tensors[received_index]
+    call = None if received.call is None else receiver.span.calls[received.call]
+    return Hop(sender, sent_index, sender.span.tensors[sent_index], receiver, received_index, received, edge, call)
+
+
+class Download(Part):
     """Data that left a GPU: on an edge, or inside `node`."""
 
     cause: Cause
@@ -139,8 +136,7 @@ class Download:
     returned: bool = False
 
 
-@dataclass(slots=True, eq=False)
-class RoundTrip:
+class RoundTrip(Part):
     cause: Cause
     download: Download
     upload: Copy
@@ -164,8 +160,7 @@ class RoundTrip:
         return next(reads, self.upload.line if self.uploader is download.node else None)
 
 
-@dataclass(slots=True, eq=False)
-class Trace:
+class Trace(Part):
     id: str
     model: str
     nodes: list[Node]  # those observed, by their start, and then those assumed
@@ -176,12 +171,9 @@ class Trace:
     incomplete: bool = False
     fragment: bool = False  # some steps of its ensemble request are in other traces
     gpu: bool = False  # whether anything in it touched a GPU
-    round_trips: list[RoundTrip] = field(default_factory=list)
-    fallbacks: list[Hop] = field(default_factory=list)
-
-    @property
-    def observed(self) -> list[Node]:
-        return [node for node in self.nodes if node.process is not None]
+    round_trips: list[RoundTrip] = []
+    fallbacks: list[Hop] = []
+    observed: list[Node] = []
 
     @property
     def error(self) -> str | None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from tensorhop_app.analysis.assumed import assumed_callee
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.ensemble import connect_steps
-from tensorhop_app.analysis.trace import Edge, Hop, Node, Observed, Trace
+from tensorhop_app.analysis.trace import Edge, Node, Observed, Trace, hop_between
 
 # Room before and after the steps that reported, in which to order those that are assumed.
 _ASSUMED_STEPS_NS = 10_000
@@ -24,6 +24,7 @@ def build_trace(
     first = entries[0] if entries else nodes[0]
     end_ns = max(node.span.end_ns for node in entries or nodes)
     trace = Trace(trace_id, ensemble or first.model, list(nodes), [], first.span.weight, first.span.start_ns, end_ns)
+    trace.observed = nodes
     for node in nodes:
         if node.span.calls:
             _connect_calls(trace, node, callees, catalog)
@@ -75,7 +76,7 @@ def _connect_calls(trace: Trace, caller: Node, callees: dict[str | None, list[No
             trace.nodes += added
             trace.hops += hops
             names = [(tensors[index].name, index) for index in received]
-            trace.hops += [Hop(*made[name], caller, index, edge) for name, index in names if name in made]
+            trace.hops += [hop_between(*made[name], caller, index, edge) for name, index in names if name in made]
         elif nodes and nodes[0].ensemble is None:
             for node in nodes:
                 _connect_callee(trace, caller, node, sent, received, edge)
@@ -100,11 +101,11 @@ def _connect_callee(trace: Trace, caller: Node, callee: Node, sent: list[int], r
     outputs: dict[str, list[int]] = {}
     for index, tensor in enumerate(callee.span.tensors):
         if tensor.role == "input" and tensor.name in inputs:
-            trace.hops.append(Hop(caller, inputs[tensor.name], callee, index, edge))
+            trace.hops.append(hop_between(caller, inputs[tensor.name], callee, index, edge))
         elif tensor.role == "output":
             outputs.setdefault(tensor.name, []).append(index)
     for index in received:
         # A stream gives the same name again and again, in order.
         made = outputs.get(tensors[index].name)
         if made:
-            trace.hops.append(Hop(callee, made.pop(0) if len(made) > 1 else made[0], caller, index, edge))
+            trace.hops.append(hop_between(callee, made.pop(0) if len(made) > 1 else made[0], caller, index, edge))

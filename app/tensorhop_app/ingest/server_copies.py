@@ -1,9 +1,8 @@
 """Ties tritonserver's copies, which carry no request, to tensors by time, size, device and thread."""
 
-from bisect import bisect_left, bisect_right, insort
-from collections import Counter, defaultdict, deque
+from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Iterator
-from operator import attrgetter
 
 from tensorhop_app.analysis.trace import Node, Trace
 from tensorhop_app.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
@@ -14,7 +13,6 @@ _MAX_THREADS = 10_000
 _FORWARDER_GONE_NS = 10_000_000_000
 # The longest that Triton is taken to need between copying an input and running the model.
 _STAGING_NS, _STAGING_NS_PER_BYTE = 50_000_000, 10
-_asked = attrgetter("asked_ns")
 
 
 class ServerCopies:
@@ -24,6 +22,7 @@ class ServerCopies:
         self._settled_ns = 0
         self._heard_ns = 0
         self._copies: list[MeasuredCopy] = []
+        self._times: list[int] = []  # when each was asked for, in order
         self._claimed: set[int] = set()
         self._threads: dict[str, int] = {}
         self._activity: deque[tuple[int, int, str]] = deque(maxlen=5000)
@@ -32,7 +31,9 @@ class ServerCopies:
         self.probe, self.lost, self._heard_ns = report.probe, report.lost, now_ns
         self._settled_ns = max(self._settled_ns, report.settled_ns)
         for copy in report.copies:
-            insort(self._copies, copy, key=_asked)
+            position = bisect_right(self._times, copy.asked_ns)
+            self._times.insert(position, copy.asked_ns)
+            self._copies.insert(position, copy)
 
     def saw(self, span: Span) -> None:
         if self._settled_ns:
@@ -45,10 +46,10 @@ class ServerCopies:
 
     def expire(self, closing: bool) -> Iterator[MeasuredCopy]:
         """Forgets old copies, and yields those that no request claimed."""
-        old = len(self._copies) if closing else bisect_left(self._copies, self._settled_ns - KEEP_NS, key=_asked)
+        old = len(self._copies) if closing else bisect_left(self._times, self._settled_ns - KEEP_NS)
         old = max(old, len(self._copies) - _MAX_COPIES)
         expired = self._copies[:old]
-        del self._copies[:old]
+        del self._copies[:old], self._times[:old]
         for copy in expired:
             if id(copy) in self._claimed:
                 self._claimed.discard(id(copy))
@@ -58,35 +59,44 @@ class ServerCopies:
     def attribute(self, trace: Trace) -> None:
         if not self._copies:
             return
-        hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
-        sent_on = {(hop.sender, hop.sent_index) for hop in trace.hops}
-        for node in trace.observed:
+        inputs: dict[tuple[Node, str, int | None], list[tuple[int, int]]] = {}
+        for hop in trace.hops:
+            sent, received, node = hop.sent, hop.received, hop.receiver
+            if node.process is None:
+                continue
+            if sent.device != "cpu" and hop.call is None:
+                key = (node, "d2h" if received.device == "cpu" else "d2d", received.bytes)
+                inputs.setdefault(key, []).append((hop.received_index, sent.at_ns if hop.sender.process else 0))
+            elif sent.device == "cpu" != received.device:
+                self._claim_only(node, hop.received_index, received, "h2d", sent.at_ns)
+        for (node, direction, size), wanted in inputs.items():
             span = node.span
-            before: dict[tuple[str, int | None], list[tuple[int, int]]] = defaultdict(list)
-            after: dict[tuple[str, int | None], list[tuple[int, int]]] = defaultdict(list)
-            for index, tensor in enumerate(span.tensors):
-                hop = hops.get((node, index))
-                if tensor.role == "input" and (hop.sent if hop else tensor).device != "cpu":
-                    sent_ns = hop.sent.at_ns if hop and hop.sender.process else 0
-                    before["d2h" if tensor.device == "cpu" else "d2d", tensor.bytes].append((index, sent_ns))
-                elif hop and hop.sent.device == "cpu" != tensor.device:
-                    self._claim_only(node, index, tensor, "h2d", hop.sent.at_ns)
-                elif _server_downloads(node, index, tensor) and (node, index) not in sent_on:
-                    after["d2h", tensor.bytes].append((index, tensor.at_ns))
-            for (direction, size), wanted in before.items():
-                earliest_ns = span.start_ns - _STAGING_NS - (size or 0) * span.batch_size * _STAGING_NS_PER_BYTE
-                start_ns = max(earliest_ns, span.idle_since_ns, 0 if span.batch_size > 1 else wanted[0][1])
-                self._claim_in_turn(node, wanted, self._between(start_ns, span.start_ns, direction, size), last=True)
-            for (direction, size), wanted in after.items():
-                found = self._between(wanted[0][1], max(span.released_ns, span.end_ns), direction, size)
-                self._claim_in_turn(node, wanted, found, last=False)
+            earliest_ns = span.start_ns - _STAGING_NS - (size or 0) * span.batch_size * _STAGING_NS_PER_BYTE
+            start_ns = max(earliest_ns, span.idle_since_ns, 0 if span.batch_size > 1 else wanted[0][1])
+            self._claim_in_turn(node, wanted, self._between(start_ns, span.start_ns, direction, size), last=True)
         for node in trace.nodes:
-            if node.process is None and node.counted and trace.weight == 1 and trace.id:
-                self._claim_inside(trace, node, {index: hop.sent for (n, index), hop in hops.items() if n is node})
+            if node.process is not None and node.span.call_id is None:
+                self._claim_outputs(trace, node)
+            elif node.process is None and node.counted and trace.weight == 1 and trace.id:
+                self._claim_inside(trace, node, {h.received_index: h.sent for h in trace.hops if h.receiver is node})
+
+    def _claim_outputs(self, trace: Trace, node: Node) -> None:
+        """The stub downloads a client's GPU outputs itself, but for an ensemble's it leaves that to the server."""
+        span = node.span
+        outputs: dict[int, list[tuple[int, int]]] = {}
+        for copy in span.copies:
+            index = copy.source
+            in_pool = copy.by == "stub" and copy.direction == "d2d"
+            if not in_pool or index is None or span.tensors[index].role != "output":
+                continue
+            if not any(hop.sender is node and hop.sent_index == index for hop in trace.hops):
+                outputs.setdefault(copy.bytes, []).append((index, copy.asked_ns))
+        for size, wanted in outputs.items():
+            found = self._between(wanted[0][1], max(span.released_ns, span.end_ns), "d2h", size)
+            self._claim_in_turn(node, wanted, found, last=False)
 
     def _between(self, start_ns: int, end_ns: int, direction: str | None, size: int | None) -> list[MeasuredCopy]:
-        copies = self._copies
-        window = copies[bisect_left(copies, start_ns, key=_asked) : bisect_right(copies, end_ns, key=_asked)]
+        window = self._copies[bisect_left(self._times, start_ns) : bisect_right(self._times, end_ns)]
         if direction is None:
             return window
         return [copy for copy in window if copy.bytes == size and copy.direction == direction and copy.model is None]
@@ -106,7 +116,7 @@ class ServerCopies:
         outputs first after, request by request."""
         assert node.process is not None
         known = self._threads.get(node.process.id)
-        threads = Counter(copy.thread for copy in found)
+        threads = {copy.thread for copy in found}
         if known not in threads and len(threads) == 1 and last:
             # An input's copy must be among those found, so it was this thread's.
             if len(self._threads) >= _MAX_THREADS:
@@ -141,13 +151,6 @@ class ServerCopies:
                     self._claim(node, index, copy)
         for copy in found:
             self._claim(node, None, copy)
-
-
-def _server_downloads(node: Node, index: int, tensor: Tensor) -> bool:
-    """A GPU output for a client is downloaded by the stub, or else the stub leaves it in the pool for the server."""
-    if tensor.role != "output" or tensor.device == "cpu" or node.span.call_id is not None:
-        return False
-    return any((copy.by, copy.source, copy.direction) == ("stub", index, "d2d") for copy in node.span.copies)
 
 
 def _runs_beside(other: Node, node: Node) -> bool:

@@ -19,13 +19,14 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         if node.process is None or node.process.kind != "GPU":
             continue
         own = f"gpu:{node.process.device_id}"
-        used = {
-            tensor.device
-            for tensor in node.span.tensors
-            if tensor.role in ("output", "call_input") and tensor.same_as is None
-        }
-        used.update(copy.to_device for copy in node.span.copies if copy.direction == "h2d")
-        for device in sorted(used - {own, "cpu"}):
+        others = set()
+        for tensor in node.span.tensors:
+            if tensor.device not in (own, "cpu") and tensor.role in ("output", "call_input") and tensor.same_as is None:
+                others.add(tensor.device)
+        for copy in node.span.copies:
+            if copy.direction == "h2d" and copy.to_device != own:
+                others.add(copy.to_device)
+        for device in others:
             yield Occurrence(node, variant=(None, own, device))
 
 

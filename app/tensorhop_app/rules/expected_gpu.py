@@ -23,8 +23,9 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         call, tensor = hop.call, hop.received
         if call is None or tensor.device != "cpu" or tensor.dtype == "BYTES" or (tensor.bytes or 0) <= SCALAR_BYTES:
             continue
-        in_round_trip = any(hop in (trip.download.hop, *trip.host_hops) for trip in trace.round_trips)
-        if not hop.receiver.on_gpu or in_round_trip or hop in trace.fallbacks:
+        if not hop.receiver.on_gpu or hop in trace.fallbacks:
+            continue
+        if any(hop in (trip.download.hop, *trip.host_hops) for trip in trace.round_trips):
             continue
         # Of a callee that does not report, only the caller's wish is known.
         asked = call.preferred_memory == "cpu" and (hop.sent.device != "cpu" or hop.sender.process is None)

@@ -69,6 +69,8 @@ def serve(settings: Settings, on_ready: Callable[[str], object] | None = None) -
         )
         # Every full collection would otherwise walk the libraries and the recordings again, with ingest waiting.
         gc.freeze()
+        # Traces hold no cycles, yet at the default threshold each batch's would set off a collection.
+        gc.set_threshold(20_000, 20, 20)
         url = _url(settings, listener.getsockname()[1])
         _Server(config, lambda: on_ready and on_ready(url), app.state.stopping).run([listener])
 

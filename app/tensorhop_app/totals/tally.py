@@ -55,7 +55,10 @@ def _tally_hop(hop: Hop, weight: float, sums: Sums) -> None:
 
 def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weight: float, sums: Sums) -> None:
     direction = "request" if received.call is None else "response"
-    cell = sums[("hop", *edge, direction, name, received.dtype, received.shape, sent.device, received.device)]
+    source, target, ensemble = edge
+    cell = sums[
+        ("hop", source, target, ensemble, direction, name, received.dtype, received.shape, sent.device, received.device)
+    ]
     cell[0] += weight * received.count
     cell[1] += weight * received.count * (received.bytes or 0)
 
@@ -64,19 +67,18 @@ def _tally_copies(trace: Trace, weight: float, sums: Sums) -> None:
     host_bytes, copy_time = sums["entry_host_bytes", trace.model], sums["entry_copy_time", trace.model]
     for node in trace.nodes:
         for copy in node.copies if node.counted else ():
-            cell = sums["copy", node.model, copy.direction, copy.evidence, copy.tensor]
+            seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
+            cell = sums["copy", node.model, direction, "measured" if seen else "inferred", copy.tensor]
             cell[0] += weight
-            cell[1] += weight * (copy.bytes or 0)
-            duration_ns = copy.measured.duration_ns if copy.measured else 0
-            if copy.measured:
-                cell = sums["copy_time", node.model, copy.direction, copy.tensor, bucket_of(duration_ns)]
+            cell[1] += size
+            if seen:
+                cell = sums["copy_time", node.model, direction, copy.tensor, bucket_of(seen.duration_ns)]
                 cell[0] += weight
-                cell[1] += weight * duration_ns
-            if copy.direction in ("h2d", "d2h"):
+                cell[1] += weight * seen.duration_ns
+            if direction in ("h2d", "d2h"):
                 host_bytes[0] += weight * (copy.bytes is None)
-                host_bytes[1] += weight * (copy.bytes or 0)
-                copy_time[0] += weight * (copy.measured is None)
-                copy_time[1] += weight * duration_ns
+                host_bytes[1] += size
+                copy_time[0 if seen is None else 1] += weight * (1 if seen is None else seen.duration_ns)
     cell = sums["entry_trips", trace.model]
     cell[0] += weight
     cell[1] += weight * len(trace.round_trips)
