@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.load import Client, percentile, spread
+from benchmarks.load import Client, Profile, percentile, print_profiles, spread
 from tensorhop.probe.locate import server_environment
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
@@ -46,12 +46,14 @@ def _turn(clients: list[Client], seconds: float) -> tuple[float, list[int]]:
 def run(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, Service() as service, contextlib.ExitStack() as stack:
         models, off = _repository(Path(scratch, "models")), {"TENSORHOP_DISABLED": "1"}
+        ours = {"TENSORHOP_URL": service.url}
         tracing = [f"triton,file={scratch}/trace.json", "rate=1", "level=TENSORS"]
         servers = {
             "uninstrumented": Triton(models, off),
             "uninstrumented again": Triton(models, off),
-            "tensorhop": Triton(models, {"TENSORHOP_URL": service.url, **server_environment()}),
-            "tensorhop, no probe": Triton(models, {"TENSORHOP_URL": service.url, "TENSORHOP_PROBE": "0"}),
+            "tensorhop": Triton(models, {**ours, **server_environment()}),
+            "no probe": Triton(models, {**ours, "TENSORHOP_PROBE": "0"}),
+            "no probe, none recorded": Triton(models, {**ours, "TENSORHOP_PROBE": "0", "TENSORHOP_SAMPLE": "0"}),
             "torch.profiler": Triton(_repository(Path(scratch, "profiled"), _PROFILER), off),
             "Triton's TENSORS trace": Triton(models, off, [f"--trace-config={setting}" for setting in tracing]),
         }
@@ -67,11 +69,14 @@ def run(rounds: int) -> None:
         with ThreadPoolExecutor(len(servers)) as pool:
             list(pool.map(lambda own: own[0].send(), clients.values()))  # compiles the kernels
         turns: dict[str, list[tuple[float, list[int]]]] = {name: [] for name in servers}
+        profiles = {name: Profile(server.pid) for name, server in servers.items()}
         for number in range(rounds):
             names = list(servers) if number < _SLOW_ROUNDS else list(servers)[:-2]
             for name in random.sample(names, len(names)):
                 _turn(clients[name], _SETTLE_S)
-                turns[name].append(_turn(clients[name], _MEASURE_S))
+                with profiles[name].turn() as latencies:
+                    turns[name].append(_turn(clients[name], _MEASURE_S))
+                    latencies += turns[name][-1][1]
             for name in list(servers)[-2:] if number == _SLOW_ROUNDS - 1 else ():
                 servers[name].stop()
         status = service.get("/api/v1/status")
@@ -85,3 +90,4 @@ def run(rounds: int) -> None:
         lost = [100 * (1 - rate / plain) for (rate, _), plain in zip(own, base, strict=False)]
         p99_ms = percentile([ns for _, latencies in own for ns in latencies], 0.99) / 1e6
         print(f"  {name:26}{spread(lost, '.1f'):28}{p99_ms:.1f}")
+    print_profiles(profiles)

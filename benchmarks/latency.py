@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.load import chain, chain_client, collector, percentile, spread
+from benchmarks.load import Profile, chain, chain_client, collector, percentile, print_profiles, spread
 from tests.support.triton import Triton
 
 # `auto` needs a second to learn the rate again after the other servers' turns.
@@ -17,21 +17,26 @@ _SETTLE_S, _MEASURE_S = 1.1, 1.5
 def run(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, collector() as url, contextlib.ExitStack() as stack:
         plain, mixed = chain(Path(scratch, "plain"), mixin=False), chain(Path(scratch, "mixed"), mixin=True)
+        traced = chain(Path(scratch, "traced"), mixin=False, traced=True)
         tracing = ["mode=opentelemetry", f"opentelemetry,url={url}/v1/traces", "rate=1", "level=TIMESTAMPS"]
         ours = {"TENSORHOP_URL": url, "TENSORHOP_STRICT": None}
         servers = {
             "uninstrumented": Triton(plain),
             "uninstrumented again": Triton(plain),
-            "Triton's OpenTelemetry": Triton(plain, args=[f"--trace-config={setting}" for setting in tracing]),
+            "Triton's OpenTelemetry": Triton(traced, args=[f"--trace-config={setting}" for setting in tracing]),
             "tensorhop, every request": Triton(mixed, {**ours, "TENSORHOP_SAMPLE": "1"}),
             "tensorhop, auto": Triton(mixed, ours),
+            "tensorhop, no request": Triton(mixed, {**ours, "TENSORHOP_SAMPLE": "0"}),
         }
         clients = {name: chain_client(stack.enter_context(server).port) for name, server in servers.items()}
         turns: dict[str, list[list[int]]] = {name: [] for name in servers}
+        profiles = {name: Profile(server.pid) for name, server in servers.items()}
         for _ in range(rounds):
             for name in random.sample(list(clients), len(clients)):
                 clients[name].send_for(_SETTLE_S)
-                turns[name].append(clients[name].send_for(_MEASURE_S))
+                with profiles[name].turn() as latencies:
+                    latencies += clients[name].send_for(_MEASURE_S)
+                turns[name].append(latencies)
                 time.sleep(0.3)  # What it still has to export is not charged to the next.
 
     for label, summarise in (("median", statistics.median), ("mean", statistics.fmean)):
@@ -48,3 +53,4 @@ def run(rounds: int) -> None:
     print("p99 µs; ratio to uninstrumented:")
     for name, value in p99.items():
         print(f"  {name:26}{value:<8.0f}{value / p99['uninstrumented']:.2f}")
+    print_profiles(profiles)

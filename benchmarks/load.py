@@ -48,10 +48,12 @@ class Client:
         return latencies
 
 
-def chain(path: Path, mixin: bool) -> Repository:
+def chain(path: Path, mixin: bool, traced: bool = False) -> Repository:
+    """Triton's own tracing follows a BLS call only when it is `traced`."""
     repository = Repository(path)
-    repository.model("top", 'return first(bls("middle", get(request)).exec())', mixin=mixin)
-    repository.model("middle", 'return first(bls("bottom", get(request)).exec())', mixin=mixin)
+    options = ", trace=request.trace()" if traced else ""
+    for caller, callee in (("top", "middle"), ("middle", "bottom")):
+        repository.model(caller, f'return first(bls("{callee}", get(request){options}).exec())', mixin=mixin)
     repository.model("bottom", 'return pb_utils.Tensor("Y", get(request).as_numpy() + 1)', mixin=mixin)
     return repository
 
@@ -89,6 +91,45 @@ def spread(values: Sequence[float], form: str) -> str:
 
 def percentile(values: Sequence[float], fraction: float) -> float:
     return sorted(values)[min(len(values) - 1, int(fraction * len(values)))]
+
+
+def cpu_ns(server_pid: int) -> list[int]:
+    """CPU time so far: of tritonserver, of the threads that run its models, and of its stubs' other threads."""
+    totals = [0, 0, 0]
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            pid, parent = int(status.parent.name), int(status.read_text().rpartition(")")[2].split()[1])
+            for task in (status.parent / "task").iterdir() if server_pid in (pid, parent) else ():
+                part = 0 if pid == server_pid else 1 if int(task.name) == pid else 2
+                totals[part] += int((task / "schedstat").read_text().split()[0])
+    return totals
+
+
+class Profile:
+    """Where a server's CPU time goes, for each request."""
+
+    def __init__(self, server_pid: int) -> None:
+        self._pid, self._requests, self._ns = server_pid, 0, [0, 0, 0]
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[list[int]]:
+        """Yields a list for the turn's latencies."""
+        latencies: list[int] = []
+        before = cpu_ns(self._pid)
+        yield latencies
+        self._ns = [total + end - start for total, start, end in zip(self._ns, before, cpu_ns(self._pid), strict=True)]
+        self._requests += len(latencies)
+
+    def per_request_us(self) -> list[float]:
+        return [ns / 1000 / self._requests for ns in self._ns]
+
+
+def print_profiles(profiles: dict[str, Profile]) -> None:
+    (first, base), *others = ((name, profile.per_request_us()) for name, profile in profiles.items())
+    print("CPU µs a request: in tritonserver, on the models' threads, in the stubs' background")
+    print(f"  {first:26}" + "".join(f"{us:8.0f}" for us in base))
+    for name, own in others:
+        print(f"  {name:26}" + "".join(f"{us - plain:+8.0f}" for us, plain in zip(own, base, strict=True)))
 
 
 def resident_mb(pid: int) -> float:

@@ -38,7 +38,6 @@ class Tensor(_Wire):
     call: Count | None = None
     same_as: Count | None = None
     count: Count = 1
-    unsent: bool = False
     dlpack: bool = False
 
 
@@ -173,7 +172,6 @@ class Counters(_Wire):
 
     requests: Count = 0
     errors: Count = 0
-    executions: Count = 0
     faults: Count = 0
     lost_copies: Count = 0
     calls: Counts = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Any
 
@@ -10,104 +11,99 @@ from tensorhop.spans import Call, Span
 from tensorhop.wire import MAX_ERROR_LENGTH, MAX_NAME_LENGTH
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
-_SPAN_OPTIONS = (
-    "call_id",
-    "otel_trace_id",
-    "repeated_id",
-    "cancelled",
-    "rescheduled",
-    "truncated",
-    "probed",
-    "missing",
-    "copies",
-)
-_CALL_OPTIONS = ("end_ns", "expected_spans", "cached", "shared", "line", "preferred_memory", "preferred_line")
+_ORIGIN_OPTIONS = ("otel_trace_id", "repeated_id")
+_SPAN_OPTIONS = ("cancelled", "rescheduled", "truncated", "probed", "missing", "copies", "first_response_ns")
+_CALL_OPTIONS = ("cached", "shared", "preferred_memory", "preferred_line")
 
 
 def to_json(value: Any) -> bytes:
+    return _to_bytes(_encode(value))
+
+
+def _to_bytes(text: str) -> bytes:
     # File names and messages can hold lone surrogates, which are not JSON.
-    return _encode(value).encode(errors="replace")
+    return text.encode(errors="replace")
+
+
+def _members(fields: dict[str, Any]) -> str:
+    """To be added to an object that has members already."""
+    return "," + _encode(fields)[1:-1] if fields else ""
 
 
 def encode_span(span: Span) -> Item:
-    execution = span.execution
-    fields: dict[str, Any] = {
-        "id": span.id,
-        "trace_id": span.trace_id,
-        "weight": span.weight,
-        "start_ns": span.start_ns,
-        "end_ns": max(span.end_ns, span.start_ns),
-        "idle_since_ns": execution.idle_since_ns,
-        "responses": span.responses,
-        "tensors": _tensors(span),
-    }
-    present = vars(span)
-    fields.update([(name, present[name]) for name in _SPAN_OPTIONS if present.get(name)])
-    lines = {copy["line"] for copy in span.copies or () if "line" in copy}
+    """This holds the GIL that the model needs, so what every span has is formatted directly, and text is cached."""
+    execution, origin = span.execution, span.origin
+    rest = {name: getattr(span, name) for name in _SPAN_OPTIONS if getattr(span, name)}
+    rest.update([(name, getattr(origin, name)) for name in _ORIGIN_OPTIONS if getattr(origin, name)])
+    lines = {copy["line"] for copy in span.copies if "line" in copy} if span.copies else set()
     if span.request_id:
-        fields["request_id"] = span.request_id[:MAX_NAME_LENGTH]
+        rest["request_id"] = span.request_id[:MAX_NAME_LENGTH]
     if span.error is not None:
-        fields["error"] = span.error[:MAX_ERROR_LENGTH]
-    if span.first_response_ns:
-        fields["first_response_ns"] = span.first_response_ns
+        rest["error"] = span.error[:MAX_ERROR_LENGTH]
     if execution.size > 1:
-        fields["batch_size"], fields["batch_index"] = execution.size, span.index
-    released_ns = span.released_ns()
-    if released_ns > span.end_ns:
-        fields["released_ns"] = released_ns
-    if span.calls:
-        fields["calls"] = [_call(call) for call in span.calls]
-        lines.update(call.preferred_line for call in span.calls if call.preferred_line)
+        rest["batch_size"], rest["batch_index"] = execution.size, span.index
+    if span.copies:
+        rest["released_ns"] = span.released_ns()
     if span.notes:
-        fields["notes"] = _notes(span)
-        lines.update(note["line"] for note in fields["notes"] if note["line"])
-    return Item("spans", to_json(fields), lines)
+        rest["notes"] = _notes(span)
+        lines.update(note["line"] for note in rest["notes"] if note["line"])
+    calls = []
+    for call in span.calls:
+        calls.append(_call(call))
+        if call.preferred_line:
+            lines.add(call.preferred_line)
+    call_id = f',"call_id":"{origin.call_id}"' if origin.call_id else ""
+    text = (
+        f'{{"id":"{span.id}","trace_id":"{span.trace_id}"{call_id},"weight":{span.weight},"start_ns":{span.start_ns},'
+        f'"end_ns":{max(span.end_ns, span.start_ns)},"idle_since_ns":{execution.idle_since_ns},'
+        f'"responses":{span.responses},"tensors":[{_tensors(span)}],"calls":[{",".join(calls)}]{_members(rest)}}}'
+    )
+    return Item("spans", _to_bytes(text), lines)
 
 
-def _tensors(span: Span) -> list[dict[str, Any]]:
-    calls = {call: index for index, call in enumerate(span.calls)}
-    by_dlpack = {note[1] for note in span.notes if note[0] == "dlpack"}
+@functools.lru_cache(maxsize=1024)
+def _tensor_head(name: str, role: str, dtype: str, shape: tuple[int, ...], size: int, device: str) -> str:
+    known = None if dtype == "UNKNOWN" else size
+    fields = {"name": name[:MAX_NAME_LENGTH], "role": role, "dtype": dtype, "shape": shape, "bytes": known}
+    return _encode({**fields, "device": device})[:-1]
+
+
+def _tensors(span: Span) -> str:
+    calls = {call: index for index, call in enumerate(span.calls)} if span.calls else {}
+    by_dlpack = {note[1] for note in span.notes if note[0] == "dlpack"} if span.notes else ()
     incoming: dict[tuple[int, int], int] = {}
     tensors = []
     for index, seen in enumerate(span.tensors):
-        tensor: dict[str, Any] = {
-            "name": seen.name[:MAX_NAME_LENGTH],
-            "role": seen.role,
-            "dtype": seen.dtype,
-            "shape": seen.shape,
-            "bytes": None if seen.dtype == "UNKNOWN" else seen.bytes,
-            "device": seen.device,
-            "at_ns": seen.at_ns,
-        }
+        text = _tensor_head(seen.name, seen.role, seen.dtype, tuple(seen.shape), seen.bytes, seen.device)
         if seen.call is not None:
-            tensor["call"] = calls[seen.call]
+            text += f',"call":{calls[seen.call]}'
         if seen.count > 1:
-            tensor["count"] = seen.count
-        if seen.unsent:
-            tensor["unsent"] = True
+            text += f',"count":{seen.count}'
         if seen.name in by_dlpack:
-            tensor["dlpack"] = True
+            text += ',"dlpack":true'
         if seen.address and not seen.outgoing:
             incoming[seen.address, seen.bytes] = index
         elif seen.address and (seen.address, seen.bytes) in incoming:
-            tensor["same_as"] = incoming[seen.address, seen.bytes]
-        tensors.append(tensor)
-    return tensors
+            text += f',"same_as":{incoming[seen.address, seen.bytes]}'
+        tensors.append(f'{text},"at_ns":{seen.at_ns}}}')
+    return ",".join(tensors)
 
 
-def _call(call: Call) -> dict[str, Any]:
-    fields: dict[str, Any] = {
-        "id": call.id or f"{id(call):016x}",
-        "model": call.model[:MAX_NAME_LENGTH],
-        "start_ns": call.start_ns,
-        "responses": call.responses,
-    }
-    present = vars(call)
-    fields.update([(name, present[name]) for name in _CALL_OPTIONS if present.get(name)])
+@functools.lru_cache(maxsize=1024)
+def _call_head(model: str, line: str | None) -> str:
+    return _encode({"model": model[:MAX_NAME_LENGTH], "line": line})[:-1]
+
+
+def _call(call: Call) -> str:
+    rest = {name: getattr(call, name) for name in _CALL_OPTIONS if getattr(call, name)}
     if call.error is not None:
-        fields["error"] = call.error[:MAX_ERROR_LENGTH]
+        rest["error"] = call.error[:MAX_ERROR_LENGTH]
     call.span = None  # Breaks the cycle, so that nothing waits for the garbage collector.
-    return fields
+    return (
+        f'{_call_head(call.model, call.line)},"id":"{call.id}","start_ns":{call.start_ns},'
+        f'"end_ns":{call.end_ns or "null"},"responses":{call.responses},"expected_spans":{call.expected_spans}'
+        f"{_members(rest)}}}"
+    )
 
 
 def _notes(span: Span) -> list[dict[str, Any]]:

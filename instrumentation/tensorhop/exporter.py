@@ -21,7 +21,7 @@ from tensorhop.wire import BATCH_VERSION, HEARTBEAT_S, MAX_NAME_LENGTH
 TICK_S = 0.2
 MAX_BACKOFF_S = 5.0
 FLUSH_DEADLINE_S = 2.0
-_SPANS_PER_TURN = 3
+_SPANS_PER_TURN = 8
 _COPIES_PER_REPORT = 3000
 
 
@@ -98,7 +98,7 @@ class Exporter:
                 outbox.drop("fault")
                 faults.report()
             # A request that arrives now waits for the GIL, so offer it often; unless that is making us fall behind.
-            if index % _SPANS_PER_TURN == 0 and index < 1000:
+            if index % _SPANS_PER_TURN == _SPANS_PER_TURN - 1 and index < 1000:
                 time.sleep(0)
         if self._forwarder is not None:
             self._forward(self._forwarder.report())
@@ -147,7 +147,6 @@ class Exporter:
         return {
             "requests": recorder.requests,
             "errors": recorder.errors,
-            "executions": recorder.executions,
             "faults": faults.count,
             "calls": {model[:MAX_NAME_LENGTH]: count for model, count in dict(recorder.calls).items()},
             "dropped": dict(self._outbox.dropped),

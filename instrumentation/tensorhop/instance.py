@@ -8,7 +8,6 @@ from typing import Any
 
 from tensorhop import faults, hooks, settings
 from tensorhop.exporter import Exporter
-from tensorhop.hooks.requests import track_ownership
 from tensorhop.lines import Lines
 from tensorhop.outbox import Outbox
 from tensorhop.probe import states
@@ -18,7 +17,7 @@ from tensorhop.recorder import Recorder
 from tensorhop.registry import Registry
 from tensorhop.sampling import Sampler
 from tensorhop.server import Server, has_gpu
-from tensorhop.spans import Execution, Span, new_id
+from tensorhop.spans import Execution, new_id
 from tensorhop.tracebacks import describe
 from tensorhop.transport import Transport
 from tensorhop.wire import RELEASE, describe_config
@@ -68,6 +67,7 @@ class Instance:
             self._outbox,
             lines,
             self._probe,
+            server.may_trace,
         )
         forwarder = Forwarder(server, folder) if folder and self._probe else None
         transport = Transport(chosen.url, chosen.token)
@@ -80,37 +80,13 @@ class Instance:
         self._registry.register(self._identity["model"], int(self._identity["version"]), self._config)
         self._exporter.start()
 
-    def begin(self, requests: list[Any]) -> Execution:
-        ownership = self.recorder.ownership
-        if not ownership.tracking and (len(requests) > 1 or self.recorder.decoupled):
-            track_ownership(self._native, ownership)
-        execution = self.recorder.new_execution(len(requests))
-        try:
-            self.recorder.begin(execution, requests)
-            self.resume(execution)
-        except Exception:
-            self._discard(execution.spans)
-            raise
-        return execution
-
-    def resume(self, execution: Execution) -> None:
-        if self.recorder.ownership.tracking:
-            self.recorder.ownership.enter(execution.spans)
-
     def end(self, execution: Execution, responses: Any, error: BaseException | None) -> None:
         spans = execution.spans
         try:
             self.recorder.end(execution, responses, None if error is None else describe(error))
         except Exception:
-            self._discard(spans)
+            self.recorder.discard(spans)
             raise
-
-    def _discard(self, spans: list[Span]) -> None:
-        """Left open after a fault, these would be taken for the owners of later requests' work."""
-        for span in spans:
-            if self.recorder.ownership.closed(span):
-                span.end_ns = span.start_ns
-                self._outbox.drop("fault")
 
     def close(self) -> None:
         self._registry.unregister()

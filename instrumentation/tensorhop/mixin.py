@@ -88,8 +88,7 @@ def _wrap_initialize(original: Callable[..., Any]) -> Callable[..., Any]:
             result = original(model, *args, **kwargs)
         except BaseException as error:
             _close()
-            _hide_our_frames(error)
-            raise error
+            raise _without_our_frames(error)  # noqa: B904
         try:
             if _instance is not None:
                 _wrap_model(model, _instance)
@@ -113,52 +112,63 @@ def _wrap_model(model: Any, instance: Instance) -> None:
 
 
 def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[..., Any]:
+    shortcut = instance.recorder.shortcut
+
     @functools.wraps(original)
     def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
         # Triton calls from C, with no frame above ours. A call of the model's own is part of that request.
         if model is not _model or sys._getframe().f_back is not None:
             return original(model, *args, **kwargs)
-        execution = None
+        execution, took_shortcut = None, False
         try:
-            execution = instance.begin(args[0])
+            execution = shortcut.enter(args[0])
+            took_shortcut = execution is None
         except Exception:
             faults.report()
+        result = failure = None
         try:
-            result = original(model, *args, **kwargs)
+            result = original(model, *args)
         except BaseException as error:
-            _end(instance, execution, None, error)
-            raise error
-        if type(result) is CoroutineType and execution is not None:
-            execution.is_async = True
-            return _await_execute(instance, execution, result)
-        _end(instance, execution, result, None)
-        return result
+            failure = error
+        try:
+            if took_shortcut:
+                execution = shortcut.leave(result)
+            if execution is not None and type(result) is CoroutineType:
+                shortcut.usable, execution.is_async = False, True
+                return _await_execute(instance, execution, result)
+            if execution is not None:
+                instance.end(execution, result, failure)
+        except Exception:
+            shortcut.request = None
+            faults.report()
+        if failure is None:
+            return result
+        try:
+            raise _without_our_frames(failure)
+        finally:
+            failure = None  # Or this frame and the error would keep each other, and the requests, alive.
 
     return execute
 
 
 async def _await_execute(instance: Instance, execution: Execution, coroutine: Any) -> Any:
-    try:
-        instance.resume(execution)
-    except Exception:
-        faults.report()
+    ownership = instance.recorder.ownership
+    if ownership.tracking:
+        ownership.enter(execution.spans)
     try:
         result = await coroutine
     except BaseException as error:
         _end(instance, execution, None, error)
-        raise error
+        raise _without_our_frames(error)  # noqa: B904
     _end(instance, execution, result, None)
     return result
 
 
-def _end(instance: Instance, execution: Execution | None, result: Any, error: BaseException | None) -> None:
+def _end(instance: Instance, execution: Execution, result: Any, error: BaseException | None) -> None:
     try:
-        if execution is not None:
-            instance.end(execution, result, error)
+        instance.end(execution, result, error)
     except Exception:
         faults.report()
-    if error is not None:
-        _hide_our_frames(error)
 
 
 def _wrap_finalize(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -184,11 +194,11 @@ def _close() -> None:
         faults.report()
 
 
-def _hide_our_frames(error: BaseException) -> None:
-    """Follow with `raise error`: before Python 3.11, a bare raise brings the old traceback back."""
+def _without_our_frames(error: BaseException) -> BaseException:
     try:
         from tensorhop.tracebacks import without_our_frames
 
         error.__traceback__ = without_our_frames(error)
     except Exception:
         faults.report()
+    return error

@@ -80,7 +80,7 @@ class Ownership:
 
     def current(self, tensors: Any = ()) -> tuple[Span | None, bool]:
         """The span, and whether it only stands for its batch. `tensors` are those being worked on."""
-        spans = list(self.open)
+        spans = [*self.open]
         if len(spans) <= 1:
             return (spans[0] if spans else None), False
         sources = {self._by_tensor.get(tensor) for tensor in tensors}

@@ -10,13 +10,15 @@ from time import time_ns
 from typing import Any, Callable
 
 from tensorhop import context
+from tensorhop.hooks.requests import track_ownership
 from tensorhop.lines import Lines
 from tensorhop.outbox import Outbox
 from tensorhop.ownership import Ownership
 from tensorhop.probe.local import LocalProbe
 from tensorhop.registry import Registry
 from tensorhop.sampling import Sampler
-from tensorhop.spans import MAX_CALLS, MAX_NOTES, MAX_TENSORS, Call, Execution, Sighting, Span
+from tensorhop.shortcut import Shortcut
+from tensorhop.spans import MAX_CALLS, MAX_NOTES, MAX_TENSORS, Call, Execution, Origin, Sighting, Span, new_id
 from tensorhop.tensors import Describer
 from tensorhop.wire import MAX_WEIGHT
 
@@ -37,6 +39,7 @@ class Recorder:
         outbox: Outbox,
         lines: Lines,
         probe: LocalProbe | None,
+        traced: bool,
     ) -> None:
         self.sampler = sampler
         self.registry = registry
@@ -45,38 +48,78 @@ class Recorder:
         self.ownership = Ownership()
         self.decoupled: bool = config["decoupled"]
         self.caller_key = f"{zlib.crc32(model.encode()):08x}"
-        self.requests = self.errors = self.executions = 0
+        self.requests = self.errors = 0
         self.calls: dict[str, int] = {}
         self._native = native
         self._outbox = outbox
         self._describe = Describer(native.as_numpy, native.to_dlpack, addresses=probe is not None).describe
         self._output_names = {output["name"] for output in config["outputs"]}
-        self._placements: set[tuple[Any, ...]] = set()
-        self._previous: Execution | None = None
+        self.placements: set[tuple[Any, ...]] = set()
+        self.latest: Execution | None = None
         self._counting = threading.Lock()
+        self._traced = traced
+        self.unrecorded_context = context.unrecorded(self.caller_key)
+        self.shortcut = Shortcut(self, native)
 
-    def new_execution(self, requests: int) -> Execution:
-        now = time_ns()
-        previous = self._previous
-        execution = self._previous = Execution(now, previous.end_ns if previous else 0, requests)
-        if previous is not None:
-            previous.next_start_ns = now
-        self.executions += 1
-        self.requests += requests
+    def origin_of(self, request: Any, parameters: str, now: int) -> Origin:
+        """Takes the caller's trace and its decision, or else decides."""
+        found = context.FIND(parameters)
+        if found is not None:
+            trace_id, call_id, weight, caller = found.groups()
+            if not (trace_id and call_id):
+                return Origin(None, caller)
+            origin = Origin(min(float(weight), MAX_WEIGHT), caller)
+            origin.trace_id, origin.call_id = trace_id, call_id
+            return origin
+        origin = Origin(None, "")
+        match = _TRACEPARENT.search(self._native.trace_context(request) or "") if self._traced else None
+        if match is not None:
+            origin.otel_trace_id = match.group(1)
+        origin.weight = self.sampler.weigh(now, origin.otel_trace_id or _text(self._native.request_id, request))
+        origin.repeated_id = self.sampler.id_repeated
+        return origin
+
+    def begin(self, requests: list[Any], now: int, decided: Origin | None = None, counted: bool = False) -> Execution:
+        if not counted:
+            self.requests += len(requests)
+        execution = self._next_execution(now, len(requests))
+        ownership = self.ownership
+        try:
+            for index, request in enumerate(requests):
+                origin = decided or self.origin_of(request, _text(self._native.parameters, request), now)
+                span = Span(weakref.ref(request), execution, index, origin)
+                execution.spans.append(span)
+                ownership.opened(span, request)
+                if origin.weight is not None:
+                    self._record(span, origin.weight)
+                elif self._is_new("input", origin.caller, self._native.inputs(request)):
+                    self.keep(span)
+            if not ownership.tracking and (len(requests) > 1 or self.decoupled):
+                track_ownership(self._native, ownership)
+            if ownership.tracking:
+                ownership.enter(execution.spans)
+        except Exception:
+            self.discard(execution.spans)
+            raise
+        finally:
+            if self.probe is not None:
+                self.probe.watch(execution)
         return execution
 
-    def begin(self, execution: Execution, requests: list[Any]) -> None:
-        for index, request in enumerate(requests):
-            span = Span(weakref.ref(request), execution, index)
-            execution.spans.append(span)
-            self.ownership.opened(span, request)
-            weight = self._join(span, request)
-            if weight is not None:
-                self._record(span, weight)
-            elif self._is_new("input", span.caller, self._native.inputs(request)):
-                self.keep(span)
+    def begin_unrecorded_run(self, now: int) -> Execution:
+        """One execution for any number of requests in a row, so that the probe knows their copies for what they are."""
+        run = self._next_execution(now, 0)
         if self.probe is not None:
-            self.probe.watch(execution)
+            run.spans.append(Span(lambda: None, run, 0, Origin(None, "")))
+            self.probe.watch(run)
+        return run
+
+    def discard(self, spans: list[Span]) -> None:
+        """Left open after a fault, these would be taken for the owners of later requests' work."""
+        for span in spans:
+            if self.ownership.closed(span):
+                span.end_ns = span.start_ns
+                self._outbox.drop("fault")
 
     def end(self, execution: Execution, responses: Any, error: str | None) -> None:
         now = time_ns()
@@ -99,18 +142,14 @@ class Recorder:
         if response.has_error():
             span.error = error_message(response)
         tensors = response.output_tensors()
-        if span.weight is None and self._is_new("output", span.caller, tensors):
+        if span.weight is None and self._is_new("output", span.origin.caller, tensors):
             self.keep(span)
         if span.weight is None:
             return
-        outputs = self.see(span, tensors, "output", now)
-        request = span.request()
-        if request is not None and not self.decoupled and span.error is None:
-            requested = request.requested_output_names()
-            for seen in outputs:
-                seen.unsent = seen.name in self._output_names and seen.name not in requested
-            if not span.truncated:
-                span.missing = sorted(requested.difference([seen.name for seen in outputs]) & self._output_names)
+        absent = self._output_names.difference([seen.name for seen in self.see(span, tensors, "output", now)])
+        request = span.request() if absent else None
+        if request is not None and not (self.decoupled or span.error or span.truncated):
+            span.missing = sorted(absent & request.requested_output_names())
 
     def finish(self, span: Span, error: str | None, now: int) -> None:
         if not self.ownership.closed(span):
@@ -172,6 +211,10 @@ class Recorder:
 
     def note(self, kind: str, tensor: Any, start_ns: int = 0, end_ns: int = 0) -> None:
         """Something that the model's code did with a tensor."""
+        if self.shortcut.request is not None:
+            if kind != "numpy_error":
+                return
+            self.shortcut.wake()
         span, _ = self.ownership.current((tensor,))
         if span is not None and kind == "numpy_error":
             self.keep(span)
@@ -203,22 +246,18 @@ class Recorder:
                 seen.fingerprint = self.probe.fingerprint(seen.address, seen.bytes)
             span.tensors.append(seen)
             sightings.append(seen)
-        self._is_new(role, call.model if call else span.caller, tensors)
+        if span.weight != 1:
+            self._is_new(role, call.model if call else span.origin.caller, tensors)
         return sightings
 
-    def _join(self, span: Span, request: Any) -> float | None:
-        """Takes the caller's trace and its decision, or begins a trace and decides. Returns the weight."""
-        found = context.FIND(_text(self._native.parameters, request))
-        if found is not None:
-            span.trace_id, span.call_id, weight, span.caller = found.groups()
-            return min(float(weight), MAX_WEIGHT) if span.trace_id and span.call_id else None
-        traceparent = self._native.trace_context(request)
-        match = _TRACEPARENT.search(traceparent) if traceparent else None
-        if match is not None:
-            span.otel_trace_id = match.group(1)
-        drawn = self.sampler.weigh(span.start_ns, span.otel_trace_id or _text(self._native.request_id, request))
-        span.repeated_id = self.sampler.id_repeated
-        return drawn
+    def _next_execution(self, now: int, size: int) -> Execution:
+        previous = self.latest
+        self.latest = Execution(now, previous.end_ns if previous else 0, size)
+        if previous is not None:
+            previous.next_start_ns = now
+            if previous.size == 0 and previous.spans:
+                previous.spans[0].end_ns = now - 1
+        return self.latest
 
     def _record(self, span: Span, weight: float) -> None:
         span.start_recording(weight)
@@ -232,17 +271,17 @@ class Recorder:
             span.truncated = True
             self._outbox.drop("call_limit")
             return
-        call.recorded = True
+        call.id, call.recorded = call.id or new_id(), True
         call.line = self.lines.current()
         span.calls.append(call)
         self.see(span, inputs, "call_input", call.start_ns, call)
 
     def _is_new(self, role: str, peer: str, tensors: list[Any]) -> bool:
         """Whether this placement has not been seen on this edge before."""
-        placement = (role, peer, *map(self._native.device, tensors))
-        if placement in self._placements or len(self._placements) >= _MAX_PLACEMENTS:
+        placement = (role, peer, *map(self._native.device, tensors)) if self.probe else (role, peer)
+        if placement in self.placements or len(self.placements) >= _MAX_PLACEMENTS:
             return False
-        self._placements.add(placement)
+        self.placements.add(placement)
         return True
 
     def _refusal(self, responses: Any, requests: int) -> str | None:

@@ -27,10 +27,15 @@ class Sampler:
         """None for a request that is not recorded."""
         self.id_repeated = False
         if self._auto:
-            self._adapt(now_ns)
+            if not 0 <= now_ns - self._second_start_ns < _SECOND_NS:
+                self._roll(now_ns)
+            self._seen += 1
+            if self._seen * self.rate > 2 * AUTO_PER_SECOND:
+                self.rate /= 2
         if self.rate == 1.0:
             return 1.0
-        return round(1 / self.rate, 6) if self._draw(shared_id) < self.rate else None
+        drawn = self._draw(shared_id) if shared_id else self._random.random()
+        return round(1 / self.rate, 6) if drawn < self.rate else None
 
     def allow_partial(self, now_ns: int) -> bool:
         """A model that fails on every request must not record every request."""
@@ -38,26 +43,18 @@ class Sampler:
         self._partials += 1
         return self._partials <= AUTO_PER_SECOND
 
-    def _adapt(self, now_ns: int) -> None:
-        self._roll(now_ns)
-        self._seen += 1
-        if self._seen * self.rate > 2 * AUTO_PER_SECOND:
-            self.rate /= 2
-
     def _roll(self, now_ns: int) -> None:
         elapsed_ns = now_ns - self._second_start_ns
         if 0 <= elapsed_ns < _SECOND_NS:
             return
         if self._auto:
             # Powers of two, so that the steps of an ensemble, which see the same traffic, reach the same rate.
-            excess = self._seen * _SECOND_NS / max(elapsed_ns, _SECOND_NS) / AUTO_PER_SECOND
-            self.rate = 2.0 ** -round(math.log2(max(excess, 1.0)))
+            per_second = self._seen * _SECOND_NS / max(elapsed_ns, _SECOND_NS)
+            self.rate = 2.0 ** -math.ceil(math.log2(max(per_second / (1.2 * AUTO_PER_SECOND), 1.0)))
         self._second_start_ns, self._seen, self._partials = now_ns, 0, 0
 
     def _draw(self, shared_id: str) -> float:
         """Steps of an ensemble draw alike from an id. One that repeats would always or never win, so it is ignored."""
-        if not shared_id:
-            return self._random.random()
         checksum = zlib.crc32(shared_id.encode())
         self.id_repeated = checksum in self._ids
         if self.id_repeated:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import stat
 import sys
+import time
 
 
 def in_stub() -> bool:
@@ -48,9 +49,10 @@ class Server:
         port = self.option("--http-port")
         self.name = f"{os.uname().nodename}:{port[-1] if port else 8000}"
         # Only then can a model's files be trusted to say what is loaded. A program that embeds Triton has no flags.
-        self.never_reloads = os.path.basename("".join(self._arguments[:1])) == "tritonserver" and not any(
-            word.startswith("--model-c") and word != "--model-control-mode=none" for word in self._arguments
-        )
+        has_flags = os.path.basename("".join(self._arguments[:1])) == "tritonserver"
+        modes = [word for word in self._arguments if word.startswith("--model-c") and "config" not in word]
+        self.never_reloads = has_flags and len(modes) == self.option("--model-control-mode").count("none")
+        self.may_trace = not has_flags or any("opentelemetry" in word for word in self._arguments)
 
     def option(self, name: str) -> list[str]:
         words = self._arguments
@@ -59,8 +61,6 @@ class Server:
 
     def started_at(self) -> float:
         """Unix seconds, rounded up."""
-        import time
-
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - _start_ticks(self.pid) / os.sysconf("SC_CLK_TCK")
         return time.time() - age + 0.02
 

@@ -31,7 +31,6 @@ class Sighting:
     fingerprint = 0
     sent_ns = 0
     count = 1
-    unsent = False
 
     def __init__(self, name: str, role: str, dtype: str, shape: list[int], size: int, device: str, at_ns: int) -> None:
         self.name = name
@@ -69,17 +68,29 @@ class Call:
         self.start_ns = start_ns
 
 
+class Origin:
+    """Where a request comes from, and whether it is recorded."""
+
+    trace_id = call_id = ""
+    otel_trace_id: str | None = None
+    repeated_id = False
+
+    def __init__(self, weight: float | None, caller: str) -> None:
+        self.weight = weight  # None: not recorded
+        self.caller = caller
+
+
 class Execution:
     """One call of execute."""
 
     next_start_ns = 0
     end_ns = 0
+    is_async = False
 
     def __init__(self, start_ns: int, idle_since_ns: int, size: int) -> None:
         self.start_ns = start_ns
         self.idle_since_ns = idle_since_ns
         self.size = size
-        self.is_async = False
         self.spans: list[Span] = []
 
 
@@ -89,13 +100,9 @@ class Span:
     weight: float | None = None  # None: not recorded; 0: a partial trace
     id = ""
     trace_id = ""
-    call_id = ""
-    caller = ""
     request_id = ""
-    otel_trace_id: str | None = None
     end_ns = 0
     error: str | None = None
-    repeated_id = False
     cancelled = False
     rescheduled = False
     truncated = False
@@ -115,15 +122,16 @@ class Span:
     records: list[tuple[Record, bool]] = []  # noqa: RUF012
     turns: tuple[list[int], ...] = ()
 
-    def __init__(self, request: Callable[[], Any], execution: Execution, index: int) -> None:
+    def __init__(self, request: Callable[[], Any], execution: Execution, index: int, origin: Origin) -> None:
         self.request = request
+        self.origin = origin
         self.execution = execution
         self.index = index
         self.start_ns = execution.start_ns
 
     def start_recording(self, weight: float) -> None:
         self.id = new_id()
-        self.trace_id = self.trace_id or self.id
+        self.trace_id = self.origin.trace_id or self.id
         self.tensors, self.calls, self.notes, self.records = [], [], [], []
         self.weight = weight
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
+import struct
 from typing import Any, Callable
 
 from tensorhop.spans import Sighting
@@ -18,15 +20,9 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_uint64),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-    )
+# The start of a DLTensor: data, device type, device id, dimensions, and the dtype's code and bits.
+_DL_TENSOR = struct.Struct("=QiiiBB")
+_DLTensorBytes = ctypes.c_char * _DL_TENSOR.size
 
 
 def _wire_name(kind: str, bits: int) -> str:
@@ -69,14 +65,20 @@ class Describer:
         try:
             capsule = self._to_dlpack(tensor)
         except Exception:
-            # Triton has no DLPack form for some types, such as BF16 before release 24.08.
+            # Triton has no DLPack form for some types, such as BF16 in older releases.
             return Sighting(tensor.name(), role, "UNKNOWN", shape, 0, "cpu" if tensor.is_cpu() else "gpu:0", at_ns)
-        view = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-        dtype = _wire_name(_DLPACK_KINDS.get(view.code, "UNKNOWN"), view.bits)
-        device = f"gpu:{view.device_id}" if view.device_type == _DLPACK_CUDA else "cpu"
-        seen = Sighting(tensor.name(), role, dtype, shape, math.prod(shape) * ((view.bits + 7) // 8), device, at_ns)
-        seen.address = view.data
+        fields = _DLTensorBytes.from_address(_capsule_pointer(capsule, b"dltensor"))
+        address, device_type, device_id, _, code, bits = _DL_TENSOR.unpack(fields)
+        dtype, device, element_bytes = _dlpack_names(code, bits, device_type, device_id)
+        seen = Sighting(tensor.name(), role, dtype, shape, math.prod(shape) * element_bytes, device, at_ns)
+        seen.address = address
         return seen
+
+
+@functools.lru_cache(maxsize=None)
+def _dlpack_names(code: int, bits: int, device_type: int, device_id: int) -> tuple[str, str, int]:
+    device = f"gpu:{device_id}" if device_type == _DLPACK_CUDA else "cpu"
+    return _wire_name(_DLPACK_KINDS.get(code, "UNKNOWN"), bits), device, (bits + 7) // 8
 
 
 def _serialized_size(array: Any) -> int:

@@ -21,7 +21,7 @@ def test_hiding_the_context_leaves_the_very_text_that_was_there_before(own, sepa
         assert context.hide(json.dumps(parameters, separators=separators)) == json.dumps(own, separators=separators)
 
 
-@pytest.mark.parametrize(("rate", "recorded"), [(5, 5), (50, 50), (400, 50), (25_600, 50)])
+@pytest.mark.parametrize(("rate", "recorded"), [(5, 5), (55, 55), (400, 50), (25_600, 50)])
 def test_auto_records_about_fifty_a_second_and_its_weights_add_up(rate, recorded):
     sampler = Sampler(None)
     sampler._random.seed(1)

@@ -2,7 +2,7 @@
 
 from tensorhop.probe.attribution import Attribution
 from tensorhop.probe.ring import Record
-from tensorhop.spans import Execution, Sighting, Span
+from tensorhop.spans import Execution, Origin, Sighting, Span
 
 H2D, D2H = 0, 1
 
@@ -14,7 +14,7 @@ def record(direction, at, source=0x9000, size=64, thread=1, fingerprint=0, line=
 def execution(start, end, requests=1, recorded=True):
     made = Execution(start, 0, requests)
     for index in range(requests):
-        span = Span(lambda: None, made, index)
+        span = Span(lambda: None, made, index, Origin(None, ""))
         if recorded:
             span.start_recording(1.0)
         span.end_ns, span.probed = end, True

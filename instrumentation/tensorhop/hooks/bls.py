@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import weakref
 from time import time_ns
 from typing import TYPE_CHECKING, Any
 
 from tensorhop import context, faults
 from tensorhop.hooks.native import Native, patch
-from tensorhop.spans import MAX_CALLS, Call, Span, new_id
+from tensorhop.registry import UNKNOWN, Callee
+from tensorhop.spans import Call, Span, new_id
 from tensorhop.tracebacks import describe
 
 if TYPE_CHECKING:
@@ -18,11 +20,12 @@ if TYPE_CHECKING:
 class _Built(weakref.ref):  # type: ignore[type-arg]
     """How a BLS request was built, which Triton offers no way to ask. It lives as long as the request."""
 
-    __slots__ = ("arguments", "call_id", "context", "key")
+    __slots__ = ("arguments", "call_id", "context", "key", "shortcut_ns")
     arguments: dict[str, Any]
     call_id: str
     context: str | None
     key: int
+    shortcut_ns: int  # the start of the request that built it, if that was taking the shortcut
 
 
 def install(native: Native) -> None:
@@ -56,13 +59,25 @@ class _Hooks:
 
     def exec(self, original: Any, is_async: bool) -> Any:
         def hook(request: Any, *args: Any, **kwargs: Any) -> Any:
-            recorder, call, sent = self._native.recorder, None, request
+            recorder, built = self._native.recorder, self._built.get(id(request))
+            if recorder is None or built is None:
+                return original(request, *args, **kwargs)
+            shortcut, model = recorder.shortcut, built.arguments["model_name"]
+            call, sent, quick = None, request, False
             try:
-                if recorder is not None:
-                    call, sent = self._begin(recorder, request, is_async)
+                recorder.count_call(model)
+                if shortcut.request is not None:
+                    plain = built.shortcut_ns == shortcut.start_ns and not (is_async or args or kwargs)
+                    quick = plain and shortcut.takes_call(request, model)
+                    if not quick:
+                        shortcut.wake()
+                if not quick:
+                    call, sent = self._begin(recorder, built, request, is_async)
             except Exception:
                 faults.report()
-            if recorder is None or call is None:
+            if quick:
+                return shortcut.exec(original, request, model)
+            if call is None:
                 return original(sent, *args, **kwargs)
             try:
                 result = original(sent, *args, **kwargs)
@@ -127,29 +142,36 @@ class _Hooks:
 
     def _construct_with_context(self, request: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """False leaves it to the model's own arguments, so that bad ones raise what they would without us."""
-        arguments = dict(kwargs, **dict(zip(self._native.argument_names, args)))
+        arguments = dict(kwargs, **dict(zip(self._native.argument_names, args))) if args else kwargs.copy()
         if len(arguments) != len(args) + len(kwargs) or type(arguments.get("model_name")) is not str:
             return False
+        # The inputs are not ours to keep, and the model may go on to change its parameters.
+        inputs, own = arguments.pop("inputs", None), arguments.pop("parameters", None)
         built = _Built(request, self._forget)
-        built.key, built.context, built.call_id = id(request), None, ""
-        inputs = arguments.get("inputs")
-        # Copied, as Triton copies them: the model may go on to change its own. The inputs are not ours to keep.
-        built.arguments = {
-            name: value.copy() if type(value) in (list, dict) else value
-            for name, value in arguments.items()
-            if name != "inputs"
-        }
+        built.key, built.arguments, built.context, built.call_id, built.shortcut_ns = (
+            id(request),
+            arguments,
+            None,
+            "",
+            0,
+        )
         self._built[built.key] = built
         recorder = self._native.recorder
-        if recorder is None or type(inputs) not in (list, tuple):
+        if recorder is None or type(inputs) not in (list, tuple) or not (own is None or type(own) is dict):
             return False
-        span, _ = recorder.ownership.current(inputs if recorder.ownership.tracking and _hashable(inputs) else ())
-        call_id = new_id() if span is not None and span.weight is not None else ""
-        value = self._context(recorder, built, span, call_id)
-        if value is None:
+        call_id, value = "", None
+        if recorder.shortcut.request is not None:
+            built.shortcut_ns = recorder.shortcut.start_ns
+            value = recorder.unrecorded_context
+        else:
+            span, _ = recorder.ownership.current(inputs if recorder.ownership.tracking and _are_tensors(inputs) else ())
+            call_id = new_id() if span is not None and span.weight is not None else ""
+            value = _context(recorder, span, call_id)
+        if value is None or not self._callee(recorder, arguments).spans:
             return False
         try:
-            self._construct(request, **_with_context(arguments, value))
+            parameters = {**own, context.KEY: value} if own else {context.KEY: value}
+            self._construct(request, inputs=inputs, parameters=parameters, **arguments)
         except Exception:
             return False
         built.context, built.call_id = value, call_id
@@ -159,47 +181,40 @@ class _Hooks:
         if self._built.get(built.key) is built:
             del self._built[built.key]
 
-    def _context(self, recorder: Recorder, built: _Built, span: Span | None, call_id: str) -> str | None:
-        arguments = built.arguments
-        version, parameters = arguments.get("model_version", -1), arguments.get("parameters")
-        if span is None or not self._native.takes_parameters or type(version) is not int:
-            return None
-        if parameters is not None and type(parameters) is not dict:
-            return None
-        if not recorder.registry.callee(arguments["model_name"], version).spans:
-            return None
-        if span.weight is None or len(span.calls) >= MAX_CALLS:
-            return context.unrecorded(recorder.caller_key)
-        return context.recorded(span.trace_id, call_id, span.weight, recorder.caller_key)
+    def _callee(self, recorder: Recorder, arguments: dict[str, Any]) -> Callee:
+        version = arguments.get("model_version", -1)
+        usable = self._native.takes_parameters and type(version) is int
+        return recorder.registry.callee(arguments["model_name"], version) if usable else UNKNOWN
 
-    def _begin(self, recorder: Recorder, request: Any, is_async: bool) -> tuple[Call | None, Any]:
+    def _begin(self, recorder: Recorder, built: _Built, request: Any, is_async: bool) -> tuple[Call | None, Any]:
         """Returns the call, and the request to send."""
-        built = self._built.get(id(request))
-        if built is None:
-            return None, request
         arguments, inputs = built.arguments, self._native.inputs(request)
-        recorder.count_call(arguments["model_name"])
         span, shared = recorder.ownership.current(inputs)
-        call = None
+        callee, call, value = self._callee(recorder, arguments), None, None
         if span is not None:
             call = Call(built.call_id, arguments["model_name"], span, time_ns())
-            call.shared, call.is_async = shared, is_async
+            if shared or is_async:
+                call.shared, call.is_async = shared, is_async
             recorder.call_started(span, call, inputs)
-            if call.recorded and not call.id:
-                call.id = new_id()
             if "preferred_memory" in arguments:
                 preference = self._preferences.get(arguments["preferred_memory"], (None, None))
                 call.preferred_memory, call.preferred_line = preference
+            if call.recorded:
+                call.expected_spans, call.cached = callee
+            if callee.spans:
+                value = _context(recorder, span if call.recorded else None, call.id) or recorder.unrecorded_context
         built.call_id = ""
-        value = self._context(recorder, built, span, call.id if call else "")
-        if value != built.context:
-            # A request's parameters are fixed. One built in initialize, or executed before, is sent as a twin.
-            twin = {**arguments, "inputs": inputs, "flags": request.flags()}
-            request = self._native.request_class.__new__(self._native.request_class)
-            self._construct(request, **(twin if value is None else _with_context(twin, value)))
-        if call is not None and call.recorded and value is not None:
-            call.expected_spans, call.cached = recorder.registry.callee(call.model, arguments.get("model_version", -1))
-        return call, request
+        return call, request if value == built.context else self._twin(request, arguments, inputs, value)
+
+    def _twin(self, request: Any, arguments: dict[str, Any], inputs: list[Any], value: str | None) -> Any:
+        """A request's parameters are fixed. One built in initialize, or executed before, is sent as a copy."""
+        parameters = json.loads(context.hide(self._native.parameters(request)))
+        if value is not None:
+            parameters[context.KEY] = value
+        twin = self._native.request_class.__new__(self._native.request_class)
+        current = {"flags": request.flags(), "requested_output_names": list(request.requested_output_names())}
+        self._construct(twin, inputs=inputs, parameters=parameters, **{**arguments, **current})
+        return twin
 
     def _answered(self, recorder: Recorder, call: Call, result: Any) -> None:
         if isinstance(result, self._native.response_class):
@@ -219,10 +234,14 @@ class _Hooks:
             faults.report()
 
 
-def _with_context(arguments: dict[str, Any], value: str) -> dict[str, Any]:
-    return {**arguments, "parameters": {**(arguments.get("parameters") or {}), context.KEY: value}}
+def _context(recorder: Recorder, span: Span | None, call_id: str) -> str | None:
+    if span is None:
+        return None
+    if span.weight is None:
+        return recorder.unrecorded_context
+    return context.recorded(span.trace_id, call_id, span.weight, recorder.caller_key)
 
 
-def _hashable(inputs: Any) -> bool:
+def _are_tensors(inputs: Any) -> bool:
     """Bad inputs are Triton's to reject."""
     return all(type(tensor).__name__ == "Tensor" for tensor in inputs)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import threading
 import weakref
 from time import time_ns
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from tensorhop import context, faults
 from tensorhop.hooks.native import Native, patch
 from tensorhop.ownership import Ownership
-from tensorhop.recorder import Recorder
 from tensorhop.spans import Span
+
+if TYPE_CHECKING:
+    from tensorhop.recorder import Recorder
 
 _FINAL = 1
 _RESCHEDULE = 2
@@ -39,7 +41,12 @@ def install(native: Native) -> None:
     sender_class = getattr(native.module, "InferenceResponseSender", None)
 
     def span_of(owner: Any) -> Span | None:
-        return senders.get(owner) or (native.recorder.ownership.span_of(owner) if native.recorder else None)
+        recorder = native.recorder
+        if recorder is None:
+            return None
+        if owner is recorder.shortcut.request:
+            recorder.shortcut.wake()
+        return senders.get(owner) or recorder.ownership.span_of(owner)
 
     def sender_taken(request: Any, sender: Any) -> None:
         span = span_of(request)

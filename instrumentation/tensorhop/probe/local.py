@@ -98,7 +98,10 @@ class LocalProbe:
                 waiting.append(span)
                 continue
             settled = header.settled_ns > (span.end_ns if closing else released_ns)
-            span.probed = settled and span.start_ns > max(header.on_since_ns, self._lossy_until_ns)
+            # A partial trace was not recorded from its start, so its first copies may have been passed over.
+            span.probed = (
+                settled and bool(span.weight) and span.start_ns > max(header.on_since_ns, self._lossy_until_ns)
+            )
             self.attribution.finish(span)
             whole.append(span)
         self._forget(horizon)
