@@ -209,6 +209,10 @@ def test_search_brings_one_of_200_models_into_view(tab, server):
     expect(page.locator("#matches")).to_have_text("1 match")
     page.keyboard.press("Enter")
     expect(page.locator(".node.found .numbers")).to_be_in_viewport()
+    page.locator(".node").last.focus()
+    expect(page.locator(".node").last.locator(".numbers")).to_be_in_viewport()
+    page.get_by_role("button", name="Fit").click()
+    expect(page.locator("#canvas .wire")).to_have_count(320)
 
 
 def test_the_empty_page_shows_the_way_in_then_what_is_wrong(open_tab):

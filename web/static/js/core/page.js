@@ -20,7 +20,7 @@ export function startPage({ reads, draw, settled = (scope) => scope.recording !=
   let running = false;
   let moved = true;
   let stale = true;
-  let lastRead = -Infinity;
+  let nextRead = 0;
   let timer = null;
 
   async function load(refresh) {
@@ -37,20 +37,24 @@ export function startPage({ reads, draw, settled = (scope) => scope.recording !=
     const named = Object.fromEntries(wanted.map(([name], index) => [name, bodies[index]]));
     state.status = named.status;
     // If the URL moved on meanwhile, these answers are for a view that is gone.
-    if (address === location.search) draw(named, scope);
+    if (address !== location.search) return;
+    const started = performance.now();
+    draw(named, scope);
+    // A view that is slow to draw is refreshed less often, so that the page stays responsive.
+    nextRead = Math.max(nextRead, performance.now() + 2 * (performance.now() - started));
   }
 
   async function run() {
     if (running || !(moved || stale)) return;
     clearTimeout(timer);
-    const wait = lastRead + MIN_INTERVAL_MS - performance.now();
+    const wait = nextRead - performance.now();
     if (!moved && wait > 0) {
       timer = setTimeout(run, wait);
       return;
     }
     // A click redraws at once from the answers at hand.
     const refresh = !moved || state.failure !== null;
-    if (refresh || !state.scope) [stale, lastRead] = [false, performance.now()];
+    if (refresh || !state.scope) [stale, nextRead] = [false, performance.now() + MIN_INTERVAL_MS];
     [running, moved] = [true, false];
     try {
       await load(refresh);

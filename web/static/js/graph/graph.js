@@ -1,21 +1,18 @@
 // Draws the model graph. It is laid out again only when a model or an edge comes or goes.
-import { html, svg } from "../core/dom.js";
-import * as format from "../core/format.js";
+import { svg } from "../core/dom.js";
 import { patch } from "../core/patch.js";
-import { viewLink } from "../views/widgets.js";
-import { cardContent, cardTip, labelContent, labelTip, leadingTensor } from "./cards.js";
+import { cardElement, labelElement, wireElement } from "./elements.js";
 import { edgeKey, layOut, topologyKey } from "./layout.js";
 import { createViewport } from "./viewport.js";
 
-const position = (box) => ({
-  left: `${box.x}px`,
-  top: `${box.y}px`,
-  width: `${box.width}px`,
-  height: `${box.height}px`,
-});
-
-// In steps of half a pixel, so that wires do not shimmer as totals drift.
-const wireWidth = (bytes, most) => 1 + Math.round(6 * Math.sqrt((bytes ?? 0) / (most || 1))) / 2;
+function enclosing(boxes) {
+  const [x, y] = [Math.min(...boxes.map((box) => box.x)), Math.min(...boxes.map((box) => box.y))];
+  const [right, bottom] = [
+    Math.max(...boxes.map((box) => box.x + box.width)),
+    Math.max(...boxes.map((box) => box.y + box.height)),
+  ];
+  return { x, y, width: right - x, height: bottom - y };
+}
 
 function matching(graph, search) {
   const has = (name) => name.toLowerCase().includes(search.toLowerCase());
@@ -36,89 +33,56 @@ function picked(graph, { model, target }) {
 }
 
 export function createGraph(frame, canvas) {
-  const viewport = createViewport(frame, canvas);
-  let topology, placed, shown;
+  const viewport = createViewport(frame, canvas, () => placed && whatIsNear() !== filled && render());
+  let topology, placed, shown, filled;
   let pointed = null;
+
+  const cardBox = (model) => placed.cards.get(model);
+  const labelBox = (edge) => placed.labels.get(edgeKey(edge));
+  const wireBox = (edge) => enclosing([cardBox(edge.source), labelBox(edge), cardBox(edge.target)]);
+
+  function whatIsNear() {
+    const boxes = [...placed.cards.values(), ...placed.labels.values(), ...shown.graph.edges.map(wireBox)];
+    return boxes.map(viewport.nearby()).join();
+  }
 
   function render() {
     const { graph, selection, search } = shown;
+    const isNear = viewport.nearby();
+    filled = whatIsNear();
     const chosen = picked(graph, selection);
     const found = search ? matching(graph, search) : null;
-    const subject = pointed ? picked(graph, pointed) : (found ?? chosen);
-    const bright = neighbourhood(graph, subject);
-    const faint = (item) => (bright.size > 0 || found) && !bright.has(item) && "faint";
-    const most = Math.max(0, ...graph.edges.map((edge) => edge.bytes ?? 0));
-    const tone = (edge) => (edge.round_trips > 0 ? "trip" : format.isGpu(leadingTensor(edge.tensors)?.device) && "gpu");
+    const bright = neighbourhood(graph, pointed ? picked(graph, pointed) : (found ?? chosen));
+    const among = (group, item) => group !== null && (group.models.includes(item) || group.edges.includes(item));
+    const look = (item, box) => ({
+      near: isNear(box),
+      faint: (bright.size > 0 || found !== null) && !bright.has(item),
+      found: among(found, item),
+      chosen: among(chosen, item),
+    });
 
-    const wire = (edge) =>
-      svg(
-        "g",
-        { "data-key": edgeKey(edge), class: [faint(edge)], transform: placed.wires.get(edgeKey(edge)).transform },
-        svg("path", {
-          class: ["wire", tone(edge)],
-          d: placed.wires.get(edgeKey(edge)).path,
-          "stroke-width": Math.max(edge.round_trips > 0 ? 2 : 1, wireWidth(edge.bytes, most)),
-        }),
-        svg("path", { class: ["arrow", tone(edge)], d: placed.wires.get(edgeKey(edge)).arrow }),
-      );
-    const label = (edge) =>
-      viewLink(
-        { model: edge.source, target: edge.target, tensor: null },
-        {
-          class: ["edge", tone(edge), faint(edge), found?.edges.includes(edge) && "found"],
-          style: position(placed.labels.get(edgeKey(edge))),
-          "aria-current": chosen.edges.includes(edge) && "true",
-          "data-key": edgeKey(edge),
-          "data-model": edge.source,
-          "data-target": edge.target,
-          "data-tip": labelTip(edge, graph),
-        },
-        html(
-          "span",
-          { class: "unseen" },
-          `${edge.source} to ${edge.target}${edge.round_trips > 0 ? ", round trip" : ""}: `,
-        ),
-        labelContent(edge, placed.lines),
-      );
-    const card = (node) =>
-      viewLink(
-        { model: node.model, target: null, tensor: null },
-        {
-          class: [
-            "node",
-            node.round_trips > 0 && "trip",
-            !node.instrumented && "outside",
-            faint(node.model),
-            found?.models.includes(node.model) && "found",
-          ],
-          style: position(placed.cards.get(node.model)),
-          "aria-current": chosen.models.includes(node.model) && "true",
-          "data-key": `model ${node.model}`,
-          "data-model": node.model,
-          "data-tip": cardTip(node, graph),
-        },
-        cardContent(node),
-        html(
-          "span",
-          { class: "unseen" },
-          node.round_trips > 0 && ", causes round trips",
-          node.errors > 0 && ", has errors",
-        ),
-      );
+    const mostBytes = Math.max(0, ...graph.edges.map((edge) => edge.bytes ?? 0));
+    const wires = graph.edges
+      .filter((edge) => isNear(wireBox(edge)))
+      .sort((a, b) => (a.round_trips > 0) - (b.round_trips > 0))
+      .map((edge) => wireElement(edge, placed.wires.get(edgeKey(edge)), mostBytes, look(edge, wireBox(edge))));
+    const card = (node) => cardElement(node, graph, cardBox(node.model), look(node.model, cardBox(node.model)));
+    const label = (edge) => labelElement(edge, graph, labelBox(edge), placed.lines, look(edge, labelBox(edge)));
 
     // The tab order follows the picture: each card, then the edges that leave it.
-    const box = (node) => placed.cards.get(node.model);
-    const nodes = graph.nodes.toSorted((a, b) => box(a).x - box(b).x || box(a).y - box(b).y);
-    const top = (edge) => placed.labels.get(edgeKey(edge)).y;
-    const leaving = Map.groupBy(
-      graph.edges.toSorted((a, b) => top(a) - top(b)),
-      (edge) => edge.source,
+    const nodes = graph.nodes.toSorted(
+      (a, b) => cardBox(a.model).x - cardBox(b.model).x || cardBox(a.model).y - cardBox(b.model).y,
     );
-    const tripsOnTop = graph.edges.toSorted((a, b) => (a.round_trips > 0) - (b.round_trips > 0));
+    const leaving = Map.groupBy(graph.edges, (edge) => edge.source);
+    const labels = (node) =>
+      leaving
+        .get(node.model)
+        ?.sort((a, b) => labelBox(a).y - labelBox(b).y)
+        .map(label);
     patch(
       canvas,
-      svg("svg", { width: placed.width, height: placed.height, "aria-hidden": "true" }, tripsOnTop.map(wire)),
-      nodes.map((node) => [card(node), leaving.get(node.model)?.map(label)]),
+      svg("svg", { width: placed.width, height: placed.height, "aria-hidden": "true" }, wires),
+      nodes.map((node) => [card(node), labels(node)]),
     );
     return found;
   }
@@ -133,17 +97,8 @@ export function createGraph(frame, canvas) {
   frame.addEventListener("pointerleave", () => point(null));
 
   function reveal({ models, edges }) {
-    const boxes = [
-      ...models.map((model) => placed.cards.get(model)),
-      ...edges.map((edge) => placed.labels.get(edgeKey(edge))),
-    ];
-    if (!boxes.length) return;
-    const [x, y] = [Math.min(...boxes.map((box) => box.x)), Math.min(...boxes.map((box) => box.y))];
-    const [right, bottom] = [
-      Math.max(...boxes.map((box) => box.x + box.width)),
-      Math.max(...boxes.map((box) => box.y + box.height)),
-    ];
-    viewport.reveal({ x, y, width: right - x, height: bottom - y });
+    const boxes = [...models.map(cardBox), ...edges.map(labelBox)];
+    if (boxes.length) viewport.reveal(enclosing(boxes));
   }
 
   return {

@@ -5,38 +5,44 @@ const MAX_FIT = 1.15;
 const [MIN_SCALE, MAX_SCALE] = [0.03, 2.5];
 // Below this, small text is noise, and the cards show only their names.
 const READABLE_SCALE = 0.55;
+const COMFORTABLE_SCALE = 0.9;
 const STEP = 1.3;
+const NEAR = 150;
 const PAN_KEYS = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] };
 
-export function createViewport(frame, canvas) {
+/** `onMove` is called in the frame after the view has changed. */
+export function createViewport(frame, canvas, onMove) {
+  let announcing = 0;
   let view = { x: 0, y: 0, scale: 1 };
   let content = null;
+  let size = { width: 0, height: 0 };
   // What to do again when the frame or the graph changes. Once the user has moved the view, only the user moves it.
   let follow = open;
 
   function show(next, again = null) {
     [view, follow] = [next, again];
+    size = { width: frame.clientWidth, height: frame.clientHeight };
     canvas.style.transform = `translate(${Math.round(view.x)}px, ${Math.round(view.y)}px) scale(${view.scale})`;
     canvas.classList.toggle("far", view.scale < READABLE_SCALE);
+    cancelAnimationFrame(announcing);
+    announcing = requestAnimationFrame(onMove);
   }
 
-  function centre(box, again) {
+  function around(box) {
     const [width, height] = [frame.clientWidth, frame.clientHeight];
     const room = Math.min((width - 2 * PADDING) / box.width, (height - 2 * PADDING) / box.height);
     const scale = Math.max(MIN_SCALE, Math.min(MAX_FIT, room));
-    show(
-      { scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale },
-      again,
-    );
+    return { scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale };
   }
+
+  const centre = (box, again) => show(around(box), again);
 
   /** All of the graph if that can be read, or else as much as can be, around the card that matters most. */
   function open() {
     if (!content) return;
-    centre(content, open);
-    if (view.scale >= READABLE_SCALE) return;
+    if (around(content).scale >= READABLE_SCALE) return centre(content, open);
     const { focus } = content;
-    const scale = Math.min(1, Math.max(READABLE_SCALE, (frame.clientWidth - 2 * PADDING) / content.width));
+    const scale = Math.min(1, Math.max(COMFORTABLE_SCALE, (frame.clientWidth - 2 * PADDING) / content.width));
     const offset = (room, size, middle) =>
       size * scale <= room
         ? (room - size * scale) / 2
@@ -98,13 +104,19 @@ export function createViewport(frame, canvas) {
     centre({ x: target.offsetLeft, y: target.offsetTop, width: target.offsetWidth, height: target.offsetHeight });
   });
 
-  new ResizeObserver(() => follow?.()).observe(frame);
+  new ResizeObserver(() => (follow ? follow() : show(view))).observe(frame);
 
   return {
     fit,
     zoomIn: () => zoom(STEP),
     zoomOut: () => zoom(1 / STEP),
     reveal: centre,
+    /** A test of whether a box of the graph is in the frame or near it. */
+    nearby() {
+      const [left, top] = [(-NEAR - view.x) / view.scale, (-NEAR - view.y) / view.scale];
+      const [right, bottom] = [(size.width + NEAR - view.x) / view.scale, (size.height + NEAR - view.y) / view.scale];
+      return (box) => box.x < right && box.x + box.width > left && box.y < bottom && box.y + box.height > top;
+    },
     setContent({ width, height }, focus, anew) {
       content = { x: 0, y: 0, width, height, focus };
       if (anew) open();
