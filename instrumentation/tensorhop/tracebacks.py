@@ -6,12 +6,25 @@ cannot be changed, so the error gets stand-in frames that have the same files, n
 
 from __future__ import annotations
 
+import functools
 import os
+from collections import deque
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 _OUR_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _MAX_FRAMES = 200
+_CALL = "def stand_in(inner): inner()"
+# The outermost is a generator, since a frame has no parent only while it is suspended.
+_CATCH = """
+def stand_in(inner, expected):
+    try:
+        inner()
+    except expected as error:
+        trace = error.__traceback__
+    yield trace
+"""
+_suspended: deque[Any] = deque(maxlen=16)
 
 
 def describe(error: BaseException) -> str:
@@ -34,25 +47,26 @@ def without_our_frames(error: BaseException) -> TracebackType | None:
     if not 0 < len(theirs) <= _MAX_FRAMES:
         return error.__traceback__
 
-    # The outermost is a generator, because a finished generator's frame has no parent.
-    call: Any = None
+    call: Any = None  # The innermost calls this, and so raises.
     for frame in theirs[:-1]:
-        call = FunctionType(_disguised(_CALL, frame), {}, argdefs=(call,))
-    try:
-        next(FunctionType(_disguised(_YIELD, theirs[-1]), {})(call))
-    except TypeError as stand_in:  # from the innermost, which calls None
-        return stand_in.__traceback__ and stand_in.__traceback__.tb_next
-    return error.__traceback__
+        call = FunctionType(_disguised(_template(_CALL), frame), {}, argdefs=(call,))
+    outermost = FunctionType(_disguised(_template(_CATCH), theirs[-1]), {})(call, TypeError)
+    _suspended.append(outermost)
+    stand_in: TracebackType | None = next(outermost)
+    return stand_in
 
 
+@functools.lru_cache(maxsize=None)
 def _template(source: str) -> CodeType:
-    return next(item for item in compile(source, "", "exec").co_consts if isinstance(item, CodeType))
+    """The function's code, all on its first line."""
+    import ast
+
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        vars(node).update(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
+    return next(item for item in compile(tree, "", "exec").co_consts if isinstance(item, CodeType))
 
 
 def _disguised(template: CodeType, frame: FrameType) -> CodeType:
     code = frame.f_code
     return template.replace(co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=frame.f_lineno or 1)
-
-
-_CALL = _template("def stand_in(inner): inner()")
-_YIELD = _template("def stand_in(inner): yield inner()")

@@ -23,6 +23,8 @@ from tests.support.recorder import recording
 CAUSES = ("forced_cpu_input", "preferred_memory", "model_code", "cpu_step")
 PIPELINES = ("pipeline", *(f"pipeline_{cause}" for cause in CAUSES))
 ELEMENTS = 2**21
+# A transfer to pageable memory takes anything from once to twice its usual time, so a median needs many.
+TIMED_REQUESTS = 120
 FIX_SIZES = {"4KiB": 4 * 2**10, "4MiB": 4 * 2**20, "16MiB": 16 * 2**20, "64MiB": 64 * 2**20}
 
 
@@ -38,15 +40,13 @@ def vector(size=262144, name="X"):
     return {name: np.random.default_rng().random(size, dtype=np.float32)}
 
 
-def _send_images(triton, count, oracle=None):
+def _send_images(triton, count):
     """Returns each pipeline's outputs."""
     outputs = {model: [] for model in PIPELINES}
     for number in range(count):
         inputs = image(number)
         for model in PIPELINES:
             result = triton.infer(model, inputs, f"frame-{number}")
-            if oracle:
-                oracle.infer(model, inputs)
             outputs[model].append({name: array.tolist() for name, array in result.items()})
     return outputs
 
@@ -57,7 +57,10 @@ def examples(out, scratch):
         _send_images(triton, 3)
         _send_images(oracle.triton, 3)
         with recording(service, out / "examples.jsonl.gz"):
-            outputs = _send_images(triton, 30, oracle)
+            outputs = _send_images(triton, 30)
+        with recording(service, out / "examples_timed.jsonl.gz"):
+            oracle.take_turns_with(triton, PIPELINES[1:], image(0), TIMED_REQUESTS)
+            oracle.take_turns_with(triton, PIPELINES[:1], image(0), 10)  # It has no large host copy to time.
         images = [image(number) for number in range(16)]
         with recording(service, out / "examples_concurrent.jsonl.gz"):
             in_parallel(lambda n: triton.infer(PIPELINES[n % 5], images[n % 16]), 100)
@@ -83,13 +86,8 @@ def measured(out, scratch):
         for model in models:
             in_parallel(lambda n, model=model: oracle.triton.infer(model, vector(ELEMENTS)), 16)
             in_parallel(lambda n, model=model: triton.infer(model, vector(ELEMENTS), f"warm-{model}-{n}"), 16)
-        with recording(service, out / "measured.jsonl.gz"):
-            for model in models:
-                for number in range(40):
-                    inputs = vector(ELEMENTS)
-                    time.sleep(0.01)
-                    triton.infer(model, inputs, f"{model}-{number}")
-                    oracle.infer(model, inputs)
+        with recording(service, out / "measured_timed.jsonl.gz"):
+            oracle.take_turns_with(triton, models, vector(ELEMENTS), TIMED_REQUESTS)
         inputs = vector(ELEMENTS + 100 * 16)["X"]
         with recording(service, out / "measured_concurrent.jsonl.gz"):
             for model in models:
@@ -191,7 +189,7 @@ def fixes(out, scratch):
                         for server, taken in zip((slow, fixed), times[model], strict=True):
                             taken.append(timed(server, model, size)[0])
                 latency_ns[label] = {model: list(map(statistics.median, times[model])) for model in CAUSES}
-    return {"latency_ns": latency_ns, "fixes": {finding["cause"]: finding["fix"] for finding in findings}}
+    return {"latency_ns": latency_ns, "edits": {finding["cause"]: finding["edits"] for finding in findings}}
 
 
 SCENARIOS = {scenario.__name__: scenario for scenario in (examples, degraded, measured, cases, pool, fixes)}

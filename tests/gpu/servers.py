@@ -37,12 +37,16 @@ class Oracle:
         self.triton = Triton(repository, env | {"COPY_ORACLE_LOG": self._copies}, [LARGE_POOL])
         self._requests = []
 
-    def infer(self, model, inputs):
-        """One at a time, with a pause, so that its time alone tells a copy's request."""
-        time.sleep(0.01)
-        start_ns = time.time_ns()
-        self.triton.infer(model, inputs)
-        self._requests.append((model, start_ns - 2_000_000, time.time_ns() + 2_000_000))
+    def take_turns_with(self, other, models, inputs, count):
+        """One request at a time, after a pause, so that its time alone tells a copy's request."""
+        for model in models:
+            for number in range(count):
+                for triton in (self.triton, other)[:: 1 if number % 2 else -1]:
+                    time.sleep(0.005)
+                    start_ns = time.time_ns()
+                    triton.infer(model, inputs, f"{model}-{number}")
+                    if triton is self.triton:
+                        self._requests.append((model, start_ns - 1_000_000, time.time_ns() + 1_000_000))
 
     def host_copies(self):
         """For each model and request, a list of [direction, bytes, ns]."""

@@ -29,6 +29,12 @@ with ThreadPoolExecutor(8) as pool:
     return tensor("Y", np.array(list(pool.map(work, range(8))), "f"))
 """
 
+CALLER = """
+held = np.array([cp.get_default_memory_pool().used_bytes(), native.shared_memory.free_memory()], "f")
+y = first(bls("callee", tensor("X", on_gpu(get(request)))).exec())
+return tensor("Y", y.as_numpy() if y.shape() == [1] else held)
+"""
+
 CONTEXTS = """
 driver, flags, active = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint(), ctypes.c_int()
 driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
@@ -47,7 +53,7 @@ def test_eight_threads_of_pytorch_and_cupy_copies_run_for_a_minute_and_unload(tm
     repository.model("threads", THREADS, config=GPU, top=imports)
     with watched(repository, tmp_path / "log", graceful=True) as (triton, service):
         rounds = [
-            triton.infer("threads", {"X": np.array([seconds], np.float32)})["Y"] for seconds in [0.05] * 100 + [55]
+            triton.infer("threads", {"X": np.array([seconds], np.float32)})["Y"] for seconds in [0.05] * 40 + [60]
         ]
         print("copies:", 2 * sum(map(sum, rounds)), json.dumps(instance(service, "threads")))
         assert min(rounds[-1]) > 100
@@ -56,6 +62,22 @@ def test_eight_threads_of_pytorch_and_cupy_copies_run_for_a_minute_and_unload(tm
         triton.stop(graceful=True)
         assert "successfully unloaded 'threads'" in triton.log_text()
         assert instance(service, "threads")["state"] == "unloaded"
+
+
+@pytest.mark.parametrize("sample", ["1", "0"])
+def test_no_gpu_tensor_is_kept_and_an_unsampled_error_is(tmp_path, sample):
+    repository = Repository(tmp_path / "models")
+    repository.model("callee", 'return tensor("Y", on_gpu(get(request)) * 2)', config=GPU, top=CUPY)
+    repository.model("caller", CALLER, config=GPU, top=CUPY + "import c_python_backend_utils as native")
+    with watched(repository, tmp_path / "log", {"TENSORHOP_SAMPLE": sample}) as (triton, service):
+        held = [triton.infer("caller", {"X": np.ones(1024, np.float32)})["Y"].tolist() for _ in range(500)]
+        assert held[-1] == held[10]
+        with pytest.raises(Exception, match="stored in GPU"):
+            triton.infer("caller", ONE)
+        (finding,) = until(lambda: service.get("/api/v1/findings")["findings"])
+        assert (finding["rule"], finding["line"]) == ("gpu_tensor_as_numpy", repository.line_of("caller", "y.as_numpy"))
+        assert service.metric("tensorhop_bls_calls_total") == 501
+        assert service.metric("tensorhop_dropped_spans_total") == 0
 
 
 @pytest.mark.parametrize("inject", [True, False])

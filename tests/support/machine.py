@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +19,12 @@ def missing(reason):
 def has_gpu():
     smi = shutil.which("nvidia-smi")
     return bool(smi) and "GPU 0" in subprocess.run([smi, "-L"], capture_output=True, text=True).stdout
+
+
+def stub_pythons():
+    """This Python, and any others from 3.8 to 3.13 that pyenv has."""
+    others = (path for minor in range(8, 14) for path in Path.home().glob(f".pyenv/versions/3.{minor}.*/bin/python"))
+    return sorted({os.path.realpath(path) for path in (sys.executable, *others)})
 
 
 def clean_environment(extra=None):

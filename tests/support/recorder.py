@@ -1,6 +1,8 @@
 """Records what a test's service receives."""
 
 import contextlib
+import re
+import tempfile
 import threading
 import time
 
@@ -14,6 +16,7 @@ SETTLE_S = 1.5
 
 @contextlib.contextmanager
 def recording(service, path):
+    """Error messages name model files; the temporary folder is cut from those."""
     time.sleep(SETTLE_S)
     started, stopping = threading.Event(), threading.Event()
 
@@ -23,7 +26,7 @@ def recording(service, path):
                 started.set()
                 if stopping.is_set():
                     return
-                yield line.encode() + b"\n"
+                yield re.sub(rf"{re.escape(tempfile.gettempdir())}/\w+/", "", line).encode() + b"\n"
 
     thread = threading.Thread(target=lambda: save(path, lines()))
     thread.start()

@@ -36,8 +36,9 @@ class Servers:
             try:
                 outcomes.append(send(triton))
             except InferenceServerException as error:
-                outcomes.append(re.sub(r"0x[0-9a-f]+", "an address", str(error)))
-        np.testing.assert_equal(outcomes[1:], outcomes[:1] * 2)
+                # Addresses differ between runs, and so does where the event loop stands when Triton looks.
+                outcomes.append(re.sub(r"0x[0-9a-f]+|asyncio/\w+\.py\(\d+\)", "...", str(error)))
+        np.testing.assert_equal(outcomes[1:], outcomes[:1] * 2, err_msg=str(outcomes))
         return outcomes[0]
 
     def trace(self, model, inputs=X, **options):

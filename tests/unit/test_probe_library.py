@@ -1,6 +1,5 @@
 """The compiled probe over a mock CUPTI: its records, its bounded buffer, its source lines and its refusals."""
 
-import glob
 import json
 import os
 import shutil
@@ -16,18 +15,10 @@ import tensorhop
 from tensorhop.probe import locate, ring, states
 from tensorhop.probe.forwarder import Forwarder
 from tensorhop.server import Server
-from tests.support.machine import clean_environment, missing
+from tests.support.machine import clean_environment, missing, stub_pythons
 from tests.support.wait import until
 
 MOCK = Path(__file__).with_name("mock_cupti.c")
-PYTHONS = sorted(
-    {os.path.realpath(sys.executable)}
-    | {
-        path
-        for minor in range(8, 14)
-        for path in glob.glob(os.path.expanduser(f"~/.pyenv/versions/3.{minor}.*/bin/python"))
-    }
-)
 PRELUDE = """\
 import ctypes, json, os, sys, threading, time
 from tensorhop.probe import frames, locate, states
@@ -106,7 +97,7 @@ def test_the_buffer_is_bounded_and_counts_what_it_drops(run):
     assert (overwritten + len(sizes), lost) == (20000, 7)
 
 
-@pytest.mark.parametrize("python", PYTHONS, ids=lambda path: Path(path).parent.parent.name)
+@pytest.mark.parametrize("python", stub_pythons(), ids=lambda path: Path(path).parent.parent.name)
 def test_each_threads_copy_gets_the_users_line_and_never_a_librarys(run, python):
     enabled, lines = run(
         """

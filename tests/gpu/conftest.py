@@ -1,0 +1,51 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tensorhop_app.hub import Hub, Scope
+from tensorhop_app.resources import gpu_recording
+from tests.support.batches import traces_of
+
+RECORDINGS = Path(__file__).parent.parent / "recordings"
+
+
+class Replay:
+    def __init__(self, path):
+        self.hub = Hub()
+        self.scope = Scope(self.hub.open_recording(path))
+        self.traces = traces_of(self.hub, self.scope.source)
+        assert self.hub.status(self.scope)["dropped"] == {}
+        self.findings = self.hub.findings(self.scope)["findings"]
+
+    def of(self, model):
+        traces = [trace for trace in self.traces if trace["model"] == model]
+        assert traces, f"no trace of {model}"
+        return traces
+
+
+class Runs:
+    """What the scenarios gave: on this machine's GPU, or as recorded on one."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        self._replays = {}
+
+    def observed(self, scenario):
+        if self._folder != RECORDINGS and not (self._folder / f"{scenario}.json").exists():
+            from tests.gpu import scenarios
+
+            scenarios.run(scenario, self._folder)
+        return json.loads((self._folder / f"{scenario}.json").read_text())
+
+    def replay(self, scenario, name=None):
+        self.observed(scenario)
+        path = self._folder / f"{name or scenario}.jsonl.gz"
+        if path not in self._replays:
+            self._replays[path] = Replay(gpu_recording() if path == RECORDINGS / "examples.jsonl.gz" else path)
+        return self._replays[path]
+
+
+@pytest.fixture(scope="session", params=["recorded", pytest.param("live", marks=pytest.mark.gpu)])
+def runs(request, tmp_path_factory):
+    return Runs(RECORDINGS if request.param == "recorded" else tmp_path_factory.mktemp("gpu"))

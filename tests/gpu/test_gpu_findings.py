@@ -1,0 +1,70 @@
+"""The rules that only a GPU can show, each with a near miss; and the fixes and savings, against real servers."""
+
+import pytest
+
+from tests.gpu.scenarios import CAUSES
+from tests.support.reading import span_of
+
+
+def by_model(replay, rule):
+    return {finding["model"]: finding for finding in replay.findings if finding["rule"] == rule}
+
+
+@pytest.mark.parametrize("size", ["4MiB", "16MiB", "64MiB"])
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_printed_fix_removes_the_finding_and_saves_what_was_predicted(runs, cause, size):
+    (finding,) = (f for f in runs.replay("fixes", f"slow_{size}").findings if f["cause"] == cause)
+    before_ns, after_ns = runs.observed("fixes")["latency_ns"][size][cause]
+    print(f"{cause} {size}: predicted {finding['saving_ns'] / 1e6:.1f} ms, measured {(before_ns - after_ns) / 1e6:.1f}")
+    assert finding["edits"] == runs.observed("fixes")["edits"][cause]
+    assert all(edit["after"] in finding["fix"] for edit in finding["edits"])
+    assert finding["saving_ns"] == pytest.approx(before_ns - after_ns, rel=0.3)
+    fixed = runs.replay("fixes", f"fixed_{size}")
+    assert fixed.findings == [] and not any(trace["round_trips"] for trace in fixed.of(cause))
+    assert "stayed on the GPU" in fixed.hub.findings(fixed.scope)["verdict"]["text"]
+
+
+def test_no_fix_is_advised_for_small_tensors(runs):
+    findings = runs.replay("fixes", "slow_4KiB").findings
+    assert [(f["severity"], f["fix"], f["edits"], f["saving_ns"]) for f in findings] == [("info", None, [], None)] * 4
+
+
+def test_pool_fallback(runs):
+    full = runs.replay("pool", "pool_full")
+    (finding,) = full.findings
+    assert [finding[key] for key in ("rule", "severity", "model", "tensor", "share")] == [
+        "pool_fallback", "critical", "total", "X", 0.1,
+    ]  # fmt: skip
+    assert finding["fix"].endswith(runs.observed("pool")["flag"])
+    (example,) = map(full.hub.trace, finding["examples"])
+    assert not [c for span in example["spans"] for c in span["copies"] if c["direction"] == "d2h" and c["bytes"] > 4]
+    fixed = runs.replay("pool", "pool_fixed")
+    assert fixed.findings == [] and span_of(fixed.traces[-1], "total")["tensors"][0]["device"] == "gpu:0"
+
+
+def test_gpu_tensor_as_numpy(runs):
+    # idle_gpu has the same code, and gets its input on the CPU.
+    ((model, finding),) = by_model(runs.replay("cases"), "gpu_tensor_as_numpy").items()
+    assert (model, finding["tensor"], finding["severity"]) == ("numpy_on_gpu", "X", "critical")
+    assert finding["line"] == runs.observed("cases")["lines"][model]
+    assert "tensorhop" not in runs.replay("cases").of("reads_gpu_as_numpy")[0]["error"]
+    assert "from upload" in finding["summary"]
+    assert finding["edits"][0]["after"] == 'return tensor("Y", tensorhop.to_numpy(get(request)) * 2)'
+
+
+def test_expected_gpu(runs):
+    findings = by_model(runs.replay("cases"), "expected_gpu")
+    assert sorted(findings) == ["asks_cpu", "gets_cpu", "idle_gpu"]  # and not gets_gpu or last_download
+    assert "its own preferred_memory" in findings["asks_cpu"]["summary"]
+    assert "on_host returns it there" in findings["gets_cpu"]["summary"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "model"), [("repeated_upload", "constant_after_download"), ("sync_stall", "many_reads")]
+)
+def test_wasteful_copies(runs, rule, model):
+    # The near misses are second_input, whose upload changes, and few_reads.
+    findings = by_model(runs.replay("cases"), rule)
+    assert list(findings) == [model]
+    assert findings[model]["line"] == runs.observed("cases")["lines"][model]
+    assert 0 < findings[model]["saving_ns"] <= findings[model]["cost_ns"]

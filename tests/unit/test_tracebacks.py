@@ -1,0 +1,34 @@
+"""Frames differ between Pythons, so this runs on each that is at hand."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tensorhop
+from tests.support.machine import stub_pythons
+
+SCRIPT = """
+import json, sys
+sys.path.insert(0, sys.argv[1])
+import tensorhop.instance
+from tensorhop import tracebacks
+exec(compile("def ours(call): call()", tracebacks.__file__, "exec"))
+def fail(): raise ValueError
+def execute(): ours(fail)
+def walk(trace):
+    while trace.tb_next: trace = trace.tb_next
+    frame, seen = trace.tb_frame, []
+    while frame: seen, frame = [*seen, [frame.f_code.co_name, frame.f_lineno]], frame.f_back
+    return seen
+try: ours(execute)
+except ValueError as error: trace = tracebacks.without_our_frames(error)
+print(json.dumps(walk(trace)))
+"""
+
+
+@pytest.mark.parametrize("python", stub_pythons(), ids=lambda path: Path(path).parent.parent.name)
+def test_triton_finds_the_models_frames_and_no_others(python):
+    command = [python, "-S", "-c", SCRIPT, Path(tensorhop.__file__).parent.parent]
+    assert json.loads(subprocess.check_output(command)) == [["fail", 7], ["execute", 8], ["<module>", 15]]
