@@ -132,6 +132,7 @@ class TritonPythonModel:
     def stream(self, sender, x):
         for step in range(3):
             sender.send(respond(tensor("Y", x + step)))
+            time.sleep(0.05)
         sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 """,
         config=GPU + DECOUPLED,

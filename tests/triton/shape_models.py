@@ -192,7 +192,8 @@ def _streams(repository):
                 y = first(bls("leaf", tensor("X", x), request_id=request_id).exec()).as_numpy()
                 for step in range(3):
                     sender.send(respond(tensor("Y", y + step)))
-                    time.sleep(0.02)
+                    # Triton 2.51 can crash a BLS caller that gets responses while it is still making the iterator.
+                    time.sleep(0.05 if step else 0.5)
                 sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
         """,
         config=ON_CPU + DECOUPLED,
