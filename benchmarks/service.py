@@ -73,6 +73,7 @@ def _measure(name: str, workload: workloads.Workload, data_dir: Path) -> None:
         rate = timed / (time.monotonic() - started)
         memory.append(resident_mb(service.pid))
         p95, paced, paced_rate = _read_p95_ms(service, batches)
+        paced += _send(service, batches, -(sent + timed + paced) % workload.lap_spans)
         memory.append(resident_mb(service.pid))
         time.sleep(2)
         analysed = service.metric("tensorhop_request_seconds_count") / (sent + timed + paced)

@@ -36,9 +36,10 @@ class Workload:
         batches = sorted(merged.values(), key=lambda batch: not batch["server_reports"])
         self._laps = [_templates(batches, copy) for copy in range(copies)]
         self._spans = [len(batch["spans"]) for batch in batches]
+        self.lap_spans = sum(self._spans)
 
     def batches(self) -> Iterator[tuple[bytes, int]]:
-        """Each with its number of spans."""
+        """Each with its number of spans. Whole traces have been sent after every `lap_spans`."""
         for lap in itertools.count(1):
             for template, spans in zip(self._laps[lap % len(self._laps)], self._spans, strict=True):
                 body = template.replace(b"LAP___", b"%06x" % lap).replace(_LAP_PREFIX, b":%d" % (17000000 + lap))

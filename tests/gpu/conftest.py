@@ -1,4 +1,6 @@
 import json
+import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -35,6 +37,8 @@ class Runs:
         if self._folder != RECORDINGS and not (self._folder / f"{scenario}.json").exists():
             from tests.gpu import scenarios
 
+            if scenario in ("examples", "measured") and "COPY_ORACLE" not in os.environ:
+                pytest.skip("needs COPY_ORACLE, which tests/gpu/servers.py describes")
             scenarios.run(scenario, self._folder)
         return json.loads((self._folder / f"{scenario}.json").read_text())
 
@@ -44,6 +48,12 @@ class Runs:
         if path not in self._replays:
             self._replays[path] = Replay(gpu_recording() if path == RECORDINGS / "examples.jsonl.gz" else path)
         return self._replays[path]
+
+
+@pytest.fixture(autouse=True)
+def _gpu_libraries(request):
+    if request.node.get_closest_marker("gpu") and not (find_spec("torch") and find_spec("cupy")):
+        pytest.skip("needs PyTorch and CuPy")
 
 
 @pytest.fixture(scope="session", params=["recorded", pytest.param("live", marks=pytest.mark.gpu)])

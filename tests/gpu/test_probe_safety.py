@@ -8,6 +8,7 @@ import pytest
 
 from tests.gpu.case_models import CUPY, GPU
 from tests.gpu.servers import watched
+from tests.support.reading import traces_with
 from tests.support.repository import Repository
 from tests.support.wait import until
 
@@ -78,6 +79,21 @@ def test_no_gpu_tensor_is_kept_and_an_unsampled_error_is(tmp_path, sample):
         assert (finding["rule"], finding["line"]) == ("gpu_tensor_as_numpy", repository.line_of("caller", "y.as_numpy"))
         assert service.metric("tensorhop_bls_calls_total") == 501
         assert service.metric("tensorhop_dropped_spans_total") == 0
+
+
+def test_an_unsampled_request_with_a_new_placement_is_kept_without_weight(tmp_path):
+    repository = Repository(tmp_path / "models")
+    body = 'x = get(request).as_numpy()\nreturn tensor("Y", cp.asarray(x) if x[0] else x)'
+    repository.model("flips", body, config=GPU, top=CUPY)
+    with watched(repository, tmp_path / "log", {"TENSORHOP_SAMPLE": "0"}) as (triton, service):
+        for number, on_gpu in enumerate([0] * 10 + [1] * 10):
+            triton.infer("flips", {"X": np.full(64, on_gpu, np.float32)}, str(number))
+        until(lambda: service.metric("tensorhop_requests_total") == 20)
+        kept = [
+            (t["request_id"], t["partial"], t["spans"][0]["tensors"][-1]["device"]) for t in traces_with(service, 2)
+        ]
+        assert kept == [("0", True, "cpu"), ("10", True, "gpu:0")]
+        assert service.metric("tensorhop_tensor_bytes_total") == 0
 
 
 @pytest.mark.parametrize("inject", [True, False])

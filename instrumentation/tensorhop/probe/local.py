@@ -136,6 +136,8 @@ class LocalProbe:
             execution = executions.popleft()
             if any(span.end_ns == 0 or span.end_ns >= before_ns for span in execution.spans):
                 executions.append(execution)
+            elif execution.end_ns:
+                execution.spans = []  # Breaks the cycle, so that nothing waits for the garbage collector.
 
     def _file_name(self, number: int) -> str | None:
         name: str | None = self._library.tensorhop_probe_file(number) if self._library else None
