@@ -203,3 +203,24 @@ def test_nothing_of_a_request_is_kept_once_it_has_ended(tmp_path):
 
 def stub_pid(service):
     return service.get("/api/v1/status")["instances"][0]["pid"]
+
+
+def test_past_the_limits_on_calls_and_on_unsampled_errors_counts_stay_exact(tmp_path):
+    repository = chain(tmp_path)
+    repository.model("top", 'return [first(bls("bottom", get(request)).exec()) for _ in range(2010)][-1]', mixin=True)
+    never = ON_CPU + 'parameters { key: "TENSORHOP_SAMPLE" value: { string_value: "0" } }'
+    sabotage = "import tensorhop.sampling\ntensorhop.sampling.AUTO_PER_SECOND = 0"
+    repository.model("middle", 'raise ValueError("always")', mixin=True, config=never, top=sabotage)
+    with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url}) as triton:
+        triton.infer("top", X)
+        (trace,) = traces_with(service, model="top")
+        assert (len(trace["spans"]), span_of(trace, "top")["truncated"]) == (2001, True)
+        until(lambda: service.metric("tensorhop_requests_total", model="bottom") == 2010)
+        assert service.metric("tensorhop_bls_calls_total", caller="top") == 2010
+        assert service.metric("tensorhop_dropped_spans_total", reason="call_limit") == 10
+
+        for _ in range(5):
+            with pytest.raises(Exception, match="always"):
+                triton.infer("middle", X)
+        until(lambda: service.metric("tensorhop_request_errors_total", model="middle") == 5)
+        assert service.metric("tensorhop_dropped_spans_total", reason="partial_limit") >= 5
