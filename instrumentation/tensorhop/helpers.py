@@ -24,9 +24,11 @@ def to_numpy(tensor: Any) -> Any:
 
 
 def to_cupy(tensor: Any) -> Any:
-    """A pb_utils.Tensor or NumPy array as a CuPy array. What is on the host is uploaded to the current device."""
+    """A pb_utils.Tensor or an array as a CuPy array. What is on the host is uploaded to the current device."""
     import cupy
 
+    if isinstance(tensor, cupy.ndarray):
+        return tensor
     if not _is_numpy(tensor) and not tensor.is_cpu():
         return cupy.from_dlpack(tensor)
     start_ns = time_ns()

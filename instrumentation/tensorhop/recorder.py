@@ -172,11 +172,12 @@ class Recorder:
 
     def keep(self, span: Span) -> None:
         """Records the rest of an unsampled request as a partial trace."""
-        if span.weight is not None:
+        if span.weight is not None or span.passed_over:
             return
         if self.sampler.allow_partial(time_ns()):
             self._record(span, 0.0)
         else:
+            span.passed_over = True
             self._outbox.drop("partial_limit")
 
     def count_call(self, model: str) -> None:
@@ -204,7 +205,7 @@ class Recorder:
         call.responses += 1
         if not call.recorded and (call.error or self._is_new("call_output", call.model, tensors)):
             self.keep(span)
-            if span.weight is not None:
+            if span.weight is not None and not span.truncated:
                 self._record_call(span, call, [])
         if call.recorded:
             self.see(span, tensors, "call_output", call.end_ns, call)

@@ -106,6 +106,7 @@ class Span:
     cancelled = False
     rescheduled = False
     truncated = False
+    passed_over = False  # worth a partial trace, but over their limit
     responses = 0
     first_response_ns = 0
     last_seen_ns = 0

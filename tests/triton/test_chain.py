@@ -223,4 +223,4 @@ def test_past_the_limits_on_calls_and_on_unsampled_errors_counts_stay_exact(tmp_
             with pytest.raises(Exception, match="always"):
                 triton.infer("middle", X)
         until(lambda: service.metric("tensorhop_request_errors_total", model="middle") == 5)
-        assert service.metric("tensorhop_dropped_spans_total", reason="partial_limit") >= 5
+        assert service.metric("tensorhop_dropped_spans_total", reason="partial_limit") == 5

@@ -35,8 +35,9 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         download = trip.download
         hops = [hop for hop in (download.hop, *trip.host_hops) if hop is not None]
         variant = (trip.cause, tuple(dict.fromkeys(_stop(hop, trace) for hop in hops)), trip.upload.line)
-        legs = [copy.measured if copy else None for copy in (download.copy, trip.upload)]
-        cost_ns = sum(leg.duration_ns for leg in legs if leg) if all(legs) else None
+        # Without a saving, one of the two ends has no time of its own.
+        left_ns = download.copy.asked_ns if download.copy and download.copy.measured else download.start_ns
+        cost_ns = None if trip.saving_ns is None else max(0, trip.upload.end_ns - left_ns)
         size = download.bytes and max(download.bytes, trip.upload.bytes or 0)
         yield Occurrence(download.node, download.tensor, trip.line, variant, cost_ns, trip.saving_ns, size)
 
