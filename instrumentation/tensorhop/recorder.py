@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import threading
 import weakref
-import zlib
 from time import time_ns
 from typing import Any, Callable
 
@@ -15,7 +14,7 @@ from tensorhop.lines import Lines
 from tensorhop.outbox import Outbox
 from tensorhop.ownership import Ownership
 from tensorhop.probe.local import LocalProbe
-from tensorhop.registry import Registry
+from tensorhop.registry import Registry, model_key
 from tensorhop.sampling import Sampler
 from tensorhop.shortcut import Shortcut
 from tensorhop.spans import MAX_CALLS, MAX_NOTES, MAX_TENSORS, Call, Execution, Origin, Sighting, Span, new_id
@@ -47,7 +46,7 @@ class Recorder:
         self.probe = probe
         self.ownership = Ownership()
         self.decoupled: bool = config["decoupled"]
-        self.caller_key = f"{zlib.crc32(model.encode()):08x}"
+        self.caller_key = model_key(model)
         self.requests = self.errors = 0
         self.calls: dict[str, int] = {}
         self._native = native

@@ -52,7 +52,7 @@ class Registry:
             "cached": bool(config.get("response_cache", {}).get("enable")),
             "stamps": {path: _stamp(path) for path in (folder, os.path.join(folder, "config.pbtxt"), code)},
         }
-        path = os.path.join(self._folder, f"{_key(model)}-{os.getpid()}.json")
+        path = os.path.join(self._folder, f"{model_key(model)}-{os.getpid()}.json")
         with contextlib.suppress(OSError):
             with open(path + ".new", "w") as file:
                 json.dump(entry, file)
@@ -87,7 +87,7 @@ class Registry:
     def _look_up(self, model: str, version: int, depth: int) -> Callee:
         if self._folder is None or depth == 0:
             return UNKNOWN
-        prefix = _key(model) + "-"
+        prefix = model_key(model) + "-"
         for name in os.listdir(self._folder):
             if name.startswith(prefix) and name.endswith(".json") and is_alive(int(name[len(prefix) : -5])):
                 with open(os.path.join(self._folder, name)) as file:
@@ -135,7 +135,7 @@ def parse_steps(config_text: str) -> list[tuple[str, int]]:
     return steps if "ensemble_scheduling" in tokens else []
 
 
-def _key(model: str) -> str:
+def model_key(model: str) -> str:
     return f"{zlib.crc32(model.encode(errors='replace')):08x}"
 
 

@@ -2,14 +2,9 @@
 
 import numpy as np
 
-_CONFIG = """
-backend: "python"
-input [{ name: "X", data_type: TYPE_FP32, dims: [-1] }]
-output [{ name: "Y", data_type: TYPE_FP32, dims: [-1] }]
-instance_group [{ kind: KIND_CPU }]
-"""
+from tests.support.repository import Repository
+
 _HEAD = """
-import triton_python_backend_utils as pb_utils
 from tensorhop import TensorHopMixin
 
 class TritonPythonModel(TensorHopMixin):
@@ -40,7 +35,5 @@ def calls(count):
 
 def write_repository(folder):
     for name, body in _BODIES.items():
-        (folder / name / "1").mkdir(parents=True)
-        (folder / name / "1" / "model.py").write_text(_HEAD + body)
-        (folder / name / "config.pbtxt").write_text(_CONFIG)
+        Repository(folder).source(name, _HEAD + body)
     return folder

@@ -2,17 +2,11 @@
 
 import numpy as np
 
+from tests.support.repository import ON_CPU, Repository
+
 X = {"X": np.array([1, 2, 3], np.float32)}
 
-_CONFIG = """
-backend: "python"
-input [{ name: "X", data_type: TYPE_FP32, dims: [-1] }]
-output [{ name: "Y", data_type: TYPE_FP32, dims: [-1] }]
-instance_group [{ kind: KIND_CPU }]
-"""
 _INNER = """
-import triton_python_backend_utils as pb_utils
-
 class TritonPythonModel:
     def execute(self, requests):
         doubled = [2 * request.inputs()[0].as_numpy() for request in requests]
@@ -22,8 +16,6 @@ class TritonPythonModel:
         print("inner was finalized", flush=True)
 """
 _OUTER = """
-import triton_python_backend_utils as pb_utils
-
 class TritonPythonModel:
     def execute(self, requests):
         calls = [
@@ -35,11 +27,8 @@ class TritonPythonModel:
 
 
 def write_repository(folder, inner_environment=None):
-    for name, code in (("inner", _INNER), ("outer", _OUTER)):
-        (folder / name / "1").mkdir(parents=True)
-        (folder / name / "1" / "model.py").write_text(code)
-        (folder / name / "config.pbtxt").write_text(_CONFIG)
-    if inner_environment:
-        parameter = f'parameters {{ key: "EXECUTION_ENV_PATH" value {{ string_value: "{inner_environment}" }} }}'
-        (folder / "inner" / "config.pbtxt").write_text(_CONFIG + parameter)
+    parameter = f'parameters {{ key: "EXECUTION_ENV_PATH" value {{ string_value: "{inner_environment}" }} }}'
+    repository = Repository(folder)
+    repository.source("inner", _INNER, config=ON_CPU + (parameter if inner_environment else ""))
+    repository.source("outer", _OUTER)
     return folder

@@ -18,7 +18,3 @@ def duration(ns: float) -> str:
 
 def at(line: str | None) -> str:
     return f" at {line}" if line else ""
-
-
-def plural(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"

@@ -1,8 +1,6 @@
 """Before and after."""
 
-from typing import Any
-
-Json = dict[str, Any]
+from tensorhop_app.views.window import Json
 
 
 def compare(before: Json, after: Json, before_findings: list[Json], after_findings: list[Json]) -> Json:

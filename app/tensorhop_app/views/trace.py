@@ -1,13 +1,10 @@
 """One request: as a row of the list, and in full."""
 
-from typing import Any
-
 from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
 from tensorhop_app.source import Finished
 from tensorhop_app.store import TraceFilter
+from tensorhop_app.views.window import Json
 from tensorhop_app.wire import Call
-
-Json = dict[str, Any]
 
 
 def trace_row(finished: Finished) -> Json:

@@ -148,13 +148,8 @@ class _Hooks:
         # The inputs are not ours to keep, and the model may go on to change its parameters.
         inputs, own = arguments.pop("inputs", None), arguments.pop("parameters", None)
         built = _Built(request, self._forget)
-        built.key, built.arguments, built.context, built.call_id, built.shortcut_ns = (
-            id(request),
-            arguments,
-            None,
-            "",
-            0,
-        )
+        built.key, built.arguments = id(request), arguments
+        built.context, built.call_id, built.shortcut_ns = None, "", 0
         self._built[built.key] = built
         recorder = self._native.recorder
         if recorder is None or type(inputs) not in (list, tuple) or not (own is None or type(own) is dict):
@@ -202,7 +197,7 @@ class _Hooks:
             if call.recorded:
                 call.expected_spans, call.cached = callee
             if callee.spans:
-                value = _context(recorder, span if call.recorded else None, call.id) or recorder.unrecorded_context
+                value = _context(recorder, span, call.id) if call.recorded else recorder.unrecorded_context
         built.call_id = ""
         return call, request if value == built.context else self._twin(request, arguments, inputs, value)
 
