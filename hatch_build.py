@@ -1,4 +1,4 @@
-"""Compiles the copy probe into the wheel. Without a C compiler the build goes on, and copies are inferred."""
+"""Compiles the copy probe and the shortcut into the wheel. Where one cannot be compiled, the build goes on without."""
 
 from __future__ import annotations
 
@@ -11,35 +11,40 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PROBE = "tensorhop/probe/libtensorhop_probe.so"
 AUTO_HOOK = "tensorhop_auto.pth"
+# Each is made of the C files in its folder. With what is said if that fails.
+LIBRARIES = {
+    "tensorhop/probe/libtensorhop_probe.so": "The copy probe was not built, so copies will be inferred, not measured",
+    "tensorhop/shortcut/_core.abi3.so": "The shortcut was not built, so requests will cost more. It needs Python.h",
+}
 
 
-class ProbeBuildHook(BuildHookInterface):  # type: ignore[type-arg]
+class LibraryBuildHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         instrumentation = Path(self.root, "instrumentation")
-        # An editable install reads web/, models/ and the probe from the checkout, so it gets no copies to go stale.
+        # An editable install reads web/, models/ and the libraries from the checkout, so it gets no copies to go stale.
         # Python runs .pth files in name order, and hatchling's, which adds the checkout, starts with "_".
         build_data["force_include_editable"] = {str(instrumentation / AUTO_HOOK): AUTO_HOOK}
-        library = instrumentation / PROBE
-        if self._compile(library):
-            build_data["force_include"][str(library)] = PROBE
-            build_data["pure_python"] = False
-            build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        for name, warning in LIBRARIES.items():
+            if self._compile(instrumentation / name, warning):
+                build_data["force_include"][str(instrumentation / name)] = name
+                build_data["pure_python"] = False
+                build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
 
-    def _compile(self, library: Path) -> bool:
+    def _compile(self, library: Path, warning: str) -> bool:
         sources = sorted(str(source) for source in library.parent.glob("*.c"))
         if not sources:
             return False
         # A running server may have the old library mapped, and writing into that file would crash it.
         partial = library.with_name(f"partial-{os.getpid()}.so")
         compiler = shlex.split(os.environ.get("CC") or "cc")
-        flags = ["-shared", "-fPIC", "-O2", "-fvisibility=hidden", "-pthread"]
+        flags = ["-shared", "-fPIC", "-O2", "-fno-plt", "-fvisibility=hidden", "-pthread"]
+        flags += ["-I", sysconfig.get_path("include")]
         try:
             subprocess.run([*compiler, *flags, *sources, "-o", str(partial), "-ldl"], check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             partial.unlink(missing_ok=True)
-            self.app.display_warning(f"The copy probe was not built, so copies will be inferred, not measured: {error}")
+            self.app.display_warning(f"{warning}: {error}")
             return False
         partial.replace(library)
         return True

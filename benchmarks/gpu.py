@@ -69,12 +69,12 @@ def run(rounds: int) -> None:
         with ThreadPoolExecutor(len(servers)) as pool:
             list(pool.map(lambda own: own[0].send(), clients.values()))  # compiles the kernels
         turns: dict[str, list[tuple[float, list[int]]]] = {name: [] for name in servers}
-        profiles = {name: Profile(server.pid) for name, server in servers.items()}
+        profiles = {name: Profile() for name in servers}
         for number in range(rounds):
             names = list(servers) if number < _SLOW_ROUNDS else list(servers)[:-2]
             for name in random.sample(names, len(names)):
                 _turn(clients[name], _SETTLE_S)
-                with profiles[name].turn() as latencies:
+                with profiles[name].turn(servers[name].pid) as latencies:
                     turns[name].append(_turn(clients[name], _MEASURE_S))
                     latencies += turns[name][-1][1]
             for name in list(servers)[-2:] if number == _SLOW_ROUNDS - 1 else ():

@@ -108,16 +108,17 @@ def cpu_ns(server_pid: int) -> list[int]:
 class Profile:
     """Where a server's CPU time goes, for each request."""
 
-    def __init__(self, server_pid: int) -> None:
-        self._pid, self._requests, self._ns = server_pid, 0, [0, 0, 0]
+    def __init__(self) -> None:
+        self._requests, self._ns = 0, [0, 0, 0]
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[list[int]]:
+    def turn(self, server_pid: int) -> Iterator[list[int]]:
         """Yields a list for the turn's latencies."""
         latencies: list[int] = []
-        before = cpu_ns(self._pid)
+        before = cpu_ns(server_pid)
         yield latencies
-        self._ns = [total + end - start for total, start, end in zip(self._ns, before, cpu_ns(self._pid), strict=True)]
+        after = cpu_ns(server_pid)
+        self._ns = [total + end - start for total, start, end in zip(self._ns, before, after, strict=True)]
         self._requests += len(latencies)
 
     def per_request_us(self) -> list[float]:
@@ -127,9 +128,9 @@ class Profile:
 def print_profiles(profiles: dict[str, Profile]) -> None:
     (first, base), *others = ((name, profile.per_request_us()) for name, profile in profiles.items())
     print("CPU µs a request: in tritonserver, on the models' threads, in the stubs' background")
-    print(f"  {first:26}" + "".join(f"{us:8.0f}" for us in base))
+    print(f"  {first:28}" + "".join(f"{us:8.0f}" for us in base))
     for name, own in others:
-        print(f"  {name:26}" + "".join(f"{us - plain:+8.0f}" for us, plain in zip(own, base, strict=True)))
+        print(f"  {name:28}" + "".join(f"{us - plain:+8.0f}" for us, plain in zip(own, base, strict=True)))
 
 
 def resident_mb(pid: int) -> float:

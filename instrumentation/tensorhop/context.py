@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 KEY = "tensorhop_context"
+HEAD = f'{{"{KEY}":"'  # how Triton begins the parameters of a request that has ours first
 
 # trace:call:weight:caller. The first two are empty for a request that is not recorded.
 _VALUE = r"([0-9a-f]{16}|):([0-9a-f]{16}|):(\d{1,10}(?:\.\d{1,20})?):([0-9a-f]{8})"
@@ -12,7 +13,11 @@ FIND = re.compile(f'"{KEY}": ?"{_VALUE}"').search
 
 
 def recorded(trace_id: str, call_id: str, weight: float, caller: str) -> str:
-    return f"{trace_id}:{call_id}:{weight}:{caller}"
+    return f"{trace_id}:{call_id}{tail(weight, caller)}"
+
+
+def tail(weight: float, caller: str) -> str:
+    return f":{weight}:{caller}"
 
 
 def unrecorded(caller: str) -> str:

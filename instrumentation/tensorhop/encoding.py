@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorhop.outbox import Item
 from tensorhop.spans import Call, Span
+from tensorhop.tensors import device_name
 from tensorhop.wire import MAX_ERROR_LENGTH, MAX_NAME_LENGTH
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
@@ -108,11 +109,12 @@ def _call(call: Call) -> str:
 
 def _notes(span: Span) -> list[dict[str, Any]]:
     notes = []
-    for kind, name, start_ns, end_ns, line, seen in span.notes:
+    for kind, name, start_ns, end_ns, line, copied in span.notes:
         if kind == "dlpack":
             continue
         note: dict[str, Any] = {"kind": kind, "tensor": name[:MAX_NAME_LENGTH], "at_ns": start_ns, "line": line}
-        if seen is not None:
-            note.update(end_ns=end_ns, bytes=seen.bytes, device=seen.device)
+        if copied is not None:
+            _, _, _, size, place, _, _ = copied
+            note.update(end_ns=end_ns, bytes=size, device=device_name(place))
         notes.append(note)
     return notes

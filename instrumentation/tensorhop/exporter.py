@@ -11,6 +11,7 @@ from typing import Any, Callable
 from tensorhop import faults
 from tensorhop.encoding import encode_span, to_json
 from tensorhop.outbox import Item, Outbox
+from tensorhop.pacer import Pacer
 from tensorhop.probe import states
 from tensorhop.probe.forwarder import Forwarder
 from tensorhop.recorder import Recorder
@@ -21,7 +22,6 @@ from tensorhop.wire import BATCH_VERSION, HEARTBEAT_S, MAX_NAME_LENGTH
 TICK_S = 0.2
 MAX_BACKOFF_S = 5.0
 FLUSH_DEADLINE_S = 2.0
-_SPANS_PER_TURN = 8
 _COPIES_PER_REPORT = 3000
 
 
@@ -83,10 +83,14 @@ class Exporter:
             recorder.finish_abandoned(closing)
         if closing and recorder.probe is not None and recorder.probe.state is states.ON:
             time.sleep(TICK_S)  # for the probe's last records
+        pacer = Pacer()
+        recorder.shortcut.read_finished(pacer.offer_gil)
+        now = time.time_ns()
+        recorder.shortcut.read_all()
         spans = self._held = outbox.take_finished(self._held)
         waiting: list[Span] = []
         if recorder.probe is not None:
-            spans, waiting = recorder.probe.settle(spans, closing)
+            spans, waiting = recorder.probe.settle(spans, now, closing)
         self._held = waiting
         for index, span in enumerate(spans):
             if outbox.is_full:
@@ -97,9 +101,7 @@ class Exporter:
             except Exception:
                 outbox.drop("fault")
                 faults.report()
-            # A request that arrives now waits for the GIL, so offer it often; unless that is making us fall behind.
-            if index % _SPANS_PER_TURN == _SPANS_PER_TURN - 1 and index < 1000:
-                time.sleep(0)
+            pacer.offer_gil()
         if self._forwarder is not None:
             self._forward(self._forwarder.report())
 
@@ -148,7 +150,7 @@ class Exporter:
             "requests": recorder.requests,
             "errors": recorder.errors,
             "faults": faults.count,
-            "calls": {model[:MAX_NAME_LENGTH]: count for model, count in dict(recorder.calls).items()},
+            "calls": {model[:MAX_NAME_LENGTH]: count for model, count in recorder.call_counts().items()},
             "dropped": dict(self._outbox.dropped),
             "lost_copies": probe.lost if probe else 0,
             "unattributed_copies": {direction: totals[0] for direction, totals in unattributed.items()},

@@ -27,6 +27,14 @@ def report() -> None:
         raise
 
 
+def report_caught(error: BaseException) -> None:
+    """For C, which has no except clause."""
+    try:
+        raise error
+    except Exception:
+        report()
+
+
 def warn_once(key: object, message: str) -> None:
     if key in _logged or len(_logged) >= _MAX_LOGGED:
         return

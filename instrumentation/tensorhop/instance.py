@@ -98,6 +98,7 @@ class Instance:
     def _stop_recording(self) -> None:
         """Also in a forked child, which has no exporter thread and may have inherited a held lock."""
         self._native.recorder = None
+        self.recorder.shortcut.close()
 
     def _describe_process(self) -> dict[str, Any]:
         return {

@@ -17,20 +17,23 @@ class Lines:
         file = getattr(modules[0], "__file__", None) if modules else None
         model_folder = os.path.dirname(os.path.dirname(file)) if file else os.path.abspath(model_folder)
         self.repository = os.path.join(os.path.dirname(model_folder), "")
-        self._relative: dict[str, str] = {}
+        self.relative_paths: dict[str, str] = {}  # empty for a file that is not the user's
 
     def current(self) -> str | None:
-        """The innermost frame in the model repository. frames.c applies the same rule."""
-        frame: FrameType | None = sys._getframe(1)
+        file, number = self.innermost(sys._getframe(1))
+        return f"{file}:{number}" if file else None
+
+    def innermost(self, frame: FrameType | None) -> tuple[str, int]:
+        """The nearest file and line in the model repository, from `frame` up. frames.c applies the same rule."""
         while frame is not None:
             path = frame.f_code.co_filename
-            relative = self._relative.get(path)
+            relative = self.relative_paths.get(path)
             if relative is None:
                 relative = self._classify(path)
             if relative:
-                return f"{relative}:{frame.f_lineno}"
+                return relative, frame.f_lineno
             frame = frame.f_back
-        return None
+        return "", 0
 
     def code(self, line: str) -> str:
         import linecache
@@ -42,6 +45,6 @@ class Lines:
         relative = path[len(self.repository) :] if path.startswith(self.repository) else ""
         if "/lib/python" in relative or "-packages/" in relative:
             relative = ""
-        if len(self._relative) < _MAX_FILES:
-            self._relative[path] = relative
+        if len(self.relative_paths) < _MAX_FILES:
+            self.relative_paths[path] = relative
         return relative

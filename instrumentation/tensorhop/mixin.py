@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from time import time_ns
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -112,43 +113,50 @@ def _wrap_model(model: Any, instance: Instance) -> None:
 
 
 def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[..., Any]:
-    shortcut = instance.recorder.shortcut
+    recorder = instance.recorder
 
     @functools.wraps(original)
     def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
         # Triton calls from C, with no frame above ours. A call of the model's own is part of that request.
         if model is not _model or sys._getframe().f_back is not None:
             return original(model, *args, **kwargs)
-        execution, took_shortcut = None, False
+        execution = None
         try:
-            execution = shortcut.enter(args[0])
-            took_shortcut = execution is None
+            execution = recorder.begin(args[0], time_ns())
         except Exception:
             faults.report()
-        result = failure = None
         try:
             result = original(model, *args)
         except BaseException as error:
-            failure = error
+            _end(instance, execution, None, error)
+            raise _without_our_frames(error)  # noqa: B904
+        return _returned(instance, execution, result)
+
+    def end_after_shortcut(result: Any, failure: BaseException | None) -> Any:
+        execution = None
         try:
-            if took_shortcut:
-                execution = shortcut.leave(result)
-            if execution is not None and type(result) is CoroutineType:
-                shortcut.usable, execution.is_async = False, True
-                return _await_execute(instance, execution, result)
-            if execution is not None:
-                instance.end(execution, result, failure)
+            execution = recorder.shortcut.leave()
         except Exception:
-            shortcut.request = None
             faults.report()
         if failure is None:
-            return result
+            return _returned(instance, execution, result)
+        _end(instance, execution, None, failure)
         try:
             raise _without_our_frames(failure)
         finally:
             failure = None  # Or this frame and the error would keep each other, and the requests, alive.
 
-    return execute
+    wrapped: Callable[..., Any] = recorder.shortcut.wrap(_model, original, execute, end_after_shortcut)
+    return wrapped
+
+
+def _returned(instance: Instance, execution: Execution | None, result: Any) -> Any:
+    if execution is not None and type(result) is CoroutineType:
+        execution.is_async = True
+        instance.recorder.shortcut.stop_taking_requests()
+        return _await_execute(instance, execution, result)
+    _end(instance, execution, result, None)
+    return result
 
 
 async def _await_execute(instance: Instance, execution: Execution, coroutine: Any) -> Any:
@@ -164,9 +172,10 @@ async def _await_execute(instance: Instance, execution: Execution, coroutine: An
     return result
 
 
-def _end(instance: Instance, execution: Execution, result: Any, error: BaseException | None) -> None:
+def _end(instance: Instance, execution: Execution | None, result: Any, error: BaseException | None) -> None:
     try:
-        instance.end(execution, result, error)
+        if execution is not None:
+            instance.end(execution, result, error)
     except Exception:
         faults.report()
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import threading
 import weakref
 from time import time_ns
-from typing import Any, Callable
+from typing import Any, Callable, Iterable, Iterator
 
 from tensorhop import context
+from tensorhop.hooks.native import Native
 from tensorhop.hooks.requests import track_ownership
 from tensorhop.lines import Lines
 from tensorhop.outbox import Outbox
@@ -16,13 +18,29 @@ from tensorhop.ownership import Ownership
 from tensorhop.probe.local import LocalProbe
 from tensorhop.registry import Registry, model_key
 from tensorhop.sampling import Sampler
-from tensorhop.shortcut import Shortcut
-from tensorhop.spans import MAX_CALLS, MAX_NOTES, MAX_TENSORS, Call, Execution, Origin, Sighting, Span, new_id
-from tensorhop.tensors import Describer
+from tensorhop.shortcut.handover import Shortcut
+from tensorhop.shortcut.journal import noted
+from tensorhop.spans import (
+    MAX_CALLS,
+    MAX_NOTES,
+    MAX_TENSORS,
+    Call,
+    Execution,
+    Note,
+    Origin,
+    OriginFields,
+    Sighting,
+    Span,
+    new_id,
+)
+from tensorhop.tensors import ON_CPU, Describer, Glance, device_name
+from tensorhop.tracebacks import error_message
 from tensorhop.wire import MAX_WEIGHT
 
 _MAX_CALLEES = 1000
-_MAX_PLACEMENTS = 4096
+_MAX_CALLERS = 256
+_MAX_PLACEMENTS = 1024
+_ROLES = ("input", "output", "call_input", "call_output")
 _FOLD_LOOKBACK = 16
 _TRACEPARENT = re.compile(r"\b00-([0-9a-f]{32})-")
 
@@ -32,7 +50,7 @@ class Recorder:
         self,
         model: str,
         config: dict[str, Any],
-        native: Any,
+        native: Native,
         sampler: Sampler,
         registry: Registry,
         outbox: Outbox,
@@ -47,54 +65,58 @@ class Recorder:
         self.ownership = Ownership()
         self.decoupled: bool = config["decoupled"]
         self.caller_key = model_key(model)
-        self.requests = self.errors = 0
-        self.calls: dict[str, int] = {}
+        self._requests = self.errors = 0
+        # Iterators, since advancing one needs no lock.
+        self.call_counters: dict[str, Iterator[int]] = {}
         self._native = native
         self._outbox = outbox
-        self._describe = Describer(native.as_numpy, native.to_dlpack, addresses=probe is not None).describe
+        self.drop = outbox.drop
+        self.glance = Describer(native, probe.fingerprint if probe else None).glance
         self._output_names = {output["name"] for output in config["outputs"]}
-        self.placements: set[tuple[Any, ...]] = set()
-        self.latest: Execution | None = None
+        self.sole_output = min(self._output_names) if len(self._output_names) == 1 else None
+        self.placements: dict[str, set[object]] = {role: set() for role in _ROLES}
+        self.unsampled_callers: dict[str, str] = {}  # by the whole text of a request's parameters
+        self.sampled_callers: dict[str, tuple[float, str]] = {}  # by what follows the ids in that text
+        self._core = native.core
+        self._latest: Execution | None = None
         self._counting = threading.Lock()
         self._traced = traced
         self.unrecorded_context = context.unrecorded(self.caller_key)
         self.shortcut = Shortcut(self, native)
 
-    def origin_of(self, request: Any, parameters: str, now: int) -> Origin:
+    @property
+    def requests(self) -> int:
+        return self._requests + self._core.requests
+
+    def origin_of(self, request: Any, parameters: str, request_id: str, now: int) -> OriginFields:
         """Takes the caller's trace and its decision, or else decides."""
-        found = context.FIND(parameters)
+        found = context.FIND(parameters) if context.KEY in parameters else None
         if found is not None:
-            trace_id, call_id, weight, caller = found.groups()
-            if not (trace_id and call_id):
-                return Origin(None, caller)
-            origin = Origin(min(float(weight), MAX_WEIGHT), caller)
-            origin.trace_id, origin.call_id = trace_id, call_id
-            return origin
-        origin = Origin(None, "")
+            return self._inherited(found)
         match = _TRACEPARENT.search(self._native.trace_context(request) or "") if self._traced else None
-        if match is not None:
-            origin.otel_trace_id = match.group(1)
-        origin.weight = self.sampler.weigh(now, origin.otel_trace_id or _text(self._native.request_id, request))
-        origin.repeated_id = self.sampler.id_repeated
-        return origin
+        otel_trace_id, sampler = match[1] if match else None, self.sampler
+        return sampler.weigh(now, otel_trace_id or request_id), "", "", "", otel_trace_id, sampler.id_repeated
 
     def begin(self, requests: list[Any], now: int, decided: Origin | None = None, counted: bool = False) -> Execution:
         if not counted:
-            self.requests += len(requests)
-        execution = self._next_execution(now, len(requests))
-        ownership = self.ownership
+            self._requests += len(requests)
+        execution = Execution(now, self._core.idle_since_ns, len(requests))
+        self._running(execution)
+        native, ownership = self._native, self.ownership
         try:
             for index, request in enumerate(requests):
-                origin = decided or self.origin_of(request, _text(self._native.parameters, request), now)
+                origin = decided or Origin(
+                    *self.origin_of(request, _text(native.parameters, request), _text(native.request_id, request), now)
+                )
                 span = Span(weakref.ref(request), execution, index, origin)
                 execution.spans.append(span)
                 ownership.opened(span, request)
                 if origin.weight is not None:
                     self._record(span, origin.weight)
-                elif self._is_new("input", origin.caller, self._native.inputs(request)):
+                elif self._is_new("input", origin.caller, map(native.device, native.inputs(request))):
                     self.keep(span)
             if not ownership.tracking and (len(requests) > 1 or self.decoupled):
-                track_ownership(self._native, ownership)
+                track_ownership(native, ownership)
             if ownership.tracking:
                 ownership.enter(execution.spans)
         except Exception:
@@ -105,13 +127,14 @@ class Recorder:
                 self.probe.watch(execution)
         return execution
 
-    def begin_unrecorded_run(self, now: int) -> Execution:
-        """One execution for any number of requests in a row, so that the probe knows their copies for what they are."""
-        run = self._next_execution(now, 0)
-        if self.probe is not None:
-            run.spans.append(Span(lambda: None, run, 0, Origin(None, "")))
-            self.probe.watch(run)
-        return run
+    def adopt(self, span: Span, request: Any) -> Execution:
+        """Takes over a request that was recorded in a journal so far."""
+        span.request = weakref.ref(request)
+        self._running(span.execution)
+        self.ownership.opened(span, request)
+        if self.ownership.tracking:
+            self.ownership.enter([span])
+        return span.execution
 
     def discard(self, spans: list[Span]) -> None:
         """Left open after a fault, these would be taken for the owners of later requests' work."""
@@ -132,8 +155,14 @@ class Recorder:
             if response is not None or error is not None or span.rescheduled or not self.decoupled:
                 self.finish(span, error, now)
         execution.end_ns = now
-        if self.probe is None:
-            execution.spans = []  # Breaks the cycle, so that nothing waits for the garbage collector.
+        if execution is self._latest:
+            self._core.idle_since_ns = now
+        self._forget(execution)
+
+    def hand_over(self, span: Span) -> None:
+        """Takes a span that was made, whole, from a journal."""
+        self._outbox.add(span)
+        self._forget(span.execution)
 
     def responded(self, span: Span, response: Any, now: int) -> None:
         span.responses += 1
@@ -141,14 +170,18 @@ class Recorder:
         if response.has_error():
             span.error = error_message(response)
         tensors = response.output_tensors()
-        if span.weight is None and self._is_new("output", span.origin.caller, tensors):
+        if span.weight is None and self._is_new("output", span.origin.caller, map(self._native.device, tensors)):
             self.keep(span)
         if span.weight is None:
             return
-        absent = self._output_names.difference([seen.name for seen in self.see(span, tensors, "output", now)])
-        request = span.request() if absent else None
-        if request is not None and not (self.decoupled or span.error or span.truncated):
-            span.missing = sorted(absent & request.requested_output_names())
+        outputs = self._glances(tensors, False)
+        self.see(span, outputs, "output", now)
+        if not (self.decoupled or span.error):
+            span.missing = self.missing_outputs(span.request(), outputs)
+
+    def missing_outputs(self, request: Any, outputs: list[Glance]) -> list[str] | None:
+        absent = self._output_names.difference([output[0] for output in outputs])
+        return sorted(absent & request.requested_output_names()) if absent and request is not None else None
 
     def finish(self, span: Span, error: str | None, now: int) -> None:
         if not self.ownership.closed(span):
@@ -180,16 +213,27 @@ class Recorder:
             self._outbox.drop("partial_limit")
 
     def count_call(self, model: str) -> None:
-        with self._counting:
-            if model not in self.calls and len(self.calls) >= _MAX_CALLEES:
-                model = "other"
-            self.calls[model] = self.calls.get(model, 0) + 1
+        known = model in self.call_counters or len(self.call_counters) < _MAX_CALLEES
+        next(self.call_counters.setdefault(model if known else "other", itertools.count()))
+
+    def call_counts(self) -> dict[str, int]:
+        # Its text, "count(12)", is the one way to read a counter without advancing it.
+        return {model: int(repr(counter)[6:-1]) for model, counter in self.call_counters.copy().items()}
 
     def call_started(self, span: Span, call: Call, inputs: list[Any]) -> None:
-        if span.weight is None and self._is_new("call_input", call.model, inputs):
+        if span.weight is None and self._is_new("call_input", call.model, map(self._native.device, inputs)):
             self.keep(span)
         if span.weight is not None:
-            self._record_call(span, call, inputs)
+            self.add_call(span, call, self.lines.current(), self._glances(inputs, False))
+
+    def add_call(self, span: Span, call: Call, line: str | None, inputs: list[Glance]) -> None:
+        if len(span.calls) >= MAX_CALLS:
+            span.truncated = True
+            self._outbox.drop("call_limit")
+            return
+        call.id, call.recorded, call.line = call.id or new_id(), True, line
+        span.calls.append(call)
+        self.see(span, inputs, "call_input", call.start_ns, call)
 
     def call_answered(self, call: Call, response: Any) -> None:
         call.end_ns = time_ns()
@@ -202,86 +246,94 @@ class Recorder:
         elif not tensors:
             return  # The flag that ends a stream.
         call.responses += 1
-        if not call.recorded and (call.error or self._is_new("call_output", call.model, tensors)):
+        places = map(self._native.device, tensors)
+        if not call.recorded and (call.error or self._is_new("call_output", call.model, places)):
             self.keep(span)
             if span.weight is not None and not span.truncated:
-                self._record_call(span, call, [])
+                self.add_call(span, call, self.lines.current(), [])
         if call.recorded:
-            self.see(span, tensors, "call_output", call.end_ns, call)
+            self.see(span, self._glances(tensors, True), "call_output", call.end_ns, call)
 
     def note(self, kind: str, tensor: Any, start_ns: int = 0, end_ns: int = 0) -> None:
-        """Something that the model's code did with a tensor."""
-        if self.shortcut.request is not None:
-            if kind != "numpy_error":
-                return
+        """Something that the model's code did with a tensor. With an `end_ns`, a helper copied it."""
+        if kind == "numpy_error":
             self.shortcut.wake()
-        span, _ = self.ownership.current((tensor,))
-        if span is not None and kind == "numpy_error":
-            self.keep(span)
-        if span is None or span.weight is None or len(span.notes) >= MAX_NOTES:
-            return
-        seen = self._describe(tensor, "input", start_ns) if end_ns else None
-        line = None if kind == "dlpack" else self.lines.current()
-        span.notes.append((kind, tensor.name(), start_ns or time_ns(), end_ns, line, seen))
+            span, _ = self.ownership.current((tensor,))
+            if span is not None:
+                self.keep(span)
+        write = self._note_taker((tensor,))
+        if write is not None:
+            copied = self.glance(tensor, False) if end_ns else None
+            line = None if kind == "dlpack" else self.lines.current()
+            write((kind, tensor.name(), start_ns or time_ns(), end_ns, line, copied))
 
     def note_upload(self, size: int, start_ns: int, end_ns: int) -> None:
         """A helper's upload of an array, which has no name."""
-        span, _ = self.ownership.current()
-        if span is not None and span.weight is not None and len(span.notes) < MAX_NOTES:
-            seen = Sighting("", "input", "", [], size, "cpu", start_ns)
-            span.notes.append(("to_cupy", "", start_ns, end_ns, self.lines.current(), seen))
+        write = self._note_taker(())
+        if write is not None:
+            write(("to_cupy", "", start_ns, end_ns, self.lines.current(), ("", "", (), size, ON_CPU, 0, 0)))
 
-    def see(self, span: Span, tensors: list[Any], role: str, now: int, call: Call | None = None) -> list[Sighting]:
-        sightings = []
+    def see(self, span: Span, glances: list[Glance], role: str, now: int, call: Call | None = None) -> None:
         repeated = (call.responses if call else span.responses) > 1
-        for tensor in tensors:
-            seen = self._describe(tensor, role, now)
-            seen.call = call
+        for name, dtype, shape, size, place, address, fingerprint in glances:
+            seen = Sighting(name, role, dtype, shape, size, device_name(place), now)
+            seen.call, seen.address, seen.fingerprint = call, address, fingerprint
             if repeated and _fold(seen, span.tensors):
                 continue
             if len(span.tensors) >= MAX_TENSORS:
                 span.truncated = True
                 break
-            if self.probe is not None and seen.device == "cpu" and seen.address and not seen.outgoing:
-                seen.fingerprint = self.probe.fingerprint(seen.address, seen.bytes)
             span.tensors.append(seen)
-            sightings.append(seen)
         if span.weight != 1:
-            self._is_new(role, call.model if call else span.origin.caller, tensors)
-        return sightings
+            self._is_new(role, call.model if call else span.origin.caller, (place for *_, place, _, _ in glances))
 
-    def _next_execution(self, now: int, size: int) -> Execution:
-        previous = self.latest
-        self.latest = Execution(now, previous.end_ns if previous else 0, size)
-        if previous is not None:
-            previous.next_start_ns = now
-            if previous.size == 0 and previous.spans:
-                previous.spans[0].end_ns = now - 1
-        return self.latest
+    def _note_taker(self, tensors: tuple[Any, ...]) -> Callable[[Note], None] | None:
+        """None if the request that the model is working on is not recorded."""
+        entries = self._core.journal
+        if entries is not None:
+            return lambda note: self.shortcut.jot(entries, (noted, note))
+        span = self.ownership.current(tensors)[0] if self._core.request is None else None
+        if span is None or span.weight is None or len(span.notes) >= MAX_NOTES:
+            return None
+        return span.notes.append
+
+    def _inherited(self, found: re.Match[str]) -> OriginFields:
+        """Also lets the shortcut read the like of this context by itself."""
+        trace_id, call_id, weight_text, caller = found.groups()
+        parameters = found.string
+        worth_knowing = len(parameters) < 200 and len(self.unsampled_callers) + len(self.sampled_callers) < _MAX_CALLERS
+        if not (trace_id and call_id):
+            if worth_knowing:
+                self.unsampled_callers[parameters] = caller
+            return None, caller, "", "", None, False
+        weight = min(float(weight_text), MAX_WEIGHT)
+        if worth_knowing and found.start(1) == len(context.HEAD):
+            self.sampled_callers[parameters[found.end(2) :]] = (weight, caller)
+        return weight, caller, trace_id, call_id, None, False
+
+    def _running(self, execution: Execution) -> None:
+        self._latest, self._core.idle_since_ns, self._core.in_unrecorded_run = execution, 0, False
+
+    def _glances(self, tensors: list[Any], incoming: bool) -> list[Glance]:
+        return [self.glance(tensor, incoming) for tensor in tensors]
+
+    def _forget(self, execution: Execution) -> None:
+        if self.probe is None:
+            execution.spans = []  # Breaks the cycle, so that nothing waits for the garbage collector.
 
     def _record(self, span: Span, weight: float) -> None:
         span.start_recording(weight)
         request = span.request()
         if request is not None:
             span.request_id = _text(self._native.request_id, request)
-            self.see(span, self._native.inputs(request), "input", span.start_ns)
+            self.see(span, self._glances(self._native.inputs(request), True), "input", span.start_ns)
 
-    def _record_call(self, span: Span, call: Call, inputs: list[Any]) -> None:
-        if len(span.calls) >= MAX_CALLS:
-            span.truncated = True
-            self._outbox.drop("call_limit")
-            return
-        call.id, call.recorded = call.id or new_id(), True
-        call.line = self.lines.current()
-        span.calls.append(call)
-        self.see(span, inputs, "call_input", call.start_ns, call)
-
-    def _is_new(self, role: str, peer: str, tensors: list[Any]) -> bool:
+    def _is_new(self, role: str, peer: str, places: Iterable[tuple[int, int]]) -> bool:
         """Whether this placement has not been seen on this edge before."""
-        placement = (role, peer, *map(self._native.device, tensors)) if self.probe else (role, peer)
-        if placement in self.placements or len(self.placements) >= _MAX_PLACEMENTS:
+        known, placement = self.placements[role], (peer, *places) if self.probe else peer
+        if placement in known or len(known) >= _MAX_PLACEMENTS:
             return False
-        self.placements.add(placement)
+        known.add(placement)
         return True
 
     def _refusal(self, responses: Any, requests: int) -> str | None:
@@ -294,10 +346,6 @@ class Recorder:
             if response is not None and not isinstance(response, self._native.response_class):
                 return f"execute returned a {type(response).__name__} in place of a response."
         return None
-
-
-def error_message(response: Any) -> str:
-    return _text(lambda error: error.message(), response.error()) or "An error without a message."
 
 
 def _text(getter: Callable[[Any], str], holder: Any) -> str:

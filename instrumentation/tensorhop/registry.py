@@ -36,7 +36,7 @@ class Registry:
         self._folder = folder
         self._model_folder = model_folder
         self._own_file: str | None = None
-        self._answers: dict[tuple[str, int], tuple[float, Callee]] = {}
+        self.answers: dict[tuple[str, int], tuple[float, Callee]] = {}  # by model and version, with when each expires
         self._ensembles: dict[str, list[tuple[str, int]]] = {}
 
     def register(self, model: str, version: int, config: dict[str, Any]) -> None:
@@ -71,17 +71,17 @@ class Registry:
 
     def callee(self, model: str, version: int) -> Callee:
         now = time.monotonic()
-        expires, answer = self._answers.get((model, version), (0.0, UNKNOWN))
+        expires, answer = self.answers.get((model, version), (0.0, UNKNOWN))
         if now >= expires:
-            if len(self._answers) >= _MAX_CACHED:
-                self._answers.clear()
+            if len(self.answers) >= _MAX_CACHED:
+                self.answers.clear()
                 self._ensembles.clear()
             try:
                 answer = self._look_up(model, version, _MAX_NESTING)
             except (OSError, ValueError):
                 answer = UNKNOWN
             trust = 100 * _TRUST_S if answer.spans and self._server.never_reloads else _TRUST_S
-            self._answers[model, version] = (now + trust, answer)
+            self.answers[model, version] = (now + trust, answer)
         return answer
 
     def _look_up(self, model: str, version: int, depth: int) -> Callee:

@@ -51,6 +51,14 @@ def disabled_in_environment() -> bool:
     return _SWITCHES.get(os.environ.get("TENSORHOP_DISABLED", "").strip().lower(), False)
 
 
+def shortcut_wanted() -> bool:
+    """Not a model's parameter: the hooks go in before its config is known."""
+    text = os.environ.get("TENSORHOP_SHORTCUT", "").strip().lower() or "1"
+    if text not in _SWITCHES:
+        faults.warn_once("TENSORHOP_SHORTCUT", "TENSORHOP_SHORTCUT must be 1 or 0. It is taken as 0.")
+    return _SWITCHES.get(text, False)
+
+
 def _switch(text: str) -> bool:
     return _SWITCHES[text.lower()]
 

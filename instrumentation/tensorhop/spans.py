@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Optional, Sequence, Tuple
+
+from tensorhop.tensors import Glance
 
 if TYPE_CHECKING:
     from tensorhop.probe.ring import Record
@@ -12,6 +14,10 @@ if TYPE_CHECKING:
 MAX_CALLS = 2000
 MAX_TENSORS = 8000
 MAX_NOTES = 2000
+
+# Kind, the tensor's name, start, end, source line, and the tensor that a helper copied.
+Note = Tuple[str, str, int, int, Optional[str], Optional[Glance]]
+OriginFields = Tuple[Optional[float], str, str, str, Optional[str], bool]
 
 _ids = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1)
 # The stub copies GPU outputs some time after execute, and longer after for large ones.
@@ -23,6 +29,10 @@ def new_id() -> str:
     return f"{next(_ids):016x}"
 
 
+def no_request() -> None:
+    """In place of a span's weak reference to its request."""
+
+
 class Sighting:
     """A tensor seen at a boundary."""
 
@@ -32,7 +42,9 @@ class Sighting:
     sent_ns = 0
     count = 1
 
-    def __init__(self, name: str, role: str, dtype: str, shape: list[int], size: int, device: str, at_ns: int) -> None:
+    def __init__(
+        self, name: str, role: str, dtype: str, shape: Sequence[int], size: int, device: str, at_ns: int
+    ) -> None:
         self.name = name
         self.role = role
         self.dtype = dtype
@@ -61,27 +73,35 @@ class Call:
     preferred_memory: str | None = None
     preferred_line: str | None = None
 
-    def __init__(self, call_id: str, model: str, span: Span, start_ns: int) -> None:
+    def __init__(self, call_id: str, model: str, span: Span | None, start_ns: int) -> None:
         self.id = call_id
         self.model = model
-        self.span: Span | None = span
+        self.span = span
         self.start_ns = start_ns
 
 
 class Origin:
     """Where a request comes from, and whether it is recorded."""
 
-    trace_id = call_id = ""
-    otel_trace_id: str | None = None
-    repeated_id = False
-
-    def __init__(self, weight: float | None, caller: str) -> None:
+    def __init__(
+        self,
+        weight: float | None,
+        caller: str,
+        trace_id: str = "",
+        call_id: str = "",
+        otel_trace_id: str | None = None,
+        repeated_id: bool = False,
+    ) -> None:
         self.weight = weight  # None: not recorded
         self.caller = caller
+        self.trace_id = trace_id
+        self.call_id = call_id
+        self.otel_trace_id = otel_trace_id
+        self.repeated_id = repeated_id
 
 
 class Execution:
-    """One call of execute."""
+    """One call of execute. With a size of 0, any number in a row that were not recorded."""
 
     next_start_ns = 0
     end_ns = 0
@@ -119,7 +139,7 @@ class Span:
     # Shared and never changed until start_recording gives the span its own.
     tensors: list[Sighting] = []  # noqa: RUF012
     calls: list[Call] = []  # noqa: RUF012
-    notes: list[tuple[str, str, int, int, str | None, Sighting | None]] = []  # noqa: RUF012
+    notes: list[Note] = []  # noqa: RUF012
     records: list[tuple[Record, bool]] = []  # noqa: RUF012
     turns: tuple[list[int], ...] = ()
 
@@ -130,8 +150,8 @@ class Span:
         self.index = index
         self.start_ns = execution.start_ns
 
-    def start_recording(self, weight: float) -> None:
-        self.id = new_id()
+    def start_recording(self, weight: float, span_id: str = "") -> None:
+        self.id = span_id or new_id()
         self.trace_id = self.origin.trace_id or self.id
         self.tensors, self.calls, self.notes, self.records = [], [], [], []
         self.weight = weight

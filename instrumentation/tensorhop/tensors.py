@@ -1,16 +1,20 @@
-"""Describes a pb_utils.Tensor without copying it, reading a GPU or keeping it alive."""
+"""Describes pb_utils.Tensors without copying them, reading a GPU or keeping them alive."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 import struct
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Sequence, Tuple
 
-from tensorhop.spans import Sighting
+if TYPE_CHECKING:
+    from tensorhop.hooks.native import Native
 
-_DLPACK_CUDA = 2
+# Name, dtype, shape, bytes, place, address and fingerprint. A plain tuple, since it is made on the model's thread.
+Glance = Tuple[str, str, Sequence[int], int, Tuple[int, int], int, int]
+
+ON_CPU = (1, 0)  # DLPack's device type and number
+DLPACK_CUDA = 2
 _DLPACK_KINDS = {0: "INT", 1: "UINT", 2: "FP", 4: "BF", 6: "BOOL"}
 _NUMPY_KINDS = {"i": "INT", "u": "UINT", "f": "FP", "b": "BOOL"}
 
@@ -19,66 +23,74 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
-
-# The start of a DLTensor: data, device type, device id, dimensions, and the dtype's code and bits.
-_DL_TENSOR = struct.Struct("=QiiiBB")
+# The start of a DLTensor: data, device type, device id, and past the dimensions, the dtype's code and bits.
+_DL_TENSOR = struct.Struct("=Qii4xBB")
 _DLTensorBytes = ctypes.c_char * _DL_TENSOR.size
 
 
-def _wire_name(kind: str, bits: int) -> str:
-    return "BOOL" if kind == "BOOL" or bits == 1 else f"{kind}{bits}"
+def device_name(place: tuple[int, int]) -> str:
+    return f"gpu:{place[1]}" if place[0] == DLPACK_CUDA else "cpu"
 
 
 class Describer:
-    """Takes the tensor class's own methods, so that our reads don't pass through our hooks."""
+    """Takes the tensor class's own methods, so that our reads don't pass through our hooks.
 
-    def __init__(self, as_numpy: Callable[[Any], Any], to_dlpack: Callable[[Any], Any], addresses: bool) -> None:
-        self._as_numpy = as_numpy
-        self._to_dlpack = to_dlpack
-        self._addresses = addresses
+    `fingerprint` is given where there is a GPU. Elsewhere every tensor is on the CPU, and no address is of use.
+    """
+
+    def __init__(self, native: Native, fingerprint: Callable[[int, int], int] | None) -> None:
+        self._as_numpy = native.as_numpy
+        self._to_dlpack = native.to_dlpack
+        self._device = native.device
+        self._fingerprint = fingerprint
         self._dtypes: dict[Any, str] = {}
 
-    def describe(self, tensor: Any, role: str, at_ns: int) -> Sighting:
-        array = None
-        if tensor.is_cpu():
-            try:
-                array = self._as_numpy(tensor)
-            except Exception:
-                pass  # BF16 has no NumPy form.
-        if array is None:
-            return self._from_capsule(tensor, role, at_ns)
-        dtype = self._dtypes.get(array.dtype) or self._name_of(array.dtype)
-        size = _serialized_size(array) if dtype == "BYTES" else array.nbytes
-        seen = Sighting(tensor.name(), role, dtype, array.shape, size, "cpu", at_ns)
-        if self._addresses and dtype != "BYTES":
-            seen.address = array.__array_interface__["data"][0]
-        return seen
+    def glance(self, tensor: Any, incoming: bool) -> Glance:
+        place = self._device(tensor) if self._fingerprint else ON_CPU
+        if place[0] == DLPACK_CUDA:
+            return self._from_capsule(tensor, place)
+        shape: Sequence[int]
+        try:
+            array = self._as_numpy(tensor)
+        except Exception:
+            name, dtype, shape, size, _, address, _ = self._from_capsule(tensor, place)  # BF16 has no NumPy form.
+        else:
+            name, dtype, shape = tensor.name(), self._dtypes.get(array.dtype) or self._learn(array), array.shape
+            if dtype == "BYTES":
+                return name, dtype, shape, _serialized_size(array), place, 0, 0
+            size, address = array.nbytes, array.__array_interface__["data"][0] if self._fingerprint else 0
+        fingerprint = self._fingerprint(address, size) if self._fingerprint and incoming and address else 0
+        return name, dtype, shape, size, place, address, fingerprint
 
-    def _name_of(self, dtype: Any) -> str:
+    def _learn(self, array: Any) -> str:
+        dtype = array.dtype
         if dtype.kind not in _NUMPY_KINDS:
             return "BYTES"
         self._dtypes[dtype] = _wire_name(_NUMPY_KINDS[dtype.kind], dtype.itemsize * 8)
         return self._dtypes[dtype]
 
-    def _from_capsule(self, tensor: Any, role: str, at_ns: int) -> Sighting:
+    def _from_capsule(self, tensor: Any, place: tuple[int, int]) -> Glance:
         shape = tensor.shape()
         try:
             capsule = self._to_dlpack(tensor)
         except Exception:
             # Triton has no DLPack form for some types, such as BF16 in older releases.
-            return Sighting(tensor.name(), role, "UNKNOWN", shape, 0, "cpu" if tensor.is_cpu() else "gpu:0", at_ns)
+            return tensor.name(), "UNKNOWN", shape, 0, place, 0, 0
         fields = _DLTensorBytes.from_address(_capsule_pointer(capsule, b"dltensor"))
-        address, device_type, device_id, _, code, bits = _DL_TENSOR.unpack(fields)
-        dtype, device, element_bytes = _dlpack_names(code, bits, device_type, device_id)
-        seen = Sighting(tensor.name(), role, dtype, shape, math.prod(shape) * element_bytes, device, at_ns)
-        seen.address = address
-        return seen
+        address, device_type, device_id, code, bits = _DL_TENSOR.unpack(fields)
+        return (tensor.name(), *from_dlpack(device_type, device_id, code, bits, shape), address, 0)
 
 
-@functools.lru_cache(maxsize=None)
-def _dlpack_names(code: int, bits: int, device_type: int, device_id: int) -> tuple[str, str, int]:
-    device = f"gpu:{device_id}" if device_type == _DLPACK_CUDA else "cpu"
-    return _wire_name(_DLPACK_KINDS.get(code, "UNKNOWN"), bits), device, (bits + 7) // 8
+def from_dlpack(
+    device_type: int, device_id: int, code: int, bits: int, shape: Sequence[int]
+) -> tuple[str, Sequence[int], int, tuple[int, int]]:
+    """A Glance's dtype, shape, bytes and place."""
+    dtype = _wire_name(_DLPACK_KINDS.get(code, "UNKNOWN"), bits)
+    return dtype, shape, math.prod(shape) * ((bits + 7) // 8), (device_type, device_id)
+
+
+def _wire_name(kind: str, bits: int) -> str:
+    return "BOOL" if kind == "BOOL" or bits == 1 else f"{kind}{bits}"
 
 
 def _serialized_size(array: Any) -> int:

@@ -34,6 +34,14 @@ def describe(error: BaseException) -> str:
         return type(error).__name__
 
 
+def error_message(response: Any) -> str:
+    try:
+        message: str = response.error().message()
+    except UnicodeDecodeError:
+        message = ""
+    return message or "An error without a message."
+
+
 def without_our_frames(error: BaseException) -> TracebackType | None:
     trace = error.__traceback__
     while trace is not None and trace.tb_next is not None:

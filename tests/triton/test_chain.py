@@ -11,7 +11,7 @@ import pytest
 
 from tensorhop.cli.loopback import free_port
 from tests.support.reading import edge_of, family, span_of, traces_with
-from tests.support.repository import ON_CPU, Repository
+from tests.support.repository import AS_IF_ON_A_GPU_HOST, ON_CPU, Repository
 from tests.support.service import Service
 from tests.support.triton import Triton
 from tests.support.wait import until
@@ -155,7 +155,8 @@ def test_ensemble_steps_join_by_tritons_trace_context(tmp_path):
 
 def test_a_fault_of_ours_or_a_bad_setting_never_reaches_the_model(tmp_path):
     repository = chain(tmp_path)
-    sabotage = "import tensorhop.tensors\ntensorhop.tensors.Describer.describe = lambda *_: 1 / 0"
+    sabotage = "import tensorhop.tensors\ntensorhop.tensors.Describer.glance = lambda *_: 1 / 0"
+    sabotage += "\ntensorhop.tensors.from_dlpack = lambda *_: 1 / 0"
     repository.model("middle", 'return first(bls("bottom", get(request)).exec())', mixin=True, top=sabotage)
     setting = 'parameters { key: "TENSORHOP_SAMPLE" value: { string_value: "often" } }'
     repository.model("bottom", BOTTOM, mixin=True, config=ON_CPU + setting)
@@ -169,7 +170,8 @@ def test_a_fault_of_ours_or_a_bad_setting_never_reaches_the_model(tmp_path):
             assert triton.log_text().count("TENSORHOP_SAMPLE must be auto or a fraction") == 1
 
 
-def test_nothing_of_a_request_is_kept_once_it_has_ended(tmp_path):
+@pytest.mark.parametrize("host", ["", AS_IF_ON_A_GPU_HOST], ids=["cpu_host", "gpu_host"])
+def test_nothing_of_a_request_is_kept_once_it_has_ended(tmp_path, host):
     """With the collector off, so that a cycle counts as a leak. The benchmarks show memory over 100,000 requests."""
     repository = chain(tmp_path)
     repository.model(
@@ -184,7 +186,7 @@ def test_nothing_of_a_request_is_kept_once_it_has_ended(tmp_path):
         self.seen += map(weakref.ref, (request, built, result, *request.inputs()))
         return result
         """,
-        top="import gc, weakref, c_python_backend_utils as native",
+        top=host + "import gc, weakref, c_python_backend_utils as native",
         init="gc.disable()\nself.seen = []",
         mixin=True,
     )

@@ -78,7 +78,7 @@ def test_what_an_older_triton_lacks_is_detected():
     tensor = SimpleNamespace(as_numpy=None, to_dlpack=None, is_cpu=lambda _: True)
     native = Native(SimpleNamespace(InferenceRequest=Request, Tensor=tensor, InferenceResponse=None))
     assert (native.argument_names, native.takes_parameters) == (["request_id", "inputs", "model_name"], False)
-    assert (native.parameters(None), native.trace_context(None), native.device(None)) == ("", None, True)
+    assert (native.parameters(None), native.trace_context(None), native.device(None)) == ("", None, (1, 0))
 
 
 def test_outside_triton_the_mixin_changes_nothing():

@@ -6,6 +6,10 @@ import importlib
 import re
 from typing import TYPE_CHECKING, Any, Callable
 
+from tensorhop import settings
+from tensorhop.shortcut.loading import new_core
+from tensorhop.tensors import DLPACK_CUDA, ON_CPU
+
 if TYPE_CHECKING:
     from tensorhop.recorder import Recorder
 
@@ -15,13 +19,16 @@ class Native:
         # pb_utils gets these names only after model.py has been imported.
         self.module = module or importlib.import_module("c_python_backend_utils")
         self.recorder: Recorder | None = None
+        self.core = new_core(settings.shortcut_wanted())
         request = self.request_class = self.module.InferenceRequest
         tensor = self.tensor_class = self.module.Tensor
         self.response_class = self.module.InferenceResponse
 
         self.as_numpy = tensor.as_numpy
         self.to_dlpack = tensor.to_dlpack
-        self.device: Callable[[Any], Any] = getattr(tensor, "__dlpack_device__", tensor.is_cpu)
+        self.device: Callable[[Any], tuple[int, int]] = getattr(
+            tensor, "__dlpack_device__", lambda held: ON_CPU if tensor.is_cpu(held) else (DLPACK_CUDA, 0)
+        )
         self.inputs = request.inputs
         self.request_id = request.request_id
         self.parameters: Callable[[Any], str] = getattr(request, "parameters", lambda _: "")

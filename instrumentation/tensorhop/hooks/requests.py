@@ -44,7 +44,7 @@ def install(native: Native) -> None:
         recorder = native.recorder
         if recorder is None:
             return None
-        if owner is recorder.shortcut.request:
+        if owner is native.core.request:
             recorder.shortcut.wake()
         return senders.get(owner) or recorder.ownership.span_of(owner)
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
-import time
 from collections import deque
 from typing import Any
 
 from tensorhop.probe import cuda, frames, locate, states
 from tensorhop.probe.attribution import Attribution
 from tensorhop.probe.ring import Record, Ring
-from tensorhop.spans import Execution, Span
+from tensorhop.spans import Execution, Origin, Span, no_request
 
 _MAX_EXECUTIONS = 20_000
 _MAX_HOLD_NS = 5_000_000_000
@@ -29,7 +28,10 @@ class LocalProbe:
         self._lossy_until_ns = 0
         self._starting = threading.Lock()
         self._unsettled: list[Record] = []
+        # New executions and starts of unrecorded runs. Journals are read late, so these are in no order.
+        self._arrivals: deque[Execution | int] = deque(maxlen=_MAX_EXECUTIONS)
         self._executions: deque[Execution] = deque(maxlen=_MAX_EXECUTIONS)
+        self._latest: Execution | None = None
         self.attribution = Attribution(self._file_name)
         if self._library is None:
             return
@@ -58,7 +60,11 @@ class LocalProbe:
 
     def watch(self, execution: Execution) -> None:
         """Unsampled executions too: their copies must not be taken for a neighbour's."""
-        self._executions.append(execution)
+        self._arrivals.append(execution)
+
+    def watch_unrecorded(self, since_ns: int) -> None:
+        """Copies from then until the next execution are those of requests that were not sampled."""
+        self._arrivals.append(since_ns)
 
     def start_if_cuda_in_use(self) -> None:
         with self._starting:
@@ -71,9 +77,12 @@ class LocalProbe:
                 self._ring = locate.ring_at(address)
                 self._ring.claim()
 
-    def settle(self, spans: list[Span], closing: bool) -> tuple[list[Span], list[Span]]:
-        """Gives finished spans their copies. Returns those that are whole, and those that must wait."""
-        now = time.time_ns()
+    def settle(self, spans: list[Span], now: int, closing: bool) -> tuple[list[Span], list[Span]]:
+        """Gives finished spans their copies. Returns those that are whole, and those that must wait.
+
+        Every execution that began before `now` must be watched already.
+        """
+        self._line_up(now)
         self.start_if_cuda_in_use()
         header = self._ring.header() if self._ring else None
         if self._ring is None or header is None or states.of_ring(header) is not states.ON:
@@ -86,7 +95,7 @@ class LocalProbe:
         lost = header.lost + self._ring.overwritten
         if lost != self._lost:
             self._lost, self._lossy_until_ns = lost, now
-        horizon = now if closing else max(header.settled_ns, now - _MAX_HOLD_NS)
+        horizon = now if closing else max(min(header.settled_ns, now), now - _MAX_HOLD_NS)
         due = sorted((record for record in self._unsettled if record.asked_ns < horizon), key=lambda r: r.asked_ns)
         self._unsettled = [record for record in self._unsettled if record.asked_ns >= horizon]
         self.attribution.place(due, list(self._executions))
@@ -127,6 +136,21 @@ class LocalProbe:
 
         self._makes_way, profiler._prepare_profiler = True, stop_and_prepare
 
+    def _line_up(self, before_ns: int) -> None:
+        """Tells each execution when the next began."""
+        arrivals = [self._arrivals.popleft() for _ in range(len(self._arrivals))]
+        executions = [_unrecorded_run(given) if isinstance(given, int) else given for given in arrivals]
+        for execution in sorted(executions, key=lambda execution: (execution.start_ns, execution.size)):
+            if execution.start_ns >= before_ns:
+                self._arrivals.append(execution)  # One before it may be in a journal that is still unread.
+                continue
+            previous, self._latest = self._latest, execution
+            if previous is not None:
+                previous.next_start_ns = execution.start_ns
+                if previous.size == 0:
+                    previous.end_ns = previous.spans[0].end_ns = execution.start_ns - 1
+            self._executions.append(execution)
+
     def _forget(self, before_ns: int) -> None:
         executions = self._executions
         # The newest stays, as its outputs may yet be copied. One that is still streaming goes to the back.
@@ -142,3 +166,9 @@ class LocalProbe:
     def _file_name(self, number: int) -> str | None:
         name: str | None = self._library.tensorhop_probe_file(number) if self._library else None
         return name
+
+
+def _unrecorded_run(start_ns: int) -> Execution:
+    run = Execution(start_ns, 0, 0)
+    run.spans.append(Span(no_request, run, 0, Origin(None, "")))
+    return run

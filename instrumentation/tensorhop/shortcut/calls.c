@@ -1,0 +1,205 @@
+/* The hooks on building and executing a BLS request, while the model's own request is taking the shortcut. */
+#include "core.h"
+
+#include <time.h>
+
+/* In every Python, though its headers show it to the stable ABI only from 3.10. */
+PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
+
+enum { REQUEST, ARGUMENTS, CONTEXT, CALL_ID, CALLEE, SHORTCUT_NS, BUILT_FIELDS }; /* hooks/built.py's Built */
+
+static double monotonic_s(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+static PyObject *callee_of(Core *core, PyObject *model, PyObject *arguments) {
+  if (PyDict_GetItem(arguments, words.model_version)) return CALL(core->callee_of, arguments);
+  PyObject *key = Py_BuildValue("Oi", model, -1);
+  if (!key) return NULL;
+  PyObject *answer = PyDict_GetItem(core->callees, key);
+  Py_DECREF(key);
+  if (!is_tuple_of(answer, 2) || monotonic_s() >= PyFloat_AsDouble(PyTuple_GetItem(answer, 0)))
+    return CALL(core->callee_of, arguments);
+  Py_INCREF(PyTuple_GetItem(answer, 1));
+  return PyTuple_GetItem(answer, 1);
+}
+
+/* Takes over `built`, which may be NULL. */
+static int remember(Core *core, PyObject *request, PyObject *built) {
+  PyObject *key = built ? PyLong_FromVoidPtr(request) : NULL;
+  int result = key && PyDict_SetItem(core->built, key, built) == 0 ? 1 : -1;
+  Py_XDECREF(key);
+  Py_XDECREF(built);
+  return result;
+}
+
+/* 0 if Triton refuses the arguments, which are then to raise what they would without us. */
+static int construct(Core *core, PyObject *args, PyObject *arguments, PyObject *context) {
+  if (context != Py_None) {
+    PyObject *own = PyDict_GetItem(arguments, words.parameters);
+    PyObject *parameters = own && own != Py_None ? PyDict_Copy(own) : PyDict_New();
+    int failed = !parameters || PyDict_SetItem(parameters, core->context_key, context) < 0 ||
+                 PyDict_SetItem(arguments, words.parameters, parameters) < 0;
+    Py_XDECREF(parameters);
+    if (failed) return -1;
+  }
+  if (succeeded(PyObject_Call(core->construct_plainly, args, arguments)) > 0) return 1;
+  if (!PyErr_ExceptionMatches(PyExc_Exception)) return -1;
+  PyErr_Clear();
+  return 0;
+}
+
+/* The inputs are not ours to keep, and the model may go on to change its parameters. */
+static int strip(PyObject *arguments) {
+  if (PyDict_GetItem(arguments, words.parameters) && PyDict_DelItem(arguments, words.parameters) < 0) return -1;
+  return PyDict_DelItem(arguments, words.inputs);
+}
+
+static int build(Core *core, PyObject *args, PyObject *arguments, PyObject *callee, int *constructed) {
+  PyObject *spans = PyTuple_GetItem(callee, 0);
+  int takes_context = spans ? PyObject_IsTrue(spans) : -1;
+  if (takes_context < 0 || core->request == Py_None) return takes_context < 0 ? -1 : 0;
+  long long shortcut_ns = core->start_ns;
+  int recorded = core->journal != Py_None, result = -1;
+  PyObject *request = PyTuple_GetItem(args, 0), *context = NULL;
+  PyObject *call_id = recorded ? new_id(core) : Py_BuildValue("O", words.empty);
+  if (call_id && recorded && takes_context)
+    context = PyUnicode_FromFormat("%S:%U%S", core->trace_id, call_id, core->context_tail);
+  else if (call_id)
+    context = Py_BuildValue("O", takes_context ? core->unrecorded_context : Py_None);
+  if (context) result = construct(core, args, arguments, context);
+  if (result > 0) {
+    *constructed = 1;
+    PyObject *weak = strip(arguments) < 0 ? NULL : PyWeakref_NewRef(request, NULL);
+    result = remember(core, request,
+                      weak ? Py_BuildValue("OOOOOL", weak, arguments, context, call_id, callee, shortcut_ns) : NULL);
+    Py_XDECREF(weak);
+  }
+  Py_XDECREF(context);
+  Py_XDECREF(call_id);
+  return result;
+}
+
+static int are_usual_arguments(PyObject *kwargs) {
+  PyObject *model = PyDict_GetItem(kwargs, words.model_name), *inputs = PyDict_GetItem(kwargs, words.inputs);
+  PyObject *own = PyDict_GetItem(kwargs, words.parameters);
+  return model && PyUnicode_CheckExact(model) && inputs && (PyList_CheckExact(inputs) || PyTuple_CheckExact(inputs)) &&
+         (!own || own == Py_None || PyDict_CheckExact(own));
+}
+
+PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
+  if (core->request == Py_None || !kwargs || PyTuple_Size(args) != 1 || !are_usual_arguments(kwargs) ||
+      PyDict_Size(core->built) > core->max_built)
+    return PyObject_Call(core->construct_in_full, args, kwargs);
+  int constructed = 0;
+  PyObject *arguments = PyDict_Copy(kwargs);
+  PyObject *callee = arguments ? callee_of(core, PyDict_GetItem(arguments, words.model_name), arguments) : NULL;
+  int result = callee ? build(core, args, arguments, callee, &constructed) : -1;
+  Py_XDECREF(callee);
+  Py_XDECREF(arguments);
+  if (result < 0 && report_fault(core) < 0) return NULL;
+  return constructed ? Py_BuildValue("") : PyObject_Call(core->construct_in_full, args, kwargs);
+}
+
+/* How `request` was built, if by the request that is taking the shortcut now. Otherwise NULL, with or without an error. */
+static PyObject *built_here(Core *core, PyObject *request) {
+  PyObject *key = PyLong_FromVoidPtr(request);
+  PyObject *built = key ? PyDict_GetItem(core->built, key) : NULL;
+  Py_XDECREF(key);
+  if (!is_tuple_of(built, BUILT_FIELDS)) return NULL;
+  Py_INCREF(built);
+  PyObject *referent = CALL(PyTuple_GetItem(built, REQUEST));
+  Py_XDECREF(referent);
+  if (referent != request || PyLong_AsLongLong(PyTuple_GetItem(built, SHORTCUT_NS)) != core->start_ns) Py_CLEAR(built);
+  return built;
+}
+
+/* The file and line of the user's code that is calling. */
+static PyObject *calling_line(Core *core) {
+  PyObject *frame = (PyObject *)PyEval_GetFrame();
+  if (!frame) return CALL(core->line_of, Py_None);
+  PyObject *code = PyObject_GetAttr(frame, words.f_code);
+  PyObject *path = code ? PyObject_GetAttr(code, words.co_filename) : NULL;
+  PyObject *file = path ? PyDict_GetItem(core->user_files, path) : NULL, *line = NULL;
+  if (file && PyObject_IsTrue(file) > 0)
+    line = Py_BuildValue("Oi", file, PyFrame_GetLineNumber((void *)frame));
+  else if (path)
+    line = CALL(core->line_of, frame);
+  Py_XDECREF(path);
+  Py_XDECREF(code);
+  return line;
+}
+
+static int jot_call(Core *core, PyObject *journal, PyObject *request, PyObject *built, PyObject *model) {
+  PyObject *arguments = PyTuple_GetItem(built, ARGUMENTS), *callee = PyTuple_GetItem(built, CALLEE);
+  /* Executing it again is another call, which needs another id. */
+  PyObject *used = Py_BuildValue("OOOOOi", PyTuple_GetItem(built, REQUEST), arguments, PyTuple_GetItem(built, CONTEXT),
+                                 words.empty, callee, 0);
+  if (remember(core, request, used) < 0) return -1;
+  PyObject *memory = PyDict_GetItem(arguments, words.preferred_memory);
+  PyObject *preference = memory ? CALL(core->preference_of, memory) : Py_BuildValue("");
+  PyObject *line = preference ? calling_line(core) : NULL;
+  PyObject *inputs = line ? glance(core, core->inputs, request, 0) : NULL;
+  PyObject *entry = !inputs ? NULL
+                            : Py_BuildValue("OOOOLOOO", core->called, PyTuple_GetItem(built, CALL_ID), model, callee,
+                                            now_ns(), line, preference, inputs);
+  Py_XDECREF(inputs);
+  Py_XDECREF(line);
+  Py_XDECREF(preference);
+  return jot(core, journal, entry);
+}
+
+/* Whether the call has been taken, and counted. */
+static int begin_call(Core *core, PyObject *journal, PyObject *request, PyObject *built, PyObject *model) {
+  PyObject *counter = PyDict_GetItem(core->call_counters, model); /* never removed */
+  if (!counter) return 0;
+  int taken = journal == Py_None ? is_usual_placement(core, core->call_input_placements, model, core->inputs, request)
+                                 : jot_call(core, journal, request, built, model);
+  return taken > 0 ? succeeded(PyIter_Next(counter)) : taken;
+}
+
+static int end_call(Core *core, PyObject *journal, PyObject *call_id, PyObject *model, long long start_ns,
+                    PyObject *outcome) {
+  int usual = has_succeeded(core, outcome);
+  if (usual > 0 && journal == Py_None)
+    usual = is_usual_placement(core, core->call_output_placements, model, core->output_tensors, outcome);
+  if (usual == 0)
+    return succeeded(PyObject_CallFunction(core->answer_in_full, "OOOLO", journal, call_id, model, start_ns, outcome));
+  if (usual < 0 || journal == Py_None) return usual;
+  long long end_ns = now_ns();
+  PyObject *outputs = glance(core, core->output_tensors, outcome, 1);
+  PyObject *entry = outputs ? Py_BuildValue("OOLO", core->answered, call_id, end_ns, outputs) : NULL;
+  Py_XDECREF(outputs);
+  return jot(core, journal, entry);
+}
+
+static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObject *call_id, PyObject *model) {
+  long long start_ns = now_ns();
+  PyObject *response = PyObject_Call(core->exec_plainly, args, NULL);
+  PyObject *error = response ? NULL : take_error();
+  if (end_call(core, journal, call_id, model, start_ns, response ? response : error) < 0 && report_fault(core) < 0)
+    Py_CLEAR(response);
+  else if (error)
+    PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+  Py_XDECREF(error);
+  return response;
+}
+
+PyObject *exec_hook(Core *core, PyObject *args, PyObject *kwargs) {
+  if (core->request == Py_None || (kwargs && PyDict_Size(kwargs)) || PyTuple_Size(args) != 1)
+    return PyObject_Call(core->exec_in_full, args, kwargs);
+  PyObject *request = PyTuple_GetItem(args, 0), *journal = core->journal, *result = NULL;
+  Py_INCREF(journal);
+  PyObject *built = built_here(core, request);
+  PyObject *model = built ? PyDict_GetItem(PyTuple_GetItem(built, ARGUMENTS), words.model_name) : NULL;
+  int taken = model ? begin_call(core, journal, request, built, model) : -(PyErr_Occurred() != NULL);
+  if (taken > 0)
+    result = make_call(core, args, journal, PyTuple_GetItem(built, CALL_ID), model);
+  else if (taken == 0 || report_fault(core) >= 0)
+    result = PyObject_Call(core->exec_in_full, args, NULL);
+  Py_XDECREF(built);
+  Py_DECREF(journal);
+  return result;
+}

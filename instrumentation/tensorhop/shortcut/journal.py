@@ -1,0 +1,122 @@
+"""What the shortcut jots down of a recorded request, and how that becomes a span.
+
+A journal is a list: the `Reading` that has got through it so far, or None, and then its entries. An entry is a tuple
+of one of the functions below and its arguments. The exporter's thread reads many journals in a row, with its caches
+warm, at a fraction of what the same work costs a model's thread that has just been woken.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, List, Sequence
+
+from tensorhop.spans import MAX_NOTES, Call, Execution, Note, Origin, OriginFields, Span, no_request
+from tensorhop.tensors import Glance, from_dlpack
+
+if TYPE_CHECKING:
+    from tensorhop.hooks.built import Preference
+    from tensorhop.recorder import Recorder
+    from tensorhop.registry import Callee
+
+Journal = List[Any]
+# Each is a Glance, or what tensors.c makes in its place.
+_Jotted = Sequence[Any]
+
+
+class Reading:
+    span: Span
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.position = 1
+        self.calls: dict[str, Call] = {}
+
+
+def read(recorder: Recorder, journal: Journal) -> Span:
+    """Goes on where the last reading stopped. One thread at a time."""
+    reading: Reading = journal[0] or Reading(recorder)
+    journal[0] = reading
+    while reading.position < len(journal):
+        apply, *arguments = journal[reading.position]
+        reading.position += 1
+        apply(reading, *arguments)
+    return reading.span
+
+
+def discard(journal: Journal) -> None:
+    """After a fault. Left open, its span would be taken for the owner of later requests' copies."""
+    span = getattr(journal[0], "span", None)
+    if span is not None:
+        span.end_ns = span.start_ns
+
+
+def began(
+    reading: Reading,
+    start_ns: int,
+    idle_since_ns: int,
+    span_id: str,
+    origin: OriginFields,
+    request_id: str,
+    inputs: _Jotted,
+) -> None:
+    execution = Execution(start_ns, idle_since_ns, 1)
+    span = reading.span = Span(no_request, execution, 0, Origin(*origin))
+    span.start_recording(origin[0] or 0.0, span_id)
+    span.request_id = request_id
+    execution.spans.append(span)
+    reading.recorder.see(span, _glances(inputs), "input", start_ns)
+    if reading.recorder.probe is not None:
+        reading.recorder.probe.watch(execution)
+
+
+def called(
+    reading: Reading,
+    call_id: str,
+    model: str,
+    callee: Callee,
+    start_ns: int,
+    line: tuple[str, int],
+    preference: Preference | None,
+    inputs: _Jotted,
+) -> None:
+    call = reading.calls[call_id] = Call(call_id, model, reading.span, start_ns)
+    call.expected_spans, call.cached = callee
+    if preference is not None:
+        call.preferred_memory, call.preferred_line = preference
+    reading.recorder.add_call(reading.span, call, f"{line[0]}:{line[1]}" if line[0] else None, _glances(inputs))
+
+
+def answered(reading: Reading, call_id: str, end_ns: int, outputs: _Jotted) -> None:
+    call = reading.calls[call_id]
+    call.end_ns = end_ns
+    if outputs and not reading.span.end_ns:
+        call.responses = 1
+        reading.recorder.see(reading.span, _glances(outputs), "call_output", end_ns, call)
+
+
+def failed(reading: Reading, call_id: str, end_ns: int, error: str, responses: int) -> None:
+    call = reading.calls[call_id]
+    call.end_ns, call.error, call.responses = end_ns, error, responses
+
+
+def noted(reading: Reading, note: Note) -> None:
+    if len(reading.span.notes) < MAX_NOTES and not reading.span.end_ns:
+        reading.span.notes.append(note)
+
+
+def ended(reading: Reading, end_ns: int, outputs: _Jotted, missing: list[str] | None) -> None:
+    span = reading.span
+    span.responses, span.missing = 1, missing
+    reading.recorder.see(span, _glances(outputs), "output", end_ns)
+    span.end_ns = span.execution.end_ns = end_ns
+    reading.recorder.hand_over(span)
+
+
+def _glances(jotted: _Jotted) -> list[Glance]:
+    return [(seen[0], *_layout(seen[1]), seen[2], seen[3]) if len(seen) == 4 else seen for seen in jotted]
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(packed: bytes) -> tuple[str, Sequence[int], int, tuple[int, int]]:
+    device_type, device_id, code, bits, *shape = memoryview(packed).cast("q")
+    return from_dlpack(device_type, device_id, code, bits, tuple(shape))
