@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.load import Client, Profile, percentile, print_profiles, spread
+from benchmarks.load import Client, Profile, percentile, print_profiles, resident_mb, spread, stubs_of
 from tensorhop.probe.locate import server_environment
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
@@ -18,8 +18,11 @@ from tests.support.triton import Triton
 
 _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
 _CONCURRENCY = 2  # enough to keep the pipeline's one instance busy
-_SETTLE_S, _MEASURE_S = 1.1, 2.0
-_SLOW_ROUNDS = 2  # The two profilers keep everything, in memory or on disk.
+# Two servers that are set up alike can differ by several percent for as long as they live, so each kind has a few.
+_REPLICAS = 3
+_SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
+_PROFILER_ROUNDS = 2  # The two profilers keep everything, in memory or on disk.
+_PLAIN = "uninstrumented"
 _PROFILER = """
 import torch
 PROFILER = torch.profiler.profile()
@@ -36,58 +39,94 @@ def _repository(path: Path, appended: str = "") -> Path:
     return path
 
 
-def _turn(clients: list[Client], seconds: float) -> tuple[float, list[int]]:
+def _saturate(clients: list[Client], seconds: float) -> tuple[float, list[int]]:
     started = time.monotonic()
     with ThreadPoolExecutor(len(clients)) as pool:
         latencies = [ns for some in pool.map(lambda client: client.send_for(seconds), clients) for ns in some]
     return len(latencies) / (time.monotonic() - started), latencies
 
 
+class _Server:
+    def __init__(self, triton: Triton, samples: bool = False, is_profiler: bool = False) -> None:
+        self.triton, self.is_profiler = triton, is_profiler
+        self.rates: list[float] = []
+        self.latencies: list[int] = []
+        self._settle_s = _SETTLE_S if samples else 0.1
+
+    def start(self, stack: contextlib.ExitStack, image: bytes) -> None:
+        port = stack.enter_context(self.triton).port
+        self._clients = [Client(port, "pipeline", "IMAGE", "UINT8", [720, 1280, 3], image) for _ in range(_CONCURRENCY)]
+        self._clients[0].send()  # compiles the kernels
+
+    def take_turn(self, profile: Profile) -> None:
+        _saturate(self._clients, self._settle_s)
+        with profile.turn(self.triton.pid) as latencies:
+            rate, taken = _saturate(self._clients, _TURN_S)
+            latencies += taken
+        self.rates.append(rate)
+        self.latencies += taken
+
+
+def _servers(scratch: str, url: str) -> dict[str, list[_Server]]:
+    models, off, ours = _repository(Path(scratch, "models")), {"TENSORHOP_DISABLED": "1"}, {"TENSORHOP_URL": url}
+    settings = {
+        _PLAIN: off,
+        "uninstrumented again": off,
+        "tensorhop": ours | server_environment(),
+        "the mixin alone": ours | {"TENSORHOP_PROBE": "0"},
+        "the probe alone": off | server_environment(),
+    }
+    servers = {
+        name: [_Server(Triton(models, env), samples="TENSORHOP_URL" in env) for _ in range(_REPLICAS)]
+        for name, env in settings.items()
+    }
+    tracing = [f"--trace-config={each}" for each in (f"triton,file={scratch}/trace.json", "rate=1", "level=TENSORS")]
+    profiled = _repository(Path(scratch, "profiled"), _PROFILER)
+    servers["torch.profiler"] = [_Server(Triton(profiled, off), is_profiler=True)]
+    servers["Triton's TENSORS trace"] = [_Server(Triton(models, off, tracing), is_profiler=True)]
+    return servers
+
+
+def _stub_mb(servers: list[_Server], kind: str) -> float:
+    return statistics.fmean(resident_mb(pid, kind) for server in servers for pid in stubs_of(server.triton.pid))
+
+
+def _print_throughput(servers: dict[str, list[_Server]]) -> None:
+    by_round = {
+        name: [statistics.fmean(rates) for rates in zip(*(server.rates for server in own), strict=True)]
+        for name, own in servers.items()
+    }
+    base = statistics.median(by_round[_PLAIN])
+    print(f"{base:.0f} requests/s uninstrumented. Throughput lost, %: by round; by server. Then p99 latency, ms:")
+    for name, own in servers.items():
+        lost = [100 * (1 - rate / plain) for rate, plain in zip(by_round[name], by_round[_PLAIN], strict=False)]
+        each = ", ".join(f"{100 * (1 - statistics.median(server.rates) / base):.1f}" for server in own)
+        p99_ms = percentile([ns for server in own for ns in server.latencies], 0.99) / 1e6
+        print(f"  {name:28}{spread(lost, '.1f'):24}{each:20}{p99_ms:.1f}")
+
+
 def run(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, Service() as service, contextlib.ExitStack() as stack:
-        models, off = _repository(Path(scratch, "models")), {"TENSORHOP_DISABLED": "1"}
-        ours = {"TENSORHOP_URL": service.url}
-        tracing = [f"triton,file={scratch}/trace.json", "rate=1", "level=TENSORS"]
-        servers = {
-            "uninstrumented": Triton(models, off),
-            "uninstrumented again": Triton(models, off),
-            "tensorhop": Triton(models, {**ours, **server_environment()}),
-            "no probe": Triton(models, {**ours, "TENSORHOP_PROBE": "0"}),
-            "no probe, none recorded": Triton(models, {**ours, "TENSORHOP_PROBE": "0", "TENSORHOP_SAMPLE": "0"}),
-            "torch.profiler": Triton(_repository(Path(scratch, "profiled"), _PROFILER), off),
-            "Triton's TENSORS trace": Triton(models, off, [f"--trace-config={setting}" for setting in tracing]),
-        }
-        with ThreadPoolExecutor(len(servers)) as pool:
-            list(pool.map(stack.enter_context, servers.values()))
-        image = os.urandom(720 * 1280 * 3)
-        clients = {
-            name: [
-                Client(server.port, "pipeline", "IMAGE", "UINT8", [720, 1280, 3], image) for _ in range(_CONCURRENCY)
-            ]
-            for name, server in servers.items()
-        }
-        with ThreadPoolExecutor(len(servers)) as pool:
-            list(pool.map(lambda own: own[0].send(), clients.values()))  # compiles the kernels
-        turns: dict[str, list[tuple[float, list[int]]]] = {name: [] for name in servers}
+        servers = _servers(scratch, service.url)
         profiles = {name: Profile() for name in servers}
-        for number in range(rounds):
-            names = list(servers) if number < _SLOW_ROUNDS else list(servers)[:-2]
-            for name in random.sample(names, len(names)):
-                _turn(clients[name], _SETTLE_S)
-                with profiles[name].turn(servers[name].pid) as latencies:
-                    turns[name].append(_turn(clients[name], _MEASURE_S))
-                    latencies += turns[name][-1][1]
-            for name in list(servers)[-2:] if number == _SLOW_ROUNDS - 1 else ():
-                servers[name].stop()
-        status = service.get("/api/v1/status")
-        gpu = next(filter(None, (source["gpu"] for source in service.get("/api/v1/sources")["sources"])))
-        on = sum(row["probe"]["state"] == "on" for row in status["instances"] + status["servers"])
+        running = [(name, server) for name, own in servers.items() for server in own]
+        image = os.urandom(720 * 1280 * 3)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda each: each[1].start(stack, image), random.sample(running, len(running))))
+        for number in range(1, rounds + 1):
+            for name, server in random.sample(running, len(running)):
+                server.take_turn(profiles[name])
+                if server.is_profiler and number == _PROFILER_ROUNDS:
+                    server.triton.stop()
+                    running.remove((name, server))
 
-    base = [rate for rate, _ in turns["uninstrumented"]]
-    print(f"{gpu}: {statistics.median(base):.0f} requests/s uninstrumented; the probe was on in {on} processes")
-    print("Throughput lost, %; p99 latency, ms:")
-    for name, own in turns.items():
-        lost = [100 * (1 - rate / plain) for (rate, _), plain in zip(own, base, strict=False)]
-        p99_ms = percentile([ns for _, latencies in own for ns in latencies], 0.99) / 1e6
-        print(f"  {name:26}{spread(lost, '.1f'):28}{p99_ms:.1f}")
-    print_profiles(profiles)
+        status = service.get("/api/v1/status")
+        gpu = next(filter(None, (source["gpu"] for source in service.get("/api/v1/sources")["sources"])), "No GPU")
+        on = sum(row["probe"]["state"] == "on" for row in status["instances"] + status["servers"])
+        print(f"{gpu}; the probe was on in {on} processes of {_REPLICAS} tensorhop servers")
+        _print_throughput(servers)
+        print_profiles(profiles)
+        print("MB added to a stub: resident; of that, its own and not a shared file's")
+        for name in list(servers)[1:-2]:
+            added = [_stub_mb(servers[name], kind) - _stub_mb(servers[_PLAIN], kind) for kind in ("VmRSS", "RssAnon")]
+            print(f"  {name:28}{added[0]:+8.1f}{added[1]:+8.1f}")

@@ -93,13 +93,21 @@ def percentile(values: Sequence[float], fraction: float) -> float:
     return sorted(values)[min(len(values) - 1, int(fraction * len(values)))]
 
 
-def cpu_ns(server_pid: int) -> list[int]:
-    """CPU time so far: of tritonserver, of the threads that run its models, and of its stubs' other threads."""
-    totals = [0, 0, 0]
+def stubs_of(server_pid: int) -> list[int]:
+    pids = []
     for status in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
-            pid, parent = int(status.parent.name), int(status.read_text().rpartition(")")[2].split()[1])
-            for task in (status.parent / "task").iterdir() if server_pid in (pid, parent) else ():
+            if int(status.read_text().rpartition(")")[2].split()[1]) == server_pid:
+                pids.append(int(status.parent.name))
+    return pids
+
+
+def cpu_ns(server_pid: int, stubs: Sequence[int]) -> list[int]:
+    """CPU time so far: of tritonserver, of the threads that run its models, and of its stubs' other threads."""
+    totals = [0, 0, 0]
+    for pid in (server_pid, *stubs):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
                 part = 0 if pid == server_pid else 1 if int(task.name) == pid else 2
                 totals[part] += int((task / "schedstat").read_text().split()[0])
     return totals
@@ -115,9 +123,10 @@ class Profile:
     def turn(self, server_pid: int) -> Iterator[list[int]]:
         """Yields a list for the turn's latencies."""
         latencies: list[int] = []
-        before = cpu_ns(server_pid)
+        stubs = stubs_of(server_pid)
+        before = cpu_ns(server_pid, stubs)
         yield latencies
-        after = cpu_ns(server_pid)
+        after = cpu_ns(server_pid, stubs)
         self._ns = [total + end - start for total, start, end in zip(self._ns, before, after, strict=True)]
         self._requests += len(latencies)
 
@@ -133,7 +142,7 @@ def print_profiles(profiles: dict[str, Profile]) -> None:
         print(f"  {name:28}" + "".join(f"{us - plain:+8.0f}" for us, plain in zip(own, base, strict=True)))
 
 
-def resident_mb(pid: int) -> float:
-    found = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+def resident_mb(pid: int, kind: str = "VmRSS") -> float:
+    found = re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     assert found
     return int(found[1]) * 1024 / 1e6

@@ -83,25 +83,25 @@ class Exporter:
             recorder.finish_abandoned(closing)
         if closing and recorder.probe is not None and recorder.probe.state is states.ON:
             time.sleep(TICK_S)  # for the probe's last records
-        pacer = Pacer()
-        recorder.shortcut.read_finished(pacer.offer_gil)
+        pacer = Pacer(recorder.shortcut.model_is_computing)
+        recorder.shortcut.read_finished(pacer.give_way)
         now = time.time_ns()
         recorder.shortcut.read_all()
         spans = self._held = outbox.take_finished(self._held)
         waiting: list[Span] = []
         if recorder.probe is not None:
-            spans, waiting = recorder.probe.settle(spans, now, closing)
+            spans, waiting = recorder.probe.settle(spans, now, closing, pacer.give_way)
         self._held = waiting
         for index, span in enumerate(spans):
             if outbox.is_full:
                 outbox.drop("buffer_full", len(spans) - index)
                 break
+            pacer.give_way()
             try:
                 outbox.put(encode_span(span))
             except Exception:
                 outbox.drop("fault")
                 faults.report()
-            pacer.offer_gil()
         if self._forwarder is not None:
             self._forward(self._forwarder.report())
 

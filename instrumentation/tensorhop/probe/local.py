@@ -6,7 +6,7 @@ import ctypes
 import sys
 import threading
 from collections import deque
-from typing import Any
+from typing import Any, Callable
 
 from tensorhop.probe import cuda, frames, locate, states
 from tensorhop.probe.attribution import Attribution
@@ -77,7 +77,9 @@ class LocalProbe:
                 self._ring = locate.ring_at(address)
                 self._ring.claim()
 
-    def settle(self, spans: list[Span], now: int, closing: bool) -> tuple[list[Span], list[Span]]:
+    def settle(
+        self, spans: list[Span], now: int, closing: bool, give_way: Callable[[], None]
+    ) -> tuple[list[Span], list[Span]]:
         """Gives finished spans their copies. Returns those that are whole, and those that must wait.
 
         Every execution that began before `now` must be watched already.
@@ -111,6 +113,7 @@ class LocalProbe:
             span.probed = (
                 settled and bool(span.weight) and span.start_ns > max(header.on_since_ns, self._lossy_until_ns)
             )
+            give_way()
             self.attribution.finish(span)
             whole.append(span)
         self._forget(horizon)

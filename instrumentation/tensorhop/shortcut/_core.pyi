@@ -18,6 +18,7 @@ class Core:
 
     usable: bool
     requests: int
+    calls_under_way: int
     idle_since_ns: int  # 0 while the last execute is still running
     in_unrecorded_run: bool
     finished: list[Journal]

@@ -177,7 +177,9 @@ static int end_call(Core *core, PyObject *journal, PyObject *call_id, PyObject *
 
 static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObject *call_id, PyObject *model) {
   long long start_ns = now_ns();
+  core->calls_under_way++;
   PyObject *response = PyObject_Call(core->exec_plainly, args, NULL);
+  core->calls_under_way--;
   PyObject *error = response ? NULL : take_error();
   if (end_call(core, journal, call_id, model, start_ns, response ? response : error) < 0 && report_fault(core) < 0)
     Py_CLEAR(response);

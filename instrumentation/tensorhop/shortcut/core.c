@@ -114,6 +114,7 @@ static PyObject *as_method(Core *core, PyObject *args) {
 static PyMemberDef members[] = {
     CORE_OBJECTS(OBJECT)
     MEMBER(start_ns, T_LONGLONG) MEMBER(idle_since_ns, T_LONGLONG) MEMBER(requests, T_LONGLONG)
+    MEMBER(calls_under_way, T_LONGLONG)
     MEMBER(backlog, T_LONGLONG) MEMBER(max_backlog, T_LONGLONG) MEMBER(max_entries, T_LONGLONG)
     MEMBER(max_built, T_LONGLONG) MEMBER(next_id, T_ULONGLONG) MEMBER(usable, T_BOOL) MEMBER(in_unrecorded_run, T_BOOL)
     {0}};

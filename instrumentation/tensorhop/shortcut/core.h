@@ -31,7 +31,7 @@
 /* No object field is ever null: None stands for nothing. */
 typedef struct {
   PyObject_HEAD
-  long long start_ns, idle_since_ns, requests, backlog, max_backlog, max_entries, max_built;
+  long long start_ns, idle_since_ns, requests, calls_under_way, backlog, max_backlog, max_entries, max_built;
   unsigned long long next_id;
   char usable, in_unrecorded_run;
   CORE_OBJECTS(DECLARE)

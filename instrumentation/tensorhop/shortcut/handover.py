@@ -68,6 +68,10 @@ class Shortcut:
         core.model, core.usable = model, not recorder.decoupled
         return hook_of(core, "execute", in_full)
 
+    def model_is_computing(self) -> bool:
+        """Whether a request is taking the shortcut, and is not waiting for another model."""
+        return self._core.request is not None and not self._core.calls_under_way
+
     def stop_taking_requests(self) -> None:
         self._core.usable = False
 
@@ -105,11 +109,12 @@ class Shortcut:
         if entries is not self._core.journal or len(entries) > _MAX_ENTRIES:
             self._catch_up(entries)
 
-    def read_finished(self, between: Callable[[], None] = lambda: None) -> None:
-        """Turns finished journals into spans, calling `between` while the lock is free."""
+    def read_finished(self, give_way: Callable[[], None] = lambda: None) -> None:
+        """Turns finished journals into spans, calling `give_way` while the lock is free."""
         finished = self._core.finished
         self._core.backlog = 0
         for _ in range(len(finished)):
+            give_way()
             with self._lock:
                 if not finished:
                     break
@@ -119,7 +124,6 @@ class Shortcut:
                 except Exception:
                     self._drop(entries)
                     faults.report()
-            between()
 
     def read_all(self) -> None:
         """The running request's journal too, so that the probe knows of every request that has begun."""
