@@ -20,15 +20,24 @@ _SPANS = 1_000_000
 
 def _send(service: Service, batches: Iterator[tuple[bytes, int]], spans: int, pace: float = float("inf")) -> int:
     connection, started, sent = http.client.HTTPConnection("127.0.0.1", service.port), time.monotonic(), 0
+    started_one = False
     while sent < spans:
+        # Made while the service is still busy with the last, so that it does not wait for us.
         body, count = next(batches)
+        if started_one:
+            _await_answer(connection)
         connection.request("POST", "/api/v1/events", body, {"Content-Type": "application/json"})
-        response = connection.getresponse()
-        assert response.status < 300, response.read()
-        response.read()
-        sent += count
+        sent, started_one = sent + count, True
         time.sleep(max(0.0, started + sent / pace - time.monotonic()))
+    if started_one:
+        _await_answer(connection)
     return sent
+
+
+def _await_answer(connection: http.client.HTTPConnection) -> None:
+    response = connection.getresponse()
+    assert response.status < 300, response.read()
+    response.read()
 
 
 def _read_p95_ms(service: Service, batches: Iterator[tuple[bytes, int]]) -> tuple[list[float], int, float]:

@@ -1,12 +1,10 @@
 """Prometheus metrics, read from the same totals as the pages. Recordings are left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from tensorhop_app.totals.histogram import BUCKETS_PER_DECADE, Histogram
 from tensorhop_app.views.window import Json, Window
@@ -31,53 +29,61 @@ HISTOGRAMS: dict[str, tuple[str, dict[str, int], tuple[int, int], str]] = {
 }
 
 
-class _Snapshot(Collector):
-    def __init__(self, families: Iterable[Metric]) -> None:
-        self._families = families
-
-    def collect(self) -> Iterable[Metric]:
-        return self._families
-
-
 def render_metrics(window: Window, tritons: list[Json], store_ok: bool) -> bytes:
-    registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Snapshot([*_counters(window), *_histograms(window), *_gauges(window, tritons, store_ok)]))
-    return generate_latest(registry)
+    """Not by prometheus_client's generate_latest, which takes several times as long, while ingest waits."""
+    return "".join([*_counters(window), *_histograms(window), *_gauges(window, tritons, store_ok)]).encode()
 
 
-def _counters(window: Window) -> Iterator[Metric]:
+def _counters(window: Window) -> Iterator[str]:
     for name, (kind, labels, summed, text) in COUNTERS.items():
         values: dict[tuple[Any, ...], float] = defaultdict(float)
         for key, count, total in window.totals.rows(kind):
             values[tuple([key[position] for position in labels.values()])] += total if summed else count
-        family = CounterMetricFamily(f"tensorhop_{name}", text, labels=list(labels))
-        for key, value in values.items():
-            family.add_metric(key, value)
-        yield family
+        yield from _family(f"{name}_total", "counter", text, labels, values)
 
 
-def _histograms(window: Window) -> Iterator[Metric]:
+def _histograms(window: Window) -> Iterator[str]:
     for name, (kind, labels, (low, high), text) in HISTOGRAMS.items():
         histograms: dict[tuple[Any, ...], Histogram] = defaultdict(Histogram)
         for key, count, total in window.totals.rows(kind):
             histograms[key[: len(labels)]].add(key[-1], count, total)
         ends = range(low * BUCKETS_PER_DECADE, high * BUCKETS_PER_DECADE + 1, BUCKETS_PER_DECADE // 3)
-        bounds = [f"{10 ** (end / BUCKETS_PER_DECADE - 9):.5g}" for end in ends]
-        family = HistogramMetricFamily(f"tensorhop_{name}", text, labels=list(labels))
+        bounds = [*(f"{10 ** (end / BUCKETS_PER_DECADE - 9):.5g}" for end in ends), "+Inf"]
+        yield _heading(name, "histogram", text)
         for key, histogram in histograms.items():
-            *below, count = histogram.cumulative(ends)
-            family.add_metric(key, [*zip(bounds, below, strict=True), ("+Inf", count)], histogram.sum / 1e9)
-        yield family
+            counts, series = histogram.cumulative(ends), _series(labels, key)
+            # A value cannot hold an unescaped line break, so that can stand for the bound.
+            before, after = _series(labels, key, le="\n").split("\n")
+            for bound, count in zip(bounds, counts, strict=True):
+                yield f"tensorhop_{name}_bucket{before}{bound}{after} {floatToGoString(count)}\n"
+            yield _sample(f"{name}_count", series, counts[-1])
+            yield _sample(f"{name}_sum", series, histogram.sum / 1e9)
 
 
-def _gauges(window: Window, tritons: list[Json], store_ok: bool) -> Iterator[Metric]:
+def _gauges(window: Window, tritons: list[Json], store_ok: bool) -> Iterator[str]:
     states = Counter(state.state(window.now_ns) for source in window.sources for state in source.processes.values())
-    instances = GaugeMetricFamily("tensorhop_instances", "Instrumented model instances.", labels=["state"])
-    for state in ("reporting", "silent", "unloaded"):
-        instances.add_metric([state], states[state])
-    yield instances
-    up = GaugeMetricFamily("tensorhop_triton_up", "Whether a watched Triton is ready.", labels=["url"])
-    for triton in tritons:
-        up.add_metric([triton["url"]], triton["state"] == "up")
-    yield up
-    yield GaugeMetricFamily("tensorhop_store_up", "Whether traces are being stored.", value=store_ok)
+    instances = {(state,): states[state] for state in ("reporting", "silent", "unloaded")}
+    yield from _family("instances", "gauge", "Instrumented model instances.", ["state"], instances)
+    up = {(triton["url"],): triton["state"] == "up" for triton in tritons}
+    yield from _family("triton_up", "gauge", "Whether a watched Triton is ready.", ["url"], up)
+    yield from _family("store_up", "gauge", "Whether traces are being stored.", [], {(): store_ok})
+
+
+def _family(name: str, kind: str, text: str, labels: Iterable[str], values: Mapping[Any, float]) -> Iterator[str]:
+    yield _heading(name, kind, text)
+    for key, value in values.items():
+        yield _sample(name, _series(labels, key), value)
+
+
+def _heading(name: str, kind: str, text: str) -> str:
+    return f"# HELP tensorhop_{name} {text}\n# TYPE tensorhop_{name} {kind}\n"
+
+
+def _sample(name: str, series: str, value: float) -> str:
+    return f"tensorhop_{name}{series} {floatToGoString(value)}\n"
+
+
+def _series(labels: Iterable[str], values: tuple[str, ...], **verbatim: str) -> str:
+    escaped = [value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"") for value in values]
+    pairs = sorted([*zip(labels, escaped, strict=True), *verbatim.items()])
+    return "{" + ",".join([f'{label}="{value}"' for label, value in pairs]) + "}" if pairs else ""

@@ -11,6 +11,8 @@ from tensorhop_app.analysis.savings import estimate_saving
 from tensorhop_app.analysis.trace import Cause, Copy, Download, Hop, Node, Part, RoundTrip, Trace
 from tensorhop_app.wire import MeasuredCopy, Note, Span, Tensor
 
+_START = attrgetter("start_ns")
+
 
 class _Held(Part):
     """What one node has so far."""
@@ -42,30 +44,32 @@ class _Follower:
         self._data_varied = any(copy.repeat is False for node in trace.nodes for copy in node.span.copies)
 
     def run(self) -> None:
-        events: list[tuple[int, Node, int | Copy]] = []
+        events: list[tuple[int, Node, _Held, int, Tensor | Copy]] = []
         for node in self._trace.nodes:
-            events += [(copy.asked_ns, node, copy) for copy in self._known_copies(node)]
-            events += [(tensor.at_ns, node, index) for index, tensor in enumerate(node.span.tensors)]
+            held = self._held[node] = _Held(node.span.probed)
+            for copy in self._known_copies(node, held):
+                events.append((copy.asked_ns, node, held, 0, copy))
+            for index, tensor in enumerate(node.span.tensors):
+                events.append((tensor.at_ns, node, held, index, tensor))
         events.sort(key=itemgetter(0))
-        for _, node, event in events:
-            if not isinstance(event, int):
+        for _, node, held, index, event in events:
+            if isinstance(event, Copy):
                 self._model_copied(node, event)
                 continue
-            tensor, held = node.span.tensors[event], self._held[node]
-            if tensor.role in ("input", "call_output"):
-                data = self._arrive(node, held, event, tensor)
+            if event.role in ("input", "call_output"):
+                data = self._arrive(node, held, index, event)
             else:
-                data = self._leave(node, held, event, tensor)
-            held.tensors[event], node.flows[event] = data, data.flow
+                data = self._leave(node, held, index, event)
+            held.tensors[index] = data
+            node.flows[index] = data.flow
         for node, held in self._held.items():
             for (index, _), copy in held.by_triton.items():
                 copy.flow = node.flows.get(index) if index is not None else None
-            node.copies.sort(key=attrgetter("start_ns"))
+            node.copies.sort(key=_START)
 
-    def _known_copies(self, node: Node) -> list[Copy]:
+    def _known_copies(self, node: Node, held: _Held) -> list[Copy]:
         """Adds the measured and the helpers' copies to the node, and returns those of its own code."""
         span = node.span
-        held = self._held[node] = _Held(span.probed)
         copies = node.copies = [_measured(span, seen, seen.source, seen.by) for seen in span.copies]
         for index, seen in node.server_copies:
             held.watched |= index is None
@@ -227,7 +231,7 @@ def _measured(span: Span, seen: MeasuredCopy, source: int | None, by: str) -> Co
     name = None if named is None else span.tensors[named].name
     return Copy(
         seen.direction, seen.bytes, seen.from_device, seen.to_device, seen.start_ns, by, name, seen.line, seen,
-        source=source, target=seen.target,
+        None, source, seen.target,
     )  # fmt: skip
 
 

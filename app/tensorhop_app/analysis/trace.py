@@ -12,8 +12,11 @@ Cause = Literal["forced_cpu_input", "preferred_memory", "model_code", "cpu_step"
 SCALAR_BYTES = 16
 
 
-class Part(Struct, eq=False):
-    """Compared by identity. Dozens are made for each request, and a Struct is much the quickest to make."""
+class Part(Struct, eq=False, gc=False):
+    """Compared by identity. Dozens are made for each request, and a Struct is much the quickest to make.
+
+    The garbage collector does not see these, so none may be part of a cycle.
+    """
 
 
 class Observed(NamedTuple):
@@ -58,7 +61,7 @@ class Copy(Part):
         return self.start_ns + (self.measured.duration_ns if self.measured else self.wall_ns or 0)
 
 
-class Node(Part):
+class Node(Part, gc=True):  # A wrong batch can make nodes each other's parents.
     """One request in one model. Without a process it is assumed, from its neighbours' spans and its config."""
 
     model: str

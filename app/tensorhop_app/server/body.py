@@ -67,8 +67,9 @@ class BodyReader:
 
 def nests_too_deep(json: bytes) -> bool:
     """Judged without parsing, since a parser's recursion is what the limit protects."""
-    if b"\\" in json:
-        json = json.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Escapes are usually all in the source lines, which come before the spans.
+    if end := json.rfind(b"\\") + 1:
+        json = json[: end + 1].replace(b"\\\\", b"").replace(b'\\"', b"") + json[end + 1 :]
     # Dropping a pair of quotes leaves every bracket on its side of the strings, and spares the split most work.
     skeleton = json.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE).replace(b'""', b"")
     brackets = b"".join(skeleton.split(b'"')[::2])
