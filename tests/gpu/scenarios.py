@@ -68,6 +68,16 @@ def examples(out, scratch):
         return {"oracle": oracle.host_copies(), "same_outputs": same_outputs}
 
 
+def sampled(out, scratch):
+    """Recorded and unrecorded requests follow each other in every stub, with no pause."""
+    with watched(models_dir(), out / "sampled.log", {"TENSORHOP_SAMPLE": "0.5"}) as (triton, service):
+        _send_images(triton, 6)
+        images = [image(number) for number in range(16)]
+        with recording(service, out / "sampled.jsonl.gz"):
+            in_parallel(lambda n: triton.infer(PIPELINES[n % 5], images[n % 16]), 100, concurrency=4)
+    return {}
+
+
 def degraded(out, scratch):
     """The mixin alone; and with no probe at all."""
     for name, env in (("stubs_only", {}), ("unprobed", {"TENSORHOP_PROBE": "0"})):
@@ -192,7 +202,7 @@ def fixes(out, scratch):
     return {"latency_ns": latency_ns, "edits": {finding["cause"]: finding["edits"] for finding in findings}}
 
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (examples, degraded, measured, cases, pool, fixes)}
+SCENARIOS = {scenario.__name__: scenario for scenario in (examples, sampled, degraded, measured, cases, pool, fixes)}
 
 
 def run(name, out):

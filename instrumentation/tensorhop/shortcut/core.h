@@ -33,7 +33,7 @@ typedef struct {
   PyObject_HEAD
   long long start_ns, idle_since_ns, requests, calls_under_way, backlog, max_backlog, max_entries, max_built;
   unsigned long long next_id;
-  char usable, in_unrecorded_run;
+  char usable, executing, in_unrecorded_run;
   CORE_OBJECTS(DECLARE)
 } Core;
 

@@ -162,10 +162,7 @@ static int abandon(Core *core) {
   return result;
 }
 
-PyObject *execute_hook(Core *core, PyObject *args, PyObject *kwargs) {
-  /* Triton calls from C, with no frame above ours. A call of the model's own is part of that request. */
-  if (kwargs || PyTuple_Size(args) != 2 || PyTuple_GetItem(args, 0) != core->model || PyEval_GetFrame())
-    return PyObject_Call(core->execute_plainly, args, kwargs);
+static PyObject *execute(Core *core, PyObject *args) {
   int entered = enter(core, PyTuple_GetItem(args, 1));
   if (!entered) return PyObject_Call(core->execute_in_full, args, NULL);
   if (entered < 0 && abandon(core) < 0) return NULL;
@@ -182,5 +179,16 @@ PyObject *execute_hook(Core *core, PyObject *args, PyObject *kwargs) {
   PyObject *result = CALL(core->end_in_full, responses ? responses : Py_None, failure ? failure : Py_None);
   Py_XDECREF(failure);
   Py_XDECREF(responses);
+  return result;
+}
+
+PyObject *execute_hook(Core *core, PyObject *args, PyObject *kwargs) {
+  /* Triton calls from C, with no frame above ours. A call of the model's own is part of that request. */
+  if (core->executing || (kwargs && PyDict_Size(kwargs)) || PyTuple_Size(args) != 2 ||
+      PyTuple_GetItem(args, 0) != core->model || PyEval_GetFrame())
+    return PyObject_Call(core->execute_plainly, args, kwargs);
+  core->executing = 1; /* A compiled model has no frames either. */
+  PyObject *result = execute(core, args);
+  core->executing = 0;
   return result;
 }

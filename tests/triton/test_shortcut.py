@@ -1,0 +1,218 @@
+"""The shortcut in C: it records what the recorder would, runs no Python, leaks nothing and contains every fault."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from tritonclient.utils import InferenceServerException
+
+from tensorhop.shortcut.loading import compiled
+from tests.support.reading import traces_with
+from tests.support.repository import AS_IF_ON_A_GPU_HOST, Repository
+from tests.support.service import Service
+from tests.support.triton import Triton
+from tests.support.wait import until
+
+X = {"X": np.array([1, 2, 3], np.float32)}
+HOSTS = pytest.mark.parametrize("host", ["", AS_IF_ON_A_GPU_HOST], ids=["cpu_host", "gpu_host"], scope="module")
+CALL_LEAF = 'first(bls("leaf", get(request)).exec())'
+BODIES = {
+    "plain": f"return {CALL_LEAF}",
+    "with_options": """
+        memory = pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0)
+        options = {"parameters": {"a": "é"}, "model_version": 1, "request_id": "mine", "preferred_memory": memory}
+        return first(bls("leaf", get(request), **options).exec())
+        """,
+    "calls_unwatched": 'return first(bls("unwatched", get(request)).exec())',
+    "by_position_midway": f"""
+        {CALL_LEAF}
+        pb_utils.InferenceRequest("", 0, [get(request)], ["Y"], "leaf").exec()
+        return {CALL_LEAF}
+        """,
+    "executes_twice": 'built = bls("leaf", get(request))\nbuilt.exec()\nreturn first(built.exec())',
+    "executes_the_last_ones": """
+        built, self.built = getattr(self, "built", None), bls("leaf", tensor("X", np.ones(3, "f")))
+        return first((built or self.built).exec())
+        """,
+    "holds_many_requests": """
+        return [first(built.exec()) for built in [bls("leaf", get(request)) for _ in range(50)]][-1]
+        """,
+    "outgrows_its_journal": f"return [{CALL_LEAF} for _ in range(140)][-1]",
+    "survives_a_failed_call": f'assert bls("fails", get(request)).exec().has_error()\nreturn {CALL_LEAF}',
+    "survives_bad_arguments": f"""
+        with contextlib.suppress(TypeError):
+            bls("leaf", get(request), timeout="soon")
+        return {CALL_LEAF}
+        """,
+    "fails": 'raise ValueError("no good")',
+    "fails_after_a_call": f"{CALL_LEAF}\nraise ValueError('no good')",
+    "misnames_its_output": 'return tensor("Z", np.ones(1, "f"))',
+    "odd_tensors": """
+        odd = [np.array([b"a", b"bc"], object), np.zeros((0, 2), "f"), np.array(True), np.zeros([1] * 17, "e")]
+        bls("fails", *(tensor(f"T{number}", array) for number, array in enumerate(odd))).exec()
+        return renamed(get(request), "Y")
+        """,
+}
+# Half of the threads' calls are of a kind that ends the shortcut, while the others are in the middle of it.
+RACING_THREADS = """
+def call(number):
+    if number % 2:
+        return pb_utils.InferenceRequest("", 0, [get(request)], ["Y"], "leaf").exec()
+    return bls("leaf", get(request)).exec()
+with ThreadPoolExecutor(4) as pool:
+    return [first(response) for response in pool.map(call, [0, 0, 0, 0, 0, 1, 0, 1])][0]
+"""
+IMPORTS = "import contextlib, gc, sys\nfrom concurrent.futures import ThreadPoolExecutor\n"
+
+
+def write(path, host, **bodies):
+    repository = Repository(path)
+    repository.model("unwatched", 'return renamed(get(request), "Y")')
+    for name, body in {"leaf": 'return tensor("Y", get(request).as_numpy() * 2)', **bodies}.items():
+        # Threads change over as often as they can.
+        repository.model(name, body, top=host + IMPORTS, init="sys.setswitchinterval(1e-6)", mixin=True)
+    return repository
+
+
+def ask(triton, model, request_id="", inputs=X):
+    try:
+        return {name: array.tolist() for name, array in triton.infer(model, inputs, request_id).items()}
+    except InferenceServerException as error:
+        return str(error)
+
+
+def timeless(value):
+    """Which ids and times are there, but not what they are."""
+    if isinstance(value, list):
+        return list(map(timeless, value))
+    if not isinstance(value, dict):
+        return value
+    varies = [key for key in value if key.endswith("_ns") or key in ("id", "parent_id", "call_id", "source")]
+    return {key: item is None if key in varies else timeless(item) for key, item in value.items()}
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, host):
+    """A server and its service with the shortcut, and the same without."""
+    repository = write(tmp_path_factory.mktemp("models"), host, racing_threads=RACING_THREADS, **BODIES)
+    with contextlib.ExitStack() as stack:
+
+        def start(shortcut):
+            service = stack.enter_context(Service())
+            env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1", "TENSORHOP_SHORTCUT": shortcut}
+            return stack.enter_context(Triton(repository, env)), service
+
+        with ThreadPoolExecutor(2) as pool:
+            yield list(pool.map(start, "10"))
+
+
+def test_the_shortcut_was_built():
+    assert compiled() is not None, "Install Python's headers, and then this package again."
+
+
+@HOSTS
+def test_it_records_what_the_recorder_would(pair):
+    # The first request on an edge is the recorder's in any case.
+    answers = [{model: [ask(triton, model, str(n)) for n in range(3)] for model in BODIES} for triton, _ in pair]
+    assert answers[0] == answers[1]
+    for model in BODIES:
+        with_it, without = (
+            next(trace for trace in traces_with(service, 1, model=model, request_id="2") if trace["model"] == model)
+            for _, service in pair
+        )
+        assert timeless(with_it) == timeless(without), model
+        assert not with_it["incomplete"]
+
+
+@HOSTS
+def test_threads_that_race_to_end_it_lose_no_call(pair):
+    triton, service = pair[0]
+    for _ in range(100):
+        assert ask(triton, "racing_threads") == {"Y": [2, 4, 6]}
+    for trace in traces_with(service, 100, model="racing_threads"):
+        caller, *callees = trace["spans"]
+        assert sorted(call["id"] for call in caller["calls"]) == sorted(span["call_id"] for span in callees)
+        assert [call["responses"] for call in caller["calls"]] == [1] * 8
+        assert len(caller["tensors"]) == 18
+    assert service.metric("tensorhop_bls_calls_total", caller="racing_threads") == 800
+
+
+@pytest.mark.parametrize("sample", ["1", "0"])
+def test_a_usual_request_in_the_middle_of_a_chain_runs_none_of_our_python(tmp_path, sample):
+    counting = f"""
+        ours = self.__dict__.setdefault("ours", [])
+        sys.setprofile(lambda frame, event, _: "/tensorhop/" in frame.f_code.co_filename and ours.append(event))
+        {CALL_LEAF}
+        count, ours[:] = len(ours), []
+        return tensor("Y", np.array([count], "f"))
+        """
+    repository = write(tmp_path, "", middle=counting, top='return first(bls("middle", get(request)).exec())')
+    with Triton(repository, {"TENSORHOP_SAMPLE": sample}) as triton:
+        counts = [ask(triton, "top")["Y"][0] for _ in range(10)]
+    assert counts[0] > 0 == min(counts[3:])
+
+
+@HOSTS
+def test_it_keeps_and_drops_no_reference(tmp_path, host):
+    """A reference too few would crash a model only after hours, so the counts of what it uses are watched."""
+    watching = f"""
+        if get(request).shape() == [1]:
+            core = tensorhop.hooks.install().core
+            of_this_request = ("request", "journal", "caller", "trace_id", "context_tail")
+            used = [getattr(core, name) for name in dir(core) if name[0] != "_" and name not in of_this_request]
+            used = [value for value in used if not isinstance(value, int)] + [None, True, False, 0, "", "leaf"]
+            core.built.clear()
+            tensorhop.tracebacks._suspended.clear()
+            sys._clear_type_cache()
+            gc.collect()
+            return tensor("Y", (np.array([sys.getallocatedblocks(), *map(sys.getrefcount, used)]) % 2**23).astype("f"))
+        memory = pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0)
+        bls("unwatched", get(request), parameters={{"a": 1}}, preferred_memory=memory).exec()
+        if get(request).shape() == [2]:
+            bls("fails", tensor("X", np.array([b"text"], object))).exec()
+            bls("leaf", get(request), timeout="soon")
+        return {CALL_LEAF}
+        """
+    top = 'return first(bls("watching", get(request)).exec())'
+    repository = write(tmp_path, host, watching=watching, top=top, fails=BODIES["fails"])
+    with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": 0.5}) as triton:
+
+        def after(count):
+            for number in range(count):
+                ask(triton, ("top", "watching")[number % 2], inputs={"X": np.ones(3 - (number % 5 == 0), np.float32)})
+            time.sleep(1)
+            return triton.infer("watching", {"X": np.ones(1, np.float32)})["Y"]
+
+        # Caches fill once, but a leak grows in every period.
+        blocks, *references = np.abs(np.diff([after(700) for _ in range(4)], axis=0)).min(axis=0)
+    # The rarest way through is taken about 35 times in a period, and the usual ones 175 times.
+    assert blocks < 130 and max(references) < 20, (blocks, references)
+
+
+@HOSTS
+@pytest.mark.parametrize("sample", ["1", "0"])
+def test_whatever_it_calls_may_fail_and_the_model_still_answers(tmp_path, host, sample):
+    sabotaging = f"""
+        core, wanted = tensorhop.hooks.install().core, request.request_id()
+        y = first(bls("leaf", get(request), model_version=1).exec())
+        assert bls("fails", tensor("X", np.array([b"text"], object))).exec().has_error()
+        if wanted:
+            setattr(core, *getattr(self, "mended", ("finished", core.finished)))
+            self.mended = wanted, getattr(core, wanted)
+            setattr(core, wanted, lambda *_: 1 / 0)
+        return y if wanted else {CALL_LEAF}
+        """
+    parts = """parameters request_id inputs output_tensors has_error name to_dlpack as_numpy device glance_in_full
+        origin_of tail_of callee_of line_of missing_outputs fingerprint watch_unrecorded catch_up answer_in_full
+        unsampled_callers sampled_callers built callees call_counters user_files without_dlpack context_head
+        input_placements output_placements call_input_placements call_output_placements"""
+    repository = write(tmp_path, host, sabotaging=sabotaging, fails=BODIES["fails"])
+    with Service() as service:
+        env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": sample, "TENSORHOP_STRICT": None}
+        with Triton(repository, env, allow_faults=True) as triton:
+            for part in parts.split():
+                for request_id in (part, "", ""):
+                    assert ask(triton, "sabotaging", request_id) == {"Y": [2, 4, 6]}, part
+            until(lambda: service.metric("tensorhop_mixin_faults_total", model="sabotaging") > 10)
