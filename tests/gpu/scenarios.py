@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorhop.wire import HEARTBEAT_S
 from tensorhop_app.resources import models_dir
 from tests.gpu import case_models
 from tests.gpu.servers import Oracle, in_parallel, watched
@@ -85,6 +86,7 @@ def degraded(out, scratch):
             _send_images(triton, 2)
             with recording(service, out / f"{name}.jsonl.gz"):
                 _send_images(triton, 3)
+                time.sleep(HEARTBEAT_S)  # With no copies to send, the server's state comes only that often.
     return {}
 
 

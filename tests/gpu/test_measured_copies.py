@@ -77,3 +77,18 @@ def test_streams_and_dtypes_on_the_gpu(runs):
     assert [(t["dtype"], t["bytes"], t["device"]) for t in outputs] == [
         (dtype, size, "gpu:0") for dtype, size in (("BF16", 8), ("FP16", 8), ("BOOL", 4), ("INT64", 32))
     ]
+
+
+@pytest.mark.parametrize("model", PIPELINES)
+def test_among_unsampled_requests_a_sampled_one_gets_its_own_copies_and_no_others(runs, model):
+    def copies(trace, by):
+        found = ((span["model"], copy) for span in trace["spans"] for copy in span["copies"] if copy["by"] in by)
+        return Counter((model, copy["direction"], copy["bytes"], copy["evidence"]) for model, copy in found)
+
+    expected = runs.replay("examples").of(model)[0]
+    traces = runs.replay("sampled").of(model)
+    assert 3 <= len(traces) < 20 and {trace["weight"] for trace in traces} == {2}
+    for trace in traces:
+        assert copies(trace, ("model", "stub")) == copies(expected, ("model", "stub"))
+    # One of tritonserver's is left out where it could be another request's, until the instance's thread is known.
+    assert all(copies(trace, ["server"]) == copies(expected, ["server"]) for trace in traces[2:])
