@@ -18,8 +18,9 @@ from tests.support.triton import Triton
 
 _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
 _CONCURRENCY = 2  # enough to keep the pipeline's one instance busy
-# Two servers that are set up alike can differ by several percent for as long as they live, so each kind has a few.
-_REPLICAS = 3
+# Two servers that are set up alike can differ by several percent for as long as they live, so each kind has two.
+# More would not fit: every stub takes about a gigabyte of the GPU.
+_REPLICAS = 2
 _SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
 _PROFILER_ROUNDS = 2  # The two profilers keep everything, in memory or on disk.
 _PLAIN = "uninstrumented"
@@ -56,7 +57,12 @@ class _Server:
     def start(self, stack: contextlib.ExitStack, image: bytes) -> None:
         port = stack.enter_context(self.triton).port
         self._clients = [Client(port, "pipeline", "IMAGE", "UINT8", [720, 1280, 3], image) for _ in range(_CONCURRENCY)]
-        self._clients[0].send()  # compiles the kernels
+
+    def warm_up(self) -> None:
+        try:
+            self._clients[0].send_for(0.2)
+        except AssertionError as error:
+            raise AssertionError(self.triton.log_text()[-3000:]) from error
 
     def take_turn(self, profile: Profile) -> None:
         _saturate(self._clients, self._settle_s)
@@ -113,6 +119,9 @@ def run(rounds: int) -> None:
         image = os.urandom(720 * 1280 * 3)
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda each: each[1].start(stack, image), random.sample(running, len(running))))
+        running[-1][1].warm_up()  # Compiles the kernels for all, and grows by that; its memory is not compared.
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda each: each[1].warm_up(), running))
         for number in range(1, rounds + 1):
             for name, server in random.sample(running, len(running)):
                 server.take_turn(profiles[name])

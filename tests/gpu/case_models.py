@@ -121,6 +121,22 @@ def cases(path):
     batching = "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 50000 }\n"
     ragged = {"X": ("FP32", [-1], "allow_ragged_batch: true")}
     gpu("batched", 'return tensor("Y", (on_gpu(get(request)) * 2).get())', config=GPU + batching, inputs=ragged)
+    gpu(
+        "dtypes",
+        'return [tensor(name, torch.ones(4, dtype=getattr(torch, name), device="cuda")) for name in NAMES]',
+        top='import torch\nNAMES = ["bfloat16", "float16", "bool", "int64"]',
+        outputs={"bfloat16": "BF16", "float16": "FP16", "bool": "BOOL", "int64": "INT64"},
+    )
+    repository.model(
+        "reads_dtypes",
+        'first(bls("dtypes", get(request), outputs=["bfloat16", "float16", "bool", "int64"]).exec())\n'
+        'return renamed(get(request), "Y")',
+    )
+    return repository
+
+
+def streams(path):
+    repository, gpu, _ = _writer(path)
     repository.source(
         "streams",
         CUPY
@@ -132,7 +148,7 @@ class TritonPythonModel:
     def stream(self, sender, x):
         for step in range(3):
             sender.send(respond(tensor("Y", x + step)))
-            time.sleep(0.05)
+            time.sleep(0.05 if step else 0.5)
         sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 """,
         config=GPU + DECOUPLED,
@@ -144,17 +160,6 @@ class TritonPythonModel:
         parts = [cp.from_dlpack(first(response)).sum() for response in stream if response.output_tensors()]
         return tensor("Y", cp.stack(parts))
         """,
-    )
-    gpu(
-        "dtypes",
-        'return [tensor(name, torch.ones(4, dtype=getattr(torch, name), device="cuda")) for name in NAMES]',
-        top='import torch\nNAMES = ["bfloat16", "float16", "bool", "int64"]',
-        outputs={"bfloat16": "BF16", "float16": "FP16", "bool": "BOOL", "int64": "INT64"},
-    )
-    repository.model(
-        "reads_dtypes",
-        'first(bls("dtypes", get(request), outputs=["bfloat16", "float16", "bool", "int64"]).exec())\n'
-        'return renamed(get(request), "Y")',
     )
     return repository
 

@@ -5,6 +5,7 @@ those, both live and from the copies in tests/recordings. To renew the copies, o
     python -m tests.gpu.scenarios FOLDER [SCENARIO...]
 """
 
+import contextlib
 import json
 import shutil
 import statistics
@@ -20,6 +21,7 @@ from tensorhop_app.resources import models_dir
 from tests.gpu import case_models
 from tests.gpu.servers import Oracle, in_parallel, watched
 from tests.support.recorder import recording
+from tests.support.triton import infer
 
 CAUSES = ("forced_cpu_input", "preferred_memory", "model_code", "cpu_step")
 PIPELINES = ("pipeline", *(f"pipeline_{cause}" for cause in CAUSES))
@@ -118,7 +120,7 @@ def measured(out, scratch):
 
 def cases(out, scratch):
     repository = case_models.cases(scratch / "models")
-    helpers = "from_cpu from_gpu to_cpu to_gpu numpy_on_gpu on_host helpers other_backend streams dtypes batched"
+    helpers = "from_cpu from_gpu to_cpu to_gpu numpy_on_gpu on_host helpers other_backend dtypes batched"
     models = sorted({path.name for path in repository.path.iterdir()} - set(helpers.split()))
     errors = {}
 
@@ -141,6 +143,18 @@ def cases(out, scratch):
         "constant_after_download": repository.line_of("constant_after_download", "cp.asarray(self.weights)"),
     }
     return {"errors": errors, "lines": lines}
+
+
+def streams(out, scratch):
+    """Triton can hang on a first stream of GPU tensors, as docs/mixin.md says, so this has a few tries."""
+    repository = case_models.streams(scratch / "models")
+    for tries in range(1, 9):
+        with watched(repository, out / "streams.log") as (triton, service), contextlib.suppress(TimeoutError):
+            infer(triton.port, "reads_stream", vector(), timeout_s=12)
+            with recording(service, out / "streams.jsonl.gz"):
+                triton.infer("reads_stream", vector())
+            return {"tries": tries}
+    raise AssertionError("Every try hung.")
 
 
 def pool(out, scratch):
@@ -204,7 +218,9 @@ def fixes(out, scratch):
     return {"latency_ns": latency_ns, "edits": {finding["cause"]: finding["edits"] for finding in findings}}
 
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (examples, sampled, degraded, measured, cases, pool, fixes)}
+SCENARIOS = {
+    scenario.__name__: scenario for scenario in (examples, sampled, degraded, measured, cases, streams, pool, fixes)
+}
 
 
 def run(name, out):

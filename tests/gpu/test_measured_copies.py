@@ -70,10 +70,9 @@ def test_in_a_batch_each_copy_is_under_its_own_request(runs):
 
 
 def test_streams_and_dtypes_on_the_gpu(runs):
-    replay = runs.replay("cases")
-    copies = span_of(replay.of("reads_stream")[0], "streams")["copies"]
+    copies = span_of(runs.replay("streams").of("reads_stream")[0], "streams")["copies"]
     assert [(copy["direction"], copy["tensor"]) for copy in copies] == [("h2d", "X"), *[("d2d", "Y")] * 3]
-    outputs = span_of(replay.of("reads_dtypes")[0], "dtypes")["tensors"][1:]
+    outputs = span_of(runs.replay("cases").of("reads_dtypes")[0], "dtypes")["tensors"][1:]
     assert [(t["dtype"], t["bytes"], t["device"]) for t in outputs] == [
         (dtype, size, "gpu:0") for dtype, size in (("BF16", 8), ("FP16", 8), ("BOOL", 4), ("INT64", 32))
     ]

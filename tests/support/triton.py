@@ -21,7 +21,7 @@ def require_triton():
         missing(str(error))
 
 
-def infer(port, model, inputs, request_id="", **options):
+def infer(port, model, inputs, request_id="", timeout_s=120, **options):
     import tritonclient.http as http
     from tritonclient.utils import np_to_triton_dtype
 
@@ -30,7 +30,7 @@ def infer(port, model, inputs, request_id="", **options):
         for name, array in inputs.items()
     ]
     # A client for each call: one cannot be shared between threads, and an open one delays Triton's shutdown.
-    with http.InferenceServerClient(f"127.0.0.1:{port}", network_timeout=120) as client:
+    with http.InferenceServerClient(f"127.0.0.1:{port}", network_timeout=timeout_s) as client:
         result = client.infer(model, tensors, request_id=request_id, **options)
         return {output["name"]: result.as_numpy(output["name"]) for output in result.get_response().get("outputs", [])}
 
