@@ -154,6 +154,18 @@ def test_a_usual_request_in_the_middle_of_a_chain_runs_none_of_our_python(tmp_pa
     assert counts[0] > 0 == min(counts[3:])
 
 
+def test_forgetting_old_bls_requests_does_not_end_it(tmp_path):
+    building = f"""
+        held = [bls("leaf", get(request)) for _ in range(100)]
+        {CALL_LEAF}
+        core = tensorhop.hooks.install().core
+        return tensor("Y", np.array([core.request is request, len(core.built)], "f"))
+        """
+    with Triton(write(tmp_path, "", building=building)) as triton:
+        answers = [ask(triton, "building")["Y"] for _ in range(20)]
+    assert all(in_shortcut and remembered < 300 for in_shortcut, remembered in answers[1:])
+
+
 @HOSTS
 def test_it_keeps_and_drops_no_reference(tmp_path, host):
     """A reference too few would crash a model only after hours, so the counts of what it uses are watched."""
@@ -205,7 +217,7 @@ def test_whatever_it_calls_may_fail_and_the_model_still_answers(tmp_path, host, 
         return y if wanted else {CALL_LEAF}
         """
     parts = """parameters request_id inputs output_tensors has_error name to_dlpack as_numpy device glance_in_full
-        origin_of tail_of callee_of line_of missing_outputs fingerprint watch_unrecorded catch_up answer_in_full
+        origin_of tail_of callee_of line_of missing_outputs fingerprint watch_unrecorded sweep catch_up answer_in_full
         unsampled_callers sampled_callers built callees call_counters user_files without_dlpack context_head
         input_placements output_placements call_input_placements call_output_placements"""
     repository = write(tmp_path, host, sabotaging=sabotaging, fails=BODIES["fails"])

@@ -41,7 +41,7 @@ class BuiltRequests:
         native, core = self._native, self._native.core
         patch(native.request_class, "__init__", self._request_init)
         patch(getattr(native.module, "PreferredMemory", None), "__init__", self._preference_init)
-        core.built, core.max_built = self._by_id, _FIRST_SWEEP_AT
+        core.built, core.max_built, core.sweep = self._by_id, _FIRST_SWEEP_AT, self._sweep
         core.callee_of, core.preference_of = self.callee, self.preferences.get
         core.construct_plainly, core.construct_in_full = self._construct, native.request_class.__init__
         native.request_class.__init__ = hook_of(core, "__init__", core.construct_in_full)
@@ -123,7 +123,7 @@ class BuiltRequests:
         return True
 
     def _sweep(self) -> None:
-        """Cheaper than a callback on each request's death: most entries are overwritten, as ids are soon reused."""
+        """Forgets requests that are gone, which is cheaper than a callback on the death of each."""
         for key, built in self._by_id.copy().items():
             if built[0]() is None:
                 taken = self._by_id.pop(key, built)

@@ -83,6 +83,7 @@ class Core:
     missing_outputs: Callable[[Any, Any], list[str] | None]
     fingerprint: Callable[[int, int], int]
     watch_unrecorded: Callable[[int], None] | None
+    sweep: Callable[[], None]
     wake: Callable[[], object]
     catch_up: Callable[[Journal], None]
     abandon: Callable[[BaseException], None]

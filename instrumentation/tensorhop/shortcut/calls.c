@@ -90,9 +90,10 @@ static int are_usual_arguments(PyObject *kwargs) {
 }
 
 PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
-  if (core->request == Py_None || !kwargs || PyTuple_Size(args) != 1 || !are_usual_arguments(kwargs) ||
-      PyDict_Size(core->built) > core->max_built)
+  if (core->request == Py_None || !kwargs || PyTuple_Size(args) != 1 || !are_usual_arguments(kwargs))
     return PyObject_Call(core->construct_in_full, args, kwargs);
+  if (PyDict_Size(core->built) > core->max_built && succeeded(CALL(core->sweep)) < 0 && report_fault(core) < 0)
+    return NULL;
   int constructed = 0;
   PyObject *arguments = PyDict_Copy(kwargs);
   PyObject *callee = arguments ? callee_of(core, PyDict_GetItem(arguments, words.model_name), arguments) : NULL;

@@ -20,7 +20,7 @@
   X(input_placements) X(output_placements) X(call_input_placements) X(call_output_placements) \
   X(context_key) X(context_head) X(unrecorded_context) X(sole_output) X(began) X(called) X(answered) X(ended) \
   X(origin_of) X(tail_of) X(callee_of) X(line_of) X(preference_of) X(missing_outputs) \
-  X(fingerprint) X(watch_unrecorded) X(finished) X(wake) X(catch_up) X(abandon) X(report)
+  X(fingerprint) X(watch_unrecorded) X(finished) X(sweep) X(wake) X(catch_up) X(abandon) X(report)
 
 #define WORDS(X) \
   X(inputs) X(parameters) X(model_name) X(model_version) X(preferred_memory) X(f_code) X(co_filename)
