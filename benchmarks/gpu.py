@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.load import Client, Profile, percentile, print_profiles, resident_mb, spread, stubs_of
+from benchmarks.load import CPU_HEADING, Client, Profile, percentile, resident_mb, spread, stubs_of
 from tensorhop.probe.locate import server_environment
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
@@ -134,7 +134,9 @@ def run(rounds: int) -> None:
         on = sum(row["probe"]["state"] == "on" for row in status["instances"] + status["servers"])
         print(f"{gpu}; the probe was on in {on} processes of {_REPLICAS} tensorhop servers")
         _print_throughput(servers)
-        print_profiles(profiles)
+        print(CPU_HEADING)
+        for name in list(servers)[1:]:
+            print(f"  {name:28}{profiles[name].added_us(profiles[_PLAIN])}")
         print("MB added to a stub: resident; of that, its own and not a shared file's")
         for name in list(servers)[1:-2]:
             added = [_stub_mb(servers[name], kind) - _stub_mb(servers[_PLAIN], kind) for kind in ("VmRSS", "RssAnon")]

@@ -5,26 +5,32 @@ import random
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.load import Client, Profile, chain, chain_client, collector, percentile, print_profiles, spread
+from benchmarks.load import CPU_HEADING, Client, Profile, chain, chain_client, collector, percentile, spread
+from tensorhop import context
 from tests.support.triton import Triton
 
-_PLAIN, _TRACING = "uninstrumented", "Triton's OpenTelemetry"
+_PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's OpenTelemetry"
 _SETTLE_S = 1.1  # `auto` needs a second to learn the rate
-_ALONE_S = 1.0
+_ALONE_S, _BETWEEN_S = 1.0, 0.5
 _BLOCKS, _BLOCK_REQUESTS, _COLD_REQUESTS = 20, 60, 8
 
 
 def _servers(scratch: str, url: str) -> dict[str, Triton]:
     plain, mixed = chain(Path(scratch, "plain"), mixin=False), chain(Path(scratch, "mixed"), mixin=True)
-    traced = chain(Path(scratch, "traced"), mixin=False, traced=True)
+    traced = chain(Path(scratch, "traced"), mixin=False, options="trace=request.trace()")
+    parameters = {context.KEY: context.unrecorded("0" * 8)}
+    passing = chain(Path(scratch, "passing"), mixin=False, options=f"parameters={parameters}")
     tracing = ["mode=opentelemetry", f"opentelemetry,url={url}/v1/traces", "rate=1", "level=TIMESTAMPS"]
     ours = {"TENSORHOP_URL": url, "TENSORHOP_STRICT": None}
     return {
         _PLAIN: Triton(plain),
-        "uninstrumented again": Triton(plain),
+        _CONTROL: Triton(plain),
+        "a constant parameter alone": Triton(passing),
         _TRACING: Triton(traced, args=[f"--trace-config={setting}" for setting in tracing]),
         "tensorhop, every request": Triton(mixed, {**ours, "TENSORHOP_SAMPLE": "1"}),
         "tensorhop, auto": Triton(mixed, ours),
@@ -32,53 +38,74 @@ def _servers(scratch: str, url: str) -> dict[str, Triton]:
     }
 
 
-def _medians_in_alternation(*clients: Client) -> list[float]:
+def _alternate(first: Client, second: Client) -> tuple[list[int], list[int]]:
     """A host's speed drifts by more than is being measured, but not within a few dozen requests."""
-    latencies: list[list[int]] = [[] for _ in clients]
+    latencies: tuple[list[int], list[int]] = ([], [])
     for _ in range(_BLOCKS):
-        for client, own in zip(clients, latencies, strict=True):
-            own += [client.send() for _ in range(_BLOCK_REQUESTS)][_COLD_REQUESTS:]
-    return [statistics.median(own) / 1000 for own in latencies]
+        for client, own in zip((first, second), latencies, strict=True):
+            own += [client.send() for _ in range(_BLOCK_REQUESTS)]
+    return latencies
 
 
-def _print_added(label: str, base_us: list[float], added_us: dict[str, list[float]]) -> None:
-    tracing_us = statistics.median(added_us[_TRACING])
-    print(f"{label} latency uninstrumented: {statistics.median(base_us):.0f} µs. Added µs; share of Triton's:")
-    for name, own in added_us.items():
+def _warm_median_us(latencies: list[int]) -> float:
+    return statistics.median(ns for at, ns in enumerate(latencies) if at % _BLOCK_REQUESTS >= _COLD_REQUESTS) / 1000
+
+
+@dataclass
+class _Results:
+    """Of one kind of server. Each pair is its own figure and the uninstrumented server's."""
+
+    medians_us: list[tuple[float, float]] = field(default_factory=list)
+    means_us: list[tuple[float, float]] = field(default_factory=list)
+    latencies: list[int] = field(default_factory=list)
+    profile: Profile = field(default_factory=Profile)
+    plain_profile: Profile = field(default_factory=Profile)
+
+    def take_turn(self, server: Triton, plain_server: Triton) -> None:
+        client, plain = chain_client(server.port), chain_client(plain_server.port)
+        # Alone for the mean and the p99, so that the other server is not charged for its background work.
+        around = plain.send_for(_BETWEEN_S)
+        client.send_for(_SETTLE_S)
+        alone = client.send_for(_ALONE_S)
+        with self.profile.turn(server.pid) as own, self.plain_profile.turn(plain_server.pid) as others:
+            own[:], others[:] = _alternate(client, plain)
+        time.sleep(0.3)
+        around += plain.send_for(_BETWEEN_S)
+        self.medians_us.append((_warm_median_us(own), _warm_median_us(others)))
+        self.means_us.append((statistics.fmean(alone) / 1000, statistics.fmean(around) / 1000))
+        self.latencies += alone
+
+
+def _print_added(label: str, pairs: dict[str, list[tuple[float, float]]]) -> None:
+    base_us = statistics.median(plain for own in pairs.values() for _, plain in own)
+    added = {name: [us - plain for us, plain in own] for name, own in pairs.items()}
+    tracing_us = statistics.median(added[_TRACING])
+    print(f"{label} latency uninstrumented: {base_us:.0f} µs. Added µs; share of Triton's:")
+    for name, own in added.items():
         print(f"  {name:28}{spread(own, '.0f'):24}{spread([us / tracing_us for us in own], '.2f')}")
 
 
 def run(rounds: int) -> None:
+    results: dict[str, _Results] = defaultdict(_Results)
     with tempfile.TemporaryDirectory() as scratch, collector() as url:
-        names = list(_servers(scratch, url))
-        alone: dict[str, list[list[int]]] = {name: [] for name in names}
-        medians: dict[str, list[list[float]]] = {name: [] for name in names[1:]}
-        profiles = {name: Profile() for name in names}
         for _ in range(rounds):
             # New servers each time: where one's memory happens to land is worth 20 µs either way.
             servers = _servers(scratch, url)
             with contextlib.ExitStack() as stack:
                 with ThreadPoolExecutor(3) as pool:
                     list(pool.map(stack.enter_context, servers.values()))
-                clients = {name: chain_client(server.port) for name, server in servers.items()}
-                clients[_PLAIN].send_for(_SETTLE_S)
-                for name in random.sample(names, len(names)):
-                    clients[name].send_for(_SETTLE_S)
-                    # Alone, so that no other server is charged for its background work.
-                    with profiles[name].turn(servers[name].pid) as latencies:
-                        latencies += clients[name].send_for(_ALONE_S)
-                    alone[name].append(latencies)
-                    if name != _PLAIN:
-                        medians[name].append(_medians_in_alternation(clients[name], clients[_PLAIN]))
-                    time.sleep(0.3)
+                plain = servers.pop(_PLAIN)
+                chain_client(plain.port).send_for(_SETTLE_S)
+                for name in random.sample(list(servers), len(servers)):
+                    results[name].take_turn(servers[name], plain)
 
-    base = [plain for pairs in medians.values() for _, plain in pairs]
-    _print_added("Median", base, {name: [own - plain for own, plain in pairs] for name, pairs in medians.items()})
-    means = {name: [statistics.fmean(turn) / 1000 for turn in turns] for name, turns in alone.items()}
-    added = {name: [own - plain for own, plain in zip(means[name], means[_PLAIN], strict=True)] for name in medians}
-    _print_added("Mean", means[_PLAIN], added)
-    p99 = {name: percentile([ns for turn in turns for ns in turn], 0.99) / 1000 for name, turns in alone.items()}
+    results = {name: results[name] for name in servers}
+    _print_added("Median", {name: own.medians_us for name, own in results.items()})
+    _print_added("Mean", {name: own.means_us for name, own in results.items()})
+    p99 = {name: percentile(own.latencies, 0.99) / 1000 for name, own in results.items()}
     print("p99 µs; ratio to uninstrumented:")
     for name, value in p99.items():
-        print(f"  {name:28}{value:<8.0f}{value / p99[_PLAIN]:.2f}")
-    print_profiles(profiles)
+        print(f"  {name:28}{value:<8.0f}{value / p99[_CONTROL]:.2f}")
+    print(CPU_HEADING)
+    for name, own in results.items():
+        print(f"  {name:28}{own.profile.added_us(own.plain_profile)}")

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from tests.support.repository import Repository
 
+CPU_HEADING = "CPU µs added to a request: in tritonserver, on the models' threads, in the stubs' background"
+
 
 class Client:
     """Sends one prepared request again and again."""
@@ -48,12 +50,11 @@ class Client:
         return latencies
 
 
-def chain(path: Path, mixin: bool, traced: bool = False) -> Repository:
-    """Triton's own tracing follows a BLS call only when it is `traced`."""
+def chain(path: Path, mixin: bool, options: str = "") -> Repository:
+    """`options` is the text of further arguments for each BLS request."""
     repository = Repository(path)
-    options = ", trace=request.trace()" if traced else ""
     for caller, callee in (("top", "middle"), ("middle", "bottom")):
-        repository.model(caller, f'return first(bls("{callee}", get(request){options}).exec())', mixin=mixin)
+        repository.model(caller, f'return first(bls("{callee}", get(request), {options}).exec())', mixin=mixin)
     repository.model("bottom", 'return pb_utils.Tensor("Y", get(request).as_numpy() + 1)', mixin=mixin)
     return repository
 
@@ -133,13 +134,9 @@ class Profile:
     def per_request_us(self) -> list[float]:
         return [ns / 1000 / self._requests for ns in self._ns]
 
-
-def print_profiles(profiles: dict[str, Profile]) -> None:
-    (first, base), *others = ((name, profile.per_request_us()) for name, profile in profiles.items())
-    print("CPU µs a request: in tritonserver, on the models' threads, in the stubs' background")
-    print(f"  {first:28}" + "".join(f"{us:8.0f}" for us in base))
-    for name, own in others:
-        print(f"  {name:28}" + "".join(f"{us - plain:+8.0f}" for us, plain in zip(own, base, strict=True)))
+    def added_us(self, base: "Profile") -> str:
+        pairs = zip(self.per_request_us(), base.per_request_us(), strict=True)
+        return "".join(f"{own - plain:+8.0f}" for own, plain in pairs)
 
 
 def resident_mb(pid: int, kind: str = "VmRSS") -> float:

@@ -166,6 +166,22 @@ def test_forgetting_old_bls_requests_does_not_end_it(tmp_path):
     assert all(in_shortcut and remembered < 300 for in_shortcut, remembered in answers[1:])
 
 
+@pytest.mark.parametrize("sample", ["1", "0"])
+def test_no_context_goes_to_a_callee_that_lost_the_mixin_since_the_request_was_built(tmp_path, sample):
+    slow = """
+        callees = tensorhop.hooks.install().core.callees
+        callees["shows", -1] = (float("inf"), tensorhop.registry.Callee(1, False))
+        built = bls("shows", get(request))
+        callees.clear()
+        time.sleep(0.15)
+        return first(built.exec())
+        """
+    repository = write(tmp_path, "", slow=slow)
+    repository.model("shows", 'return tensor("Y", np.array([len(json.loads(request.parameters()))], "f"))')
+    with Triton(repository, {"TENSORHOP_SAMPLE": sample}) as triton:
+        assert [ask(triton, "slow") for _ in range(3)] == [{"Y": [0]}] * 3
+
+
 @HOSTS
 def test_it_keeps_and_drops_no_reference(tmp_path, host):
     """A reference too few would crash a model only after hours, so the counts of what it uses are watched."""

@@ -20,6 +20,7 @@ from tensorhop.cli.service_address import DEFAULT_HELP, service_url
 from tensorhop.cli.service_checks import check_service, probe_check
 from tensorhop.cli.terminal import printable
 from tensorhop.probe.locate import cupti_candidates, diagnose, library_path
+from tensorhop.shortcut.loading import compiled
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +37,7 @@ def execute(options: argparse.Namespace) -> int:
         *_check_server(),
         *check_execution_environments(options.model_repository),
         *_check_probe(),
+        _check_shortcut(),
         *check_service(url),
     ]
     healthy = all(check.state != "problem" for check in checks)
@@ -62,6 +64,13 @@ def _check_server() -> Iterator[Check]:
             environment = stub_environment(environment)
             yield Check("Triton", "ok", "The demo extra's server, for `tensorhop run --model-repository DIR`.")
     yield check_stub_environment(environment)
+
+
+def _check_shortcut() -> Check:
+    if compiled() is not None:
+        return Check("Shortcut", "ok", "It is built, so the usual request runs next to no Python of tensorhop's.")
+    remedy = "Install a C compiler and Python's headers (python3-dev), and then tensorhop again."
+    return Check("Shortcut", "warning", "It is not built for this Python, so each request costs more.", remedy)
 
 
 def _check_probe() -> Iterator[Check]:

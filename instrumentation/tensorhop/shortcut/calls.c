@@ -6,6 +6,8 @@
 /* In every Python, though its headers show it to the stable ABI only from 3.10. */
 PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
+#define TRUST_NS 100000000 /* as long as registry.py trusts an answer */
+
 enum { REQUEST, ARGUMENTS, CONTEXT, CALL_ID, CALLEE, SHORTCUT_NS, BUILT_FIELDS }; /* hooks/built.py's Built */
 
 static double monotonic_s(void) {
@@ -22,8 +24,7 @@ static PyObject *callee_of(Core *core, PyObject *model, PyObject *arguments) {
   Py_DECREF(key);
   if (!is_tuple_of(answer, 2) || monotonic_s() >= PyFloat_AsDouble(PyTuple_GetItem(answer, 0)))
     return CALL(core->callee_of, arguments);
-  Py_INCREF(PyTuple_GetItem(answer, 1));
-  return PyTuple_GetItem(answer, 1);
+  return held(PyTuple_GetItem(answer, 1));
 }
 
 /* Takes over `built`, which may be NULL. */
@@ -64,11 +65,11 @@ static int build(Core *core, PyObject *args, PyObject *arguments, PyObject *call
   long long shortcut_ns = core->start_ns;
   int recorded = core->journal != Py_None, result = -1;
   PyObject *request = PyTuple_GetItem(args, 0), *context = NULL;
-  PyObject *call_id = recorded ? new_id(core) : Py_BuildValue("O", words.empty);
+  PyObject *call_id = recorded ? new_id(core) : held(words.empty);
   if (call_id && recorded && takes_context)
     context = PyUnicode_FromFormat("%S:%U%S", core->trace_id, call_id, core->context_tail);
   else if (call_id)
-    context = Py_BuildValue("O", takes_context ? core->unrecorded_context : Py_None);
+    context = held(takes_context ? core->unrecorded_context : Py_None);
   if (context) result = construct(core, args, arguments, context);
   if (result > 0) {
     *constructed = 1;
@@ -101,7 +102,7 @@ PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
   Py_XDECREF(callee);
   Py_XDECREF(arguments);
   if (result < 0 && report_fault(core) < 0) return NULL;
-  return constructed ? Py_BuildValue("") : PyObject_Call(core->construct_in_full, args, kwargs);
+  return constructed ? held(Py_None) : PyObject_Call(core->construct_in_full, args, kwargs);
 }
 
 /* How `request` was built, if by the request that is taking the shortcut now. Otherwise NULL, with or without an error. */
@@ -136,11 +137,11 @@ static PyObject *calling_line(Core *core) {
 static int jot_call(Core *core, PyObject *journal, PyObject *request, PyObject *built, PyObject *model) {
   PyObject *arguments = PyTuple_GetItem(built, ARGUMENTS), *callee = PyTuple_GetItem(built, CALLEE);
   /* Executing it again is another call, which needs another id. */
-  PyObject *used = Py_BuildValue("OOOOOi", PyTuple_GetItem(built, REQUEST), arguments, PyTuple_GetItem(built, CONTEXT),
-                                 words.empty, callee, 0);
+  PyObject *used = PyTuple_Pack(BUILT_FIELDS, PyTuple_GetItem(built, REQUEST), arguments,
+                                PyTuple_GetItem(built, CONTEXT), words.empty, callee, words.zero);
   if (remember(core, request, used) < 0) return -1;
   PyObject *memory = PyDict_GetItem(arguments, words.preferred_memory);
-  PyObject *preference = memory ? CALL(core->preference_of, memory) : Py_BuildValue("");
+  PyObject *preference = memory ? CALL(core->preference_of, memory) : held(Py_None);
   PyObject *line = preference ? calling_line(core) : NULL;
   PyObject *inputs = line ? glance(core, core->inputs, request, 0) : NULL;
   PyObject *entry = !inputs ? NULL
@@ -152,10 +153,20 @@ static int jot_call(Core *core, PyObject *journal, PyObject *request, PyObject *
   return jot(core, journal, entry);
 }
 
+/* In a long request, the callee may have been replaced since by a model that would not hide the context. */
+static int has_same_callee(Core *core, PyObject *built, PyObject *model) {
+  if (now_ns() - core->start_ns < TRUST_NS) return 1;
+  PyObject *callee = callee_of(core, model, PyTuple_GetItem(built, ARGUMENTS));
+  int same = callee ? PyObject_RichCompareBool(callee, PyTuple_GetItem(built, CALLEE), Py_EQ) : -1;
+  Py_XDECREF(callee);
+  return same;
+}
+
 /* Whether the call has been taken, and counted. */
 static int begin_call(Core *core, PyObject *journal, PyObject *request, PyObject *built, PyObject *model) {
   PyObject *counter = PyDict_GetItem(core->call_counters, model); /* never removed */
-  if (!counter) return 0;
+  int usual = counter ? has_same_callee(core, built, model) : 0;
+  if (usual <= 0) return usual;
   int taken = journal == Py_None ? is_usual_placement(core, core->call_input_placements, model, core->inputs, request)
                                  : jot_call(core, journal, request, built, model);
   return taken > 0 ? succeeded(PyIter_Next(counter)) : taken;

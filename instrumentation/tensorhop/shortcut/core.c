@@ -27,8 +27,7 @@ PyObject *new_id(Core *core) {
 
 void set_field(PyObject **field, PyObject *value) {
   PyObject *old = *field;
-  Py_INCREF(value);
-  *field = value;
+  *field = held(value);
   Py_DECREF(old);
 }
 
@@ -46,7 +45,7 @@ PyObject *take_error(void) {
   PyObject *type, *error, *traceback;
   PyErr_Fetch(&type, &error, &traceback);
   PyErr_NormalizeException(&type, &error, &traceback);
-  if (!error) Py_IncRef(error = Py_None);
+  if (!error) error = held(Py_None);
   if (traceback) PyException_SetTraceback(error, traceback);
   Py_XDECREF(type);
   Py_XDECREF(traceback);
@@ -77,15 +76,15 @@ static PyObject *take(Core *core, PyObject *unused) {
   if (!taken) return NULL;
   PyTuple_SetItem(taken, 0, core->request);
   PyTuple_SetItem(taken, 1, core->journal);
-  Py_IncRef(core->request = Py_None);
-  Py_IncRef(core->journal = Py_None);
+  core->request = held(Py_None);
+  core->journal = held(Py_None);
   return taken;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
   (void)args, (void)kwargs;
   Core *core = (Core *)PyType_GenericAlloc(type, 0);
-#define CLEAR(name) Py_IncRef(core->name = Py_None);
+#define CLEAR(name) core->name = held(Py_None);
   if (core) {
     CORE_OBJECTS(CLEAR)
   }

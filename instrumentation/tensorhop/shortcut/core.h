@@ -45,6 +45,11 @@ extern struct words {
 #define ID_LENGTH 16
 #define CALL(...) PyObject_CallFunctionObjArgs(__VA_ARGS__, NULL)
 
+static inline PyObject *held(PyObject *value) {
+  Py_INCREF(value);
+  return value;
+}
+
 /* Unless said otherwise, these return a new reference or a number from 0; or NULL or -1, with an error set. */
 long long now_ns(void);
 PyObject *new_id(Core *core);

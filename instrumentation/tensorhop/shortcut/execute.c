@@ -114,7 +114,7 @@ static int is_whole(Core *core, PyObject *outputs) {
 static PyObject *last_entry(Core *core, PyObject *request, PyObject *response, long long now) {
   PyObject *outputs = glance(core, core->output_tensors, response, 0);
   int whole = outputs ? is_whole(core, outputs) : -1;
-  PyObject *missing = whole < 0 ? NULL : whole ? Py_BuildValue("") : CALL(core->missing_outputs, request, outputs);
+  PyObject *missing = whole < 0 ? NULL : whole ? held(Py_None) : CALL(core->missing_outputs, request, outputs);
   PyObject *entry = missing ? Py_BuildValue("OLOO", core->ended, now, outputs, missing) : NULL;
   Py_XDECREF(missing);
   Py_XDECREF(outputs);

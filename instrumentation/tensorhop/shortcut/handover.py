@@ -127,9 +127,12 @@ class Shortcut:
 
     def read_all(self) -> None:
         """The running request's journal too, so that the probe knows of every request that has begun."""
-        with self._lock:
-            if (entries := self._core.journal) is not None:
-                journal.read(self._recorder, entries)
+        try:
+            with self._lock:
+                if (entries := self._core.journal) is not None:
+                    journal.read(self._recorder, entries)
+        except Exception:
+            faults.report()  # It is dropped, and counted, when it ends.
         self.read_finished()
 
     def _wake_on_entry(self) -> None:

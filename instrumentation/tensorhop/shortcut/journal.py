@@ -29,6 +29,7 @@ class Reading:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.position = 1
+        self.broken = False
         self.calls: dict[str, Call] = {}
 
 
@@ -36,10 +37,16 @@ def read(recorder: Recorder, journal: Journal) -> Span:
     """Goes on where the last reading stopped. One thread at a time."""
     reading: Reading = journal[0] or Reading(recorder)
     journal[0] = reading
+    if reading.broken:
+        raise RuntimeError("An earlier entry of this journal could not be read.")
     while reading.position < len(journal):
         apply, *arguments = journal[reading.position]
         reading.position += 1
-        apply(reading, *arguments)
+        try:
+            apply(reading, *arguments)
+        except Exception:
+            reading.broken = True  # or the span would be sent with a part missing
+            raise
     return reading.span
 
 

@@ -41,7 +41,7 @@ static PyObject *raw_glance(PyObject *name, const struct dl_tensor *seen, void *
 /* The probe knows a host tensor by the address of its NumPy array, which is not the one that DLPack gives. */
 static PyObject *glance_for_probe(Core *core, PyObject *tensor, PyObject *name, const struct dl_tensor *seen,
                                   int incoming) {
-  PyObject *array = seen->code == DLPACK_BFLOAT ? Py_BuildValue("") : CALL(core->as_numpy, tensor);
+  PyObject *array = seen->code == DLPACK_BFLOAT ? held(Py_None) : CALL(core->as_numpy, tensor);
   if (!array) return NULL;
   void *data = (PyObject *)Py_TYPE(array) == core->array_class ? ((struct numpy_array *)array)->data : NULL;
   Py_DECREF(array); /* The tensor holds it. */
