@@ -1,7 +1,7 @@
 """Prometheus metrics, read from the same totals as the pages. Recordings are left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from prometheus_client.utils import floatToGoString
@@ -27,6 +27,7 @@ HISTOGRAMS: dict[str, tuple[str, dict[str, int], tuple[int, int], str]] = {
     "copy_seconds": ("copy_time", {"model": 0, "direction": 1}, (4, 9), "Transfer time of measured copies."),
     "request_seconds": ("latency", {"model": 0}, (5, 10), "Time from the start of execute to the last response."),
 }
+_number: Callable[[float], str] = floatToGoString
 
 
 def render_metrics(window: Window, tritons: list[Json], store_ok: bool) -> bytes:
@@ -55,7 +56,7 @@ def _histograms(window: Window) -> Iterator[str]:
             # A value cannot hold an unescaped line break, so that can stand for the bound.
             before, after = _series(labels, key, le="\n").split("\n")
             for bound, count in zip(bounds, counts, strict=True):
-                yield f"tensorhop_{name}_bucket{before}{bound}{after} {floatToGoString(count)}\n"
+                yield f"tensorhop_{name}_bucket{before}{bound}{after} {_number(count)}\n"
             yield _sample(f"{name}_count", series, counts[-1])
             yield _sample(f"{name}_sum", series, histogram.sum / 1e9)
 
@@ -80,7 +81,7 @@ def _heading(name: str, kind: str, text: str) -> str:
 
 
 def _sample(name: str, series: str, value: float) -> str:
-    return f"tensorhop_{name}{series} {floatToGoString(value)}\n"
+    return f"tensorhop_{name}{series} {_number(value)}\n"
 
 
 def _series(labels: Iterable[str], values: tuple[str, ...], **verbatim: str) -> str:

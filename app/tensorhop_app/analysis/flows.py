@@ -63,8 +63,8 @@ class _Follower:
             held.tensors[index] = data
             node.flows[index] = data.flow
         for node, held in self._held.items():
-            for (index, _), copy in held.by_triton.items():
-                copy.flow = node.flows.get(index) if index is not None else None
+            for (source, _), copy in held.by_triton.items():
+                copy.flow = node.flows.get(source) if source is not None else None
             node.copies.sort(key=_START)
 
     def _known_copies(self, node: Node, held: _Held) -> list[Copy]:

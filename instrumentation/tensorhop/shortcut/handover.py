@@ -121,6 +121,8 @@ class Shortcut:
                 entries = finished.pop(0)
                 try:
                     journal.read(self._recorder, entries)
+                except journal.Broken:
+                    self._drop(entries)
                 except Exception:
                     self._drop(entries)
                     faults.report()
@@ -131,8 +133,10 @@ class Shortcut:
             with self._lock:
                 if (entries := self._core.journal) is not None:
                     journal.read(self._recorder, entries)
+        except journal.Broken:
+            pass  # It is dropped, and counted, when it ends.
         except Exception:
-            faults.report()  # It is dropped, and counted, when it ends.
+            faults.report()
         self.read_finished()
 
     def _wake_on_entry(self) -> None:

@@ -23,6 +23,10 @@ Journal = List[Any]
 _Jotted = Sequence[Any]
 
 
+class Broken(Exception):
+    """An earlier entry could not be read, and that has been reported."""
+
+
 class Reading:
     span: Span
 
@@ -38,7 +42,7 @@ def read(recorder: Recorder, journal: Journal) -> Span:
     reading: Reading = journal[0] or Reading(recorder)
     journal[0] = reading
     if reading.broken:
-        raise RuntimeError("An earlier entry of this journal could not be read.")
+        raise Broken
     while reading.position < len(journal):
         apply, *arguments = journal[reading.position]
         reading.position += 1
