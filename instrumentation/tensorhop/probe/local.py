@@ -150,7 +150,7 @@ class LocalProbe:
             previous, self._latest = self._latest, execution
             if previous is not None:
                 previous.next_start_ns = execution.start_ns
-                if previous.size == 0:
+                if previous.size == 0 and previous.spans:
                     previous.end_ns = previous.spans[0].end_ns = execution.start_ns - 1
             self._executions.append(execution)
 

@@ -105,7 +105,7 @@ PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
   return constructed ? held(Py_None) : PyObject_Call(core->construct_in_full, args, kwargs);
 }
 
-/* How `request` was built, if by the request that is taking the shortcut now. Otherwise NULL, with or without an error. */
+/* How `request` was built, if by the request that is taking the shortcut now. Otherwise NULL, maybe with an error. */
 static PyObject *built_here(Core *core, PyObject *request) {
   PyObject *key = PyLong_FromVoidPtr(request);
   PyObject *built = key ? PyDict_GetItem(core->built, key) : NULL;

@@ -38,7 +38,9 @@ int succeeded(PyObject *result) {
   return 1;
 }
 
-int is_tuple_of(PyObject *value, Py_ssize_t size) { return value && PyTuple_Check(value) && PyTuple_Size(value) == size; }
+int is_tuple_of(PyObject *value, Py_ssize_t size) {
+  return value && PyTuple_Check(value) && PyTuple_Size(value) == size;
+}
 
 /* Clears the error that is set, and returns it with its traceback. */
 PyObject *take_error(void) {

@@ -1,4 +1,4 @@
-/* What the shortcut's source files share. __init__.py says what the shortcut is for, and _core.pyi what each field holds.
+/* What the shortcut's source files share. __init__.py says what it is for, and _core.pyi what each field holds.
  *
  * Everything here runs with the GIL held, on Python's stable ABI. Any call into Python or Triton can let another
  * thread change the core, so a field that is needed after a call is read again, or held.

@@ -51,7 +51,7 @@ static int decline_if_not_text(void) {
 
 static int is_id(const char *text) { return strspn(text, "0123456789abcdef") == ID_LENGTH; }
 
-/* Reads a context that differs only in its ids from one that Python has read. Otherwise NULL, with or without an error. */
+/* Reads a context that differs only in its ids from one that Python has read. Otherwise NULL, maybe with an error. */
 static PyObject *known_origin(Core *core, PyObject *parameters) {
   Py_ssize_t trace_at = PyBytes_Size(core->context_head), call_at = trace_at + ID_LENGTH + 1, end = call_at + ID_LENGTH;
   if (trace_at < 0 || PyUnicode_GetLength(parameters) <= end) return NULL;
