@@ -19,7 +19,7 @@ from tests.support.triton import Triton
 _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
 _CONCURRENCY = 2  # enough to keep the pipeline's one instance busy
 # Two servers that are set up alike can differ by several percent for as long as they live, so each kind has two.
-# More would not fit: every stub takes about a gigabyte of the GPU.
+# Each is six CUDA contexts, so more can exhaust the GPU's memory.
 _REPLICAS = 2
 _SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
 _PROFILER_ROUNDS = 2  # The two profilers keep everything, in memory or on disk.

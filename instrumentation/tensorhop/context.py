@@ -24,9 +24,13 @@ def unrecorded(caller: str) -> str:
     return f"::0:{caller}"
 
 
+def find(parameters: str) -> re.Match[str] | None:
+    return FIND(parameters) if KEY in parameters else None
+
+
 def hide(parameters: str) -> str:
     """Cuts the text, so that what is left is to the byte what the model would have seen without us."""
-    match = FIND(parameters) if KEY in parameters else None
+    match = find(parameters)
     if match is None:
         return parameters
     before, after = parameters[: match.start()], parameters[match.end() :]

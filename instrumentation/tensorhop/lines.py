@@ -10,6 +10,10 @@ _MAX_FILES = 4096
 _MAX_CODE_LENGTH = 200
 
 
+def line_name(file: str, number: int) -> str | None:
+    return f"{file}:{number}" if file else None
+
+
 class Lines:
     def __init__(self, model_folder: str, version: str) -> None:
         # Spelled as in the model's own frames, which for a relative repository differs between Pythons.
@@ -20,8 +24,7 @@ class Lines:
         self.relative_paths: dict[str, str] = {}  # empty for a file that is not the user's
 
     def current(self) -> str | None:
-        file, number = self.innermost(sys._getframe(1))
-        return f"{file}:{number}" if file else None
+        return line_name(*self.innermost(sys._getframe(1)))
 
     def innermost(self, frame: FrameType | None) -> tuple[str, int]:
         """The nearest file and line in the model repository, from `frame` up. frames.c applies the same rule."""

@@ -34,7 +34,7 @@ from tensorhop.spans import (
     new_id,
 )
 from tensorhop.tensors import ON_CPU, Describer, Glance, device_name
-from tensorhop.tracebacks import error_message
+from tensorhop.tracebacks import error_message, text_of
 from tensorhop.wire import MAX_WEIGHT
 
 _MAX_CALLEES = 1000
@@ -90,15 +90,16 @@ class Recorder:
 
     def origin_of(self, request: Any, parameters: str, request_id: str, now: int) -> OriginFields:
         """Takes the caller's trace and its decision, or else decides."""
-        found = context.FIND(parameters) if context.KEY in parameters else None
+        found = context.find(parameters)
         if found is not None:
             return self._inherited(found)
         match = _TRACEPARENT.search(self._native.trace_context(request) or "") if self._traced else None
         otel_trace_id, sampler = match[1] if match else None, self.sampler
         return sampler.weigh(now, otel_trace_id or request_id), "", "", "", otel_trace_id, sampler.id_repeated
 
-    def begin(self, requests: list[Any], now: int, decided: Origin | None = None, counted: bool = False) -> Execution:
-        if not counted:
+    def begin(self, requests: list[Any], now: int, decided: Origin | None = None) -> Execution:
+        """`decided` is for a request that the shortcut has counted already, and decided not to record."""
+        if decided is None:
             self._requests += len(requests)
         execution = Execution(now, self._core.idle_since_ns, len(requests))
         self._running(execution)
@@ -106,7 +107,9 @@ class Recorder:
         try:
             for index, request in enumerate(requests):
                 origin = decided or Origin(
-                    *self.origin_of(request, _text(native.parameters, request), _text(native.request_id, request), now)
+                    *self.origin_of(
+                        request, text_of(native.parameters, request), text_of(native.request_id, request), now
+                    )
                 )
                 span = Span(weakref.ref(request), execution, index, origin)
                 execution.spans.append(span)
@@ -325,7 +328,7 @@ class Recorder:
         span.start_recording(weight)
         request = span.request()
         if request is not None:
-            span.request_id = _text(self._native.request_id, request)
+            span.request_id = text_of(self._native.request_id, request)
             self.see(span, self._glances(self._native.inputs(request), True), "input", span.start_ns)
 
     def _is_new(self, role: str, peer: str, places: Iterable[tuple[int, int]]) -> bool:
@@ -346,13 +349,6 @@ class Recorder:
             if response is not None and not isinstance(response, self._native.response_class):
                 return f"execute returned a {type(response).__name__} in place of a response."
         return None
-
-
-def _text(getter: Callable[[Any], str], holder: Any) -> str:
-    try:
-        return getter(holder)
-    except UnicodeDecodeError:
-        return ""  # Clients can send any bytes, and that is not a fault.
 
 
 def _fold(seen: Sighting, earlier: list[Sighting]) -> bool:

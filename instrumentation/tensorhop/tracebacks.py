@@ -10,7 +10,7 @@ import functools
 import os
 from collections import deque
 from types import CodeType, FrameType, FunctionType, TracebackType
-from typing import Any
+from typing import Any, Callable
 
 _OUR_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _MAX_FRAMES = 200
@@ -35,11 +35,14 @@ def describe(error: BaseException) -> str:
 
 
 def error_message(response: Any) -> str:
+    return text_of(lambda error: error.message(), response.error()) or "An error without a message."
+
+
+def text_of(getter: Callable[[Any], str], holder: Any) -> str:
     try:
-        message: str = response.error().message()
+        return getter(holder)
     except UnicodeDecodeError:
-        message = ""
-    return message or "An error without a message."
+        return ""  # Clients can send any bytes, and that is not a fault.
 
 
 def without_our_frames(error: BaseException) -> TracebackType | None:

@@ -93,7 +93,8 @@ static int are_usual_arguments(PyObject *kwargs) {
 PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
   if (core->request == Py_None || !kwargs || PyTuple_Size(args) != 1 || !are_usual_arguments(kwargs))
     return PyObject_Call(core->construct_in_full, args, kwargs);
-  if (PyDict_Size(core->built) > core->max_built && succeeded(CALL(core->sweep)) < 0 && report_fault(core) < 0)
+  if (PyDict_Size(core->built) > core->max_built && succeeded(CALL(core->sweep)) < 0 &&
+      hand_error_to(core->report) < 0)
     return NULL;
   int constructed = 0;
   PyObject *arguments = PyDict_Copy(kwargs);
@@ -101,7 +102,7 @@ PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
   int result = callee ? build(core, args, arguments, callee, &constructed) : -1;
   Py_XDECREF(callee);
   Py_XDECREF(arguments);
-  if (result < 0 && report_fault(core) < 0) return NULL;
+  if (result < 0 && hand_error_to(core->report) < 0) return NULL;
   return constructed ? held(Py_None) : PyObject_Call(core->construct_in_full, args, kwargs);
 }
 
@@ -193,7 +194,8 @@ static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObje
   PyObject *response = PyObject_Call(core->exec_plainly, args, NULL);
   core->calls_under_way--;
   PyObject *error = response ? NULL : take_error();
-  if (end_call(core, journal, call_id, model, start_ns, response ? response : error) < 0 && report_fault(core) < 0)
+  if (end_call(core, journal, call_id, model, start_ns, response ? response : error) < 0 &&
+      hand_error_to(core->report) < 0)
     Py_CLEAR(response);
   else if (error)
     PyErr_SetObject((PyObject *)Py_TYPE(error), error);
@@ -211,7 +213,7 @@ PyObject *exec_hook(Core *core, PyObject *args, PyObject *kwargs) {
   int taken = model ? begin_call(core, journal, request, built, model) : -(PyErr_Occurred() != NULL);
   if (taken > 0)
     result = make_call(core, args, journal, PyTuple_GetItem(built, CALL_ID), model);
-  else if (taken == 0 || report_fault(core) >= 0)
+  else if (taken == 0 || hand_error_to(core->report) >= 0)
     result = PyObject_Call(core->exec_in_full, args, NULL);
   Py_XDECREF(built);
   Py_DECREF(journal);

@@ -54,10 +54,10 @@ PyObject *take_error(void) {
   return error;
 }
 
-/* Hands the error that is set to faults.py. It comes back only if it is not ours to swallow. */
-int report_fault(Core *core) {
+/* Hands on the error that is set, which ends in faults.py. It comes back only if it is not ours to swallow. */
+int hand_error_to(PyObject *handler) {
   PyObject *error = take_error();
-  int result = succeeded(CALL(core->report, error));
+  int result = succeeded(CALL(handler, error));
   Py_DECREF(error);
   return result;
 }

@@ -57,7 +57,7 @@ void set_field(PyObject **field, PyObject *value);
 int succeeded(PyObject *result);
 int is_tuple_of(PyObject *value, Py_ssize_t size);
 PyObject *take_error(void);
-int report_fault(Core *core);
+int hand_error_to(PyObject *handler);
 int jot(Core *core, PyObject *journal, PyObject *entry);
 
 PyObject *glance(Core *core, PyObject *getter, PyObject *holder, int incoming);

@@ -154,23 +154,15 @@ static int leave(Core *core, PyObject *responses) {
   return result;
 }
 
-/* Left open after a fault, the request would be taken for the owner of later requests' work. */
-static int abandon(Core *core) {
-  PyObject *error = take_error();
-  int result = succeeded(CALL(core->abandon, error));
-  Py_DECREF(error);
-  return result;
-}
-
 static PyObject *execute(Core *core, PyObject *args) {
   int entered = enter(core, PyTuple_GetItem(args, 1));
   if (!entered) return PyObject_Call(core->execute_in_full, args, NULL);
-  if (entered < 0 && abandon(core) < 0) return NULL;
+  if (entered < 0 && hand_error_to(core->abandon) < 0) return NULL;
 
   PyObject *responses = PyObject_Call(core->execute_plainly, args, NULL);
   int left = responses ? leave(core, responses) : 0;
   if (left > 0) return responses;
-  if (left < 0 && abandon(core) < 0) {
+  if (left < 0 && hand_error_to(core->abandon) < 0) {
     Py_DECREF(responses);
     return NULL;
   }

@@ -89,7 +89,7 @@ class Shortcut:
             if entries is None:
                 self.read_finished()  # A placement that looked new may be in one of those.
                 origin = Origin(None, self._core.caller)
-                self._woken = self._recorder.begin([request], self._core.start_ns, origin, counted=True)
+                self._woken = self._recorder.begin([request], self._core.start_ns, origin)
                 return
             try:
                 self._woken = self._recorder.adopt(journal.read(self._recorder, entries), request)
@@ -165,6 +165,7 @@ class Shortcut:
                 self._recorder.call_answered(Call("", model, span, start_ns), outcome)
 
     def _abandon(self, error: BaseException) -> None:
+        """Left open after a fault, the request would be taken for the owner of later requests' work."""
         with self._lock:
             request, entries = self._core.take()
             if request is None or entries is not None:  # An unsampled request is no loss.

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any, List, Sequence
 
+from tensorhop.lines import line_name
 from tensorhop.spans import MAX_NOTES, Call, Execution, Note, Origin, OriginFields, Span, no_request
 from tensorhop.tensors import Glance, from_dlpack
 
@@ -94,7 +95,7 @@ def called(
     call.expected_spans, call.cached = callee
     if preference is not None:
         call.preferred_memory, call.preferred_line = preference
-    reading.recorder.add_call(reading.span, call, f"{line[0]}:{line[1]}" if line[0] else None, _glances(inputs))
+    reading.recorder.add_call(reading.span, call, line_name(*line), _glances(inputs))
 
 
 def answered(reading: Reading, call_id: str, end_ns: int, outputs: _Jotted) -> None:
