@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from tensorhop.wire import BATCH_VERSION, MAX_WEIGHT
+from tensorhop.wire import BATCH_VERSION, MAX_GPUS, MAX_WEIGHT
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Id = Annotated[str, Meta(min_length=1, max_length=64)]
 Name = Annotated[str, Meta(max_length=1024)]
 Text = Annotated[str, Meta(max_length=4096)]
+GpuNumber = Annotated[int, Meta(ge=0, lt=MAX_GPUS)]
 Direction = Literal["h2d", "d2h", "d2d", "p2p"]
 Counts = Annotated[dict[Name, Count], Meta(max_length=2000)]
 if TYPE_CHECKING:
     Device = str
 else:
-    Device = Literal[("cpu", *(f"gpu:{number}" for number in range(64)))]
+    Device = Literal[("cpu", *(f"gpu:{number}" for number in range(MAX_GPUS)))]
 
 
 class BadBatch(ValueError):
@@ -142,6 +143,12 @@ class Config(_Wire):
     inputs: tuple[TensorConfig, ...] = ()
     outputs: tuple[TensorConfig, ...] = ()
     steps: tuple[Step, ...] = ()
+    runtime: Name = ""
+
+    @property
+    def is_python(self) -> bool:
+        """A Python-based backend, such as vLLM, has a name of its own but runs in the Python backend's stub."""
+        return self.backend == "python" or self.runtime.endswith(".py")
 
 
 class ProbeState(_Wire, omit_defaults=False):
@@ -165,6 +172,9 @@ class Process(_Wire):
     sample_rate: Annotated[float, Meta(ge=0, le=1)] = 1.0
     probe: ProbeState = msgspec.field(default_factory=lambda: ProbeState("waiting"))
     config: Config = msgspec.field(default_factory=Config)
+    # The server's number for each of this process's GPUs, or None if it is not known. Empty where both number alike.
+    gpu_numbers: Annotated[tuple[GpuNumber | None, ...], Meta(max_length=MAX_GPUS)] = ()
+    has_children: bool = False
 
 
 class Counters(_Wire):
@@ -238,7 +248,31 @@ def decode_batch(body: bytes | msgspec.Raw) -> Batch:
         problem = _problem(span)
         if problem:
             raise BadBatch(f"{problem[0]} - at `$.spans[{index}].{problem[1]}`")
+    process = batch.process
+    if not process.config.is_python:
+        process.config.runtime = "model.py"  # Only a stub sends batches, though an older one does not say so.
+    if process.gpu_numbers:
+        for span in batch.spans:
+            _renumber(span, process.gpu_numbers)
     return batch
+
+
+def _renumber(span: Span, numbers: tuple[int | None, ...]) -> None:
+    """Gives GPUs the server's numbers, so that a name means the same GPU in every span of a trace."""
+    names = {f"gpu:{own}": f"gpu:{number}" for own, number in enumerate(numbers) if number is not None}
+    renamed = {}
+    for tensor in span.tensors:
+        seen = tensor.device
+        if tensor.same_as is not None:
+            tensor.device = span.tensors[tensor.same_as].device if seen != "cpu" else seen
+        # Triton hands a tensor over under its own number, which holds if the stub can reach that GPU at all.
+        elif tensor.role in ("output", "call_input") or seen not in names.values():
+            tensor.device = names.get(seen, seen)
+        renamed[tensor.name, seen] = tensor.device
+    for copy in span.copies:
+        copy.from_device, copy.to_device = (names.get(seen, seen) for seen in (copy.from_device, copy.to_device))
+    for note in span.notes:
+        note.device = renamed.get((note.tensor, note.device), names.get(note.device, note.device))
 
 
 def _check_version(version: int) -> None:

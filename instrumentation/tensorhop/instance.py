@@ -7,7 +7,9 @@ import os
 from typing import Any
 
 from tensorhop import faults, hooks, settings
+from tensorhop.children import Children
 from tensorhop.exporter import Exporter
+from tensorhop.gpu_numbers import GpuNumbers
 from tensorhop.lines import Lines
 from tensorhop.outbox import Outbox
 from tensorhop.probe import states
@@ -55,6 +57,8 @@ class Instance:
             "sample": "auto" if chosen.sample is None else str(chosen.sample),
             "config": describe_config(config),
         }
+        self._gpu_numbers = GpuNumbers()
+        self._children: Children | None = None
         lines = Lines(model_folder, args["model_version"])
         self._probe = LocalProbe(lines.repository, chosen.probe) if has_gpu() else None
         self._outbox = Outbox(chosen.buffer_bytes)
@@ -75,6 +79,7 @@ class Instance:
         os.register_at_fork(after_in_child=self._stop_recording)
 
     def start(self) -> None:
+        self._children = Children()
         if self._probe is not None:
             self._probe.start_if_cuda_in_use()
         self._registry.register(self._identity["model"], int(self._identity["version"]), self._config)
@@ -104,6 +109,8 @@ class Instance:
         return {
             **self._identity,
             "gpu": self._probe.gpu_name if self._probe else None,
+            "gpu_numbers": self._gpu_numbers.in_server(),
+            "has_children": self._children is not None and self._children.seen(),
             "probe": self._probe.state if self._probe else states.NO_GPU,
             "sample_rate": self.recorder.sampler.rate,
         }

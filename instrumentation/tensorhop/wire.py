@@ -12,6 +12,7 @@ HEARTBEAT_S = 5.0
 MAX_NAME_LENGTH = 256
 MAX_ERROR_LENGTH = 500
 MAX_WEIGHT = 1e9
+MAX_GPUS = 64
 
 # Triton's wire names, with the size of one element. Strings have none.
 DTYPE_SIZES = {
@@ -38,6 +39,7 @@ def describe_config(config: dict[str, Any]) -> dict[str, Any]:
     backend = "ensemble" if config.get("platform") == "ensemble" else config.get("backend") or config.get("platform")
     return {
         "backend": backend or "python",
+        "runtime": config.get("runtime", ""),
         "kind": groups[0].get("kind", "KIND_AUTO").replace("KIND_", ""),
         "gpu_inputs": force_cpu == "no",
         "decoupled": bool(config.get("model_transaction_policy", {}).get("decoupled")),

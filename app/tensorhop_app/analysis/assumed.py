@@ -22,7 +22,7 @@ def seen_as(tensor: Tensor, name: str, role: str, device: str) -> Tensor:
 def input_device(config: Config | None, sent: Tensor) -> str:
     if config is None or config.steps or sent.dtype == "BYTES":
         return sent.device
-    if config.backend == "python":
+    if config.is_python:
         return sent.device if config.gpu_inputs else "cpu"
     if config.kind == "GPU":
         return "gpu:0" if sent.device == "cpu" else sent.device
@@ -31,7 +31,7 @@ def input_device(config: Config | None, sent: Tensor) -> str:
 
 def output_device(config: Config | None, dtype: str) -> str | None:
     """None where the config doesn't say: a Python model's outputs are wherever its code leaves them."""
-    if config is None or config.backend in ("python", "ensemble") or config.kind not in ("GPU", "CPU"):
+    if config is None or config.is_python or config.backend == "ensemble" or config.kind not in ("GPU", "CPU"):
         return None
     return "gpu:0" if config.kind == "GPU" and dtype != "BYTES" else "cpu"
 

@@ -25,7 +25,7 @@ def status_view(window: Window) -> Json:
             {"source": source.name, "model": model}
             for source in window.sources
             for model, statistics in sorted(source.snapshot.models.items() if source.snapshot else ())
-            if statistics.config.backend == "python" and model not in _reported(source)
+            if statistics.config.is_python and model not in _reported(source)
         ],
         "dropped": {reason: number(spans) for (reason,), spans, _ in window.totals.rows("dropped")},
     }

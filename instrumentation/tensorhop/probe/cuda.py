@@ -6,18 +6,33 @@ import ctypes
 import os
 
 
+def gpu_count() -> int | None:
+    """None until something in this process has initialised CUDA."""
+    driver = _loaded_driver()
+    return None if driver is None else _count(driver)
+
+
 def gpu_in_use() -> str | None:
     """The name of the first GPU on which this process has a context."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
-    except OSError:
+    driver = _loaded_driver()
+    if driver is None:
         return None
-    count, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
-    if driver.cuDeviceGetCount(ctypes.byref(count)):
-        return None
-    for device in range(count.value):
+    flags, active = ctypes.c_uint(), ctypes.c_int()
+    for device in range(_count(driver) or 0):
         if driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active)) == 0 and active.value:
             name = ctypes.create_string_buffer(256)
             driver.cuDeviceGetName(name, len(name), device)
             return name.value.decode(errors="replace")
     return None
+
+
+def _loaded_driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+    except OSError:
+        return None
+
+
+def _count(driver: ctypes.CDLL) -> int | None:
+    count = ctypes.c_int()
+    return None if driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
