@@ -7,6 +7,7 @@ from time import time_ns
 from typing import TYPE_CHECKING, Any
 
 from tensorhop import faults
+from tensorhop.hooks.arguments import suit_exec
 from tensorhop.hooks.built import Built, BuiltRequests, context_for
 from tensorhop.hooks.native import Native, patch
 from tensorhop.shortcut.loading import hook_of
@@ -15,6 +16,10 @@ from tensorhop.tracebacks import describe
 
 if TYPE_CHECKING:
     from tensorhop.recorder import Recorder
+
+
+class UnreadableCall(Exception):
+    """Its request was not built through our hook, or Triton took an argument of a form that we don't know."""
 
 
 def install(native: Native) -> None:
@@ -38,10 +43,15 @@ class _Hooks:
         self._streams: weakref.WeakKeyDictionary[Any, Call] = weakref.WeakKeyDictionary()
 
     def exec(self, original: Any, is_async: bool) -> Any:
-        def hook(request: Any, *args: Any, **kwargs: Any) -> Any:
-            recorder, built = self._native.recorder, self._built.use(request)
-            if recorder is None or built is None:
+        def hook(request: Any, /, *args: Any, **kwargs: Any) -> Any:
+            recorder = self._native.recorder
+            if recorder is None:
                 return original(request, *args, **kwargs)
+            built = self._built.use(request) if suit_exec(args, kwargs) else None
+            if built is None:
+                result = original(request, *args, **kwargs)  # What Triton refuses is no call, and no loss.
+                faults.report_caught(UnreadableCall("A BLS call is missing from the graph and from its trace."))
+                return result
             call, sent = None, request
             try:
                 recorder.count_call(built.arguments["model_name"])
@@ -108,7 +118,7 @@ class _Hooks:
                 call.shared, call.is_async = shared, is_async
             recorder.call_started(span, call, inputs)
             if "preferred_memory" in arguments:
-                preference = self._built.preferences.get(arguments["preferred_memory"], (None, None))
+                preference = self._built.preference(arguments["preferred_memory"]) or (None, None)
                 call.preferred_memory, call.preferred_line = preference
             if call.recorded:
                 call.expected_spans, call.cached = callee

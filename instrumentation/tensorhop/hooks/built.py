@@ -7,6 +7,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Optional, Tuple
 
 from tensorhop import context, faults
+from tensorhop.hooks.arguments import PlainTypes, model_name, overhear, plain
 from tensorhop.hooks.native import Native, patch
 from tensorhop.registry import UNKNOWN, Callee
 from tensorhop.shortcut.loading import hook_of
@@ -17,13 +18,16 @@ if TYPE_CHECKING:
 
 Preference = Tuple[str, Optional[str]]  # the device asked for, and the line that asked
 _FIRST_SWEEP_AT = 32
+_PREFERENCE_ARGUMENTS = ["preferred_memory_type", "preferred_device_id"]
+# The request itself can be asked for these.
+_ASKABLE = ("inputs", "parameters", "requested_output_names", "flags")
 
 
 class Built(NamedTuple):
     """How a BLS request was built, which Triton offers no way to ask. shortcut/calls.c makes the same tuple."""
 
     request: Callable[[], Any]  # A later object can have the id of one that is gone, so compare this.
-    arguments: dict[str, Any]  # less the inputs, which are not ours to keep, and the parameters
+    arguments: dict[str, Any]  # plain values, less the inputs, which are not ours to keep, and the parameters
     context: str | None = None
     call_id: str = ""
     callee: Callee = UNKNOWN
@@ -32,7 +36,9 @@ class Built(NamedTuple):
 
 class BuiltRequests:
     def __init__(self, native: Native) -> None:
-        self.preferences: weakref.WeakKeyDictionary[Any, Preference] = weakref.WeakKeyDictionary()
+        # By id, since a subclass can have a hash and an equality of its own.
+        self._preferences: dict[int, Preference] = {}
+        self._plain = PlainTypes(native.module)
         self._native = native
         self._construct = native.request_class.__init__
         self._by_id: dict[int, Built] = {}
@@ -42,7 +48,7 @@ class BuiltRequests:
         patch(native.request_class, "__init__", self._request_init)
         patch(getattr(native.module, "PreferredMemory", None), "__init__", self._preference_init)
         core.built, core.max_built, core.sweep = self._by_id, _FIRST_SWEEP_AT, self._sweep
-        core.callee_of, core.preference_of = self.callee, self.preferences.get
+        core.callee_of, core.preference_of, core.plain_types = self.callee, self.preference, self._plain.types
         core.construct_plainly, core.construct_in_full = self._construct, native.request_class.__init__
         native.request_class.__init__ = hook_of(core, "__init__", core.construct_in_full)
 
@@ -56,58 +62,78 @@ class BuiltRequests:
 
     def callee(self, arguments: dict[str, Any]) -> Callee:
         recorder, version = self._native.recorder, arguments.get("model_version", -1)
-        if recorder is None or not self._native.takes_parameters or type(version) is not int:
+        if recorder is None or not self._native.takes_parameters or type(version) not in (int, bool):
             return UNKNOWN
         return recorder.registry.callee(arguments["model_name"], version)
 
+    def preference(self, memory: Any) -> Preference | None:
+        return self._preferences.get(id(memory))
+
     def twin(self, request: Any, arguments: dict[str, Any], inputs: list[Any], value: str | None) -> Any:
-        """A request that was built in initialize, or executed before, is sent as a copy with the right context."""
+        """A copy with the right context, for a request that was built without it or has been executed before."""
         parameters = json.loads(context.hide(self._native.parameters(request)))
         if value is not None:
             parameters[context.KEY] = value
-        twin = self._native.request_class.__new__(self._native.request_class)
-        current = {"flags": request.flags(), "requested_output_names": list(request.requested_output_names())}
+        base = self._native.request_class  # A subclass may override any method.
+        twin = base.__new__(base)
+        current = {"flags": base.flags(request), "requested_output_names": list(base.requested_output_names(request))}
         self._construct(twin, inputs=inputs, parameters=parameters, **{**arguments, **current})
         return twin
 
     def _request_init(self, original: Any) -> Any:
-        def hook(request: Any, *args: Any, **kwargs: Any) -> None:
+        def hook(request: Any, /, *args: Any, **kwargs: Any) -> None:
+            is_new = False
             try:
-                if self._construct_with_context(request, args, kwargs):
+                known = self._by_id.get(id(request))
+                is_new = known is None or known[0]() is not request  # pybind11 ignores a second __init__.
+                if is_new and self._construct_with_context(request, args, kwargs):
                     return
+                args, kwargs = overhear(args, kwargs, self._native.argument_names, ("model_version", "timeout"))
             except Exception:
                 faults.report()
             original(request, *args, **kwargs)
+            try:
+                if is_new:
+                    self._read(request, self._by_name(args, kwargs))
+            except Exception:
+                faults.report()
 
         return hook
 
     def _preference_init(self, original: Any) -> Any:
-        def hook(preference: Any, *args: Any, **kwargs: Any) -> None:
+        def hook(preference: Any, /, *args: Any, **kwargs: Any) -> None:
+            try:
+                args, kwargs = overhear(args, kwargs, _PREFERENCE_ARGUMENTS, ("preferred_device_id",))
+            except Exception:
+                faults.report()
             original(preference, *args, **kwargs)
             try:
                 kind = args[0] if args else next(value for name, value in kwargs.items() if "type" in name)
-                device = args[1] if len(args) > 1 else kwargs.get("preferred_device_id", 0)
-                on_cpu = kind == self._native.module.TRITONSERVER_MEMORY_CPU
+                device = plain(args[1] if len(args) > 1 else kwargs.get("preferred_device_id", 0))
+                on_cpu = self._native.module.TRITONSERVER_MEMORY_CPU.__eq__(kind)
                 recorder = self._native.recorder
                 line = recorder.lines.current() if recorder else None
-                self.preferences[preference] = ("cpu" if on_cpu else f"gpu:{int(device)}", line)
+                weakref.finalize(preference, self._preferences.pop, id(preference), None)
+                self._preferences.setdefault(id(preference), ("cpu" if on_cpu else f"gpu:{device}", line))
             except Exception:
                 faults.report()
 
         return hook
 
-    def _construct_with_context(self, request: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """False leaves it to the model's own arguments, so that bad ones raise what they would without us."""
+    def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Empty if an argument is given twice, or has no name."""
         arguments = dict(kwargs, **dict(zip(self._native.argument_names, args))) if args else kwargs.copy()
-        if len(arguments) != len(args) + len(kwargs) or type(arguments.get("model_name")) is not str:
+        return arguments if len(arguments) == len(args) + len(kwargs) else {}
+
+    def _construct_with_context(self, request: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Saves making a twin. False leaves it to the model's own arguments, so bad ones raise what they always do."""
+        recorder, arguments = self._native.recorder, self._by_name(args, kwargs)
+        name = model_name(arguments.pop("model_name", None))
+        if recorder is None or name is None or not self._plain.cover(arguments.values()):
             return False
+        arguments["model_name"] = name
         inputs, own = arguments.pop("inputs", None), arguments.pop("parameters", None)
-        if len(self._by_id) > self._native.core.max_built:
-            self._sweep()
-        weak = weakref.ref(request)
-        self._by_id[id(request)] = Built(weak, arguments)
-        recorder = self._native.recorder
-        if recorder is None or type(inputs) not in (list, tuple) or not (own is None or type(own) is dict):
+        if type(inputs) not in (list, tuple) or not (own is None or type(own) is dict):
             return False
         recorder.shortcut.wake()
         span, _ = recorder.ownership.current(inputs if recorder.ownership.tracking and _are_tensors(inputs) else ())
@@ -119,8 +145,20 @@ class BuiltRequests:
             self._construct(request, inputs=inputs, parameters={**(own or {}), context.KEY: value}, **arguments)
         except Exception:
             return False
-        self._by_id[id(request)] = Built(weak, arguments, value, call_id)
+        self._remember(request, Built(weakref.ref(request), arguments, value, call_id))
         return True
+
+    def _read(self, request: Any, given: dict[str, Any]) -> None:
+        """Triton has taken these. A request that is not remembered counts as a fault each time it is executed."""
+        name = model_name(given.get("model_name"))
+        if name is not None:
+            arguments = {key: plain(value) for key, value in given.items() if key not in _ASKABLE}
+            self._remember(request, Built(weakref.ref(request), {**arguments, "model_name": name}))
+
+    def _remember(self, request: Any, built: Built) -> None:
+        if len(self._by_id) > self._native.core.max_built:
+            self._sweep()
+        self._by_id[id(request)] = built
 
     def _sweep(self) -> None:
         """Forgets requests that are gone, which is cheaper than a callback on the death of each."""

@@ -80,6 +80,7 @@ class Core:
     callee_of: Callable[[dict[str, Any]], Callee]
     line_of: Callable[[FrameType | None], tuple[str, int]]
     preference_of: Callable[[Any], Preference | None]
+    plain_types: tuple[type, ...]
     missing_outputs: Callable[[Any, Any], list[str] | None]
     fingerprint: Callable[[int, int], int]
     watch_unrecorded: Callable[[int], None] | None

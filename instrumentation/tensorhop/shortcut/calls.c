@@ -83,31 +83,51 @@ static int build(Core *core, PyObject *args, PyObject *arguments, PyObject *call
   return result;
 }
 
-static int are_usual_arguments(PyObject *kwargs) {
+static int has_plain_type(Core *core, PyObject *value) {
+  Py_ssize_t count = PyTuple_CheckExact(core->plain_types) ? PyTuple_Size(core->plain_types) : 0;
+  for (Py_ssize_t index = 0; index < count; index++)
+    if (PyTuple_GetItem(core->plain_types, index) == (PyObject *)Py_TYPE(value)) return 1;
+  return 0;
+}
+
+/* As hooks/arguments.py's PlainTypes. */
+static int is_plain(Core *core, PyObject *value) {
+  PyObject *key, *item;
+  Py_ssize_t at = 0;
+  int plain = 1;
+  if (PyList_CheckExact(value))
+    while (plain && at < PyList_Size(value)) plain = has_plain_type(core, PyList_GetItem(value, at++));
+  else if (PyTuple_CheckExact(value))
+    while (plain && at < PyTuple_Size(value)) plain = has_plain_type(core, PyTuple_GetItem(value, at++));
+  else if (PyDict_CheckExact(value))
+    while (plain && PyDict_Next(value, &at, &key, &item))
+      plain = has_plain_type(core, key) && has_plain_type(core, item);
+  else
+    plain = has_plain_type(core, value);
+  return plain;
+}
+
+static int are_usual_arguments(Core *core, PyObject *kwargs) {
   PyObject *model = PyDict_GetItem(kwargs, words.model_name), *inputs = PyDict_GetItem(kwargs, words.inputs);
-  PyObject *own = PyDict_GetItem(kwargs, words.parameters);
-  return model && PyUnicode_CheckExact(model) && inputs && (PyList_CheckExact(inputs) || PyTuple_CheckExact(inputs)) &&
-         (!own || own == Py_None || PyDict_CheckExact(own));
+  PyObject *own = PyDict_GetItem(kwargs, words.parameters), *key, *value;
+  if (!model || !inputs || (own && own != Py_None && !PyDict_CheckExact(own))) return 0;
+  for (Py_ssize_t at = 0; PyDict_Next(kwargs, &at, &key, &value);)
+    if (!is_plain(core, value) && PyUnicode_Compare(key, words.model_name) != 0) return 0;
+  return 1;
 }
 
-PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
-  if (core->request == Py_None || !kwargs || PyTuple_Size(args) != 1 || !are_usual_arguments(kwargs))
-    return PyObject_Call(core->construct_in_full, args, kwargs);
-  if (PyDict_Size(core->built) > core->max_built && succeeded(CALL(core->sweep)) < 0 &&
-      hand_error_to(core->report) < 0)
-    return NULL;
-  int constructed = 0;
-  PyObject *arguments = PyDict_Copy(kwargs);
-  PyObject *callee = arguments ? callee_of(core, PyDict_GetItem(arguments, words.model_name), arguments) : NULL;
-  int result = callee ? build(core, args, arguments, callee, &constructed) : -1;
-  Py_XDECREF(callee);
-  Py_XDECREF(arguments);
-  if (result < 0 && hand_error_to(core->report) < 0) return NULL;
-  return constructed ? held(Py_None) : PyObject_Call(core->construct_in_full, args, kwargs);
+/* As an exact str. NULL, with no error, leaves the rarer forms to Python. */
+static PyObject *usual_name(PyObject *given) {
+  PyObject *name = PyUnicode_Check(given) ? PyUnicode_FromObject(given)
+                   : PyBytes_Check(given) ? PyUnicode_DecodeUTF8(PyBytes_AsString(given), PyBytes_Size(given), NULL)
+                                          : NULL;
+  if (name && PyUnicode_FindChar(name, 0, 0, PY_SSIZE_T_MAX, 1) != -1) Py_CLEAR(name);
+  if (!name) PyErr_Clear();
+  return name;
 }
 
-/* How `request` was built, if by the request that is taking the shortcut now. Otherwise NULL, maybe with an error. */
-static PyObject *built_here(Core *core, PyObject *request) {
+/* How `request` was built, or NULL, maybe with an error. */
+static PyObject *built_of(Core *core, PyObject *request) {
   PyObject *key = PyLong_FromVoidPtr(request);
   PyObject *built = key ? PyDict_GetItem(core->built, key) : NULL;
   Py_XDECREF(key);
@@ -115,7 +135,37 @@ static PyObject *built_here(Core *core, PyObject *request) {
   Py_INCREF(built);
   PyObject *referent = CALL(PyTuple_GetItem(built, REQUEST));
   Py_XDECREF(referent);
-  if (referent != request || PyLong_AsLongLong(PyTuple_GetItem(built, SHORTCUT_NS)) != core->start_ns) Py_CLEAR(built);
+  if (referent != request) Py_CLEAR(built);
+  return built;
+}
+
+static int construct_named(Core *core, PyObject *args, PyObject *kwargs, PyObject *model, int *constructed) {
+  if (PyDict_Size(core->built) > core->max_built && succeeded(CALL(core->sweep)) < 0) return -1;
+  PyObject *known = built_of(core, PyTuple_GetItem(args, 0));
+  Py_XDECREF(known);
+  if (known || PyErr_Occurred()) return known ? 0 : -1; /* pybind11 ignores a second __init__. */
+  PyObject *arguments = PyDict_Copy(kwargs);
+  int named = arguments && PyDict_SetItem(arguments, words.model_name, model) == 0;
+  PyObject *callee = named ? callee_of(core, model, arguments) : NULL;
+  int result = callee ? build(core, args, arguments, callee, constructed) : -1;
+  Py_XDECREF(callee);
+  Py_XDECREF(arguments);
+  return result;
+}
+
+PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
+  int usual = core->request != Py_None && kwargs && PyTuple_Size(args) == 1 && are_usual_arguments(core, kwargs);
+  PyObject *model = usual ? usual_name(PyDict_GetItem(kwargs, words.model_name)) : NULL;
+  int constructed = 0, result = model ? construct_named(core, args, kwargs, model, &constructed) : 0;
+  Py_XDECREF(model);
+  if (result < 0 && hand_error_to(core->report) < 0) return NULL;
+  return constructed ? held(Py_None) : PyObject_Call(core->construct_in_full, args, kwargs);
+}
+
+/* As built_of, but only if it was built by the request that is taking the shortcut now. */
+static PyObject *built_here(Core *core, PyObject *request) {
+  PyObject *built = built_of(core, request);
+  if (built && PyLong_AsLongLong(PyTuple_GetItem(built, SHORTCUT_NS)) != core->start_ns) Py_CLEAR(built);
   return built;
 }
 

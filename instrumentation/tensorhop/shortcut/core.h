@@ -19,7 +19,7 @@
   X(unsampled_callers) X(sampled_callers) X(built) X(callees) X(call_counters) X(user_files) X(without_dlpack) \
   X(input_placements) X(output_placements) X(call_input_placements) X(call_output_placements) \
   X(context_key) X(context_head) X(unrecorded_context) X(sole_output) X(began) X(called) X(answered) X(ended) \
-  X(origin_of) X(tail_of) X(callee_of) X(line_of) X(preference_of) X(missing_outputs) \
+  X(origin_of) X(tail_of) X(callee_of) X(line_of) X(preference_of) X(plain_types) X(missing_outputs) \
   X(fingerprint) X(watch_unrecorded) X(finished) X(sweep) X(wake) X(catch_up) X(abandon) X(report)
 
 #define WORDS(X) \
