@@ -9,6 +9,13 @@ def on_gpu(given):
     return cp.asarray(given.as_numpy()) if given.is_cpu() else cp.from_dlpack(given)
 """
 UNWATCHED = 'parameters { key: "TENSORHOP_DISABLED" value: { string_value: "1" } }\n'
+# Doubles vectors of 262,144 elements on a GPU, from its standard input to its standard output.
+ENGINE = """
+import sys, cupy, numpy
+while data := sys.stdin.buffer.read(4 * 262144):
+    sys.stdout.buffer.write((cupy.asarray(numpy.frombuffer(data, "f")) * 2).get().tobytes())
+    sys.stdout.buffer.flush()
+"""
 
 
 def _writer(path):
@@ -100,6 +107,24 @@ def cases(path):
     # Rules, and their near misses.
     chain("reads_gpu_as_numpy", "upload", "numpy_on_gpu")
     gpu("idle_gpu", 'return tensor("Y", get(request).as_numpy() * 2)')
+    repository.model(
+        "works_in_child",
+        """
+        self.engine.stdin.write(np.resize(get(request).as_numpy(), 262144).tobytes())
+        self.engine.stdin.flush()
+        return tensor("Y", np.frombuffer(self.engine.stdout.read(4 * 262144), "f"))
+        """,
+        config=ON_GPU,
+        top=f"from subprocess import PIPE, Popen\nENGINE = {ENGINE!r}",
+        init='self.engine = Popen(["python3", "-c", ENGINE], stdin=PIPE, stdout=PIPE)',
+    )
+    gpu("stays_on_gpu", 'self.count += 1\nreturn renamed(get(request), "Y")', init="self.count = cp.zeros(1024)")
+    doubles = 'return tensor("Y", on_gpu(get(request)) * 2)'
+    pick = 'os.environ["CUDA_VISIBLE_DEVICES"] = {}'
+    gpu("picks_by_index", doubles, init=pick.format('args["model_instance_device_id"]'))
+    uuid = 'os.popen("nvidia-smi --query-gpu=uuid --format=csv,noheader").read().split()[0]'
+    gpu("picks_by_uuid", doubles, init=pick.format(uuid))
+    chain("calls_pickers", "picks_by_index", "picks_by_uuid", "allowed")
     gpu("gets_cpu", 'return first(bls("on_host", get(request)).exec())')
     gpu("gets_gpu", 'return first(bls("upload", get(request)).exec())')
     gpu(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.analysis.trace import Node, Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
@@ -12,11 +12,11 @@ NEEDS_GPU = True
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for hop in trace.hops:
         origin, destination = hop.sent.device, hop.received.device
-        if origin != destination and "cpu" not in (origin, destination) and hop.sender.process and hop.receiver.process:
+        if origin != destination and "cpu" not in (origin, destination) and _is_placed(hop.sender, hop.receiver):
             variant = (hop.sender.model, origin, destination)
             yield Occurrence(hop.receiver, hop.received.name, variant=variant, amount=hop.received.bytes)
     for node in trace.nodes:
-        if node.process is None or node.process.kind != "GPU":
+        if node.process is None or node.process.kind != "GPU" or not _is_placed(node):
             continue
         own = f"gpu:{node.process.device_id}"
         others = set()
@@ -30,6 +30,11 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             yield Occurrence(node, variant=(None, own, device))
 
 
+def _is_placed(*nodes: Node) -> bool:
+    """Whether their GPUs are known by the server's numbers."""
+    return all(node.process is not None and None not in node.process.gpu_numbers for node in nodes)
+
+
 def explain(group: Group, facts: Facts) -> Finding | None:
     sender, first, second = group.variant
     if sender is None:
@@ -37,7 +42,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
             "warning",
             f"The instance of {group.model} that Triton placed on {first} works on {second}.",
             "Select the instance's GPU in initialize, and in each thread that the model starts:\n"
-            "    cupy.cuda.Device(int(args['model_instance_device_id'])).use()  # or torch.cuda.set_device(...)",
+            "    cupy.cuda.Device(int(args['model_instance_device_id'])).use()  # or torch.cuda.set_device(...)\n"
+            "If the model sets CUDA_VISIBLE_DEVICES, have it name that GPU alone, which is then its device 0.",
         )
     return Finding(
         "warning",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import SCALAR_BYTES, Trace
+from tensorhop_app.analysis.trace import SCALAR_BYTES, Node, Trace
 from tensorhop_app.rules import edits, words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence, Severity
 from tensorhop_app.rules.host_round_trip import WORTH_FIXING_BYTES
@@ -16,7 +16,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         return
     for node in on_gpu:
         span = node.span
-        idle = span.probed and not (span.copies or span.calls or span.error)
+        idle = _cannot_compute_on_a_gpu(node) and span.probed and not (span.copies or span.calls or span.error)
         if idle and all(tensor.device == "cpu" for tensor in span.tensors):
             yield Occurrence(node, variant=("idle", None))
     for hop in trace.hops:
@@ -33,6 +33,11 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         yield Occurrence(
             hop.receiver, tensor.name, line, ("asked" if asked else "callee", call.model), amount=tensor.bytes
         )
+
+
+def _cannot_compute_on_a_gpu(node: Node) -> bool:
+    """Kernels are not seen, so a lack of copies says nothing of a process with a CUDA context, or of its children."""
+    return node.process is not None and node.process.gpu is None and not node.process.has_children
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:

@@ -6,6 +6,7 @@ from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
 NEEDS_GPU = False
+_OTHER_SIZE = "another size on axis "
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
@@ -34,9 +35,13 @@ def _fits(shape: tuple[int, ...], dims: tuple[int, ...]) -> bool:
 def _pattern(shape: tuple[int, ...], dims: tuple[int, ...]) -> str:
     """Leaves out the sizes, which may vary, so that one fault is one finding."""
     if len(shape) != len(dims):
-        return f"{len(shape)} dimension{'' if len(shape) == 1 else 's'}"
+        return _dimensions(len(shape))
     axis = next(axis for axis, want in enumerate(dims) if want not in (-1, shape[axis]))
-    return f"another size on axis {axis}"
+    return f"{_OTHER_SIZE}{axis}"
+
+
+def _dimensions(count: int) -> str:
+    return f"{count} dimension{'' if count == 1 else 's'}"
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
@@ -59,9 +64,33 @@ def explain(group: Group, facts: Facts) -> Finding | None:
             f"Convert the array to {declared} before returning it, or give {name} `data_type: {config_type}` in "
             f"{model}/config.pbtxt.",
         )
+    config = facts.catalog.configs.get(model)
     return Finding(
         "warning",
         f"{model} returns {name} with {actual}, but its config says {list(declared)}.",
-        f"Reshape the array to {list(declared)}, or correct the dims of {name} in {model}/config.pbtxt. "
-        "With max_batch_size above 0, the batch dimension comes first and is not listed in dims.",
+        _shape_advice(model, str(name), tuple(declared), actual, batched=bool(config and config.max_batch_size)),
     )
+
+
+def _shape_advice(model: str, name: str, dims: tuple[int, ...], pattern: str, batched: bool) -> str:
+    """A -1 in a config means any size, and is no argument for reshape. Nor can reshaping mend a wrong size."""
+    file, first_listed = f"{model}/config.pbtxt", int(batched)
+    batch_note = " With max_batch_size above 0, the batch dimension comes first and is not listed in dims."
+    if pattern.startswith(_OTHER_SIZE):
+        axis = int(pattern.removeprefix(_OTHER_SIZE))
+        listed = [-1 if index == axis else size for index, size in enumerate(dims)][first_listed:]
+        in_code, in_config = f"Return {name} with size {dims[axis]} on axis {axis}", f"`dims: {listed}`"
+    else:
+        rank = int(pattern.split()[0])
+        sizes = [
+            "batch" if index < first_listed else "any" if size < 0 else str(size) for index, size in enumerate(dims)
+        ]
+        in_code = f"Return {name} with {_dimensions(len(dims))}, of sizes ({', '.join(sizes)})"
+        if rank == len(dims) - 1 and dims[0] in (-1, 1):
+            in_code += "; if it lacks only the first, `array[None]` adds that"
+        # Triton takes no empty dims.
+        in_config = f"`dims: {[-1] * (rank - first_listed)}`" if rank > first_listed else ""
+        if rank == first_listed:
+            in_config = "`dims: [1] reshape { shape: [] }`"
+    advice = f"{in_code}. Or give it {in_config} in {file}." if in_config else f"{in_code}."
+    return advice + (batch_note if batched else "")
