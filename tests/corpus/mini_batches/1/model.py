@@ -1,0 +1,25 @@
+import numpy as np
+import torch
+import triton_python_backend_utils as pb_utils
+
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.net = torch.nn.Sequential(torch.nn.AvgPool2d(3, 1, 1), torch.nn.Tanh()).to(self.device)
+
+    def up(self, array):
+        return torch.from_numpy(array).to(self.device)
+
+    @torch.no_grad()
+    def execute(self, requests):
+        responses = []
+        for request in requests:
+            frames = pb_utils.get_input_tensor_by_name(request, "FRAMES").as_numpy()
+            parts = []
+            for start in range(0, len(frames), 4):
+                chunk = (frames[start : start + 4] - 0.45) / 0.22
+                parts.append(self.net(self.up(chunk)).cpu().numpy())
+            scores = np.concatenate(parts).mean(axis=2).ravel()
+            responses.append(pb_utils.InferenceResponse([pb_utils.Tensor("SCORES", scores)]))
+        return responses

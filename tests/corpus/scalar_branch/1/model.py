@@ -1,0 +1,21 @@
+import numpy as np
+import torch
+import triton_python_backend_utils as pb_utils
+
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.net = torch.nn.Sequential(torch.nn.AvgPool2d(3, 1, 1), torch.nn.Tanh()).to(self.device)
+
+    @torch.no_grad()
+    def execute(self, requests):
+        responses = []
+        for request in requests:
+            frames = pb_utils.get_input_tensor_by_name(request, "FRAMES").as_numpy()
+            x = self.net(torch.from_numpy(frames).to(self.device))
+            if x.mean().item() < 0.9:
+                x = self.net(torch.from_numpy(np.sqrt(frames)).to(self.device))
+            scores = x.mean(dim=2).flatten().cpu().numpy()
+            responses.append(pb_utils.InferenceResponse([pb_utils.Tensor("SCORES", scores)]))
+        return responses

@@ -1,0 +1,27 @@
+import numpy as np
+import torch
+import triton_python_backend_utils as pb_utils
+from torch import nn
+
+
+def to_numpy(tensor):
+    return tensor.detach().cpu().numpy()
+
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.decoder = nn.Upsample(scale_factor=8, mode="bilinear")
+        self.head = nn.AvgPool2d(32)
+
+    @torch.no_grad()
+    def execute(self, requests):
+        responses = []
+        for request in requests:
+            frames = pb_utils.get_input_tensor_by_name(request, "FRAMES").as_numpy()
+            x = self.decoder(torch.from_numpy(frames).to(self.device)[None]) * 8
+            clipped = np.clip(to_numpy(x), 0, 6)
+            x = torch.from_numpy(clipped).to(self.device)
+            scores = to_numpy(self.head(x).flatten())
+            responses.append(pb_utils.InferenceResponse([pb_utils.Tensor("SCORES", scores)]))
+        return responses
