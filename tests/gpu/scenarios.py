@@ -13,18 +13,25 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
+from tensorhop.cli.loopback import answers, free_port
 from tensorhop.wire import HEARTBEAT_S
 from tensorhop_app.resources import models_dir
 from tests.gpu import case_models
-from tests.gpu.servers import Oracle, in_parallel, watched
+from tests.gpu.corpus_scenario import corpus
+from tests.gpu.servers import LARGE_POOL, Oracle, apply_edits, digest, in_parallel, watched
+from tests.support.command import Running, closed_url
+from tests.support.machine import clean_environment
 from tests.support.recorder import recording
-from tests.support.triton import infer
+from tests.support.triton import FAULT, infer, require_triton
+from tests.support.wait import until
 
 CAUSES = ("forced_cpu_input", "preferred_memory", "model_code", "cpu_step")
 PIPELINES = ("pipeline", *(f"pipeline_{cause}" for cause in CAUSES))
+PYTORCH_EXAMPLES = Path(__file__).parents[2] / "examples" / "pytorch"
 ELEMENTS = 2**21
 # A transfer to pageable memory takes anything from once to twice its usual time, so a median needs many.
 TIMED_REQUESTS = 120
@@ -43,32 +50,54 @@ def vector(size=262144, name="X"):
     return {name: np.random.default_rng().random(size, dtype=np.float32)}
 
 
-def _send_images(triton, count):
+def _send_images(triton, count, models=PIPELINES):
     """Returns each pipeline's outputs."""
-    outputs = {model: [] for model in PIPELINES}
+    outputs = {model: [] for model in models}
     for number in range(count):
         inputs = image(number)
-        for model in PIPELINES:
-            result = triton.infer(model, inputs, f"frame-{number}")
-            outputs[model].append({name: array.tolist() for name, array in result.items()})
+        for model in models:
+            outputs[model].append(triton.infer(model, inputs, f"frame-{number}"))
     return outputs
 
 
 def examples(out, scratch):
     oracle = Oracle(models_dir(), scratch)
-    with watched(models_dir(), out / "examples.log", {"TENSORHOP_AUTO": None}) as (triton, service), oracle.triton:
-        _send_images(triton, 3)
+    # The PyTorch models import nothing of ours, so they need TENSORHOP_AUTO, which leaves the others' mixin as it is.
+    args = (LARGE_POOL, f"--model-repository={PYTORCH_EXAMPLES}")
+    shown = (*PIPELINES, "torch_pipeline")
+    with watched(models_dir(), out / "examples.log", args=args) as (triton, service), oracle.triton:
+        _send_images(triton, 3, shown)
         _send_images(oracle.triton, 3)
         with recording(service, out / "examples.jsonl.gz"):
-            outputs = _send_images(triton, 30)
+            outputs = _send_images(triton, 30, shown)
         with recording(service, out / "examples_timed.jsonl.gz"):
             oracle.take_turns_with(triton, PIPELINES[1:], image(0), TIMED_REQUESTS)
             oracle.take_turns_with(triton, PIPELINES[:1], image(0), 10)  # It has no large host copy to time.
         images = [image(number) for number in range(16)]
         with recording(service, out / "examples_concurrent.jsonl.gz"):
             in_parallel(lambda n: triton.infer(PIPELINES[n % 5], images[n % 16]), 100)
-        same_outputs = all(outputs[model] == outputs["pipeline"] for model in PIPELINES)
-        return {"oracle": oracle.host_copies(), "same_outputs": same_outputs}
+        return {"oracle": oracle.host_copies(), "outputs": {model: digest(outputs[model]) for model in PIPELINES}}
+
+
+def pytorch_run(out, scratch):
+    """The PyTorch example under `tensorhop run -- tritonserver ...`, which starts the service too."""
+    command, environment = require_triton().prepare(scratch / "server", clean_environment())
+    url, port = closed_url(), free_port()
+    command += [f"--model-repository={PYTORCH_EXAMPLES}", "--http-address=127.0.0.1", f"--http-port={port}"]
+    command += ["--allow-grpc=0", "--allow-metrics=0"]
+    with Running("run", "--url", url, "--", *command, env=environment) as run:
+        try:
+            service = SimpleNamespace(url=run.dashboard_url())
+            ready = f"http://127.0.0.1:{port}/v2/health/ready"
+            until(lambda: run.process.poll() is not None or answers(ready), timeout=180)
+            for number in range(3):
+                infer(port, "torch_pipeline", image(100 + number))
+            with recording(service, out / "pytorch_run.jsonl.gz"):
+                for number in range(20):
+                    infer(port, "torch_pipeline", image(number))
+            return {"exit_status": run.press_ctrl_c(), "faults": run.output().count(FAULT)}
+        finally:
+            (out / "pytorch_run.log").write_text(run.output())
 
 
 def sampled(out, scratch):
@@ -173,18 +202,6 @@ def pool(out, scratch):
     return {"flag": flag}
 
 
-def apply_edits(repository, findings):
-    for edit in dict.fromkeys(tuple(edit.values()) for finding in findings for edit in finding["edits"]):
-        file, line, before, after = edit
-        lines = (repository / file).read_text().splitlines()
-        if before is None:
-            lines.append(after)
-        for index in range(len(lines)) if before and line is None else [line - 1] if before else []:
-            assert line is None or before in lines[index]
-            lines[index] = lines[index].replace(before, after)
-        (repository / file).write_text("\n".join(lines) + "\n")
-
-
 def fixes(out, scratch):
     """Applies each printed fix to a copy, and times the two servers in turns."""
     slow_models = case_models.fixable(scratch / "slow").path
@@ -219,7 +236,8 @@ def fixes(out, scratch):
 
 
 SCENARIOS = {
-    scenario.__name__: scenario for scenario in (examples, sampled, degraded, measured, cases, streams, pool, fixes)
+    scenario.__name__: scenario
+    for scenario in (examples, pytorch_run, sampled, degraded, measured, cases, streams, pool, fixes, corpus)
 }
 
 
