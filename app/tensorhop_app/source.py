@@ -6,7 +6,7 @@ Time is always given, never read, so that a recording replays to the same result
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_data
@@ -24,12 +24,13 @@ from tensorhop_app.wire import Batch, Counters, ModelStatistics, Snapshot
 
 MAX_PROCESSES = 5000
 _MAX_MODELS = 5000
-_MAX_LINES = 20_000
+_MAX_CITED = 20_000
 _MAX_WAITING = 20_000
 _COPIES_WAIT_NS = 7_000_000_000
 _PREVIEWS_PER_TICK = 20
 _SECOND_NS = 1_000_000_000
 _DRIFT_NS = 20_000
+_T = TypeVar("_T")
 
 
 class Finished(NamedTuple):
@@ -38,6 +39,13 @@ class Finished(NamedTuple):
     received_ns: int
     findings: list[Key]
     preview: bool
+
+
+def _remember(known: dict[str, _T], cited: dict[str, _T]) -> None:
+    """Every batch repeats what it cites, so what is still in use comes back."""
+    if len(known) >= _MAX_CITED:
+        known.clear()
+    known.update(cited)
 
 
 class Source:
@@ -140,7 +148,7 @@ class Source:
             self._waiting.append((trace, unshown, since_ns))
         for request in previews:
             trace = self._build(request)
-            follow_data(trace, self.catalog.code)
+            follow_data(trace, self.catalog)
             self._on_trace(Finished(self, trace, self._local(trace.end_ns, now_ns), [], True))
         if closing or now_ns >= self._next_upkeep_ns:
             self._next_upkeep_ns = now_ns + _SECOND_NS
@@ -167,7 +175,7 @@ class Source:
     def _analyse(self, trace: Trace, now_ns: int) -> None:
         if trace.gpu:
             self.server_copies.attribute(trace)
-            follow_data(trace, self.catalog.code)
+            follow_data(trace, self.catalog)
         received_ns = self._local(trace.end_ns, now_ns)
         sums = self.timeline.at(received_ns)
         tally(trace, sums)
@@ -193,9 +201,10 @@ class Source:
         if process.model in catalog.configs or len(catalog.configs) < _MAX_MODELS:
             catalog.configs[process.model] = process.config
             catalog.instrumented.add(process.model)
-        if len(catalog.code) >= _MAX_LINES:
-            catalog.code.clear()
-        catalog.code.update(batch.code)
+        _remember(catalog.code, batch.code)
+        _remember(catalog.code, {step.line: step.code for way in batch.ways.values() for step in way.path if step.code})
+        _remember(catalog.ways, batch.ways)
+        _remember(catalog.rewrites, batch.rewrites)
 
     def _count(self, model: str, rise: Counters, at_ns: int) -> None:
         add = self.timeline.add

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from tensorhop.wire import BATCH_VERSION, MAX_GPUS, MAX_WEIGHT
+from tensorhop.wire import BATCH_VERSION, MAX_GPUS, MAX_LINKS, MAX_WEIGHT
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Id = Annotated[str, Meta(min_length=1, max_length=64)]
@@ -13,6 +13,7 @@ Name = Annotated[str, Meta(max_length=1024)]
 Text = Annotated[str, Meta(max_length=4096)]
 GpuNumber = Annotated[int, Meta(ge=0, lt=MAX_GPUS)]
 Direction = Literal["h2d", "d2h", "d2d", "p2p"]
+Certainty = Literal["observed", "traced", "possible"]
 Counts = Annotated[dict[Name, Count], Meta(max_length=2000)]
 if TYPE_CHECKING:
     Device = str
@@ -28,6 +29,57 @@ class _Wire(msgspec.Struct, omit_defaults=True, gc=False):
     pass
 
 
+class Link(_Wire):
+    """Data that an upload or an outgoing tensor comes from: one of its span's tensors, copies or notes."""
+
+    origin: Literal["tensor", "copy", "note"]
+    index: Count
+    certainty: Certainty
+    steers: bool = False
+    way: Name = ""
+
+
+# None where the sender did not look; empty where it looked and found none.
+Links = Annotated[tuple[Link, ...], Meta(max_length=MAX_LINKS)] | None
+# One id for each line that reads the data; "" for a line that could not be analysed.
+RewriteIds = Annotated[tuple[Name, ...], Meta(max_length=MAX_LINKS)]
+
+
+class CitedLine(msgspec.Struct, frozen=True, gc=False):
+    line: Text
+    code: Text | None
+
+
+class Way(_Wire):
+    """How data gets from a link's origin to its end, within one model."""
+
+    path: Annotated[tuple[CitedLine, ...], Meta(max_length=128)] = ()
+    start: Text | None = None
+    end: Text | None = None
+    variable: Text | None = None
+    calls: Annotated[tuple[Text, ...], Meta(max_length=64)] = ()
+    doubt: Name | None = None
+
+
+class Splice(msgspec.Struct, frozen=True, gc=False):
+    """`text` replaces `code[start:end]` on a line, or without a line is appended to the file."""
+
+    file: Text
+    line: Count | None
+    code: Text
+    start: Count
+    end: Count
+    text: Text
+
+
+class Rewrite(_Wire):
+    """For one download or read. None where no change is sure to work; empty where none is needed."""
+
+    library: Name | None = None
+    keep: tuple[Splice, ...] | None = None
+    fetch: tuple[Splice, ...] | None = None
+
+
 class Tensor(_Wire):
     name: Name
     role: Literal["input", "output", "call_input", "call_output"]
@@ -40,6 +92,8 @@ class Tensor(_Wire):
     same_as: Count | None = None
     count: Count = 1
     dlpack: bool = False
+    links: Links = None
+    rewrites: RewriteIds = ()
 
 
 class Call(_Wire):
@@ -74,6 +128,9 @@ class MeasuredCopy(_Wire):
     line: Text | None = None
     shared: bool = False
     repeat: bool | None = None
+    library: Name | None = None
+    links: Links = None
+    rewrites: RewriteIds = ()
     # In a server report:
     thread: Annotated[int, Meta(ge=0)] = 0
     model: Name | None = None
@@ -87,6 +144,8 @@ class Note(_Wire):
     end_ns: Count = 0
     bytes: Count = 0
     device: Device = "cpu"
+    links: Links = None
+    rewrites: RewriteIds = ()
 
 
 class Span(_Wire):
@@ -207,6 +266,8 @@ class Batch(_Wire):
     spans: tuple[Span, ...] = ()
     server_reports: tuple[ServerReport, ...] = ()
     code: dict[Text, Text] = {}
+    ways: dict[Name, Way] = {}
+    rewrites: dict[Name, Rewrite] = {}
     last: bool = False
 
 
@@ -296,4 +357,11 @@ def _problem(span: Span) -> tuple[str, str] | None:
         for field, value in (("source", copy.source), ("target", copy.target)):
             if value is not None and value >= len(span.tensors):
                 return "Expected the index of a tensor", f"copies[{index}].{field}"
+    sizes = {"tensor": len(span.tensors), "copy": len(span.copies), "note": len(span.notes)}
+    parts: dict[str, tuple[Tensor | MeasuredCopy | Note, ...]]
+    parts = {"tensors": span.tensors, "copies": span.copies, "notes": span.notes}
+    for field, listed in parts.items():
+        for index, part in enumerate(listed):
+            if part.links and any(link.index >= sizes[link.origin] for link in part.links):
+                return "Expected the index of a tensor, a copy or a note", f"{field}[{index}].links"
     return None

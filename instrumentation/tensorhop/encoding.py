@@ -6,8 +6,10 @@ import functools
 import json
 from typing import Any
 
+from tensorhop.lines import line_name
+from tensorhop.links import Links
 from tensorhop.outbox import Item
-from tensorhop.spans import Call, Span
+from tensorhop.spans import Call, Span, is_reported
 from tensorhop.tensors import device_name
 from tensorhop.wire import MAX_ERROR_LENGTH, MAX_NAME_LENGTH
 
@@ -31,7 +33,7 @@ def _members(fields: dict[str, Any]) -> str:
     return "," + _encode(fields)[1:-1] if fields else ""
 
 
-def encode_span(span: Span) -> Item:
+def encode_span(span: Span, links: Links | None = None) -> Item:
     """This holds the GIL that the model needs, so what every span has is formatted directly, and text is cached."""
     execution, origin = span.execution, span.origin
     rest = {name: getattr(span, name) for name in _SPAN_OPTIONS if getattr(span, name)}
@@ -45,9 +47,9 @@ def encode_span(span: Span) -> Item:
         rest["batch_size"], rest["batch_index"] = execution.size, span.index
     if span.copies:
         rest["released_ns"] = span.released_ns()
-    if span.notes:
-        rest["notes"] = _notes(span)
-        lines.update(note["line"] for note in rest["notes"] if note["line"])
+    if span.notes and (notes := _notes(span, links)):
+        rest["notes"] = notes
+        lines.update(note["line"] for note in notes if note["line"])
     calls = []
     for call in span.calls:
         calls.append(_call(call))
@@ -57,9 +59,10 @@ def encode_span(span: Span) -> Item:
     text = (
         f'{{"id":"{span.id}","trace_id":"{span.trace_id}"{call_id},"weight":{span.weight},"start_ns":{span.start_ns},'
         f'"end_ns":{max(span.end_ns, span.start_ns)},"idle_since_ns":{execution.idle_since_ns},'
-        f'"responses":{span.responses},"tensors":[{_tensors(span)}],"calls":[{",".join(calls)}]{_members(rest)}}}'
+        f'"responses":{span.responses},"tensors":[{_tensors(span, links)}],"calls":[{",".join(calls)}]'
+        f"{_members(rest)}}}"
     )
-    return Item("spans", _to_bytes(text), lines)
+    return Item("spans", _to_bytes(text), lines, list(links.cited.values()) if links else ())
 
 
 @functools.lru_cache(maxsize=1024)
@@ -69,9 +72,9 @@ def _tensor_head(name: str, role: str, dtype: str, shape: tuple[int, ...], size:
     return _encode({**fields, "device": device})[:-1]
 
 
-def _tensors(span: Span) -> str:
+def _tensors(span: Span, links: Links | None) -> str:
     calls = {call: index for index, call in enumerate(span.calls)} if span.calls else {}
-    by_dlpack = {note[1] for note in span.notes if note[0] == "dlpack"} if span.notes else ()
+    by_dlpack = {note.tensor[0] for note in span.notes if note.kind.endswith("dlpack")} if span.notes else ()
     incoming: dict[tuple[int, int], int] = {}
     tensors = []
     for index, seen in enumerate(span.tensors):
@@ -86,6 +89,8 @@ def _tensors(span: Span) -> str:
             incoming[seen.address, seen.bytes] = index
         elif seen.address and (seen.address, seen.bytes) in incoming:
             text += f',"same_as":{incoming[seen.address, seen.bytes]}'
+        if links and index in links.tensors:
+            text += _members(links.tensors[index])
         tensors.append(f'{text},"at_ns":{seen.at_ns}}}')
     return ",".join(tensors)
 
@@ -107,14 +112,13 @@ def _call(call: Call) -> str:
     )
 
 
-def _notes(span: Span) -> list[dict[str, Any]]:
+def _notes(span: Span, links: Links | None) -> list[dict[str, Any]]:
     notes = []
-    for kind, name, start_ns, end_ns, line, copied in span.notes:
-        if kind == "dlpack":
-            continue
-        note: dict[str, Any] = {"kind": kind, "tensor": name[:MAX_NAME_LENGTH], "at_ns": start_ns, "line": line}
-        if copied is not None:
-            _, _, _, size, place, _, _ = copied
+    for index, (kind, tensor, at_ns, end_ns, frames) in enumerate(filter(is_reported, span.notes)):
+        name, _, _, size, place, _, _ = tensor
+        line = line_name(*frames[0][:2]) if frames else None
+        note: dict[str, Any] = {"kind": kind, "tensor": name[:MAX_NAME_LENGTH], "at_ns": at_ns, "line": line}
+        if end_ns:
             note.update(end_ns=end_ns, bytes=size, device=device_name(place))
-        notes.append(note)
+        notes.append({**note, **links.notes.get(index, {})} if links else note)
     return notes

@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 from tensorhop import faults
 from tensorhop.encoding import encode_span, to_json
+from tensorhop.links import Links
 from tensorhop.outbox import Item, Outbox
 from tensorhop.pacer import Pacer
 from tensorhop.probe import states
@@ -33,12 +34,14 @@ class Exporter:
         transport: Transport,
         forwarder: Forwarder | None,
         describe_process: Callable[[], dict[str, Any]],
+        link: Callable[[Span], Links | None] | None = None,
     ) -> None:
         self._recorder = recorder
         self._outbox = outbox
         self._transport = transport
         self._forwarder = forwarder
         self._describe_process = describe_process
+        self._link = link
         self._closing = threading.Event()
         self._collected = threading.Event()
         self._all_collected = False
@@ -98,12 +101,20 @@ class Exporter:
                 break
             pacer.give_way()
             try:
-                outbox.put(encode_span(span))
+                outbox.put(encode_span(span, self._links_of(span)))
             except Exception:
                 outbox.drop("fault")
                 faults.report()
         if self._forwarder is not None:
             self._forward(self._forwarder.report())
+
+    def _links_of(self, span: Span) -> Links | None:
+        """A span is worth sending without them."""
+        try:
+            return self._link(span) if self._link else None
+        except Exception:
+            faults.report()
+            return None
 
     def _forward(self, report: dict[str, Any] | None) -> None:
         if report is None:
@@ -161,7 +172,7 @@ class Exporter:
         """Every try has the same sequence number, by which the service counts the batch once."""
         self._sequence += 1
         lines = set().union(*(item.lines for item in items))
-        head = {
+        head: dict[str, Any] = {
             "version": BATCH_VERSION,
             "sequence": self._sequence,
             "made_ns": time.time_ns(),
@@ -170,6 +181,9 @@ class Exporter:
             "counters": counters,
             "code": {line: self._recorder.lines.code(line) for line in lines},
         }
+        for item in items:
+            for field, key, value in item.cited:
+                head.setdefault(field, {})[key] = value
         parts = {field: [item.json for item in items if item.field == field] for field in ("spans", "server_reports")}
         body = to_json(head)[:-1] + b"".join(
             b',"%s":[%s]' % (field.encode(), b",".join(encoded)) for field, encoded in parts.items()

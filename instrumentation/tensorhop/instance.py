@@ -75,11 +75,20 @@ class Instance:
         )
         forwarder = Forwarder(server, folder) if folder and self._probe else None
         transport = Transport(chosen.url, chosen.token)
-        self._exporter = Exporter(self.recorder, self._outbox, transport, forwarder, self._describe_process)
+        self._linker = None
+        if self._probe is not None:
+            from tensorhop.linker import Linker
+
+            file = f"{lines.model}/{args['model_version']}/{config.get('default_model_filename') or 'model.py'}"
+            self._linker = Linker(lines, file, self._probe.stack)
+        link = self._linker.link if self._linker else None
+        self._exporter = Exporter(self.recorder, self._outbox, transport, forwarder, self._describe_process, link)
         os.register_at_fork(after_in_child=self._stop_recording)
 
     def start(self) -> None:
         self._children = Children()
+        if self._linker is not None:
+            self._linker.hold_loaded_files()
         if self._probe is not None:
             self._probe.start_if_cuda_in_use()
         self._registry.register(self._identity["model"], int(self._identity["version"]), self._config)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple, Sequence, Tuple
 
 from tensorhop.spans import Span
 
@@ -12,11 +12,15 @@ MAX_BATCH_BYTES = 1_000_000
 # Spans, tensors and calls that wait to be encoded: about 15 MB at the very most.
 _MAX_UNENCODED_PARTS = 40_000
 
+# What a span mentions by id: the batch's field for it, the id and the value.
+Citations = Sequence[Tuple[str, str, Any]]
+
 
 class Item(NamedTuple):
     field: str  # of the batch: "spans" or "server_reports"
     json: bytes
     lines: set[str]
+    cited: Citations = ()
 
 
 class Outbox:

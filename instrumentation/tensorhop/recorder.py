@@ -21,6 +21,7 @@ from tensorhop.sampling import Sampler
 from tensorhop.shortcut.handover import Shortcut
 from tensorhop.shortcut.journal import noted
 from tensorhop.spans import (
+    BUILDS,
     MAX_CALLS,
     MAX_NOTES,
     MAX_TENSORS,
@@ -258,23 +259,24 @@ class Recorder:
             self.see(span, self._glances(tensors, True), "call_output", call.end_ns, call)
 
     def note(self, kind: str, tensor: Any, start_ns: int = 0, end_ns: int = 0) -> None:
-        """Something that the model's code did with a tensor. With an `end_ns`, a helper copied it."""
         if kind == "numpy_error":
             self.shortcut.wake()
             span, _ = self.ownership.current((tensor,))
             if span is not None:
                 self.keep(span)
         write = self._note_taker((tensor,))
-        if write is not None:
-            copied = self.glance(tensor, False) if end_ns else None
-            line = None if kind == "dlpack" else self.lines.current()
-            write((kind, tensor.name(), start_ns or time_ns(), end_ns, line, copied))
+        if write is None:
+            return
+        if self.probe is None and not end_ns:  # With no GPU, only the name is of use.
+            write(Note(kind, (tensor.name(), "", (), 0, ON_CPU, 0, 0), 0, 0, ()))
+        else:
+            write(Note(kind, self.glance(tensor, kind in BUILDS), start_ns or time_ns(), end_ns, self.lines.frames()))
 
     def note_upload(self, size: int, start_ns: int, end_ns: int) -> None:
         """A helper's upload of an array, which has no name."""
         write = self._note_taker(())
         if write is not None:
-            write(("to_cupy", "", start_ns, end_ns, self.lines.current(), ("", "", (), size, ON_CPU, 0, 0)))
+            write(Note("to_cupy", ("", "", (), size, ON_CPU, 0, 0), start_ns, end_ns, self.lines.frames()))
 
     def see(self, span: Span, glances: list[Glance], role: str, now: int, call: Call | None = None) -> None:
         repeated = (call.responses if call else span.responses) > 1

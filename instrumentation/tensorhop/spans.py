@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
-from typing import TYPE_CHECKING, Any, Callable, Optional, Sequence, Tuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Optional, Sequence, Tuple
 
+from tensorhop.lines import Frames
 from tensorhop.tensors import Glance
 
 if TYPE_CHECKING:
@@ -14,9 +15,9 @@ if TYPE_CHECKING:
 MAX_CALLS = 2000
 MAX_TENSORS = 8000
 MAX_NOTES = 2000
+READS = ("numpy", "numpy_error", "to_dlpack")
+BUILDS = ("from_numpy", "from_dlpack")
 
-# Kind, the tensor's name, start, end, source line, and the tensor that a helper copied.
-Note = Tuple[str, str, int, int, Optional[str], Optional[Glance]]
 OriginFields = Tuple[Optional[float], str, str, str, Optional[str], bool]
 
 _ids = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1)
@@ -31,6 +32,21 @@ def new_id() -> str:
 
 def no_request() -> None:
     """In place of a span's weak reference to its request."""
+
+
+class Note(NamedTuple):
+    """Something that the model's code did with a tensor. With an `end_ns`, a helper copied it."""
+
+    kind: str  # READS, BUILDS, "to_numpy" or "to_cupy"
+    tensor: Glance
+    at_ns: int
+    end_ns: int
+    frames: Frames
+
+
+def is_reported(note: Note) -> bool:
+    """The others only serve to link data, in this process."""
+    return note.kind != "to_dlpack" and note.kind not in BUILDS
 
 
 class Sighting:

@@ -12,6 +12,9 @@ HEARTBEAT_S = 5.0
 MAX_NAME_LENGTH = 256
 MAX_ERROR_LENGTH = 500
 MAX_WEIGHT = 1e9
+# A count, an index or a flag. Reading one is not a round trip.
+SCALAR_BYTES = 16
+MAX_LINKS = 64
 MAX_GPUS = 64
 
 # Triton's wire names, with the size of one element. Strings have none.

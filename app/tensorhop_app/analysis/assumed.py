@@ -16,7 +16,9 @@ def assumed_node(model: str, config: Config | None, tensors: list[Tensor], start
 
 
 def seen_as(tensor: Tensor, name: str, role: str, device: str) -> Tensor:
-    return replace(tensor, name=name, role=role, device=device, call=None, same_as=None, dlpack=False)
+    return replace(
+        tensor, name=name, role=role, device=device, call=None, same_as=None, dlpack=False, links=None, rewrites=()
+    )
 
 
 def input_device(config: Config | None, sent: Tensor) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tensorhop_app.wire import Config, Span, Step, Tensor
+from tensorhop_app.wire import Config, Rewrite, Span, Step, Tensor, Way
 
 _MAX_NESTING = 8
 _MAX_STEPS = 1000
@@ -14,6 +14,8 @@ class Catalog:
     configs: dict[str, Config] = field(default_factory=dict)
     instrumented: set[str] = field(default_factory=set)
     code: dict[str, str] = field(default_factory=dict)
+    ways: dict[str, Way] = field(default_factory=dict)
+    rewrites: dict[str, Rewrite] = field(default_factory=dict)
     # Each ensemble's steps, with nested ensembles spelled out, every step after those that feed it.
     ensembles: dict[str, list[Step]] = field(default_factory=dict)
     step_models: set[str] = field(default_factory=set)

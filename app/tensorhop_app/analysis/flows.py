@@ -6,10 +6,12 @@ from operator import attrgetter, itemgetter
 from msgspec import field
 
 from tensorhop_app.analysis import host
-from tensorhop_app.analysis.host import Data, is_scalar
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.host import HostData, Lineage, is_scalar
 from tensorhop_app.analysis.savings import estimate_saving
-from tensorhop_app.analysis.trace import Cause, Copy, Download, Hop, Node, Part, RoundTrip, Trace
-from tensorhop_app.wire import MeasuredCopy, Note, Span, Tensor
+from tensorhop_app.analysis.trace import Cause, Copy, Download, Hop, Node, Part, Trace
+from tensorhop_app.analysis.trips import Trips
+from tensorhop_app.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
 
 _START = attrgetter("start_ns")
 
@@ -18,26 +20,35 @@ class _Held(Part):
     """What one node has so far."""
 
     watched: bool  # its copies were measured, so none need be inferred
-    tensors: dict[int, Data] = field(default_factory=dict)
-    results: dict[int, Data] = field(default_factory=dict)  # of copies, by the tensor that each will become
+    tensors: dict[int, HostData] = field(default_factory=dict)
+    downloads: dict[tuple[str, int] | None, HostData] = field(default_factory=dict)  # as links name them
+    results: dict[int, HostData] = field(default_factory=dict)  # of copies, by the tensor that each may become
     by_triton: dict[tuple[int | None, str], Copy] = field(default_factory=dict)
-    on_host: list[Data] = field(default_factory=list)
-    on_gpu: list[Data] = field(default_factory=list)
+    on_host: list[HostData] = field(default_factory=list)
+    on_gpu: list[HostData] = field(default_factory=list)
     gpu: str = "gpu:0"
     uses_gpu: bool = False
 
+    def origin_of(self, link: Link) -> HostData | None:
+        return (
+            self.tensors.get(link.index) if link.origin == "tensor" else self.downloads.get((link.origin, link.index))
+        )
 
-def follow_data(trace: Trace, code: dict[str, str]) -> None:
-    """Fills in the trace's copies, flows, round trips and pool fallbacks. `code` is the text of source lines."""
-    _Follower(trace, code).run()
-    for trip in trace.round_trips:
-        trip.saving_ns = estimate_saving(trip, trace)
+
+def follow_data(trace: Trace, catalog: Catalog) -> None:
+    """Fills in the trace's copies, flows, round trips and pool fallbacks."""
+    _Follower(trace).run()
+    for trip in trace.round_trips + trace.possible_round_trips:
+        ways = [catalog.ways[key] for key in trip.ways if key in catalog.ways]
+        trip.start = ways[0].start if ways else None
+        trip.saving_is_upper_bound = trip.cause in ("model_code", "cpu_step") or any(way.calls for way in ways)
+        trip.saving_ns = None if trip.certainty == "possible" else estimate_saving(trip, trace)
 
 
 class _Follower:
-    def __init__(self, trace: Trace, code: dict[str, str]) -> None:
+    def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._code = code
+        self._trips = Trips()
         self._flows = count(1)
         self._hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
         self._held: dict[Node, _Held] = {}
@@ -56,7 +67,7 @@ class _Follower:
             if isinstance(event, Copy):
                 self._model_copied(node, event)
                 continue
-            if event.role in ("input", "call_output"):
+            if event.role in host.INCOMING:
                 data = self._arrive(node, held, index, event)
             else:
                 data = self._leave(node, held, index, event)
@@ -66,16 +77,17 @@ class _Follower:
             for (source, _), copy in held.by_triton.items():
                 copy.flow = node.flows.get(source) if source is not None else None
             node.copies.sort(key=_START)
+        self._trace.round_trips, self._trace.possible_round_trips = self._trips.found()
 
     def _known_copies(self, node: Node, held: _Held) -> list[Copy]:
         """Adds the measured and the helpers' copies to the node, and returns those of its own code."""
         span = node.span
-        copies = node.copies = [_measured(span, seen, seen.source, seen.by) for seen in span.copies]
+        copies = node.copies = [_measured(span, seen, seen.source, seen.by, n) for n, seen in enumerate(span.copies)]
         for index, seen in node.server_copies:
             held.watched |= index is None
             copies.append(_measured(span, seen, index, "model" if index is None else "server"))
         if not held.watched:
-            copies += [_from_helper(node, note) for note in span.notes if note.end_ns]
+            copies += [_from_helper(node, note, n) for n, note in enumerate(span.notes) if note.end_ns]
         own = []
         for copy in copies:
             if copy.by == "model":
@@ -84,10 +96,10 @@ class _Follower:
                 held.by_triton[copy.source, copy.direction] = copy
         return own
 
-    def _arrive(self, node: Node, held: _Held, index: int, tensor: Tensor) -> Data:
+    def _arrive(self, node: Node, held: _Held, index: int, tensor: Tensor) -> HostData:
         hop = self._hops.get((node, index))
         sent = self._held[hop.sender].tensors.get(hop.sent_index) if hop else None
-        data = Data(sent.flow if sent else next(self._flows), tensor.bytes, tensor)
+        data = HostData(sent.flow if sent else next(self._flows), tensor.bytes, tensor)
         if hop and sent and tensor.bytes != 0 and (tensor.device == "cpu" or tensor.device != hop.sent.device):
             self._cross(hop, sent, data)
         if tensor.device != "cpu":
@@ -96,14 +108,15 @@ class _Follower:
             (held.on_host if tensor.device == "cpu" else held.on_gpu).append(data)
         return data
 
-    def _cross(self, hop: Hop, sent: Data, data: Data) -> None:
+    def _cross(self, hop: Hop, sent: HostData, data: HostData) -> None:
         origin, destination = hop.sent.device, hop.received.device
+        lineages = self._trips.carried(hop, sent.lineages)
         if origin == destination == "cpu":
-            data.download, data.host_hops, data.cpu_step = sent.download, (*sent.host_hops, hop), sent.cpu_step
+            data.lineages = lineages
         elif origin == "cpu":
             copy = self._copy_on(hop, "h2d", data)
             assert copy is not None
-            self._uploaded(hop.receiver, copy, sent, (*sent.host_hops, hop))
+            self._uploaded(hop.receiver, copy, HostData(sent.flow, sent.bytes, None, lineages))
         elif destination == "cpu" and hop.received.dtype != "BYTES":
             cause = _cause_on(hop)
             # When the pool is full the download itself can fail, so only a measured one is shown.
@@ -112,12 +125,12 @@ class _Follower:
                 self._trace.fallbacks.append(hop)
             if not is_scalar(data.bytes):
                 start_ns = copy.start_ns if copy and copy.measured else hop.sent.at_ns
-                data.download = Download(cause, hop.receiver, hop.received.name, data.bytes, data.flow, start_ns, copy)
-                data.download.hop = hop
+                download = Download(cause, hop.receiver, hop.received.name, data.bytes, data.flow, start_ns, copy, hop)
+                data.lineages = (Lineage(download),)
         elif origin != destination != "cpu" and hop.sender.process and hop.receiver.process:
             self._copy_on(hop, "p2p", data)
 
-    def _copy_on(self, hop: Hop, direction: str, data: Data, infer: bool = True) -> Copy | None:
+    def _copy_on(self, hop: Hop, direction: str, data: HostData, infer: bool = True) -> Copy | None:
         copy = self._held[hop.receiver].by_triton.get((hop.received_index, direction))
         copy = copy or self._held[hop.sender].by_triton.get((hop.sent_index, direction))
         if copy is None and infer:
@@ -128,34 +141,42 @@ class _Follower:
             hop.receiver.copies.append(copy)
         return copy
 
-    def _leave(self, node: Node, held: _Held, index: int, tensor: Tensor) -> Data:
-        on_cpu = tensor.device == "cpu"
+    def _leave(self, node: Node, held: _Held, index: int, tensor: Tensor) -> HostData:
         same = held.tensors.get(tensor.same_as) if tensor.same_as is not None else None
         source = same or held.results.get(index)
-        if source is None and not held.watched and not is_scalar(tensor.bytes) and tensor.dtype != "BYTES":
+        carries_data = not is_scalar(tensor.bytes) and tensor.dtype != "BYTES"
+        if source is None and not held.watched and carries_data:
             source = self._infer_copy(node, tensor)
-        if source is None and on_cpu:
-            source = host.source_of_tensor(tensor, held.on_host)
-        held.uses_gpu |= not on_cpu and same is None
-        if source is None:
-            return Data(next(self._flows), tensor.bytes, tensor)
-        data = Data(source.flow, tensor.bytes, tensor)
-        if on_cpu and (download := source.download):
-            data.download, data.host_hops = download, source.host_hops
-            data.cpu_step = source.cpu_step or (
-                tensor.role == "output"
-                and download.node is node
-                and not held.uses_gpu
-                and (download.cause == "forced_cpu_input" or (download.cause == "model_code" and not node.on_gpu))
-                and not any(seen.role == "call_output" and seen.device != "cpu" for seen in node.span.tensors)
-            )
+        if tensor.device != "cpu":
+            held.uses_gpu |= same is None
+            return HostData(source.flow if source else next(self._flows), tensor.bytes, tensor)
+        data = self._made_of(held, tensor.links, same, tensor.bytes, source) if carries_data or same else None
+        data = HostData(data.flow if data else next(self._flows), tensor.bytes, tensor, data.lineages if data else ())
+        if data.lineages and tensor.role == "output" and not held.uses_gpu:
+            data.lineages = tuple(host.after_step_without_gpu(lineage, node) for lineage in data.lineages)
         return data
 
-    def _infer_copy(self, node: Node, tensor: Tensor) -> Data | None:
+    def _made_of(
+        self, held: _Held, links: Links, same: HostData | None, size: int | None, likely: HostData | None = None
+    ) -> HostData:
+        """What host data owes to downloads. Without links, only being the `same` as a tensor is evidence."""
+        if links is None and same is not None:
+            return HostData(same.flow, size, None, same.lineages)
+        if links is None:
+            lineages = host.unexcluded([likely] if likely else held.on_host)
+            return HostData(likely.flow if likely else next(self._flows), size, None, lineages)
+        origins = [(link, data) for link in links if (data := held.origin_of(link))]
+        lineages = host.best_first(lineage.through(link) for link, data in origins for lineage in data.lineages)
+        own = [data for link, data in origins if link.certainty != "possible" and not link.steers]
+        for data in own:
+            data.used = True
+        return HostData(max(own, key=host.weight).flow if own else next(self._flows), size, None, lineages)
+
+    def _infer_copy(self, node: Node, tensor: Tensor) -> HostData | None:
         """A tensor leaves on a side where the node had no data like it, and it had some on the other."""
         held, on_cpu = self._held[node], tensor.device == "cpu"
         here, there = (held.on_host, held.on_gpu) if on_cpu else (held.on_gpu, held.on_host)
-        there = [data for data in there if not data.uploaded]
+        there = [data for data in there if not data.used]
         twin = host.like(tensor, there)
         if not there or host.like(tensor, here) or (here and twin is None):
             return None
@@ -166,82 +187,83 @@ class _Follower:
             # Without the probe, a model that asked for the GPU and got a result out of it did work there.
             held.uses_gpu |= node.on_gpu
             return data
-        source = twin or host.source_of_tensor(tensor, there) or max(there, key=lambda data: data.bytes or 0)
+        if tensor.links == ():
+            return None
+        source = twin or max(there, key=host.weight)
         name = source.tensor.name if source.tensor else None
         copy = Copy("h2d", source.bytes, "cpu", tensor.device, tensor.at_ns, "model", name)
         node.copies.append(copy)
-        return self._uploaded(node, copy, source, source.host_hops)
+        source.used = True
+        return self._uploaded(node, copy, self._made_of(held, tensor.links, None, copy.bytes, source))
 
     def _model_copied(self, node: Node, copy: Copy) -> None:
         held = self._held[node]
         source = held.tensors.get(copy.source) if copy.source is not None else None
         if copy.direction == "d2h":
-            result = self._downloaded(node, copy, source)
+            result = held.downloads[copy.position] = self._downloaded(node, copy, source)
         elif copy.direction == "h2d":
             held.uses_gpu = True
-            copy.constant = host.is_constant(copy, self._code.get(copy.line or "", ""), self._data_varied, held.on_host)
-            if source is None and not copy.constant and not is_scalar(copy.bytes):
-                source = host.source_of_upload(copy, held.on_host)
-            result = self._uploaded(node, copy, source, source.host_hops if source else ())
+            copy.constant = host.is_constant(copy, self._data_varied, held.on_host)
+            links = () if copy.constant or is_scalar(copy.bytes) else copy.links
+            same = source if source and host.is_surely(copy, source) else None
+            data = self._made_of(held, links, same, copy.bytes, source)
+            if links is None and host.is_mid_compute(node, self._hops):
+                data.lineages = tuple(lineage.observed_if(lineage.download.node is node) for lineage in data.lineages)
+            if source is not None:
+                source.used = True
+            result = self._uploaded(node, copy, data)
         else:
             copy.flow = source.flow if source else next(self._flows)
-            result = Data(copy.flow, copy.bytes)
+            result = HostData(copy.flow, copy.bytes)
         if copy.target is not None:
             held.results[copy.target] = result
 
-    def _downloaded(self, node: Node, copy: Copy, source: Data | None) -> Data:
+    def _downloaded(self, node: Node, copy: Copy, source: HostData | None) -> HostData:
         copy.flow = source.flow if source else next(self._flows)
-        data = Data(copy.flow, copy.bytes)
+        data = HostData(copy.flow, copy.bytes)
         if not is_scalar(copy.bytes):
-            data.download = Download("model_code", node, copy.tensor, copy.bytes, data.flow, copy.start_ns, copy)
-            data.download.delivered = copy.target is not None and node.span.tensors[copy.target].role == "output"
+            # Only an incoming tensor's name is sure: the GPU buffer of any other may have been freed and used again.
+            name = source.tensor.name if source and source.tensor and source.tensor.role in host.INCOMING else None
+            data.lineages = (Lineage(Download("model_code", node, name, copy.bytes, data.flow, copy.start_ns, copy)),)
             self._held[node].on_host.append(data)
         return data
 
-    def _uploaded(self, node: Node, copy: Copy, source: Data | None, host_hops: tuple[Hop, ...]) -> Data:
-        copy.flow = source.flow if source else next(self._flows)
-        data = Data(copy.flow, copy.bytes)
-        if is_scalar(copy.bytes):
-            return data
-        self._held[node].on_gpu.append(data)
-        download = source.download if source else None
-        if source is not None:
-            source.uploaded = True
-        if source is not None and download is not None and not download.returned:
-            download.returned = copy.round_trip = True
-            if download.copy is not None:
-                download.copy.round_trip = True
-            if node.counted:
-                cause = "cpu_step" if source.cpu_step else download.cause
-                self._trace.round_trips.append(RoundTrip(cause, download, copy, node, host_hops))
-        return data
+    def _uploaded(self, node: Node, copy: Copy, source: HostData) -> HostData:
+        copy.flow = source.flow
+        if not is_scalar(copy.bytes):
+            # The journey of a download that only steers goes on with what it chose.
+            copy.flow = self._trips.upload(node, copy, source.lineages) or source.flow
+            self._held[node].on_gpu.append(HostData(copy.flow, copy.bytes))
+        return HostData(copy.flow, copy.bytes)
 
 
 def _cause_on(hop: Hop) -> Cause:
     if hop.call is not None:
         return "preferred_memory" if hop.call.preferred_memory == "cpu" else "pool_fallback"
     config = hop.receiver.config
-    if config is None or config.backend != "python":
+    if config is None or not config.is_python:
         return "cpu_step"
     return "pool_fallback" if config.gpu_inputs else "forced_cpu_input"
 
 
-def _measured(span: Span, seen: MeasuredCopy, source: int | None, by: str) -> Copy:
+def _measured(span: Span, seen: MeasuredCopy, source: int | None, by: str, index: int | None = None) -> Copy:
     named = seen.target if source is None else source
     name = None if named is None else span.tensors[named].name
     return Copy(
         seen.direction, seen.bytes, seen.from_device, seen.to_device, seen.start_ns, by, name, seen.line, seen,
-        None, source, seen.target,
+        None, source, seen.target, None, False, False, seen.links, seen.rewrites,
+        None if index is None else ("copy", index),
     )  # fmt: skip
 
 
-def _from_helper(node: Node, note: Note) -> Copy:
+def _from_helper(node: Node, note: Note, position: int) -> Copy:
     if note.kind == "to_numpy":
         copy = Copy("d2h", note.bytes, note.device, "cpu", note.at_ns, "model", note.tensor, note.line)
     else:
         gpu = f"gpu:{node.process.device_id if node.process else 0}"
         copy = Copy("h2d", note.bytes, "cpu", gpu, note.at_ns, "model", note.tensor or None, note.line)
     copy.wall_ns = max(0, note.end_ns - note.at_ns)
+    copy.links, copy.rewrites, copy.position = note.links, note.rewrites, ("note", position)
     for index, tensor in enumerate(node.span.tensors):
         if tensor.at_ns <= note.at_ns and (tensor.name, tensor.device) == (note.tensor, note.device):
             copy.source = index

@@ -1,69 +1,114 @@
-"""The data that one node has on the host, and which of it an upload or an outgoing tensor comes from."""
+"""Data that a node holds, and what is known of the downloads that it comes from."""
 
-import math
-import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from tensorhop_app.analysis.trace import SCALAR_BYTES, Copy, Download, Hop, Part
-from tensorhop_app.wire import Tensor
+from tensorhop.wire import SCALAR_BYTES
+from tensorhop_app.analysis.trace import Copy, Download, Hop, Node, Part
+from tensorhop_app.wire import Certainty, Link, Tensor
 
-# Bounds the search, so that a span of many calls costs linear time.
+INCOMING = ("input", "call_output")
+_CERTAINTIES = ("observed", "traced", "possible")
+# Bounds each search, so that a span of many calls costs linear time.
 _RECENT = 64
-_ELEMENT_SIZES = (1, 2, 4, 8)
-_LONG_LIVED = r"(?:self\.\w+|[A-Z][A-Z0-9_]+)"
-_UPLOADS_LONG_LIVED = re.compile(
-    rf"(?:array|tensor|from_numpy)\(\s*{_LONG_LIVED}\s*[,)]|\b{_LONG_LIVED}\.(?:cuda|to)\("
-)
 
 
-class Data(Part):
+class Lineage(NamedTuple):
+    """How host data descends from one download."""
+
+    download: Download
+    certainty: Certainty = "observed"
+    steers: bool = False
+    ways: tuple[str, ...] = ()
+    hops: tuple[Hop, ...] = ()
+    cpu_step: bool = False  # computed by a model that did no GPU work
+    arrived: Certainty = "observed"  # its certainty after the last edge
+
+    def through(self, link: Link) -> "Lineage":
+        """It is as certain as its weakest link."""
+        certainty = max(self.certainty, link.certainty, key=_CERTAINTIES.index)
+        return self._replace(certainty=certainty, steers=self.steers or link.steers, ways=(*self.ways, link.way))
+
+    def observed_if(self, observed: bool) -> "Lineage":
+        return self._replace(certainty="observed") if observed else self
+
+
+class HostData(Part):
     flow: int
     bytes: int | None
     tensor: Tensor | None = None
-    download: Download | None = None  # what it is, or was computed from
-    host_hops: tuple[Hop, ...] = ()
-    cpu_step: bool = False  # computed by a model that did no GPU work
-    uploaded: bool = False
+    lineages: tuple[Lineage, ...] = ()
+    used: bool = False
 
 
 def is_scalar(size: int | None) -> bool:
     return size is not None and size <= SCALAR_BYTES
 
 
-def is_constant(copy: Copy, code: str, data_varied: bool, host: list[Data]) -> bool:
+def weight(data: HostData) -> tuple[bool, int]:
+    return bool(data.lineages), data.bytes or 0
+
+
+def best_first(lineages: Iterable[Lineage]) -> tuple[Lineage, ...]:
+    """One for each download. The first is the one that a round trip is named after."""
+    ranked = sorted(lineages, key=lambda one: (one.certainty == "possible", one.steers, -(one.download.bytes or 0)))
+    best: dict[Download, Lineage] = {}
+    for lineage in ranked:
+        best.setdefault(lineage.download, lineage)
+    return tuple(best.values())[:_RECENT]
+
+
+def unexcluded(held: list[HostData]) -> tuple[Lineage, ...]:
+    """Where nothing says what a piece of data comes from, it may come from any of these."""
+    recent = held[: -_RECENT - 1 : -1]
+    return best_first(lineage._replace(certainty="possible") for data in recent for lineage in data.lineages)
+
+
+def is_surely(upload: Copy, source: HostData) -> bool:
+    """An upload is matched to a tensor by a helper, by content if the sizes are equal, and otherwise by address.
+
+    Only an input is sure to be alive at that address.
+    """
+    tensor = source.tensor
+    by_content = tensor is not None and tensor.role in INCOMING and tensor.bytes == upload.bytes
+    return upload.measured is None or by_content or (tensor is not None and tensor.role == "input")
+
+
+def is_constant(upload: Copy, data_varied: bool, host: list[HostData]) -> bool:
     """Whether an upload is the same on every request, and so owes nothing to this one."""
-    repeat = copy.measured.repeat if copy.measured else None
-    if copy.source is not None or repeat is False:
+    if upload.source is not None or upload.measured is None or not upload.measured.repeat:
         return False
-    # When clients repeat a request, as load generators do, everything repeats. Then only the code can tell.
-    return bool((repeat and (data_varied or not host)) or _UPLOADS_LONG_LIVED.search(code))
+    if upload.links is not None and any(link.certainty != "possible" for link in upload.links):
+        return False
+    # When clients repeat a request, as load generators do, everything repeats. Then only the source can tell.
+    return data_varied or (not host if upload.links is None else not upload.links)
 
 
-def source_of_upload(copy: Copy, host: list[Data]) -> Data | None:
-    """For an upload that is no known tensor. Data from the client is the likelier source where its size fits."""
-    recent = host[: -_RECENT - 1 : -1]
-    fresh = [data for data in recent if not data.uploaded]
-    changes = copy.measured is None or copy.measured.repeat is False
-    for data in fresh:
-        if data.bytes == copy.bytes and data.download and (changes or not data.download.delivered):
-            return data
-    for data in fresh:
-        if data.tensor and copy.bytes in [math.prod(data.tensor.shape) * size for size in _ELEMENT_SIZES]:
-            return data
-    return _largest([data for data in fresh if data.download and not data.download.delivered])
+def is_mid_compute(node: Node, hops: Mapping[tuple[Node, int], Hop]) -> bool:
+    """A compiled graph that was handed every input on the GPU has nothing else to upload than what it downloaded."""
+    inputs = [hops.get((node, index)) for index, tensor in enumerate(node.span.tensors) if tensor.role == "input"]
+    on_gpu = all(hop is not None and hop.sent.device != "cpu" for hop in inputs)
+    return node.config is not None and not node.config.is_python and bool(inputs) and on_gpu
 
 
-def source_of_tensor(tensor: Tensor, candidates: list[Data]) -> Data | None:
-    """For an outgoing tensor that is not simply one that came in: one like it, or else the largest download."""
-    recent = candidates[: -_RECENT - 1 : -1]
-    return like(tensor, candidates) or _largest([data for data in recent if data.download])
+def after_step_without_gpu(lineage: Lineage, node: Node) -> Lineage:
+    """`node` gives an output on the CPU, and was not seen to use a GPU."""
+    download, span = lineage.download, node.span
+    if node.process is not None and node.process.has_children:
+        return lineage
+    if any(seen.role == "call_output" and seen.device != "cpu" for seen in span.tensors):
+        return lineage
+    arrival = lineage.hops[-1] if lineage.hops else download.hop
+    by_input = arrival is not None and arrival.receiver is node and arrival.call is None
+    # Such a step makes its outputs of its inputs, unless its source says otherwise.
+    no_gpu = span.probed or (node.config is not None and node.config.kind == "CPU")
+    if by_input and no_gpu and not span.calls and not lineage.steers:
+        lineage = lineage._replace(certainty=lineage.arrived)
+    its_own = download.cause == "forced_cpu_input" or (download.cause == "model_code" and not node.on_gpu)
+    return lineage._replace(cpu_step=lineage.cpu_step or (download.node is node and its_own))
 
 
-def _largest(downloads: list[Data]) -> Data | None:
-    """Of several that host code may have combined, the one that costs the most."""
-    return max(downloads, key=lambda data: data.bytes or 0, default=None)
-
-
-def like(tensor: Tensor, candidates: list[Data]) -> Data | None:
+def like(tensor: Tensor, candidates: list[HostData]) -> HostData | None:
     for data in candidates[: -_RECENT - 1 : -1]:
         if data.bytes == tensor.bytes and (data.tensor is None or data.tensor.shape == tensor.shape):
             return data

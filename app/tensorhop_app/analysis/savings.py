@@ -4,18 +4,26 @@ The transfers are the small part. Most of the cost is the host's: allocating, an
 NumPy and into pinned memory. That time shows only as gaps between sightings, and differs from host to host.
 """
 
-from tensorhop_app.analysis.trace import Hop, Node, RoundTrip, Trace
+from tensorhop_app.analysis.trace import Copy, Hop, Node, RoundTrip, Trace
 
 _STAGING = "The gaps in your traces while the data is downloaded, handed on and uploaded, less a usual hand-over."
-_WITH_WORK = f"{_STAGING} It includes the work done on the host, and assumes that a GPU does that work in no time."
-BASIS = {"forced_cpu_input": _STAGING, "preferred_memory": _STAGING, "model_code": _WITH_WORK, "cpu_step": _WITH_WORK}
+_WITH_WORK = (
+    "All the time that the data spends away from the GPU, outside BLS calls and queues. It is an upper bound: the work "
+    "done meanwhile takes some time on a GPU too, and not all of it need be on this data."
+)
+
+
+def basis(is_upper_bound: bool) -> str:
+    return _WITH_WORK if is_upper_bound else _STAGING
 
 
 def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
-    download, upload = trip.download, trip.upload
+    download, upload = min(trip.downloads, key=lambda download: download.start_ns), trip.upload
     uploaded_on_edge = upload.by != "model"
     timed = download.hop is not None or (download.copy is not None and download.copy.blocking_ns is not None)
-    if trip.cause == "pool_fallback" or not timed or (upload.blocking_ns is None and not uploaded_on_edge):
+    if trip.cause == "pool_fallback" or trip.steers or not timed:
+        return None
+    if upload.blocking_ns is None and not uploaded_on_edge:
         return None
     if download.node.process is None or any(_gap(hop) is None for hop in trip.host_hops):
         return None
@@ -33,15 +41,16 @@ def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
             return None
     total_ns = down_ns + sum(_excess(hop, trace) for hop in trip.host_hops)
 
-    work_moves_to_gpu = trip.cause in ("model_code", "cpu_step")
-    if work_moves_to_gpu:
-        left_ns = trip.host_hops[0].sent.at_ns if trip.host_hops else upload.asked_ns
-        total_ns += _outside_calls(download.node, on_host_ns, left_ns)
-    if not uploaded_on_edge:
-        total_ns += upload.end_ns - upload.start_ns + _issuing_ns(trip)
-        if trip.host_hops or not work_moves_to_gpu:
-            # The model's other code may lie in this gap too. Staging is one copy, and the download was at least that.
-            total_ns += min(upload.asked_ns - _read_ns(trip, on_host_ns), down_ns)
+    if trip.saving_is_upper_bound:
+        node, since_ns = download.node, on_host_ns
+        for hop in trip.host_hops:
+            total_ns += _outside_calls(node, since_ns, hop.sent.at_ns)
+            node, since_ns = hop.receiver, hop.received.at_ns
+        total_ns += 0 if uploaded_on_edge else _outside_calls(node, since_ns, trip.end_ns)
+    elif not uploaded_on_edge:
+        total_ns += sum(leg.end_ns - leg.start_ns + _issuing_ns(leg) for leg in (upload, *trip.more_uploads))
+        # The model's other code may lie in this gap too. Staging is one copy, and the download was at least that.
+        total_ns += min(upload.asked_ns - _read_ns(trip, on_host_ns), down_ns)
     return max(0, total_ns)
 
 
@@ -67,9 +76,9 @@ def _outside_calls(node: Node, start_ns: int, end_ns: int) -> int:
     return max(0, end_ns - start_ns - sum(overlap for overlap in calls if overlap > 0))
 
 
-def _issuing_ns(trip: RoundTrip) -> int:
+def _issuing_ns(upload: Copy) -> int:
     """From pageable memory, the driver stages the data before the transfer starts."""
-    seen = trip.upload.measured
+    seen = upload.measured
     return min(max(0, seen.start_ns - seen.asked_ns), seen.duration_ns) if seen else 0
 
 

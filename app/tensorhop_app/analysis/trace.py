@@ -4,12 +4,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from tensorhop_app.wire import Call, Config, MeasuredCopy, Process, Span, Tensor
+from tensorhop_app.wire import Call, Certainty, Config, Links, MeasuredCopy, Process, Span, Tensor
 
 Cause = Literal["forced_cpu_input", "preferred_memory", "model_code", "cpu_step", "pool_fallback"]
-
-# A count, an index or a flag. Reading one is not a round trip.
-SCALAR_BYTES = 16
 
 
 class Part(Struct, eq=False, gc=False):
@@ -40,6 +37,13 @@ class Copy(Part):
     flow: int | None = None
     constant: bool = False
     round_trip: bool = False
+    links: Links = None
+    rewrites: tuple[str, ...] = ()
+    position: tuple[str, int] | None = None  # how its span's links name it
+
+    @property
+    def library(self) -> str | None:
+        return self.measured.library if self.measured else None
 
     @property
     def evidence(self) -> str:
@@ -135,8 +139,6 @@ class Download(Part):
     start_ns: int
     copy: Copy | None
     hop: Hop | None = None
-    delivered: bool = False  # it became an output, which is reason enough for it
-    returned: bool = False
 
 
 class RoundTrip(Part):
@@ -145,7 +147,36 @@ class RoundTrip(Part):
     upload: Copy
     uploader: Node
     host_hops: tuple[Hop, ...]  # the edges that the data crossed on the host, after its download
+    certainty: Certainty
+    steers: bool  # the download only chose what was uploaded
+    ways: tuple[str, ...]  # through each model's code
+    start: str | None = None  # the first way's
+    more_downloads: list[Download] = []  # that came back in the same upload
+    more_uploads: list[Copy] = []  # of the same downloads
+    carriers: list[Hop] = []  # every edge that the data crossed on the host, on its way back or not
     saving_ns: int | None = None
+    saving_is_upper_bound: bool = False
+
+    @property
+    def downloads(self) -> list[Download]:
+        """All that its line made, as in a loop."""
+        line = self.download.copy and self.download.copy.line
+        return [
+            self.download,
+            *(other for other in self.more_downloads if line and other.copy and other.copy.line == line),
+        ]
+
+    @property
+    def bytes(self) -> int | None:
+        return self.download.bytes and sum(download.bytes or 0 for download in self.downloads)
+
+    @property
+    def start_ns(self) -> int:
+        return min(download.start_ns for download in self.downloads)
+
+    @property
+    def end_ns(self) -> int:
+        return max(upload.end_ns for upload in (self.upload, *self.more_uploads))
 
     @property
     def model(self) -> str:
@@ -175,6 +206,7 @@ class Trace(Part):
     fragment: bool = False  # some steps of its ensemble request are in other traces
     gpu: bool = False  # whether anything in it touched a GPU
     round_trips: list[RoundTrip] = []
+    possible_round_trips: list[RoundTrip] = []
     fallbacks: list[Hop] = []
     observed: list[Node] = []
 

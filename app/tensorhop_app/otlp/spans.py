@@ -24,7 +24,7 @@ _COPY_KEYS = (
     *("direction", "bytes", "from_device", "to_device", "tensor", "evidence"),
     *("duration_ns", "estimated", "pinned", "by", "line", "round_trip"),
 )
-_ROUND_TRIP_KEYS = ("cause", "tensor", "bytes", "model", "evidence", "line", "saving_ns")
+_ROUND_TRIP_KEYS = ("cause", "certainty", "tensor", "bytes", "model", "evidence", "line", "saving_ns")
 
 
 def otel_spans(trace: Json, resource: Resource) -> list[ReadableSpan]:

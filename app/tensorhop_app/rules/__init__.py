@@ -8,6 +8,7 @@ from tensorhop_app.rules import (
     host_round_trip,
     output_mismatch,
     pool_fallback,
+    possible_round_trip,
     queueing,
     repeated_upload,
     slow_python,
@@ -28,5 +29,6 @@ RULES: dict[str, Rule] = {
     "chatty_calls": chatty_calls,
     "queueing": queueing,
     "unbatched_shapes": unbatched_shapes,
+    "possible_round_trip": possible_round_trip,
     "slow_python": slow_python,
 }

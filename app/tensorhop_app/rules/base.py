@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Node, Trace
 from tensorhop_app.totals.histogram import Histogram
+from tensorhop_app.wire import Certainty, CitedLine
 
 Severity = Literal["critical", "warning", "info"]
 MIB = 2**20
@@ -23,6 +24,13 @@ class Occurrence(NamedTuple):
     cost_ns: int | None = None
     saving_ns: int | None = None
     amount: int | None = None  # bytes, or calls: the rule's own measure
+
+
+class Detailed(NamedTuple):
+    """A variant of which only `fault` tells one finding from another. The commonest `detail` is the one explained."""
+
+    fault: tuple[Any, ...]
+    detail: Any
 
 
 @dataclass
@@ -55,6 +63,7 @@ class Facts:
     triton_queue_ns: dict[str, float]
     single_share: dict[str, float]  # of a model's requests, those that ran alone
     input_shapes: dict[str, dict[str, dict[Any, float]]]
+    faults: set[tuple[Any, ...]] = field(default_factory=set)  # of every group: model, rule, tensor, line and fault
 
 
 class Edit(NamedTuple):
@@ -71,6 +80,9 @@ class Finding(NamedTuple):
     edits: tuple[Edit, ...] = ()
     saving_basis: str | None = None  # without one, no saving is shown
     cause: str | None = None
+    certainty: Certainty | None = None
+    path: tuple[CitedLine, ...] = ()
+    saving_is_upper_bound: bool = False
 
 
 class Rule(Protocol):

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import SCALAR_BYTES, Node, Trace
-from tensorhop_app.rules import edits, words
+from tensorhop.wire import SCALAR_BYTES
+from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence, Severity
 from tensorhop_app.rules.host_round_trip import WORTH_FIXING_BYTES
 
@@ -25,7 +26,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             continue
         if not hop.receiver.on_gpu or hop in trace.fallbacks:
             continue
-        if any(hop in (trip.download.hop, *trip.host_hops) for trip in trace.round_trips):
+        if any(hop in (trip.download.hop, *trip.host_hops) for trip in trace.round_trips + trace.possible_round_trips):
             continue
         # Of a callee that does not report, only the caller's wish is known.
         asked = call.preferred_memory == "cpu" and (hop.sent.device != "cpu" or hop.sender.process is None)
@@ -53,12 +54,10 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     severity: Severity = "warning" if (size or 0) >= WORTH_FIXING_BYTES else "info"
     summary = f"{group.model} runs on a GPU, but gets {group.tensor} ({words.size(size)}) from {callee} on the CPU, "
     if reason == "asked":
-        code = facts.catalog.code
         return Finding(
             severity,
             summary + f"because of its own preferred_memory{words.at(group.line)}.",
-            "If the GPU is where you want it, don't ask for the CPU, and read it with tensorhop.to_cupy.",
-            tuple(edits.replace_on(group.line, code, "TRITONSERVER_MEMORY_CPU", "TRITONSERVER_MEMORY_GPU")),
+            "If the GPU is where you want it, don't ask for the CPU, and read it with from_dlpack.",
         )
     return Finding(
         severity,

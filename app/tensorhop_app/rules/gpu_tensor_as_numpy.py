@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensorhop_app.analysis.trace import Node, Trace
 from tensorhop_app.rules import edits, words
-from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 
 NEEDS_GPU = True
 
@@ -22,7 +22,8 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             ]
             maker = _maker(trace, node, arrivals[-1]) if arrivals else node.model
             role = span.tensors[arrivals[-1]].role if arrivals else None
-            yield Occurrence(node, note.tensor, note.line, (maker, role, span.error is not None))
+            rewrites = span.tensors[arrivals[-1]].rewrites if arrivals else ()
+            yield Occurrence(node, note.tensor, note.line, Detailed((maker, role, span.error is not None), rewrites))
 
 
 def _maker(trace: Trace, node: Node, index: int) -> str | None:
@@ -38,11 +39,12 @@ def _maker(trace: Trace, node: Node, index: int) -> str | None:
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
-    maker, role, failed = group.variant
-    advice = (
-        "Keep it on the GPU with tensorhop.to_cupy(tensor) or torch.from_dlpack(tensor), or download it with "
-        "tensorhop.to_numpy(tensor)."
-    )
+    (maker, role, failed), ids = group.variant
+    rewrites = [facts.catalog.rewrites.get(key) for key in ids]
+    if any(rewrite and rewrite.library == "torch" for rewrite in rewrites):
+        advice = "Keep it on the GPU with torch.from_dlpack(tensor), or download that with .cpu().numpy()."
+    else:
+        advice = "Keep it on the GPU with tensorhop.to_cupy(tensor), or download it with tensorhop.to_numpy(tensor)."
     if role == "input":
         advice += f" Or remove FORCE_CPU_ONLY_INPUT_TENSORS from {group.model}/config.pbtxt, and Triton downloads it."
     elif role == "call_output":
@@ -54,5 +56,5 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         f"as_numpy() raised in {group.model}{words.at(group.line)}: {group.tensor}, from {maker or 'its caller'}, "
         f"is on the GPU. {'The request failed.' if failed else 'The model caught the error.'}",
         advice,
-        tuple(edits.read_anywhere(group.line, facts.catalog.code, helper="to_numpy")),
+        edits.from_splices([rewrite.fetch if rewrite else None for rewrite in rewrites]) or (),
     )

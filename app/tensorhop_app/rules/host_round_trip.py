@@ -1,11 +1,15 @@
 """Data leaves the GPU, and it or what was computed from it comes back."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from tensorhop_app.analysis.savings import BASIS
-from tensorhop_app.analysis.trace import Hop, Trace
-from tensorhop_app.rules import edits, words
-from tensorhop_app.rules.base import Edit, Facts, Finding, Group, Occurrence
+from tensorhop_app.analysis import savings
+from tensorhop_app.analysis.trace import RoundTrip, Trace
+from tensorhop_app.rules import words
+from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.route import Route, route_of
+from tensorhop_app.rules.trip_fix import Plan, edits_for, library_of, plan_for
 
 NEEDS_GPU = True
 # Passing a GPU tensor has a fixed cost of its own, and below this size it cancels the gain.
@@ -18,81 +22,95 @@ _WHY = {
     "cpu_step": "because {model} works on the CPU, between two GPU steps",
 }
 _ADVICE = {
-    "forced_cpu_input": "Let {model} receive GPU tensors. Every input must then be read with tensorhop.to_cupy, "
-    "tensorhop.to_numpy or from_dlpack, since as_numpy() raises on the GPU.",
-    "preferred_memory": "Don't ask for this output on the CPU, and read it with tensorhop.to_cupy or from_dlpack.",
-    "model_code": "Keep the data on the GPU{at}, and do the work that follows in CuPy or PyTorch. "
-    "Most NumPy functions accept CuPy arrays as they are.",
-    "cpu_step": "Run {model} on the GPU, or move it before the first GPU step or after the last. "
-    "Most NumPy functions accept CuPy arrays as they are.",
+    "forced_cpu_input": 'Let {model} receive GPU tensors, by setting FORCE_CPU_ONLY_INPUT_TENSORS to "no" in its '
+    "config. Every input must then be read with {read}, since as_numpy() raises on the GPU.",
+    "preferred_memory": "Don't ask for this output on the CPU, and read it with {read}.",
+    "model_code": "Keep the data on the GPU{at}.",
+    "cpu_step": "Run {model} on the GPU, or move it before the first GPU step or after the last.",
 }
+# By library: its name, how it reads a tensor, and how it returns one.
+_IDIOMS = {
+    "torch": ("PyTorch", "torch.from_dlpack(tensor)", "pb_utils.Tensor.from_dlpack(name, tensor)"),
+    "cupy": ("CuPy", "tensorhop.to_cupy(tensor)", "tensorhop.to_tensor(name, array)"),
+    None: ("PyTorch or CuPy", "from_dlpack", "pb_utils.Tensor.from_dlpack"),
+}
+_STEERS = (
+    "What is uploaded is other data, so leaving this copy out saves nothing by itself. To stay on the GPU, upload "
+    "that data whole, once, and choose from it there."
+)
+
+
+def by_fault(trips: Iterable[RoundTrip]) -> Iterator[tuple[Route, list[RoundTrip]]]:
+    """A request's trips that start at the same place, as those of a loop do, with the route of the largest."""
+    alike: dict[tuple[Any, ...], list[RoundTrip]] = defaultdict(list)
+    for trip in trips:
+        if trip.cause != "pool_fallback":
+            alike[trip.download.node, trip.download.tensor, trip.line, fault_of(route_of(trip))].append(trip)
+    for found in alike.values():
+        found.sort(key=lambda trip: (trip.steers, -(trip.bytes or 0)))
+        yield route_of(found[0]), found
+
+
+def fault_of(route: Route) -> tuple[str, str | None]:
+    return route.cause, None if route.start == route.line else route.start
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
-    for trip in trace.round_trips:
-        if trip.cause == "pool_fallback":
-            continue
-        download = trip.download
-        hops = [hop for hop in (download.hop, *trip.host_hops) if hop is not None]
-        variant = (trip.cause, tuple(dict.fromkeys(_stop(hop, trace) for hop in hops)), trip.upload.line)
+    for route, trips in by_fault(trace.round_trips):
+        variant = Detailed(fault_of(route), (route, plan_for(trips[0], trace), trips[0].saving_is_upper_bound))
+        cost_ns = saving_ns = None
         # Without a saving, one of the two ends has no time of its own.
-        left_ns = download.copy.asked_ns if download.copy and download.copy.measured else download.start_ns
-        cost_ns = None if trip.saving_ns is None else max(0, trip.upload.end_ns - left_ns)
-        size = download.bytes and max(download.bytes, trip.upload.bytes or 0)
-        yield Occurrence(download.node, download.tensor, trip.line, variant, cost_ns, trip.saving_ns, size)
+        if all(trip.saving_ns is not None for trip in trips):
+            cost_ns = _away_ns(trips)
+            saving_ns = sum(trip.saving_ns or 0 for trip in trips)
+            saving_ns = min(saving_ns, cost_ns) if trips[1:] else saving_ns
+        sizes = [trip.bytes and max(trip.bytes, 0 if trip.steers else trip.upload.bytes or 0) for trip in trips]
+        size = sum(filter(None, sizes)) if None not in sizes else None
+        yield Occurrence(trips[0].download.node, route.tensor, route.line, variant, cost_ns, saving_ns, size)
 
 
-def _stop(hop: Hop, trace: Trace) -> tuple[str, bool, str | None, tuple[str | None, ...]]:
-    """
-    A model that gets the data on the host now, and must be ready to get it on the GPU: whether its config is in the
-    way, where it reads the data, and where it reads other inputs that the same change would leave on the GPU.
-    """
-    receiver, config = hop.receiver, hop.receiver.config
-    forces_cpu = hop.call is None and config is not None and config.backend == "python" and not config.gpu_inputs
-    others = [
-        _numpy_read(other)
-        for other in (trace.hops if forces_cpu else ())
-        if other.receiver is receiver and other != hop and other.call is None and other.sent.device != "cpu"
-    ]
-    return receiver.model, forces_cpu, _numpy_read(hop), tuple(others)
-
-
-def _numpy_read(hop: Hop) -> str | None:
-    name, since_ns = hop.received.name, hop.received.at_ns
-    reads = [note for note in hop.receiver.span.notes if note.tensor == name and note.at_ns >= since_ns]
-    return reads[0].line if reads and all(note.kind != "to_cupy" for note in reads) else None
+def _away_ns(trips: list[RoundTrip]) -> int:
+    """Time in which several are under way counts once."""
+    total_ns = covered_ns = 0
+    for trip in sorted(trips, key=lambda trip: trip.start_ns):
+        copy = trip.download.copy
+        # A download by the model's code is asked for while kernels still run, and that wait is not its cost.
+        left_ns = copy.asked_ns if copy and copy.measured and trip.download.hop else trip.start_ns
+        total_ns += max(0, trip.end_ns - max(left_ns, covered_ns))
+        covered_ns = max(covered_ns, trip.end_ns)
+    return total_ns
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
-    cause = group.variant[0]
-    size = group.median("amount")
-    names = {"model": group.model, "at": words.at(group.line)}
-    summary = f"{group.tensor or 'Data'} ({words.size(size)}) goes to the host and back, {_WHY[cause].format(**names)}."
-    if size is not None and size < WORTH_FIXING_BYTES:
-        return Finding("info", f"{summary} It is too small for a fix to save time.", None, cause=cause)
-    changes = tuple(dict.fromkeys(_edits(group, facts)))
-    return Finding("warning", summary, _ADVICE[cause].format(**names), changes, BASIS[cause], cause)
+    route, plan, is_upper_bound = group.variant[1]
+    size, catalog = group.median("amount"), facts.catalog
+    why = _WHY[route.cause].format(model=group.model, at=words.at(group.line))
+    summary = f"{route.sentence(catalog)} It goes to the host ({words.size(size)}) {why}."
+    finding = Finding("info", summary, None, cause=route.cause, certainty=route.certainty, path=route.path(catalog))
+    small = size is not None and size < WORTH_FIXING_BYTES
+    if route.is_a_librarys_own:
+        return finding._replace(summary=f"{route.sentence(catalog)} Both copies are the library's own.")
+    if route.steers:
+        return finding._replace(severity="info" if small else "warning", advice=_STEERS)
+    if small:
+        return finding._replace(summary=f"{summary} It is too small for a fix to save time.")
+    return finding._replace(
+        severity="warning",
+        advice=_advice(route, plan, facts),
+        edits=edits_for(route, plan, catalog),
+        saving_basis=savings.basis(is_upper_bound),
+        saving_is_upper_bound=is_upper_bound,
+    )
 
 
-def _edits(group: Group, facts: Facts) -> Iterator[Edit]:
-    cause, stops, upload_line = group.variant
-    code, config = facts.catalog.code, facts.catalog.configs.get(group.model)
-    # A CuPy array is no use to PyTorch code that expects NumPy, unless the change is on that very line.
-    uses_torch = any(mark in code.get(upload_line or "", "") for mark in ("torch", ".cuda(", ".to("))
-    if cause == "preferred_memory":
-        yield from edits.replace_on(group.line, code, "TRITONSERVER_MEMORY_CPU", "TRITONSERVER_MEMORY_GPU")
-    if cause == "cpu_step" and config is not None and config.kind == "CPU":
-        yield edits.in_config(group.model, "KIND_GPU", before="KIND_CPU")
-    downloads_itself = all(model != group.model for model, *_ in stops[:1]) or cause == "model_code"
-    if downloads_itself and cause != "preferred_memory":
-        yield from edits.stay_on_gpu(group.line, code)
-    for model, forces_cpu, read_line, other_reads in stops:
-        if forces_cpu:
-            yield edits.in_config(model, edits.GPU_INPUTS)
-        if not uses_torch or "torch." in code.get(read_line or "", ""):
-            yield from edits.read_anywhere(read_line, code)
-        for line in other_reads:
-            if line != read_line:
-                yield from edits.read_anywhere(line, code, helper="to_numpy")
-    if cause == "cpu_step" or (cause == "model_code" and stops):
-        yield from edits.output_anywhere(group.line)
+def _advice(route: Route, plan: Plan, facts: Facts) -> str:
+    name, read, build = _IDIOMS[library_of(plan, facts.catalog)]
+    parts = [_ADVICE[route.cause].format(model=route.model, at=words.at(route.start), read=read)]
+    if route.library is not None:
+        parts.append(f"The download is made inside {route.library}: look for its option to return GPU tensors.")
+    if calls := route.calls(facts.catalog):
+        parts.append(f"The work on the host is {words.listed(calls)}; do that in {name}, on the GPU.")
+    if route.cause in ("model_code", "cpu_step") and (route.uploader != route.model or route.cause == "cpu_step"):
+        parts.append(f"Hand the result on with {build}, and read it with {read}.")
+        parts += [f'{model} needs FORCE_CPU_ONLY_INPUT_TENSORS set to "no" for that.' for model in plan.opened]
+    return " ".join(parts)

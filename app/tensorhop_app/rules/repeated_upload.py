@@ -17,13 +17,17 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             seen = copy.measured
             if copy.constant and seen is not None and seen.repeat and seen.bytes >= _SMALLEST_BYTES:
                 cost_ns = max(copy.blocking_ns or 0, seen.duration_ns)
-                yield Occurrence(node, None, copy.line, (), cost_ns, cost_ns, seen.bytes)
+                yield Occurrence(node, None, copy.line, (copy.library,), cost_ns, cost_ns, seen.bytes)
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
     if not group.is_usual(0.8, at_least=4):
         return None
     size = group.median("amount") or 0
+    (library,) = group.variant
+    if library is not None:
+        summary = f"{library}, which {group.model} calls{words.at(group.line)}, uploads the same {words.size(size)}"
+        return Finding("info", f"{summary} on every request.", None)
     return Finding(
         "warning" if size >= _NOTICEABLE_BYTES else "info",
         f"{group.model} uploads the same {words.size(size)} on every request{words.at(group.line)}.",

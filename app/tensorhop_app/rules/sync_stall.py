@@ -23,16 +23,23 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         ]
         if len(reads) >= _MANY:
             waits = [wait for copy in reads if (wait := copy.blocking_ns) is not None]
-            line = Counter(copy.line for copy in reads).most_common(1)[0][0]
+            line, library = Counter((copy.line, copy.library) for copy in reads).most_common(1)[0][0]
             saving_ns = min(waits) * (len(reads) - 1) if waits else None
-            yield Occurrence(node, None, line, (), sum(waits) if waits else None, saving_ns, len(reads))
+            yield Occurrence(node, None, line, (library,), sum(waits) if waits else None, saving_ns, len(reads))
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
+    (library,) = group.variant
+    reads = f"reads from the GPU {group.median('amount')} times in a request, a few bytes at a time"
+    where = words.at(group.line) or " in library code"
+    if library is not None:
+        summary = (
+            f"{library}, which {group.model} calls{words.at(group.line)}, {reads}. That is the library's own doing."
+        )
+        return Finding("info", summary, None)
     return Finding(
         "warning",
-        f"{group.model} reads from the GPU {group.median('amount')} times in a request, a few bytes at a time, and "
-        f"each read waits for the GPU. Most are{words.at(group.line) or ' in library code'}.",
+        f"{group.model} {reads}, and each read waits for the GPU. Most are{where}.",
         "Download the whole array once, before the loop (array.get() or tensor.tolist()), or keep the loop's logic on "
         "the GPU. item(), float(), int() and `if` on a GPU value each read.",
         saving_basis="The quickest of these reads, times all but one of them. The kernels they wait for still run.",

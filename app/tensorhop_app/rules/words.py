@@ -18,3 +18,9 @@ def duration(ns: float) -> str:
 
 def at(line: str | None) -> str:
     return f" at {line}" if line else ""
+
+
+def listed(names: list[str]) -> str:
+    """As code, in a sentence."""
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} and {last}" if others else last

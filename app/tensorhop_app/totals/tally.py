@@ -85,7 +85,7 @@ def _tally_copies(trace: Trace, weight: float, sums: Sums) -> None:
     for trip in trace.round_trips:
         cell = sums[("trip", trip.model, trip.cause, trip.download.tensor, *_edge_of(trip, trace))]
         cell[0] += weight
-        cell[1] += weight * (trip.download.bytes or 0)
+        cell[1] += weight * (trip.bytes or 0)
     for hop in trace.fallbacks:
         sums["fallback", hop.receiver.model][0] += weight
 

@@ -1,12 +1,13 @@
 """The rules' findings in a window, ranked, with a verdict and with what is going well."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from tensorhop_app.rules import RULES, edits, words
-from tensorhop_app.rules.base import Facts, Finding, Group
+from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
+from tensorhop_app.rules.identity import identity
 from tensorhop_app.totals.keys import OTHER, Key
 from tensorhop_app.views.window import Json, Window, number
 
@@ -27,34 +28,51 @@ def findings_view(window: Window, examples: Callable[[Key], list[str]]) -> Json:
 
 def list_findings(window: Window, examples: Callable[[Key], list[str]]) -> list[Json]:
     facts = _facts(window)
+    groups = _groups(window, facts)
+    facts.faults.update(groups)
     findings = []
-    for key, group in _groups(window, facts).items():
-        rule = key[1]
+    alike: Counter[str] = Counter()
+    for (model, rule, tensor, line, _), group in sorted(groups.items(), key=lambda item: _position(item[1])):
         finding = RULES[rule].explain(group, facts)
         if finding is not None:
-            code = facts.catalog.code.get(group.line or "")
-            findings.append(_finding(rule, group, finding, code, examples(("finding", *key))))
+            name = identity(rule, group, facts.catalog.code)
+            alike[name] += 1
+            key = hashlib.sha1(f"{name}{alike[name]}".encode(), usedforsecurity=False).hexdigest()[:12]
+            found = examples(("finding", model, rule, tensor, line, group.variant))
+            findings.append(_finding(key, rule, group, finding, found))
     rank = list(RULES).index
     return sorted(
         findings, key=lambda f: (SEVERITIES.index(f["severity"]), -(f["saving_ns"] or 0), rank(f["rule"]), f["id"])
     )
 
 
+def _position(group: Group) -> list[tuple[int, str]]:
+    """Findings that look alike are told apart by their order in the file."""
+    fault = group.variant.fault if isinstance(group.variant, Detailed) else ()
+    return [(len(line), line) for line in (group.line, *fault) if isinstance(line, str)]
+
+
 def _groups(window: Window, facts: Facts) -> dict[Key, Group]:
     groups: dict[Key, Group] = {}
+    commonest: dict[Key, float] = defaultdict(float)
+    weighted: dict[Key, float] = defaultdict(float)
     for labels, count, total in window.totals.rows("finding"):
         model, _, tensor, line, variant, measure, bucket = labels
         if variant == OTHER:
             continue
-        group = groups.get(labels[:5])
+        key = (*labels[:4], variant.fault if isinstance(variant, Detailed) else variant)
+        group = groups.get(key)
         if group is None:
-            group = groups[labels[:5]] = Group(model, tensor, line, variant)
+            group = groups[key] = Group(model, tensor, line, variant)
         if measure is not None:
             group.measures[measure].add(bucket, count, total)
             continue
-        group.count = max(count, total)
+        if max(count, total) > commonest[key]:
+            group.variant, commonest[key] = variant, max(count, total)
+        group.count += max(count, total)
+        weighted[key] += count
         requests = facts.latency[model].count or window.requests.get(model, (0, None))[0]
-        group.share = min(1.0, count / requests) if count and requests else None
+        group.share = min(1.0, weighted[key] / requests) if weighted[key] and requests else None
     return groups
 
 
@@ -75,18 +93,18 @@ def _facts(window: Window) -> Facts:
     )
 
 
-def _finding(rule: str, group: Group, finding: Finding, code: str | None, examples: list[str]) -> Json:
+def _finding(key: str, rule: str, group: Group, finding: Finding, examples: list[str]) -> Json:
     saving_ns = group.median("saving_ns") if finding.saving_basis else None
-    # Lines move as code is edited, and a finding must keep its id from before to after.
-    identity = (rule, group.model, group.tensor, _without_lines(group.variant), code or group.line)
     return {
-        "id": hashlib.sha1(repr(identity).encode(), usedforsecurity=False).hexdigest()[:12],
+        "id": key,
         "rule": rule,
         "severity": finding.severity,
         "cause": finding.cause,
+        "certainty": finding.certainty,
         "model": group.model,
         "tensor": group.tensor,
         "line": group.line,
+        "path": [{"line": step.line, "code": step.code} for step in finding.path],
         "summary": finding.summary,
         "count": number(group.count),
         "share": group.share,
@@ -95,15 +113,10 @@ def _finding(rule: str, group: Group, finding: Finding, code: str | None, exampl
         "fix": finding.advice and "\n\n".join(filter(None, (finding.advice, edits.as_text(finding.edits)))),
         "edits": [edit._asdict() for edit in finding.edits],
         "saving_ns": saving_ns,
+        "saving_is_upper_bound": finding.saving_is_upper_bound and saving_ns is not None,
         "saving_basis": finding.saving_basis if saving_ns is not None else None,
         "examples": examples,
     }
-
-
-def _without_lines(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_without_lines, value))
-    return value.rpartition(":")[0] if isinstance(value, str) and ".py:" in value else value
 
 
 def _healthy(window: Window) -> Json:
@@ -135,16 +148,18 @@ def _verdict(window: Window, findings: list[Json], healthy: Json) -> Json:
     problems = [finding for finding in findings if finding["severity"] != "info"]
     if problems:
         worst = problems[0]
-        saving = (
-            f", where a fix saves about {words.duration(worst['saving_ns'])} a request" if worst["saving_ns"] else ""
-        )
+        amount = f"{'up to' if worst['saving_is_upper_bound'] else 'about'} {words.duration(worst['saving_ns'] or 0)}"
+        saving = f", where a fix saves {amount} a request" if worst["saving_ns"] else ""
         lead = "1 problem, in" if len(problems) == 1 else f"{len(problems)} problems; start with"
         return {"level": worst["severity"], "text": f"{lead} {worst['model']}{saving}."}
     if not healthy["time"] and not findings:
         served = any(count for count, _ in window.requests.values())
         return {"level": "empty", "text": "Requests ran, but none has been recorded." if served else "No requests yet."}
-    if any(window.totals.rows("trip")):
-        copies = "The only host round trips are too small to matter"
+    possible = sum(finding["rule"] == "possible_round_trip" for finding in findings)
+    if possible:
+        copies = f"{possible} possible host round trip{'s' * (possible > 1)} could be neither shown nor ruled out"
+    elif any(window.totals.rows("trip")):
+        copies = "The only host round trips are small, or a library's own"
     elif healthy["on_gpu"]:
         names = list(dict.fromkeys(row["tensor"] for row in healthy["on_gpu"]))
         copies = f"No host round trips: {', '.join(names[:3])}{' and more' if names[3:] else ''} stayed on the GPU"

@@ -1,6 +1,8 @@
 """One request: as a row of the list, and in full."""
 
+from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
+from tensorhop_app.rules.route import route_of
 from tensorhop_app.source import Finished
 from tensorhop_app.store import TraceFilter
 from tensorhop_app.views.window import Json
@@ -42,7 +44,7 @@ def matches(finished: Finished, wanted: TraceFilter) -> bool:
 
 
 def trace_view(finished: Finished) -> Json:
-    trace, code = finished.trace, finished.source.catalog.code
+    trace, catalog = finished.trace, finished.source.catalog
     observed = trace.observed
     copy_ids: dict[Copy | None, str] = {}
     copies: dict[Node, list[Json]] = {node: [] for node in observed}
@@ -52,7 +54,7 @@ def trace_view(finished: Finished) -> Json:
             if legs_only and not (copy.round_trip and trace.round_trips):
                 continue
             copy_ids[copy] = f"c{len(copy_ids) + 1}"
-            copies[_shown_in(node, observed)].append(_copy(copy, copy_ids[copy], node.model, code))
+            copies[_shown_in(node, observed)].append(_copy(copy, copy_ids[copy], node.model, catalog.code))
     flows = _flows_without_gpu(trace) if not trace.gpu else None
     return {
         **trace_row(finished),
@@ -60,7 +62,8 @@ def trace_view(finished: Finished) -> Json:
         "weight": trace.weight,
         "otel_trace_id": observed[0].span.otel_trace_id,
         "spans": [_span(node, flows[node] if flows else node.flows, copies[node]) for node in observed],
-        "round_trips": [_round_trip(trip, copy_ids) for trip in trace.round_trips],
+        "round_trips": [_round_trip(trip, copy_ids, catalog) for trip in trace.round_trips],
+        "possible_round_trips": [_round_trip(trip, copy_ids, catalog) for trip in trace.possible_round_trips],
     }
 
 
@@ -174,27 +177,33 @@ def _copy(copy: Copy, copy_id: str, model: str, code: dict[str, str]) -> Json:
         "by": copy.by,
         "line": copy.line,
         "code": code.get(copy.line or "") or None,
+        "library": copy.library,
         "shared": bool(seen and seen.shared),
         "round_trip": copy.round_trip,
     }
 
 
-def _round_trip(trip: RoundTrip, copy_ids: dict[Copy | None, str]) -> Json:
-    download, upload = trip.download, trip.upload
+def _round_trip(trip: RoundTrip, copy_ids: dict[Copy | None, str], catalog: Catalog) -> Json:
+    download, upload, route = trip.download, trip.upload, route_of(trip)
     measured = download.copy is not None and download.copy.measured and upload.measured
     return {
         "cause": trip.cause,
+        "certainty": trip.certainty,
+        "steers": trip.steers,
         "tensor": download.tensor,
-        "bytes": download.bytes,
+        "bytes": trip.bytes,
         "model": trip.model,
-        "returned": "same_size" if download.bytes == upload.bytes else "after_host_work",
+        "returned": "same_size" if trip.bytes == upload.bytes else "after_host_work",
         "returned_bytes": upload.bytes,
         "evidence": "measured" if measured else "inferred",
         "line": trip.line,
+        "path": [{"line": step.line, "code": step.code} for step in route.path(catalog)],
+        "way": route.sentence(catalog),
         "flow": download.flow,
         "download_id": copy_ids.get(download.copy),
         "upload_id": copy_ids.get(upload),
-        "start_ns": download.start_ns,
-        "end_ns": upload.end_ns,
+        "start_ns": trip.start_ns,
+        "end_ns": trip.end_ns,
         "saving_ns": trip.saving_ns,
+        "saving_is_upper_bound": trip.saving_is_upper_bound and trip.saving_ns is not None,
     }

@@ -73,6 +73,8 @@ class Window:
             merged.configs |= source.catalog.configs
             merged.instrumented |= source.catalog.instrumented
             merged.code |= source.catalog.code
+            merged.ways |= source.catalog.ways
+            merged.rewrites |= source.catalog.rewrites
             merged.ensembles |= source.catalog.ensembles
             merged.step_models |= source.catalog.step_models
         return merged

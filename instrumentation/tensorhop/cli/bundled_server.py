@@ -6,6 +6,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import shutil
 import sys
 import sysconfig
 from collections.abc import Mapping
@@ -30,7 +31,8 @@ class BundledServer:
         backend.mkdir(parents=True)
         for file in [*(self.root / "backends" / "python").iterdir(), self.stub]:
             if file.is_file():
-                (backend / file.name).symlink_to(file)
+                # Not a link: Triton refuses Python-based backends whose library lies outside this folder.
+                shutil.copy(file, backend)
         # libpython's own folder may hold other libraries, which would then shadow the system's.
         libraries = scratch / "lib"
         libraries.mkdir()

@@ -1,4 +1,4 @@
-"""Hooks on tensors: where the model reads one as NumPy, and where it hands one over by DLPack."""
+"""Hooks on tensors: where the model reads one, and where it builds one."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def install(native: Native) -> None:
         def hook(tensor: Any, *args: Any, **kwargs: Any) -> Any:
             capsule = original(tensor, *args, **kwargs)
             if tensor.is_cpu():
-                note("dlpack", tensor)
+                note("to_dlpack", tensor)
             return capsule
 
         return hook
@@ -37,15 +37,27 @@ def install(native: Native) -> None:
     def from_dlpack(original: Any) -> Any:
         def hook(*args: Any, **kwargs: Any) -> Any:
             tensor = original(*args, **kwargs)
-            if tensor.is_cpu():
-                note("dlpack", tensor)
+            if tensor.is_cpu() or not _copies_are_measured(native):
+                note("from_dlpack", tensor)
             return tensor
 
         return hook
 
-    # A GPU tensor can only ever come or go by DLPack, so only CPU tensors need the note.
+    def from_numpy(original: Any) -> Any:
+        def hook(tensor: Any, *args: Any, **kwargs: Any) -> None:
+            original(tensor, *args, **kwargs)
+            note("from_numpy", tensor)
+
+        return hook
+
     patch(native.tensor_class, "to_dlpack", to_dlpack)
     patch(native.tensor_class, "__dlpack__", to_dlpack)
     patch(native.tensor_class, "from_dlpack", from_dlpack)
     if has_gpu():
         patch(native.tensor_class, "as_numpy", as_numpy)
+        patch(native.tensor_class, "__init__", from_numpy)
+
+
+def _copies_are_measured(native: Native) -> bool:
+    """Otherwise a GPU tensor that the model builds is the only sign of an upload."""
+    return native.recorder is None or native.recorder.probe is None or native.recorder.probe.is_on

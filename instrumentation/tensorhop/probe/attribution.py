@@ -48,14 +48,15 @@ class Attribution:
                 span.records.append((record, shared))
 
     def finish(self, span: Span) -> None:
-        """Turns the span's records into copies. Its tensors are all known by now."""
-        records, span.records = span.records, []
+        """Gives the span a copy for each of its records. Its tensors are all known by now."""
+        records = span.records
         span.exported = True
         if span.truncated:
             span.probed = False
         if not span.probed:
             for record, _ in records:
                 self._count_unattributed(record)
+            span.records = []
             return
         span.copies = []
         times = [sighting.at_ns for sighting in span.tensors]
@@ -68,7 +69,7 @@ class Attribution:
                 copy["line"] = f"{file}:{record.line}"
             if shared:
                 copy["shared"] = True
-            if record.fingerprint:
+            if record.fingerprint and record.direction == _H2D:
                 site = (record.file, record.line)
                 occurrences[site] = occurrences.get(site, 0) + 1
                 copy["repeat"] = self._repeats((*site, occurrences[site]), record.fingerprint)

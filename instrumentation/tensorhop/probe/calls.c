@@ -9,11 +9,12 @@
 
 #define SLOTS 8192
 #define SEARCH 16
+#define SCALAR_BYTES 16
 /* Some calls never give a record (host to host, or captured into a graph), and must not hold everything up. */
 #define PATIENCE_NS 2000000000ull
 
 static struct call {
-  uint32_t correlation, line;
+  uint32_t correlation, line, stack;
   uint16_t file, pending;
   uint64_t start_ns, end_ns, source, target, thread, fingerprint;
 } calls[SLOTS];
@@ -27,6 +28,7 @@ uint64_t now_ns(void) {
 }
 
 /* A hash of 16 samples of a host buffer, or 0. It tells which tensor an upload was, even through a staging buffer.
+ * Its second bit says that the samples differ, so that an equal hash is no accident, as it can be for zeros.
  * The kernel does the reading, so a bad address is an error and not a crash. */
 uint64_t tensorhop_probe_fingerprint(uint64_t address, uint64_t bytes) {
   enum { SAMPLES = 16, WIDTH = 32 };
@@ -38,7 +40,9 @@ uint64_t tensorhop_probe_fingerprint(uint64_t address, uint64_t bytes) {
   if (process_vm_readv(getpid(), &into, 1, from, whole ? 1 : SAMPLES, 0) != (ssize_t)into.iov_len) return 0;
   uint64_t hash = 0xcbf29ce484222325ull ^ bytes;
   for (size_t i = 0; i < into.iov_len; i++) hash = (hash ^ sample[i]) * 0x100000001b3ull;
-  return hash | 1;
+  size_t samples = into.iov_len / WIDTH, differing = 0;
+  for (size_t i = 1; i < samples; i++) differing += memcmp(sample + i * WIDTH, sample + (i - 1) * WIDTH, WIDTH) != 0;
+  return (hash & ~3ull) | (differing && 2 * differing >= samples ? 3 : 1);
 }
 
 static struct call *find(uint32_t correlation) {
@@ -70,7 +74,7 @@ void calls_enter(uint32_t correlation, const char *function, const void *paramet
     call.source = words[1];
     if (!strncmp(variant, "HtoD", 4)) call.fingerprint = tensorhop_probe_fingerprint(words[1], words[2]);
   }
-  call.line = tensorhop_probe_user_line(&call.file);
+  call.line = tensorhop_probe_user_line(&call.file, &call.stack);
   pthread_mutex_lock(&lock);
   call.start_ns = now_ns();
   struct call *slot = &calls[correlation % SLOTS];
@@ -81,10 +85,16 @@ void calls_enter(uint32_t correlation, const char *function, const void *paramet
   pthread_mutex_unlock(&lock);
 }
 
-void calls_exit(uint32_t correlation, int failed) {
+void calls_exit(uint32_t correlation, const char *function, const void *parameters, int failed) {
+  const uint64_t *words = parameters;
+  uint64_t end_ns = now_ns(), fingerprint = 0;
+  /* A download to pageable memory is complete by now. One to pinned memory may not be, and its hash is not used. */
+  if (!failed && words && !strncmp(function, "cuMemcpyDtoH", 12) && words[2] > SCALAR_BYTES)
+    fingerprint = tensorhop_probe_fingerprint(words[0], words[2]);
   pthread_mutex_lock(&lock);
   struct call *call = find(correlation);
-  if (call) call->end_ns = now_ns();
+  if (call) call->end_ns = end_ns;
+  if (call && fingerprint) call->fingerprint = fingerprint;
   if (call && failed) settle(call);
   pthread_mutex_unlock(&lock);
 }
@@ -102,6 +112,7 @@ void calls_take(uint32_t correlation, struct copy *copy) {
     copy->fingerprint = call->fingerprint;
     copy->file = call->file;
     copy->line = call->line;
+    copy->stack = call->stack;
     settle(call);
   }
   pthread_mutex_unlock(&lock);

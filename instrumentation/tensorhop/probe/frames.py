@@ -8,6 +8,8 @@ import struct
 import sys
 import types
 
+from tensorhop.code.positions import Frame
+
 # Offsets, on 64-bit CPython: thread state to frame (or to cframe), cframe to frame or -1, and in a frame the
 # previous frame, the code and the current instruction.
 _OFFSETS = {
@@ -27,11 +29,21 @@ def enable_lines(library: ctypes.CDLL, repository: str) -> bool:
     except (OSError, OverflowError, ValueError, KeyError, struct.error):
         return False
     packed = (ctypes.c_int64 * len(layout))(*layout)
-    file = ctypes.c_uint16()
+    outputs = ctypes.byref(ctypes.c_uint16()), ctypes.byref(ctypes.c_uint32())
     if not library.tensorhop_probe_set_frames(packed, os.path.dirname(__file__)):
         return False
-    found, expected = library.tensorhop_probe_user_line(ctypes.byref(file)), sys._getframe().f_lineno
+    found, expected = library.tensorhop_probe_user_line(*outputs), sys._getframe().f_lineno
     return bool(library.tensorhop_probe_set_frames(packed if found == expected else None, repository))
+
+
+def stack_numbered(library: ctypes.CDLL, number: int) -> tuple[tuple[Frame, ...], str | None]:
+    """A copy's frames in the user's code, and the package that made it, if one did."""
+    words = library.tensorhop_probe_stack(number)
+    if not words:
+        return (), None
+    width, name = len(Frame._fields), library.tensorhop_probe_file
+    rows = (words[2 + width * index : 2 + width * (index + 1)] for index in range(words[0]))
+    return tuple(Frame(name(file), *rest) for file, *rest in rows), name(words[1])
 
 
 def _checked_layout() -> tuple[int, ...]:

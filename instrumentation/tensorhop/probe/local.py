@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from typing import Any, Callable
 
+from tensorhop.code.positions import Frame
 from tensorhop.probe import cuda, frames, locate, states
 from tensorhop.probe.attribution import Attribution
 from tensorhop.probe.ring import Record, Ring
@@ -20,6 +21,7 @@ _MAX_HOLD_NS = 5_000_000_000
 class LocalProbe:
     def __init__(self, repository: str, wanted: bool) -> None:
         self.gpu_name: str | None = None
+        self.is_on = False  # as of the last reading
         self._ring: Ring | None = None
         self._library = locate.load()
         self._obstacle = states.NOT_BUILT if self._library is None else None
@@ -58,6 +60,9 @@ class LocalProbe:
     def fingerprint(self, address: int, size: int) -> int:
         return int(self._fingerprint(address, size)) if self._ring else 0
 
+    def stack(self, number: int) -> tuple[tuple[Frame, ...], str | None]:
+        return frames.stack_numbered(self._library, number) if self._library else ((), None)
+
     def watch(self, execution: Execution) -> None:
         """Unsampled executions too: their copies must not be taken for a neighbour's."""
         self._arrivals.append(execution)
@@ -87,7 +92,8 @@ class LocalProbe:
         self._line_up(now)
         self.start_if_cuda_in_use()
         header = self._ring.header() if self._ring else None
-        if self._ring is None or header is None or states.of_ring(header) is not states.ON:
+        self.is_on = header is not None and states.of_ring(header) is states.ON
+        if self._ring is None or header is None or not self.is_on:
             for span in spans:
                 span.probed = self.gpu_name is None and not span.touches_gpu()
             self._forget(now)

@@ -50,6 +50,7 @@ def load() -> ctypes.CDLL | None:
         return None
     library.tensorhop_probe_start.restype = library.tensorhop_probe_ring.restype = ctypes.c_void_p
     library.tensorhop_probe_file.restype = ctypes.c_wchar_p
+    library.tensorhop_probe_stack.restype = ctypes.POINTER(ctypes.c_int)
     library.tensorhop_probe_suggest(os.fsencode(":".join(cupti_candidates())))
     return library
 

@@ -94,7 +94,7 @@ static void on_call(void *user, int domain, uint32_t id, const struct api_call *
   if (call->site == SITE_ENTER)
     calls_enter(call->correlation, call->function, call->parameters);
   else
-    calls_exit(call->correlation, call->result && *call->result);
+    calls_exit(call->correlation, call->function, call->parameters, call->result && *call->result);
   errno = saved_errno;
 }
 

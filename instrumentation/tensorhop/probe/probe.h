@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define EXPORT __attribute__((visibility("default")))
-#define RING_MAGIC 0x31524854u /* "THR1"; the digit is the layout's version */
+#define RING_MAGIC 0x32524854u /* "THR2"; the digit is the layout's version */
 #define RING_CAPACITY 8192
 
 enum state { STATE_IDLE, STATE_ON, STATE_NO_CUPTI, STATE_TAKEN, STATE_FAILED, STATE_DISPLACED, STATE_STOPPED };
@@ -20,7 +20,8 @@ struct copy {
   uint32_t line;
   uint16_t file; /* for tensorhop_probe_file; 0 when unknown */
   uint8_t direction, pinned;
-  uint32_t from_gpu, to_gpu;
+  uint16_t from_gpu, to_gpu;
+  uint32_t stack; /* for tensorhop_probe_stack; 0 when unknown */
 };
 
 struct ring {
@@ -39,12 +40,12 @@ void ring_unlink(void);
 int in_stub(void);
 
 void calls_enter(uint32_t correlation, const char *function, const void *parameters);
-void calls_exit(uint32_t correlation, int failed);
+void calls_exit(uint32_t correlation, const char *function, const void *parameters, int failed);
 void calls_take(uint32_t correlation, struct copy *copy);
 uint64_t calls_oldest_pending(uint64_t now, unsigned *expired);
 uint64_t now_ns(void);
 
-EXPORT uint32_t tensorhop_probe_user_line(uint16_t *file);
+EXPORT uint32_t tensorhop_probe_user_line(uint16_t *file, uint32_t *stack);
 EXPORT uint64_t tensorhop_probe_fingerprint(uint64_t address, uint64_t bytes);
 
 #endif

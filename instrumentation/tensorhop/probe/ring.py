@@ -5,11 +5,11 @@ from __future__ import annotations
 import struct
 from typing import Any, NamedTuple
 
-MAGIC = 0x31524854
+MAGIC = 0x32524854
 CAPACITY = 8192
 DIRECTIONS = ("h2d", "d2h", "d2d", "p2p")
 _HEADER = struct.Struct("=4I6Q")
-_COPY = struct.Struct("=9QIHBBII")
+_COPY = struct.Struct("=9QIHBBHHI")
 _WORD = struct.Struct("=Q")
 _READ_AT, _CLAIMED_AT = _HEADER.size - 16, _HEADER.size - 8
 SIZE = _HEADER.size + CAPACITY * _COPY.size
@@ -44,6 +44,7 @@ class Record(NamedTuple):
     pinned: int
     from_gpu: int
     to_gpu: int
+    stack: int = 0
 
     @property
     def asked_ns(self) -> int:
