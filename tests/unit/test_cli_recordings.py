@@ -9,8 +9,11 @@ import httpx
 import pytest
 
 from tensorhop_app import recording, resources
+from tensorhop_app.cli.reporters import html
+from tensorhop_app.cli.reporters.wording import CERTAINTIES, QUESTION
 from tensorhop_app.cli.traffic import PIPELINES
 from tensorhop_app.hub import Hub
+from tests.browser import graded
 from tests.support.batches import Clock, Stub, call, copy, span, tensor
 from tests.support.command import Running, tensorhop
 
@@ -34,7 +37,7 @@ def hand_over(path, arrives_on, name="T", caller="caller", request_id=""):
     sent = tensor(name, "call_input", "gpu:0", 1, call=0)
     parent = span(0, 10, [sent], [made], request_id=request_id)
     tensors = [tensor(name, "input", arrives_on, 4), tensor("OUT", "output", "gpu:0", 8)]
-    uploads = [copy("h2d", 4 * 2**20, 5)] if arrives_on == "cpu" else []
+    uploads = [copy("h2d", 4 * 2**20, 5, source=0)] if arrives_on == "cpu" else []
     child = span(4, 8, tensors, parent=parent, call=made, copies=uploads)
     return record(path, Stub(caller, kind="GPU").batch(parent), Stub("callee", kind="GPU").batch(child))
 
@@ -110,8 +113,8 @@ def test_a_recording_saved_on_windows_reads_the_same(tmp_path):
 def test_compare_shows_what_a_fix_did(tmp_path):
     before, after = hand_over(tmp_path / "before.gz", "cpu"), hand_over(tmp_path / "after.gz", "gpu:0")
     shown = tensorhop("compare", before, after).stdout
-    assert re.search(r"host bytes a request +8 MiB +0 +-8 MiB \(-100%\)", shown)
-    assert re.search(r"copy time a request +unknown +0 *\n", shown)
+    assert re.search(r"host bytes a request +8 MiB +0 B +-8 MiB \(-100%\)", shown)
+    assert re.search(r"copy time a request +unknown +0 µs *\n", shown)
     assert re.search(r"Fixed:\n  \w+ host_round_trip in callee", shown)
     undone = tensorhop("compare", after, before, "--json").json
     assert [finding["cause"] for finding in undone["new"]] == ["forced_cpu_input"]
@@ -124,7 +127,9 @@ def test_the_report_is_whole_and_needs_nothing_else(tmp_path):
     assert report["verdict"]["text"] in page.text
     assert "NVIDIA" in page.text
     assert page.count("finding") == len(report["findings"]) >= len(SLOW)
-    assert all(finding["fix"] in page.text for finding in report["findings"] if finding["fix"])
+    for finding in report["findings"]:
+        assert (finding["advice"] or "").replace("`", "") in page.text
+        assert all((edit["before"] or "") + edit["after"] in page.text for edit in finding["edits"])
     assert (page.count("node"), page.count("link")) == (len(report["graph"]["nodes"]), len(report["graph"]["edges"]))
     assert page.count("link", "trip") == len(SLOW)
     assert {trace["model"] for trace in report["traces"]} == set(PIPELINES)
@@ -142,6 +147,60 @@ def test_the_report_is_whole_and_needs_nothing_else(tmp_path):
         assert kinds.count("span") == len(trace["spans"])
         assert kinds.count("copy") == sum(len(each["copies"]) for each in trace["spans"])
         assert kinds.count("round_trip") == len(trace["round_trips"])
+
+
+@pytest.fixture(scope="module")
+def grades(tmp_path_factory):
+    return graded.record(tmp_path_factory.mktemp("graded") / "graded.jsonl.gz")
+
+
+def test_check_counts_no_possible_trip_and_shows_the_way_of_the_others(grades):
+    counted = {
+        c["model"]: c["value"] for c in tensorhop("check", grades, "--max-round-trips", 0, "--json").json["checks"]
+    }
+    assert counted == {"blurs": 2, "clamps": 1, "either": 0, "encodes": 1}
+    found, questions = tensorhop("check", grades, "--max-round-trips", 0).stdout.split("Possible round trips")
+    assert re.search(r"model.py:26  maps = x.cpu.*\n.*:27  maps = cv2.*\n.*:28  \(source not available\)\n.*:29", found)
+    assert CERTAINTIES["traced"] in found and CERTAINTIES["observed"] in found
+    assert "The fix saves up to" in found and "delete\n          x = x.cpu()" in found
+    assert QUESTION in questions and "either/1/model.py:27" in questions and "either/" not in found
+
+
+@pytest.mark.parametrize(("model", "asks"), [("either", True), ("clamps", False)])
+def test_a_check_that_passes_names_the_possible_trips_of_its_models(grades, model, asks):
+    done = tensorhop("check", grades, "--max-round-trips", int(not asks), "--model", model)
+    assert (done.returncode, QUESTION in done.stdout, "host_round_trip" in done.stdout) == (0, asks, False)
+
+
+def test_compare_calls_a_possible_trip_neither_new_nor_fixed(grades, tmp_path):
+    healthy = hand_over(tmp_path / "healthy.gz", "gpu:0")
+    worse, better = tensorhop("compare", healthy, grades).stdout, tensorhop("compare", grades, healthy).stdout
+    assert "Possible round trips, not counted:\n  info possible_round_trip in either" in worse
+    assert worse.endswith("0 fixed, 3 new, 0 remaining.\n") and better.endswith("3 fixed, 0 new, 0 remaining.\n")
+
+
+def test_a_report_shows_each_way_and_keeps_possible_trips_apart(grades, tmp_path):
+    tensorhop("report", grades, "-o", tmp_path / "report.html", "--chrome-trace", tmp_path / "trace.json")
+    page = Page(tmp_path / "report.html")
+    # Once in its finding, and once in its example request.
+    assert (page.count("path"), page.count("path", "possible"), page.count("question")) == (8, 2, 2)
+    assert all(page.text.count(code) >= 2 for lines in graded.CODE.values() for code in lines if code)
+    assert all(sentence in page.text for sentence in CERTAINTIES.values())
+    assert (page.text.count("Estimated saving: up to"), page.text.count("The fix saves up to")) == (3, 3)
+    assert (page.count("deleted"), page.count("at-fault")) == (1, 3)
+    assert "encodes/1/model.py:26 inside vendor" in page.text
+    assert "passes <code>cv2.GaussianBlur</code>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "img" not in {element["tag"] for element in page.elements}
+
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    trips = sorted(event["args"]["model"] for event in events if event.get("cat") == "round_trip")
+    assert trips == ["blurs", "blurs", "clamps", "encodes"]
+
+
+def test_a_report_takes_traces_from_an_older_store(grades):
+    report = tensorhop("report", grades, "--json").json
+    page = html.render({**report, "traces": [graded.as_released(trace) for trace in report["traces"]]})
+    assert (page.count("Round trip, 4 MiB"), page.count('class="way')) == (4, 0)
 
 
 def test_names_in_a_report_stay_text(tmp_path):

@@ -4,8 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorhop_app.cli.reporters import chrome_trace, text, units
+from tensorhop_app import units
+from tensorhop_app.cli.reporters import chrome_trace, text
 from tensorhop_app.cli.reporters.graph_layout import NODE_HEIGHT, lay_out
+from tensorhop_app.rules import words
+from tests.browser.amounts import AMOUNTS
 
 NAMES = st.sampled_from(["a", "b", "c", "d", "e", "a_model_with_quite_a_long_name_that_needs_a_wider_box"])
 
@@ -59,17 +62,10 @@ def test_a_models_name_is_neither_markup_nor_an_escape_sequence(capsys):
     assert "\x1b[2J" not in output
 
 
-@pytest.mark.parametrize(
-    ("show", "value", "shown"),
-    [
-        (units.duration, None, "unknown"),
-        (units.duration, 1_234_567, "1.23 ms"),
-        (units.size, 0, "0"),
-        (units.size, 1023, "1,023 B"),
-        (units.size, 4 * 2**20, "4 MiB"),
-        (units.count, 0.002, "0.002"),
-        (units.percent, 0.001, "<1%"),
-    ],
-)
-def test_units(show, value, shown):
-    assert show(value) == shown
+@pytest.mark.parametrize("name", AMOUNTS)
+def test_units(name):
+    assert [(value, getattr(units, name)(value)) for value, _ in AMOUNTS[name]] == AMOUNTS[name]
+
+
+def test_findings_write_amounts_the_same_way():
+    assert (words.duration(400), words.size(2_764_800), words.size(None)) == ("400 ns", "2.64 MiB", "size unknown")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorhop.cli.errors import CommandError
-from tensorhop_app.cli.reporters import units
+from tensorhop_app import units
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -47,7 +47,7 @@ class Limit:
 
 
 LIMITS = (
-    Limit("max_round_trips", "round_trips", "round trips", {"": 1}, "0 or 0.5", units.count),
+    Limit("max_round_trips", "round_trips", "round trips", {"": 1}, "0 or 0.5", units.number),
     Limit("max_host_bytes", "host_bytes", "host bytes", _BYTES, '4096, "500 kB" or "4 MiB"', units.size),
     Limit("max_copy_time", "copy_ns", "copy time", _NANOSECONDS, '"250 us" or "1.5 ms"', units.duration),
 )

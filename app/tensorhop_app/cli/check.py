@@ -12,7 +12,7 @@ from tensorhop_app.cli import arguments
 from tensorhop_app.cli.budget import LIMITS, Budget, Limit, read_budget
 from tensorhop_app.cli.capture import Capture
 from tensorhop_app.cli.inputs import Input, LiveInput, RecordedInput, open_input
-from tensorhop_app.cli.reporters import text
+from tensorhop_app.cli.reporters import text, wording
 
 _EXIT_STATUS = {"passed": 0, "broken": BUDGET_BROKEN, "unverified": BUDGET_BROKEN, "no_traffic": NO_TRAFFIC}
 # Means of weighted totals carry rounding errors, and a budget that is met exactly must pass.
@@ -48,7 +48,7 @@ def execute(options: argparse.Namespace) -> int:
     if options.json:
         arguments.print_json(result)
     else:
-        text.print_check(result, traffic.read("findings")["findings"] if result["result"] == "broken" else [])
+        text.print_check(result, _findings_to_show(traffic, result))
     return _EXIT_STATUS[result["result"]]
 
 
@@ -66,6 +66,24 @@ def judge(budget: Budget, rows: list[dict[str, Any]], only: list[str]) -> dict[s
     states = {check["state"] for check in checks} | ({"no_traffic"} if idle or not checks else set())
     result = next((state for state in ("broken", "no_traffic", "unverified") if state in states), "passed")
     return {"result": result, "checks": checks, "without_traffic": idle, "with_traffic": list(busy)}
+
+
+def _findings_to_show(traffic: Input, result: dict[str, Any]) -> list[dict[str, Any]]:
+    """A failure comes with its fixes. A limit on round trips, even a kept one, comes with those it could not count."""
+    limited = {check["model"] for check in result["checks"] if check["budget"] == "max_round_trips"}
+    broken = result["result"] == "broken"
+    findings = traffic.read("findings")["findings"] if broken or limited else []
+    questions = list(filter(wording.is_possible, findings))
+    reached = _with_callees(limited, traffic.read("graph")["edges"]) if questions else set()
+    shown = wording.certain(findings) if broken else []
+    return shown + [finding for finding in questions if finding["model"] in reached]
+
+
+def _with_callees(models: set[str], edges: list[dict[str, Any]]) -> set[str]:
+    reached = set(models)
+    while more := {edge["target"] for edge in edges if edge["source"] in reached} - reached:
+        reached |= more
+    return reached
 
 
 def _measure(row: dict[str, Any], limit: Limit, allowed: float) -> dict[str, Any]:

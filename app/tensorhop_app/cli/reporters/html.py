@@ -1,11 +1,14 @@
 """The report as one HTML file, with no script and nothing to fetch."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
-from tensorhop_app.cli.reporters import units
+from tensorhop_app import units
+from tensorhop_app.cli.reporters import wording
 from tensorhop_app.cli.reporters.graph_layout import NODE_HEIGHT, lay_out
 
 
@@ -18,14 +21,34 @@ def render(report: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number=units.count,
+        number=units.number,
+        count=units.count,
         size=units.size,
         duration=units.duration,
         percent=units.percent,
+        saving=wording.saving,
+        prose=_prose,
         in_call_order=_in_call_order,
+        by_way=_by_way,
     )
+    environment.tests["possible"] = wording.is_possible
+    environment.globals.update(certainties=wording.CERTAINTIES, question=wording.QUESTION)
     template = environment.get_template("report.html")
     return template.render(report, layout=lay_out(report["graph"]), node_height=NODE_HEIGHT)
+
+
+def _prose(sentence: str) -> Markup:
+    """With the names between backticks as code. It is escaped first, so nothing else in it becomes markup."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(sentence))))
+
+
+def _by_way(trips: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """The trips of a loop together. Those from an older store have no way, and are left out."""
+    alike: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    for trip in trips:
+        if "way" in trip:
+            alike.setdefault((trip["model"], trip["line"], trip["certainty"], trip["way"]), []).append(trip)
+    return list(alike.values())
 
 
 def _in_call_order(spans: list[dict[str, Any]]) -> list[tuple[int, dict[str, Any]]]:

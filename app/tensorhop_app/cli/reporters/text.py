@@ -1,7 +1,7 @@
 """Results for a terminal or a CI log."""
 
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rich import box
@@ -10,8 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tensorhop.cli.terminal import printable
+from tensorhop_app import units
 from tensorhop_app.cli.budget import LIMITS
-from tensorhop_app.cli.reporters import units
+from tensorhop_app.cli.reporters import wording
 
 _STYLES = {"passed": "green", "broken": "bold red", "unverified": "yellow", "no_traffic": "yellow"}
 _LOG_WIDTH = 200
@@ -27,6 +28,7 @@ def print_check(result: dict[str, Any], findings: list[dict[str, Any]]) -> None:
         rows.append([check["model"], units.count(check["requests"]), limit.label, *amounts, state])
     _table(["Model", "Requests", "For each request", "Mean", "Limit", "Result"], rows)
     _findings("Findings", [finding for finding in findings if finding["severity"] != "info"], with_fix=True)
+    _questions(findings)
     _console().print(Text(printable(_check_verdict(result)), _STYLES[result["result"]]), soft_wrap=True)
 
 
@@ -41,10 +43,12 @@ def print_comparison(comparison: dict[str, Any]) -> None:
             rows.append([name, label, *shown, "" if label == "requests" else _change(*sides, show=show)])
             name = ""
     _table(["Model", "Measure", "Before", "After", "Change"], rows)
-    _findings("Fixed", comparison["fixed"], with_fix=False)
-    _findings("New", comparison["new"], with_fix=True)
-    _findings("Remaining", comparison["remaining"], with_fix=False)
-    print("Findings: " + ", ".join(f"{len(comparison[kind])} {kind}" for kind in ("fixed", "new", "remaining")) + ".")
+    # A possible round trip was never shown to be a fault, so it is neither fixed nor new.
+    kinds = {kind: wording.certain(comparison[kind]) for kind in ("fixed", "new", "remaining")}
+    for kind, findings in kinds.items():
+        _findings(kind.capitalize(), findings, with_fix=kind == "new")
+    _questions([*comparison["new"], *comparison["remaining"]])
+    print("Findings: " + ", ".join(f"{len(findings)} {kind}" for kind, findings in kinds.items()) + ".")
 
 
 _Show = Callable[[float | None], str]
@@ -52,7 +56,7 @@ _MEASURES: list[tuple[str, Callable[[dict[str, Any]], float | None], _Show]] = [
     ("requests", lambda row: row["requests"], units.count),
     ("latency p50", lambda row: (row["latency_ns"] or {}).get("p50"), units.duration),
     ("latency p95", lambda row: (row["latency_ns"] or {}).get("p95"), units.duration),
-    ("round trips a request", lambda row: row["round_trips"], units.count),
+    ("round trips a request", lambda row: row["round_trips"], units.number),
     ("host bytes a request", lambda row: row["host_bytes"], units.size),
     ("copy time a request", lambda row: row["copy_ns"], units.duration),
 ]
@@ -63,8 +67,9 @@ def _change(before: float | None, after: float | None, *, show: _Show) -> str:
         return ""
     if show(before) == show(after):
         return "none"
-    share = f" ({(after - before) / before:+.0%})" if before else ""
-    return f"{'+' if after > before else '-'}{show(abs(after - before))}{share}"
+    sign, difference = "+" if after > before else "-", abs(after - before)
+    share = f" ({sign}{units.percent(difference / before)})" if before else ""
+    return f"{sign}{show(difference)}{share}"
 
 
 def _check_verdict(result: dict[str, Any]) -> str:
@@ -90,10 +95,30 @@ def _findings(title: str, findings: list[dict[str, Any]], with_fix: bool) -> Non
         return
     print(f"{title}:")
     for finding in findings:
-        print(printable(f"  {finding['severity']} {finding['rule']} in {finding['model']}: {finding['summary']}"))
-        if with_fix and finding["fix"]:
-            print(textwrap.indent(printable(finding["fix"]), " " * 6))
+        question = f"{wording.QUESTION} " if wording.is_possible(finding) else ""
+        lead = f"{finding['severity']} {finding['rule']} in {finding['model']}"
+        print(printable(f"  {lead}: {question}{finding['summary']}"))
+        if with_fix and (details := "\n".join(_details(finding))):
+            print(textwrap.indent(printable(details), " " * 6))
     print()
+
+
+def _questions(findings: list[dict[str, Any]]) -> None:
+    _findings("Possible round trips, not counted", list(filter(wording.is_possible, findings)), with_fix=True)
+
+
+def _details(finding: dict[str, Any]) -> Iterator[str]:
+    """The findings of an older service have no path and no certainty."""
+    path = finding.get("path", [])
+    width = max((len(step["line"]) for step in path), default=0)
+    for step in path:
+        yield f"  {step['line']:{width}}  {step['code'] or '(source not available)'}"
+    if certainty := finding.get("certainty"):
+        yield f"{certainty.capitalize()}. {wording.CERTAINTIES.get(certainty, '')}"
+    if finding.get("saving_ns"):
+        yield f"The fix saves {wording.saving(finding)} a request."
+    if finding["fix"]:
+        yield finding["fix"]
 
 
 def _table(headings: list[str], rows: Iterable[list[Any]]) -> None:
