@@ -46,6 +46,9 @@ class ConstructedServer:
                 tensors.append(seen("call_output", returns or device, index))
                 self._calls[name][callee] += 1
             tensors.append(seen("output", returns if call_id and returns else device))
+            if call_id and arrives == "cpu":
+                # As the callee's source would say. Without it, the upload is only a possible round trip.
+                tensors[-1]["links"] = [{"origin": "tensor", "index": 0, "certainty": "traced"}]
             times = {"start_ns": start_ns, "end_ns": next(clock), "weight": span.get("weight", 1)}
             ids = {"id": uuid.uuid4().hex, "trace_id": trace_id, "call_id": call_id}
             self._spans[name].append({**ids, **times, "tensors": tensors, "calls": calls, **({} if call_id else span)})

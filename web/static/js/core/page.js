@@ -26,7 +26,8 @@ export function startPage({ reads, draw, settled = (scope) => scope.recording !=
   async function load(refresh) {
     if (refresh || !state.scope) state.sources = await readSources();
     const address = location.search;
-    const scope = (state.scope = resolveScope(state.sources));
+    const scope = resolveScope(state.sources);
+    state.scope = scope;
     // A stored trace can outlive its source, and its page should not fail for that.
     const status = apiUrl("status", scope.shown.length ? scope.query : {});
     const wanted = Object.entries({ status, ...reads(scope) }).filter(([, url]) => url);

@@ -6,7 +6,7 @@ import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
 import { findingList } from "../views/finding-link.js";
 import { badge, card, empty, fillSelect, muted, notice, table, value, verdict } from "../views/widgets.js";
-import { recordingLabel, sourceLabel } from "../views/wording.js";
+import { isPossible, recordingLabel, sourceLabel } from "../views/wording.js";
 
 const LENGTHS = ["10", "60", "300", "900", "1800", "all"];
 const AGOS = ["0", "10", "60", "300", "900", "1800"];
@@ -60,8 +60,7 @@ function change(before, after) {
   const ratio = after / before - 1;
   // Each percentile is within 5%, so a smaller change says nothing.
   if (Math.abs(ratio) < 0.1) return null;
-  const size = after > 0 && ratio < -0.99 ? "99%" : format.percent(Math.abs(ratio));
-  return badge(ratio < 0 ? "ok" : "warning", `${ratio < 0 ? "−" : "+"}${size}`);
+  return badge(ratio < 0 ? "ok" : "warning", `${ratio < 0 ? "−" : "+"}${format.percent(Math.abs(ratio))}`);
 }
 
 function modelTable(comparison) {
@@ -102,7 +101,11 @@ function outcome({ before, after, fixed, new: added, remaining }) {
   return { level: [...added, ...remaining].some((finding) => finding.severity !== "info") ? "warning" : "ok", text };
 }
 
-function drawComparison(comparison, chosen, scope) {
+function drawComparison(answer, chosen, scope) {
+  // A possible round trip was never shown to be a fault, so it is neither fixed nor new.
+  const certain = (kind) => answer[kind].filter((finding) => !isPossible(finding));
+  const comparison = { ...answer, fixed: certain("fixed"), new: certain("new"), remaining: certain("remaining") };
+  const questions = [...answer.new, ...answer.remaining].filter(isPossible);
   const recorded = ["before", "after"].flatMap((side) =>
     scope.recordings
       .filter((source) => source.name === chosen[side])
@@ -133,6 +136,7 @@ function drawComparison(comparison, chosen, scope) {
         ),
         group("New", comparison.new, chosen.after),
         group("Remaining", comparison.remaining, chosen.after),
+        questions.length > 0 && group("Open questions", questions, chosen.after),
       ),
     comparison.models.length > 0 && card("Each request, before → after", modelTable(comparison)),
   ];

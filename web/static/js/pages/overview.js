@@ -6,12 +6,13 @@ import { holdWhileInUse } from "../core/hold.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
 import { createGraph } from "../graph/graph.js";
-import { NO_SELECTION, detailPanel } from "../panel/detail.js";
+import { detailPanel, NO_SELECTION } from "../panel/detail.js";
 import { createPlacementChart } from "../panel/placement-chart.js";
 import { recentPanel } from "../panel/recent.js";
 import { findingLink } from "../views/finding-link.js";
 import { findProblems } from "../views/problems.js";
-import { notice, verdict, viewLink } from "../views/widgets.js";
+import { notice, prose, verdict, viewLink } from "../views/widgets.js";
+import { splitNames } from "../views/wording.js";
 
 const TOP_FINDINGS = 4;
 const ROOM_FOR_SUMMARIES = 2;
@@ -92,8 +93,8 @@ function drawFindings({ verdict: summary, findings, healthy }, scope) {
     .map((finding) =>
       findingLink(
         finding,
-        { "data-tip": `${finding.model}\n${finding.summary}` },
-        findings.length <= ROOM_FOR_SUMMARIES ? finding.summary : undefined,
+        { "data-tip": `${finding.model}\n${splitNames(finding.summary).join("")}` },
+        findings.length <= ROOM_FOR_SUMMARIES ? prose(finding.summary) : undefined,
       ),
     );
   patch(

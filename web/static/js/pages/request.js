@@ -10,12 +10,18 @@ import { copyInspector, rowInspector } from "../trace/inspector.js";
 import { drawJourney } from "../trace/journey.js";
 import { buildTree, everyRow, visibleRows } from "../trace/rows.js";
 import { createScale, drawAxis, extent, wireZoom } from "../trace/time-axis.js";
+import { tripCard } from "../trace/trips.js";
 import { drawWaterfall } from "../trace/waterfall.js";
 
 const LOOP_PAGE = 50;
 const opened = new Map();
 let shown = null;
 let scale = null;
+
+function drawTrips(id, title, trips) {
+  byId(id).hidden = !trips?.length;
+  patch(byId(id), tripCard(title, trips));
+}
 
 function render() {
   if (!shown) return;
@@ -32,6 +38,8 @@ function render() {
   patch(byId("axis"), drawAxis(scale));
   patch(byId("waterfall"), drawWaterfall(visibleRows(tree, opened), trace, scale, row?.key));
   patch(byId("journey"), drawJourney(flows, scale, copy));
+  drawTrips("trips", "Round trips", trace.round_trips);
+  drawTrips("possible-trips", "Possible round trips", trace.possible_round_trips);
   patch(byId("copies"), copyTable(trace, bounds.start, copy));
 }
 

@@ -34,7 +34,13 @@ export function copyTable(trace, start, selected) {
     ["Speed", speed, "number"],
     ["Host memory", (copy) => (["h2d", "d2h"].includes(copy.direction) ? memoryKind(copy) : "–")],
     ["Evidence", (copy) => evidenceBadge(copy.evidence)],
-    ["Made by", (copy) => (copy.line ? code(copy.line) : [wording.copier(copy.by), muted(` for ${copy.model}`)])],
+    [
+      "Made by",
+      (copy) => [
+        copy.line ? code(copy.line) : [wording.copier(copy.by), muted(` for ${copy.model}`)],
+        copy.library && muted(` inside ${copy.library}`),
+      ],
+    ],
   ];
   return [
     html("div", { class: "section-bar" }, html("h2", {}, "Copies"), muted(note)),

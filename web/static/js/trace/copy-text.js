@@ -6,7 +6,7 @@ import * as wording from "../views/wording.js";
 export const copyTime = (copy) =>
   copy.estimated ? format.approximately(format.duration(copy.duration_ns)) : format.duration(copy.duration_ns);
 
-export const evidenceBadge = (evidence) => badge(evidence === "measured" ? "ok" : "inferred", evidence);
+export const evidenceBadge = (evidence, text = evidence) => badge(evidence === "measured" ? "ok" : "inferred", text);
 
 export const memoryKind = (copy) => (copy.pinned == null ? format.UNKNOWN : copy.pinned ? "pinned" : "pageable");
 

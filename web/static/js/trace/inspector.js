@@ -29,7 +29,7 @@ export const copyInspector = (copy) => [
       ["Waited before", format.duration(copy.wait_ns)],
       ["Speed", speed(copy)],
       copy.direction !== "d2d" && ["Host memory", memoryKind(copy)],
-      ["Made by", wording.copier(copy.by)],
+      ["Made by", copy.library ? ["the library ", code(copy.library)] : wording.copier(copy.by)],
       ["In", copy.model],
       copy.shared && ["Belongs to", "the whole batch"],
     ]),
@@ -42,7 +42,12 @@ export const copyInspector = (copy) => [
     copy.estimated &&
       html("p", { class: "muted" }, "The time is the helper's wall time, which includes waiting for earlier kernels."),
   ),
-  copy.line && section("Source line", code(copy.line), copy.code && html("pre", { class: "wrapped" }, copy.code)),
+  copy.line &&
+    section(
+      copy.library ? "Called from" : "Source line",
+      code(copy.line),
+      copy.code && html("pre", { class: "wrapped" }, copy.code),
+    ),
 ];
 
 const tensorEntry = (tensor) =>

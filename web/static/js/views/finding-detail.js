@@ -2,8 +2,9 @@
 import { pageUrl, traceUrl } from "../core/address.js";
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { badge, code, facts, muted, section } from "./widgets.js";
-import { findingTitle } from "./wording.js";
+import { certaintyLine, pathList } from "./way.js";
+import { badge, code, facts, muted, prose, section } from "./widgets.js";
+import { findingTitle, isPossible, QUESTION, saving } from "./wording.js";
 
 const copyButton = (id, what) =>
   html(
@@ -20,19 +21,22 @@ const change = ([index, { file, line, before, after }]) =>
     html(
       "div",
       {},
-      before != null && html("pre", { class: "wrapped removed" }, html("del", {}, before)),
+      before != null && html("pre", { class: ["wrapped", "removed", !after && "deleted"] }, html("del", {}, before)),
       after && html("pre", { class: "wrapped added" }, html("ins", { id: `edit-${index}` }, after)),
     ),
-    after && copyButton(`edit-${index}`, `change ${index + 1}, to ${file}`),
+    after ? copyButton(`edit-${index}`, `change ${index + 1}, to ${file}`) : badge("critical", "delete"),
   );
 
 const editsToFile = ([file, edits]) => html("div", { class: "edit" }, code(file), edits.map(change));
 
+const advice = (finding) => html("p", {}, prose(finding.advice));
+
 function fix(finding) {
+  if (isPossible(finding)) return section("What would settle it", html("div", { class: "advice" }, advice(finding)));
   if (finding.fix == null) return section("Fix", muted("No change is advised."));
   return section(
     "Fix",
-    html("div", { class: "spread advice" }, html("p", {}, finding.advice), copyButton("fix", "the fix")),
+    html("div", { class: "spread advice" }, advice(finding), copyButton("fix", "the fix")),
     // What that button copies: the advice with every edit, for a ticket.
     html("pre", { id: "fix", class: "unseen", "aria-hidden": "true" }, finding.fix),
     [...Map.groupBy(finding.edits.entries(), ([, { file }]) => file)].map(editsToFile),
@@ -53,17 +57,19 @@ export const findingDetail = (finding, answer) =>
         badge(finding.severity, finding.severity),
         muted(code(finding.rule)),
       ),
-      html("p", {}, finding.summary),
+      html("p", {}, isPossible(finding) && html("strong", {}, `${QUESTION} `), prose(finding.summary)),
     ),
     facts(
       [
-        ["Saving per request", format.approximately(format.duration(finding.saving_ns))],
-        ["Median cost", format.duration(finding.cost_ns)],
+        !isPossible(finding) && ["Saving per request", saving(finding)],
+        !isPossible(finding) && ["Median cost", format.duration(finding.cost_ns)],
         ["Of the model's requests", format.total(format.percent(finding.share), answer)],
         ["Requests", format.total(format.count(finding.count), answer)],
       ],
       "figures",
     ),
+    finding.certainty &&
+      section(isPossible(finding) ? "What was seen" : "The way", pathList(finding), certaintyLine(finding)),
     fix(finding),
     section(
       "Evidence",

@@ -2,23 +2,20 @@
 import { pageUrl } from "../core/address.js";
 import { html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { findingTitle } from "./wording.js";
+import { findingTitle, isPossible, saving } from "./wording.js";
 
-export const severityIcon = (finding) =>
-  html(
-    "span",
-    { class: ["severity", finding.severity], role: "img", "aria-label": finding.severity },
-    icon(finding.severity),
-  );
+function severityIcon(finding) {
+  const tone = isPossible(finding) ? "question" : finding.severity;
+  return html("span", { class: ["severity", tone], role: "img", "aria-label": tone }, icon(tone));
+}
 
 export function findingLink(finding, attributes = {}, text = format.dotted(finding.model, finding.tensor)) {
-  const saving = finding.saving_ns > 0 && `saves ${format.approximately(format.duration(finding.saving_ns))}`;
   return html(
     "a",
     { class: "finding-link", href: pageUrl("findings", { finding: finding.id }), ...attributes },
     severityIcon(finding),
     html("strong", {}, findingTitle(finding)),
-    html("span", { class: "saving approximate" }, saving),
+    html("span", { class: "saving approximate" }, finding.saving_ns > 0 && `saves ${saving(finding)}`),
     html("span", { class: "where muted" }, text),
   );
 }

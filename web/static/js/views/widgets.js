@@ -3,15 +3,24 @@ import { viewUrl } from "../core/address.js";
 import { html, icon, present } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { patch } from "../core/patch.js";
+import { splitNames } from "./wording.js";
 
 export const muted = (...children) => html("span", { class: "muted" }, children);
 
 export const code = (...children) => html("code", {}, children);
 
+/** A sentence from the API, with its names as code. */
+export const prose = (sentence) =>
+  html(
+    "span",
+    { class: "prose" },
+    splitNames(sentence).map((part, index) => (index % 2 ? code(part) : part)),
+  );
+
 /** Sets unknown and approximate values apart from exact ones. */
 export function value(text) {
   if (text === format.UNKNOWN) return html("span", { class: "unknown" }, text);
-  return text.startsWith("≈") ? html("span", { class: "approximate" }, text) : text;
+  return /^(≈|up to )/.test(text) ? html("span", { class: "approximate" }, text) : text;
 }
 
 export const badge = (tone, ...children) => html("span", { class: ["badge", tone] }, children);

@@ -14,6 +14,7 @@ export const cause = words({
 
 const rule = words({
   host_round_trip: "Host round trip",
+  possible_round_trip: "Possible round trip",
   pool_fallback: "CUDA memory pool full",
   gpu_tensor_as_numpy: "as_numpy() on a GPU tensor",
   expected_gpu: "Expected on the GPU",
@@ -29,6 +30,25 @@ const rule = words({
 
 export const findingTitle = (finding) =>
   finding.rule === "host_round_trip" && finding.cause ? cause(finding.cause) : rule(finding.rule);
+
+export const POSSIBLE_RULE = "possible_round_trip";
+
+export const isPossible = (finding) => finding.rule === POSSIBLE_RULE;
+
+export const QUESTION = "Does this data come back to the GPU?";
+
+export const certainty = words({
+  observed: "The same data was seen to leave the GPU and return, or the step in between used no GPU.",
+  traced: "The model's source carries the downloaded value to the upload.",
+  possible: "A download came before an upload, and nothing shows or excludes a link. It is not counted.",
+});
+
+/** Of a finding or a round trip. */
+export const saving = ({ saving_ns: ns, saving_is_upper_bound: isUpperBound }) =>
+  isUpperBound ? `up to ${format.duration(ns)}` : format.approximately(format.duration(ns));
+
+/** The API's sentences put names between backticks. Those are the parts at odd positions. */
+export const splitNames = (sentence) => sentence.split(/`([^`\n]+)`/);
 
 export const direction = words({ h2d: "Host → GPU", d2h: "GPU → host", d2d: "Within a GPU", p2p: "GPU → GPU" });
 
