@@ -198,7 +198,10 @@ def corpus(out, scratch):
                 apply_edits(edited, findings_of(case, findings))
         with after.served(edited, out) as (fixed, fixed_service):
             fixed_outputs = after.record(fixed, fixed_service, out)
-            latency_ns = _median_latencies(after.working, (before, triton), (after, fixed))
+            # A prediction is for the requests that it was made from, so those that are timed are recorded too.
+            with recording(service, out / "corpus_timed.jsonl.gz"):
+                latency_ns = _median_latencies(after.working, (before, triton), (after, fixed))
+                time.sleep(SETTLE_S)
             faults = sum(server.log_text().count(FAULT) for server in (triton, fixed))
     return {
         "errors": before.errors,

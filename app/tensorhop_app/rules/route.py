@@ -56,15 +56,25 @@ class Route(NamedTuple):
             where += f", inside {self.upload_library}"
         if self.certainty == "possible":
             return f"{leaves}, and something is then uploaded{where}."
+        if self._goes_backwards(end):
+            where += ", on the loop's next turn"
         passes = f", passes {words.listed(calls)}," if calls else ""
         if self.steers:
             return f"{leaves}{passes} and only chooses what is uploaded{where}."
         return f"{leaves}{passes} and {'Triton uploads it' if self.uploaded_by_triton else 'returns'}{where}."
 
+    def _goes_backwards(self, end: str | None) -> bool:
+        (file, _, first), (other, _, last) = ((line or "").rpartition(":") for line in (self.start, end))
+        return len(self.ways) == 1 and file == other != "" and (len(last), last) < (len(first), first)
+
     def _at(self, line: str | None) -> str:
-        """By its number alone if it is in the file that the finding names."""
+        """By its number alone if it is in the file where the way starts."""
         file, _, number = (line or "").rpartition(":")
-        return f" at line {number}" if line and file == (self.line or "").rpartition(":")[0] else words.at(line)
+        return (
+            f" at line {number}"
+            if line and file == (self.start or self.line or "").rpartition(":")[0]
+            else words.at(line)
+        )
 
 
 def route_of(trip: RoundTrip) -> Route:

@@ -189,4 +189,4 @@ def _position(key: Any, length: int | None) -> int | None:
 
 def _unexcused(item: Value) -> Value:
     """That a loop goes through all of the alternatives says nothing of the one that is picked."""
-    return {thing: terms._replace(excused=0) if terms.excused == EVERY else terms for thing, terms in item.items()}
+    return {thing: terms._replace(excused=0) if terms.excused < 0 else terms for thing, terms in item.items()}

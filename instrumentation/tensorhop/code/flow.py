@@ -17,7 +17,7 @@ Stack = Tuple[Frame, ...]  # the user's frames, innermost first
 
 MAX_SITES = 512
 # The files are followed again only when a request copies at a new site. After this many steps in all, they are not.
-MAX_STEPS_IN_ALL = 2_000_000
+MAX_STEPS_IN_ALL = 1_000_000
 
 
 class Answer(NamedTuple):
@@ -91,7 +91,8 @@ class DataFlow:
         marks = {(start, end): watch.arriving[end].get(watch.origins[start]) for start in starts for end in ends}
         sure = {pair: mark for pair, mark in marks.items() if mark and mark.sure}
         best = combined([{0: mark} for mark in marks.values() if mark], together=False).get(0, Mark(0))
-        way = describe(self._sources, origin, sink, self._sites.get((ORIGIN, origin)), best.steps)
+        sites = self._sites.get((ORIGIN, origin)), self._sites.get((role, sink))
+        way = describe(self._sources, origin, sink, sites, best.steps)
         if sure and {start for start, _ in sure} == set(starts) and {end for _, end in sure} == set(ends):
             return Answer(True, way, best.steers, best.gathered)
         if origin and origin == sink:

@@ -23,12 +23,13 @@ from tensorhop.code.values import (
     Partial,
     Value,
     cells,
+    on_terms,
     one,
 )
 from tensorhop.code.watch import ORIGIN, UPLOAD, Place, Use, Watch
 
-MAX_STEPS = 400_000
-_STEPS_IN_A_SLICE = 50
+MAX_STEPS = 200_000
+_STEPS_IN_A_SLICE = 20
 
 
 class TooLarge(Exception):
@@ -69,7 +70,9 @@ class Machine:
     def fork(self, state: State | None = None) -> State:
         state = state or self.state
         self.spend(1 + len(state.contents) // 64 + state.history.bit_length() // 4096)
-        return state.fork(1 << next(self._stretches))
+        twin = state.fork(1 << next(self._stretches))
+        state.history |= 1 << next(self._stretches)  # What it makes from now on is not the twin's.
+        return twin
 
     def meet(self, states: Iterable[State], how: int = EITHER) -> None:
         """Goes on from where these paths meet."""
@@ -78,8 +81,17 @@ class Machine:
         self.state.dead = not live
         for other in live[1:]:
             self.spend(1 + len(other.contents) // 8)
-            self.state.absorb(other, how)
+            self.state.absorb(other, how, self._on_its_own)
         self.state.history |= 1 << next(self._stretches)
+
+    def _on_its_own(self, value: Value, state: State) -> Value:
+        """An alternative is excused by others on its own path, and not by those of a path that it meets later."""
+        if not any(terms.excused & state.happened for terms in value.values()):
+            return value
+        self.state, current = state, self.state
+        lacking = state.happened & ~sum(origin for origin, mark in self.marks(value).items() if mark.sure)
+        self.state = current
+        return {thing: terms._replace(excused=terms.excused & ~lacking) for thing, terms in value.items()}
 
     def either(self, branches: Sequence[Callable[[], Value]]) -> Value:
         if len(branches) == 1:
@@ -137,15 +149,17 @@ class Machine:
             seen[thing, part] = {}
             own, fields, _ = self.content(thing)
             found = [{origin: mark for origin, mark in own.items() if mark.turn not in self.stale}]
+            if thing.base is not None and thing.node is not None:
+                inner = thing if thing.partial else part and _SOME_PART
+                found.append(passing(self._of_value(thing.base, seen, inner), thing.node))
+            if part is not None and thing.kind == OPAQUE and part.key in fields:
+                found = [doubted(marks) for marks in found]  # That part has been written over.
             for key, value in fields.items():
                 marks = self._of_value(value, seen, None)
                 if part is None or key == part.key:
                     found.append(marks)
                 elif not (isinstance(key, Constant) and isinstance(part.key, Constant) and _apart(key, part.key)):
                     found.append(doubted(marks))
-            if thing.base is not None and thing.node is not None:
-                inner = thing if thing.partial else part and _SOME_PART
-                found.append(passing(self._of_value(thing.base, seen, inner), thing.node))
             seen[thing, part] = combined(found)
         return seen[thing, part]
 
@@ -157,6 +171,8 @@ class Machine:
             return marks
         self.use(node, name, [*data, *choosers], marks)
         if self.watch.roles(place):
+            if name == "index" and UPLOAD in self.watch.roles(place):
+                marks = passing(self.marks(*choosers), node)  # The array is on the GPU, so it is the index that goes.
             self.learn(place, marks)
             marks = self.watch.cross(place, marks, self.state.lost)
             origin = self.watch.origins.get(place, 0)
@@ -225,14 +241,16 @@ class Machine:
 
     def _write(self, node: ast.AST, target: Value, marks: Marks, key: Any, replaces: bool, done: set[Cell]) -> None:
         def changed(cell: Cell, old: Content) -> Content:
-            new = doubted(marks, target[cell].doubted)
-            if replaces and not target[cell].doubted and cell.kind == OPAQUE and key is None:
-                return Content(new, {})
             if key is None:
-                return old._replace(own=combined([old.own, new]))
-            kept = self.marks(old.fields[key]) if key in old.fields and not replaces else {}
-            # What was in that part before is gone, and it may be all that is read later.
-            return old._replace(fields={**old.fields, key: self.opaque(combined([kept, new]))})
+                whole = replaces and cell.kind == OPAQUE
+                new = Content(marks, {}) if whole else old._replace(own=combined([old.own, marks]))
+            else:
+                kept = self.marks(old.fields[key]) if key in old.fields and not replaces else {}
+                # Part by part, a loop can write over all that was there.
+                refills = replaces and cell.loop is not self.loop and not isinstance(key, Constant)
+                own = doubted(old.own, ~sum(marks)) if refills else old.own
+                new = Content(own, {**old.fields, key: self.opaque(combined([kept, marks]))})
+            return joined(old, new, PLAIN, PLAIN) if target[cell].doubted else new
 
         targets = [cell for cell in cells(target) if cell not in done and cell.kind != NUMBER]
         done.update(targets)
@@ -242,9 +260,8 @@ class Machine:
                 self.use(node, "kept", [], marks)
             if cell.base is not None:
                 in_base = cell.key if cell.partial and key is None else None if key is None else object()
-                inherited = doubted(marks, EVERY if len(targets) > 1 else target[cell].doubted)
-                surely = replaces and len(targets) == 1 and not target[cell].doubted
-                self._write(node, cell.base, inherited, in_base, surely, done)
+                base = on_terms(cell.base, doubted=EVERY if len(targets) > 1 or target[cell].doubted else 0)
+                self._write(node, base, marks, in_base, replaces, done)
 
 
 _SOME_PART = Cell(OPAQUE, Content({}, {}), 1, False, None)

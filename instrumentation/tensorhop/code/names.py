@@ -37,7 +37,9 @@ PICKS_FROM_FIRST = _names(
     resize warpAffine warpPerspective remap getRectSubPix roi_align split array_split"""
 )
 # Moving and wrapping data is no work on it.
-ONLY_MOVES = FIRST_ARGUMENT_ONLY | _names("get asnumpy tensor array Tensor to_tensor copy copy_ copyto set clone")
+ONLY_MOVES = FIRST_ARGUMENT_ONLY | _names(
+    "get asnumpy tensor new_tensor array Tensor to_tensor copy copy_ copyto set clone list tuple zip enumerate map"
+)
 
 OVERWRITES = _names("copy_ copyto fill fill_ zero_ set normal_ uniform_ random_")
 FUNCTIONS_THAT_WRITE = _names(

@@ -231,7 +231,7 @@ class Objects(Loops):
         if cells(arrays):
             self.use(node, "assigned", [arrays])
             marks = self.operate(node, "assigned", [value], choosers)
-            self.write(node, arrays, marks, None if key is WHOLE else key, replaces=True)
+            self.write(node, arrays, marks, None if key is WHOLE else key, key is WHOLE or bool(cells(value, OPAQUE)))
         elif UNREAD in arrays:
             self.lose_sight()
 

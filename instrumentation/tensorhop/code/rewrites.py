@@ -36,6 +36,8 @@ _UPLOADS = {
 }
 _HANDS_ON = _named(f"{_TRITON}.", "InferenceResponse InferenceRequest Tensor.from_dlpack") | {
     ".send",
+    ".exec",
+    ".async_exec",
     "tensorhop.to_tensor",
     "torch.utils.dlpack.to_dlpack",
 }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Callable, Tuple
+
 from tensorhop.code.marks import EVERY, combined, doubted
 from tensorhop.code.values import MISSING, NONE, OBJECT, SCOPE, Cell, Content, Terms, Value, any_of, on_terms, one
 
@@ -9,6 +11,7 @@ from tensorhop.code.values import MISSING, NONE, OBJECT, SCOPE, Cell, Content, T
 # EACH: they are turns of a loop. RARELY: it is an error's path, or that of a loop which never ran.
 EITHER, EACH, RARELY = range(3)
 _ABSENT = one(MISSING)
+_Prepare = Callable[[Value, Value], Tuple[Value, Value]]
 
 
 class State:
@@ -25,28 +28,40 @@ class State:
         vars(twin).update(vars(self), contents=self.contents.copy(), history=self.history | stretch)
         return twin
 
-    def absorb(self, other: State, how: int) -> None:
+    def absorb(self, other: State, how: int, on_its_own: Callable[[Value, State], Value]) -> None:
         """The probe has seen each origin run, so a path on which one did not says nothing against it."""
         ours, theirs = Terms(other.happened & ~self.happened), Terms(self.happened & ~other.happened)
         if how != EITHER:
             ours, theirs = Terms(EVERY), Terms(EVERY, self.happened if how == RARELY else 0)
+
+        def apart(first: Value, second: Value) -> tuple[Value, Value]:
+            return (
+                (first, second)
+                if first is second or how != EITHER
+                else (on_its_own(first, self), on_its_own(second, other))
+            )
+
         # Whether an item is added often depends on the data itself, and then some of it is.
         tested = self.tested | other.tested
+        changed = {}
         for cell in {**self.contents, **other.contents}:
             first, second = self.contents.get(cell, cell.initial), other.contents.get(cell, cell.initial)
             if first is second or not cell.exists_after(other.history):
                 continue
             if cell.exists_after(self.history):
-                second = joined(first, second, ours, theirs, 0 if cell.kind in (SCOPE, OBJECT) else tested)
-            self.contents[cell] = second
-        self.result = _joined_value(self.result, other.result, ours, theirs, 0)
+                second = joined(first, second, ours, theirs, 0 if cell.kind in (SCOPE, OBJECT) else tested, apart)
+            changed[cell] = second
+        self.result = _joined_value(*apart(self.result, other.result), ours, theirs, 0)
+        self.contents.update(changed)
         self.history |= other.history
         self.happened |= other.happened
         self.tested = tested
         self.lost |= other.lost
 
 
-def joined(first: Content, second: Content, ours: Terms, theirs: Terms, excused: int = 0) -> Content:
+def joined(
+    first: Content, second: Content, ours: Terms, theirs: Terms, excused: int = 0, apart: _Prepare = lambda *both: both
+) -> Content:
     own = first.own
     if own is not second.own:
         sides = doubted(first.own, ours.doubted), doubted(second.own, theirs.doubted)
@@ -56,7 +71,9 @@ def joined(first: Content, second: Content, ours: Terms, theirs: Terms, excused:
         ]
         own = doubted(combined(sides, together=False), lacking[0] | lacking[1])
     fields = {
-        key: _joined_value(first.fields.get(key, _ABSENT), second.fields.get(key, _ABSENT), ours, theirs, excused)
+        key: _joined_value(
+            *apart(first.fields.get(key, _ABSENT), second.fields.get(key, _ABSENT)), ours, theirs, excused
+        )
         for key in {**first.fields, **second.fields}
     }
     return Content(own, fields, first.length if first.length == second.length else None)

@@ -21,9 +21,14 @@ class Way(NamedTuple):
 
 
 def describe(
-    sources: Sources, origin: Sequence[Frame], sink: Sequence[Frame], site: Site | None, steps: Sequence[ast.AST]
+    sources: Sources,
+    origin: Sequence[Frame],
+    sink: Sequence[Frame],
+    sites: Sequence[Site | None],
+    steps: Sequence[ast.AST],
 ) -> Way:
-    """The stacks have their innermost frame first, and `site` is the origin's."""
+    """The stacks have their innermost frame first, and `sites` are theirs."""
+    site, last_step = sites[0], sites[1] and sites[1].nodes[-1]
     shared = 0
     while shared < min(len(origin), len(sink)) - 1 and origin[-1 - shared] == sink[-1 - shared]:
         shared += 1
@@ -40,7 +45,7 @@ def describe(
     start, end = (f"{frames[-1].file}:{frames[-1].line}" if frames else None for frames in (leaving, returning))
     ends = [node for node in reversed(site.nodes) if any(_line_of(node) == f.line for f in leaving)] if site else []
     variable = next(filter(None, (_variable(sources, node) for node in reversed(ends))), None)
-    calls = [_callee(step) for step in steps if isinstance(step, ast.Call)]
+    calls = [_callee(step) for step in steps if isinstance(step, ast.Call) and step is not last_step]
     work = [call for call in dict.fromkeys(calls) if call and call.rpartition(".")[2] not in names.ONLY_MOVES]
     return Way(tuple(path), start, end, variable, tuple(work[:_MAX_CALLS]))
 
@@ -67,7 +72,9 @@ def _variable(sources: Sources, node: Any) -> str | None:
             return name
         chained = isinstance(above, (ast.Attribute, ast.Subscript, ast.Await)) and above.value is below
         moves = isinstance(above, ast.Call) and above.func is below and getattr(below, "attr", "") not in ("to", "cuda")
-        if not (chained or moves or isinstance(above, (ast.ListComp, ast.DictComp))):
+        if isinstance(above, ast.comprehension) and above.iter is below:
+            return _dotted(above.target)
+        if not (chained or moves or (isinstance(above, (ast.ListComp, ast.DictComp)) and isinstance(below, ast.expr))):
             break
         below = above
     while isinstance(node, ast.Call) and getattr(node.func, "attr", "") in names.ONLY_MOVES and not _is_given(node):
@@ -84,6 +91,9 @@ def _dotted(node: Any) -> str | None:
     if isinstance(node, ast.Attribute):
         owner = _dotted(node.value)
         return owner and f"{owner}.{node.attr}"
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        owner = _dotted(node.value)
+        return owner and f"{owner}[{node.slice.value!r:.40}]"
     return node.id if isinstance(node, ast.Name) else None
 
 
