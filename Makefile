@@ -13,19 +13,43 @@ CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/
 GPU_EXTRA = $(if $(filter 13,$(CUDA)),gpu-cuda13,$(if $(filter 12,$(CUDA)),gpu))
 COMMA := ,
 EXTRAS = demo$(addprefix $(COMMA),$(GPU_EXTRA))
+WORKERS ?= 2
+# Not in hatch_build.py, where a newer compiler's warning would cost a user the library. Some warnings need -O2.
+CHECK_C = $(CC) -c -o /dev/null -O2 -Wall -Wextra -Werror \
+	-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
-.PHONY: demo test lint bench browser constraints
+.PHONY: demo test lint lint-c lint-js bench browser constraints
 
 demo: $(VENV)/.demo-installed
 	@exec $(BIN)/tensorhop demo $(ARGS)
 
+# A file stays with one worker, so its servers start once. With ARGS, pytest runs once, just as it is told.
 test: $(VENV)/.dev-installed browser
+ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
+else
+	$(BIN)/python -m pytest -m 'not alone' --numprocesses $(WORKERS) --dist loadfile; together=$$?; \
+		$(BIN)/python -m pytest -m alone && exit $$together
+endif
 
-lint: $(VENV)/.dev-installed
+lint: lint-c lint-js $(VENV)/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# A mock keeps the signatures of what it stands for, whichever parameters it uses.
+lint-c: | $(BIN)/pip
+	find instrumentation -name '*.c' -print0 | xargs -0 -n 1 $(CHECK_C)
+	find tests -name '*.c' -print0 | xargs -0 -n 1 $(CHECK_C) -Wno-unused-parameter
+
+lint-js: $(VENV)/biome/.installed
+	$(VENV)/biome/node_modules/.bin/biome ci --error-on-warnings
+
+$(VENV)/biome/.installed: scripts/lint/package.json scripts/lint/package-lock.json | $(BIN)/pip
+	@command -v npm >/dev/null || { echo "Linting the JavaScript needs Node.js and npm; install them."; exit 1; }
+	mkdir -p $(@D) && cp $^ $(@D)
+	npm ci --prefix $(@D) --include=dev --ignore-scripts --no-audit --no-fund
+	@touch $@
 
 bench: $(VENV)/.dev-installed
 	$(BIN)/python -m benchmarks $(ARGS)
