@@ -155,9 +155,25 @@ def test_a_session_outlives_a_restart_but_not_its_week_or_its_token(guarded, mon
 
     assert (status(TOKEN, value), status("another", value)) == (200, 401)
     assert (status(TOKEN, "9" + value), status(TOKEN, "x.y"), status(TOKEN, "")) == (401, 401, 401)
-    later = time.time() + credentials.SESSION_S + 1
-    monkeypatch.setattr(time, "time", lambda: later)
-    assert status(TOKEN, value) == 401
+    now = time.time()
+    for seconds, expected in ((-60, 200), (credentials.SESSION_S - 600, 200), (credentials.SESSION_S + 1, 401)):
+        monkeypatch.setattr(time, "time", lambda seconds=seconds: now + seconds)
+        assert status(TOKEN, value) == expected, seconds
+
+
+def test_a_damaged_cookie_is_refused(guarded):
+    sign_in(guarded, "/")
+    [(name, value)] = guarded.cookies.items()
+    guarded.cookies.clear()
+
+    def status(cookie):
+        return guarded.get("/metrics", headers={"Cookie": f"{name}={cookie}".encode()}).status_code
+
+    ends, signature = value.split(".")
+    damaged = [f"{int(ends) + 1}.{signature}", f"é{value}", f"{ends}.é", f".{signature}", f"{ends}.{signature[::-1]}"]
+    damaged += [value[:length] for length in range(len(value))]
+    assert status(value) == 200
+    assert [cookie for cookie in damaged if status(cookie) != 401] == []
 
 
 def test_under_a_prefix_everything_stays_under_it():

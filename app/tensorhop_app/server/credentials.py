@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import time
 
+from itsdangerous import BadSignature, Signer
 from starlette.requests import HTTPConnection
 
 SESSION_S = 7 * 24 * 3600
@@ -13,7 +14,9 @@ class Credentials:
     def __init__(self, token: str) -> None:
         self._token = token.encode()
         # Slow to derive, so that a cookie which leaks is no shortcut to guessing the token.
-        self._key = hashlib.pbkdf2_hmac("sha256", self._token, b"tensorhop session", 100_000)
+        key = hashlib.pbkdf2_hmac("sha256", self._token, b"tensorhop session", 100_000)
+        # Not TimestampSigner, which refuses a cookie from a replica whose clock is a little ahead.
+        self._signer = Signer(key, digest_method=hashlib.sha256)
 
     def is_token(self, text: str) -> bool:
         return hmac.compare_digest(text.encode(), self._token)
@@ -23,16 +26,15 @@ class Credentials:
         return scheme.lower() == "bearer" and self.is_token(token.strip())
 
     def has_session(self, request: HTTPConnection) -> bool:
-        cookie = request.cookies.get(cookie_name(request), "")
-        ends = cookie.partition(".")[0]
-        return hmac.compare_digest(cookie.encode(), self._signed(ends).encode()) and int(ends) > time.time()
+        try:
+            ends = self._signer.unsign(request.cookies.get(cookie_name(request), ""))
+        except BadSignature:
+            return False
+        return int(ends) > time.time()
 
     def new_session(self) -> str:
         """Nothing is kept, so a sign-in outlives a restart, and ends when the token changes."""
-        return self._signed(str(int(time.time()) + SESSION_S))
-
-    def _signed(self, ends: str) -> str:
-        return f"{ends}.{hmac.digest(self._key, ends.encode(), 'sha256').hex()}"
+        return self._signer.sign(str(int(time.time()) + SESSION_S)).decode()
 
 
 def cookie_name(request: HTTPConnection) -> str:
