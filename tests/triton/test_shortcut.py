@@ -2,7 +2,10 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -93,6 +96,26 @@ def timeless(value):
     return {key: item is None if key in varies else timeless(item) for key, item in value.items()}
 
 
+def order_of_times(trace: dict[str, Any]) -> list[list[str]]:
+    """What happened at each instant, earliest first. One thing causes the next, so no speed can change this."""
+    instants = defaultdict(list)
+
+    def add(name: str, timed: dict[str, Any]) -> None:
+        assert timed["duration_ns"] > 0, name
+        instants[timed["start_ns"]].append(f"{name} starts")
+        instants[timed["start_ns"] + timed["duration_ns"]].append(f"{name} ends")
+
+    add("trace", trace)
+    for place, span in enumerate(trace["spans"]):
+        name = f"span {place} ({span['model']})"
+        add(name, span)
+        for number, call in enumerate(span["calls"]):
+            add(f"{name} call {number}", call)
+        for number, tensor in enumerate(span["tensors"]):
+            instants[tensor["at_ns"]].append(f"{name} sees {tensor['role']} {number}")
+    return [instants[at_ns] for at_ns in sorted(instants)]
+
+
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, host):
     """A server and its service with the shortcut, and the same without."""
@@ -123,6 +146,7 @@ def test_it_records_what_the_recorder_would(pair):
             for _, service in pair
         )
         assert timeless(with_it) == timeless(without), model
+        assert order_of_times(with_it) == order_of_times(without), model
         assert not with_it["incomplete"]
 
 
@@ -140,18 +164,26 @@ def test_threads_that_race_to_end_it_lose_no_call(pair):
 
 
 @pytest.mark.parametrize("sample", ["1", "0"])
-def test_a_usual_request_in_the_middle_of_a_chain_runs_none_of_our_python(tmp_path, sample):
+def test_every_usual_request_in_the_middle_of_a_chain_runs_none_of_our_python(tmp_path, sample):
     counting = f"""
-        ours = self.__dict__.setdefault("ours", [])
+        if not hasattr(self, "ours"):
+            self.ours, self.core = [], tensorhop.hooks.install().core
+        ours, callees = self.ours, self.core.callees
         sys.setprofile(lambda frame, event, _: "/tensorhop/" in frame.f_code.co_filename and ours.append(event))
         {CALL_LEAF}
         count, ours[:] = len(ours), []
+        # Python renews what is known of a callee when that expires, which would make the count depend on the clock.
+        callees.update({{key: (float("inf"), callee) for key, (_, callee) in callees.items()}})
+        # It also forgets old BLS requests once they pile up, which the next test covers.
+        self.core.built.clear()
         return tensor("Y", np.array([count], "f"))
         """
     repository = write(tmp_path, "", middle=counting, top='return first(bls("middle", get(request)).exec())')
     with Triton(repository, {"TENSORHOP_SAMPLE": sample}) as triton:
-        counts = [ask(triton, "top")["Y"][0] for _ in range(10)]
-    assert counts[0] > 0 == min(counts[3:])
+        counts = [ask(triton, "top")["Y"][0] for _ in range(50)]
+    # The first request on an edge is the recorder's, and each count includes the end of the request before.
+    assert counts[0] > 0
+    assert counts[2:] == [0] * 48
 
 
 def test_forgetting_old_bls_requests_does_not_end_it(tmp_path):
@@ -219,28 +251,99 @@ def test_it_keeps_and_drops_no_reference(tmp_path, host):
     assert blocks < 130 and max(references) < 20, (blocks, references)
 
 
-@HOSTS
-@pytest.mark.parametrize("sample", ["1", "0"])
-def test_whatever_it_calls_may_fail_and_the_model_still_answers(tmp_path, host, sample):
-    sabotaging = f"""
-        core, wanted = tensorhop.hooks.install().core, request.request_id()
-        y = first(bls("leaf", get(request), model_version=1).exec())
-        assert bls("fails", tensor("X", np.array([b"text"], object))).exec().has_error()
-        if wanted:
-            setattr(core, *getattr(self, "mended", ("finished", core.finished)))
-            self.mended = wanted, getattr(core, wanted)
-            setattr(core, wanted, lambda *_: 1 / 0)
-        return y if wanted else {CALL_LEAF}
-        """
-    parts = """parameters request_id inputs output_tensors has_error name to_dlpack as_numpy device glance_in_full
-        origin_of tail_of callee_of line_of missing_outputs fingerprint watch_unrecorded sweep catch_up answer_in_full
-        unsampled_callers sampled_callers built callees call_counters user_files without_dlpack context_head
-        input_placements output_placements call_input_placements call_output_placements"""
-    repository = write(tmp_path, host, sabotaging=sabotaging, fails=BODIES["fails"])
+CONFIGURATIONS = [(host, sample) for host in ("cpu_host", "gpu_host") for sample in ("1", "0")]
+# The parts that the shortcut calls or looks into, under the hosts and sample rates that must reach them.
+REACHED = {
+    ("any", "any"): """parameters request_id has_error origin_of callee_of sweep answer_in_full built callees
+        call_counters context_head""",
+    ("any", "1"): """inputs output_tensors name to_dlpack glance_in_full tail_of line_of missing_outputs catch_up
+        sampled_callers user_files without_dlpack""",
+    ("any", "0"): "unsampled_callers input_placements output_placements call_input_placements call_output_placements",
+    ("gpu_host", "1"): "as_numpy fingerprint",
+    ("gpu_host", "0"): "inputs output_tensors device watch_unrecorded",
+}
+PARTS = sorted({part for parts in REACHED.values() for part in parts.split()})
+# A failed look-up is a miss, and a tensor without DLPack is read another way, so these are reached without a fault.
+TABLES = {"unsampled_callers", "sampled_callers", "callees", "call_counters", "user_files"}
+FORGIVEN = {*TABLES, "to_dlpack"}
+SABOTAGE = f"""
+import tensorhop.faults
+touched = []
+
+def broken(*_):
+    touched.append(True)
+    raise ZeroDivisionError
+
+class BrokenKey:
+    def __init__(self, key):
+        self.key = key
+    def __hash__(self):
+        return hash(self.key)
+    __eq__ = broken
+
+def sabotage(core, part):
+    whole, faults = getattr(core, part), tensorhop.faults.count
+    # Without a GPU some parts are absent, and anything in their place would switch them on.
+    if whole is not None:
+        setattr(core, part, dict.fromkeys(map(BrokenKey, whole)) if part in {sorted(TABLES)} else broken)
+    def mend():
+        setattr(core, part, whole)
+        # Or tensors that were refused once would never be asked again.
+        core.without_dlpack.clear()
+        outcome, touched[:] = [len(touched), tensorhop.faults.count - faults], []
+        return tensor("Y", np.array(outcome, "f"))
+    return mend
+"""
+# The length of X chooses the way, since a request id is itself a part that may be broken.
+WAYS = range(3, 7)
+SABOTAGED = f"""
+core, way = tensorhop.hooks.install().core, get(request).shape()[0]
+if way == 1:
+    self.mend = sabotage(core, request.request_id())
+elif way == 2:
+    return self.mend()
+elif way == 4:
+    core.max_built = -1
+    built = bls("leaf", get(request), model_version=1)
+    return first(eval("built.exec()"))  # from a file that is not the user's
+elif way == 5:
+    assert bls("fails", tensor("TEXT", np.array([b"text"], object))).exec().has_error()
+elif way == 6:
+    limit, core.max_entries = core.max_entries, 0
+    {CALL_LEAF}
+    core.max_entries = limit
+return {CALL_LEAF}
+"""
+
+
+@pytest.mark.parametrize(("host", "sample"), CONFIGURATIONS)
+def test_whatever_it_calls_may_fail_and_the_model_still_answers(tmp_path: Path, host: str, sample: str) -> None:
+    top = AS_IF_ON_A_GPU_HOST if host == "gpu_host" else ""
+    calling = 'return first(bls("sabotaged", get(request)).exec())'
+    repository = write(tmp_path, top, calling=calling, fails=BODIES["fails"])
+    # With a second output, the shortcut has to ask which are missing.
+    repository.model("sabotaged", SABOTAGED, outputs={"Y": "FP32", "Z": "FP32"}, top=top + SABOTAGE, mixin=True)
     with Service() as service:
         env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": sample, "TENSORHOP_STRICT": None}
         with Triton(repository, env, allow_faults=True) as triton:
-            for part in parts.split():
-                for request_id in (part, "", ""):
-                    assert ask(triton, "sabotaging", request_id) == {"Y": [2, 4, 6]}, part
-            until(lambda: service.metric("tensorhop_mixin_faults_total", model="sabotaging") > 10)
+
+            def send(length: int, model: str = "sabotaged", request_id: str = "") -> Any:
+                return ask(triton, model, request_id, {"X": np.ones(length, np.float32)})
+
+            def take_every_way(part: str) -> None:
+                for model in ("sabotaged", "calling"):
+                    assert [send(way, model) for way in WAYS] == [{"Y": [2] * way} for way in WAYS], part
+
+            take_every_way("none")
+            touches, faults = {}, {}
+            for part in PARTS:
+                assert send(1, request_id=part) == {"Y": [2]}, part
+                take_every_way(part)
+                touches[part], faults[part] = send(2)["Y"]
+
+            configuration = [(its_host, its_sample) for its_host in (host, "any") for its_sample in (sample, "any")]
+            reached = {part for key in configuration for part in REACHED.get(key, "").split()}
+            assert {part for part in PARTS if touches[part] or faults[part]} == reached
+            assert {part for part in PARTS if faults[part]} == reached - FORGIVEN
+            assert [part for part in reached - FORGIVEN if faults[part] < touches[part]] == []
+            until(lambda: service.metric("tensorhop_mixin_faults_total", model="sabotaged") == sum(faults.values()))
