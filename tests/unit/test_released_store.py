@@ -1,0 +1,66 @@
+"""
+A store that release 0.1.0 (commit 97a90b2) wrote, and what that release's service answered from it, by path.
+
+It holds one trace of each entry model in three of the release's GPU recordings. Users have such files, so these two
+are never written again: a later format gets a fixture of its own.
+"""
+
+import gzip
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.support.service import Service
+
+RELEASED = Path(__file__).parents[1] / "recordings" / "released"
+ANSWERS = json.loads(gzip.decompress((RELEASED / "store_answers.json.gz").read_bytes()))
+LIST = "/api/v1/traces"
+
+
+def differences(then: Any, now: Any, where: str) -> Iterator[str]:
+    """A key may have been added, and nothing else."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key, value in then.items():
+            yield from differences(value, now[key], f"{where}.{key}") if key in now else [f"{where}.{key} is gone"]
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for index, (old, new) in enumerate(zip(then, now, strict=True)):
+            yield from differences(old, new, f"{where}[{index}]")
+    elif then != now or isinstance(then, bool) != isinstance(now, bool):
+        yield f"{where} was {then!r:.200}, and is {now!r:.200}"
+
+
+def changes(service: Service, paths: list[str]) -> list[str]:
+    return [change for path in paths for change in differences(ANSWERS[path], service.get(path), path)]
+
+
+@pytest.fixture(scope="module", params=["first_start", "restart"])
+def service(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Service]:
+    """A restart reads what the first start's migration left."""
+    folder = tmp_path_factory.mktemp("data")
+    (folder / "traces.sqlite").write_bytes(gzip.decompress((RELEASED / "store.sqlite.gz").read_bytes()))
+    # The traces grow older with every run.
+    with Service(["--retention-hours", 10**6], data_dir=folder) as running:
+        if request.param == "restart":
+            running.stop()
+            running.start()
+        yield running
+
+
+def test_it_opens_with_every_trace_listed(service: Service) -> None:
+    assert service.get("/api/v1/status")["store"]["state"] == "ok"
+    assert changes(service, [LIST]) == []
+
+
+def test_each_filter_finds_what_it_found(service: Service) -> None:
+    paths = [path for path in ANSWERS if path.startswith(f"{LIST}?")]
+    assert len(paths) == 61
+    assert changes(service, paths) == []
+
+
+def test_each_trace_is_whole(service: Service) -> None:
+    paths = [f"{LIST}/{row['id']}" for row in ANSWERS[LIST]["traces"]]
+    assert (len(paths), sum(len(ANSWERS[path]["round_trips"]) for path in paths)) == (33, 11)
+    assert changes(service, paths) == []
