@@ -76,6 +76,22 @@ def test_expected_gpu(runs):
     assert "on_host returns it there" in findings["gets_cpu"]["summary"]
 
 
+def test_work_that_is_not_seen_is_not_called_idle(runs):
+    # The near miss is idle_gpu.
+    cases, models = runs.replay("cases"), {"works_in_child", "stays_on_gpu"}
+    for model in models:
+        assert cases.of(model) and not any(t["error"] or span_of(t, model)["copies"] for t in cases.of(model))
+    assert not models & by_model(cases, "expected_gpu").keys()
+
+
+def test_setting_cuda_visible_devices_is_no_crossing(runs):
+    cases = runs.replay("cases")
+    assert cases.of("calls_pickers") and not any(trace["error"] for trace in cases.of("calls_pickers"))
+    for model in ("picks_by_index", "picks_by_uuid"):
+        assert span_of(cases.of("calls_pickers")[-1], model)["tensors"][-1]["device"] == "gpu:0"
+    assert by_model(cases, "cross_gpu") == {}
+
+
 @pytest.mark.parametrize(
     ("rule", "model"), [("repeated_upload", "constant_after_download"), ("sync_stall", "many_reads")]
 )

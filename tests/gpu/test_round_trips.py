@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.gpu.scenarios import CAUSES
+from tests.gpu.conftest import RECORDINGS, Replay
+from tests.gpu.scenarios import CAUSES, PIPELINES
 from tests.support.reading import edge_of, span_of
 
 SLOW = {
@@ -42,11 +43,24 @@ def test_the_fixed_twin_shows_none(runs, recording):
 
 
 def test_the_twins_agree_and_only_the_slow_ones_have_findings(runs):
-    assert runs.observed("examples")["same_outputs"]
+    digests = runs.observed("examples")["outputs"]
+    assert digests == dict.fromkeys(PIPELINES, digests["pipeline"])
     findings = runs.replay("examples").findings
     assert sorted((f["rule"], f["cause"], f["model"]) for f in findings) == sorted(
-        ("host_round_trip", cause, SLOW[cause][0]) for cause in CAUSES
+        [("host_round_trip", cause, SLOW[cause][0]) for cause in CAUSES]
+        + [("host_round_trip", "model_code", "torch_segment")]
     )
+
+
+@pytest.mark.parametrize("scenario", ["examples", "pytorch_run"])
+def test_the_pytorch_example_shows_its_trip_and_its_loop_is_left_alone(runs, scenario):
+    replay = runs.replay(scenario)
+    for trace in replay.of("torch_pipeline"):
+        (trip,) = trace["round_trips"]
+        assert (trip["model"], trace["possible_round_trips"]) == ("torch_segment", [])
+        assert "maps" in trip["way"] and "cv2.GaussianBlur" in trip["way"]
+        assert [step["line"] for step in trip["path"]] == [f"torch_segment/1/model.py:{n}" for n in (23, 24, 25)]
+    assert not [finding for finding in replay.findings if finding["model"] == "torch_embed"]
 
 
 def test_without_the_probe_copies_are_inferred_and_the_status_says_why(runs):
@@ -104,13 +118,34 @@ def test_what_is_not_a_round_trip(runs, model, directions):
     [
         ("unchanged", "unchanged", "same_size"),
         ("with_helpers", "helpers", "same_size"),
-        ("calls_other_backend", "other_backend", "after_host_work"),
     ],
 )
 def test_round_trips_inside_a_model(runs, model, culprit, returned):
     for trace in runs.replay("cases").of(model):
         seen = [(trip["cause"], trip["model"], trip["returned"], trip["evidence"]) for trip in trace["round_trips"]]
         assert seen == [("model_code", culprit, returned, "measured")]
+
+
+def test_a_python_model_that_does_not_report_has_only_possible_trips(runs):
+    for trace in runs.replay("cases").of("calls_other_backend"):
+        assert (trace["round_trips"], [trip["model"] for trip in trace["possible_round_trips"]]) == (
+            [],
+            ["other_backend"],
+        )
+
+
+def test_a_recording_of_the_release_is_graded_on_what_it_holds():
+    findings = Replay(RECORDINGS / "released" / "examples.jsonl.gz").findings
+    assert {f["cause"]: (f["certainty"], f["severity"], f["edits"]) for f in findings} == {
+        **dict.fromkeys(CAUSES, ("observed", "warning", [])),
+        "model_code": ("possible", "info", []),
+    }
+    cases = Replay(RECORDINGS / "released" / "cases.jsonl.gz")
+    counts = {
+        model: {(len(trace["round_trips"]), len(trace["possible_round_trips"])) for trace in cases.of(model)[1:]}
+        for model in ("unchanged", "second_input", "constant_after_download")
+    }
+    assert counts == {"unchanged": {(0, 1)}, "second_input": {(0, 0)}, "constant_after_download": {(0, 0)}}
 
 
 def test_an_ensemble_called_with_no_id(runs):

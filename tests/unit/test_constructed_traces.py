@@ -4,7 +4,7 @@ import pytest
 
 from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.store import Store, TraceFilter
-from tensorhop_app.wire import Config, ModelStatistics, Snapshot, Step, TensorConfig
+from tensorhop_app.wire import BadBatch, Config, ModelStatistics, Snapshot, Step, TensorConfig
 from tests.support.batches import MS, Clock, Stub, call, copy, hub_with, span, tensor, traces_of
 from tests.support.reading import edge_of
 
@@ -107,14 +107,54 @@ def test_an_ensemble_of_other_backends_shows_its_cpu_step_from_configs_alone():
     assert not any(edge["round_trips"] for edge in serve_ensemble(backend("onnxruntime", "GPU"))["edges"])
 
 
-@pytest.mark.parametrize(("output", "cause"), [("cpu", "cpu_step"), ("gpu:0", "forced_cpu_input")])
-def test_a_python_step_between_two_tensorrt_steps(output, cause):
+FROM_INPUT = [{"origin": "tensor", "index": 0, "certainty": "traced"}]
+
+
+@pytest.mark.parametrize(
+    ("output", "links", "causes"),
+    [
+        ("cpu", None, {"cpu_step": 10}),
+        ("cpu", FROM_INPUT, {"cpu_step": 10}),
+        ("cpu", [], {}),
+        ("gpu:0", FROM_INPUT, {"forced_cpu_input": 10}),
+        ("gpu:0", None, {}),
+    ],
+)
+def test_a_python_step_between_two_tensorrt_steps(output, links, causes):
     spans = [
-        span(n, n + 0.5, [tensor("X", "input", "cpu", n), tensor("Y", "output", output, n + 0.5)]) for n in range(10)
+        span(n, n + 0.5, [tensor("X", "input", "cpu", n), tensor("Y", "output", output, n + 0.5, links=links)])
+        for n in range(10)
     ]
     graph = serve_ensemble(backend("python", "CPU"), Stub("middle").batch(*spans))
-    assert edge_of(graph, "first", "middle")["causes"] == {cause: 10}
-    assert sum(edge["round_trips"] for edge in graph["edges"]) == 10
+    assert edge_of(graph, "first", "middle")["causes"] == causes
+    assert sum(edge["round_trips"] for edge in graph["edges"]) == sum(causes.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "sent", "found"),
+    [
+        ("onnxruntime", "gpu:0", "round_trips"),
+        ("onnxruntime", "cpu", "possible_round_trips"),
+        ("python", "gpu:0", "possible_round_trips"),
+    ],
+)
+def test_only_a_compiled_graph_with_its_inputs_on_the_gpu_has_nothing_else_to_upload(name, sent, found):
+    tensors = [tensor("X", "call_input", sent, 1, call=0), tensor("Y", "call_output", "gpu:0", 9, call=0)]
+    top = span(0, 10, tensors, [call("callee", 1, 9, expected_spans=0)])
+    copies = [copy("d2h", MIB, 4, by="server"), copy("h2d", 2 * MIB, 6, by="server")]
+    hub = Hub(clock=Clock())
+    hub.ingest(Stub("top").batch(top, server_reports=[{"probe": {"state": "on"}, "copies": copies}]))
+    models = {"top": ModelStatistics(Config()), "callee": ModelStatistics(backend(name, "GPU", gpu_inputs=True))}
+    hub.add_snapshot(Snapshot("http://test:8000", "up", None, models))
+    hub.close()
+    (trace,) = traces_of(hub)
+    assert [key for key in ("round_trips", "possible_round_trips") if trace[key]] == [found]
+
+
+def test_a_link_that_points_nowhere_is_refused():
+    linked = tensor("Y", "output", links=[{"origin": "copy", "index": 0, "certainty": "traced"}])
+    with pytest.raises(BadBatch, match=r"tensors\[0\].links"):
+        hub_with(Stub("model").batch(span(0, 1, [linked])))
 
 
 def test_past_its_rate_the_store_still_gets_errors_and_slow_requests(tmp_path):

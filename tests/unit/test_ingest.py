@@ -11,7 +11,7 @@ from tensorhop_app.ingest import assembler
 from tensorhop_app.store import TraceFilter
 from tensorhop_app.totals import keys
 from tensorhop_app.wire import BadBatch
-from tests.support.batches import MS, START_NS, Clock, Stub, call, hub_with, span, tensor, traces_of
+from tests.support.batches import MS, START_NS, Clock, Stub, call, copy, hub_with, span, tensor, traces_of
 from tests.support.reading import family
 
 SECOND = 1000 * MS
@@ -25,7 +25,9 @@ def spans_of(tree, depth=0, start=0.0, end=100.0, parent=None, served=None):
     calls = [call(f"level{depth + 1}", start + width * (n + 0.1), start + width * (n + 0.9)) for n in range(len(tree))]
     tensors = [tensor("X", "input", "cpu" if depth % 2 else "gpu:0", start)]
     tensors += [tensor("X", "call_input", "gpu:0", start + width * (n + 0.1), call=n) for n in range(len(tree))]
-    own = span(start, end, [*tensors, tensor("Y", "output", "gpu:0", end)], calls, parent, served)
+    uploads = [copy("h2d", tensors[0]["bytes"], start + width * 0.05, source=0)] * (depth % 2)
+    tensors.append(tensor("Y", "output", "gpu:0", end))
+    own = span(start, end, tensors, calls, parent, served, copies=uploads, probed=True)
     yield depth, own
     for n, child in enumerate(tree):
         yield from spans_of(child, depth + 1, start + width * (n + 0.2), start + width * (n + 0.8), own, calls[n])

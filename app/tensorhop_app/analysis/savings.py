@@ -8,7 +8,7 @@ from tensorhop_app.analysis.trace import Copy, Hop, Node, RoundTrip, Trace
 
 _STAGING = "The gaps in your traces while the data is downloaded, handed on and uploaded, less a usual hand-over."
 _WITH_WORK = (
-    "All the time that the data spends away from the GPU, outside BLS calls and queues. It is an upper bound: the work "
+    "All the time that the data spends away from the GPU, outside BLS calls and queues. It is roughly an upper bound: the work "
     "done meanwhile takes some time on a GPU too, and not all of it need be on this data."
 )
 

@@ -50,8 +50,8 @@ class Containers(Machine):
             bags = waiting.pop()
             for bag in cells(bags):
                 self.spend()
-                if bag not in seen:
-                    seen.add(bag)
+                if (bag, bags[bag].doubted) not in seen:
+                    seen.add((bag, bags[bag].doubted))
                     found.append(on_terms(bag.initial.fields["item"], doubted=bags[bag].doubted))
                     waiting.append(on_terms(bag.initial.fields["before"], doubted=bags[bag].doubted))
         return [value for value in found if value]

@@ -42,7 +42,7 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
 
     shares = package != "builtins" and not (package and last in ("float", "int", "bool", "type"))
     data, choosers = given, []
-    if shares and last in names.FIRST_ARGUMENT_ONLY and name != "triton_python_backend_utils.Tensor.from_dlpack":
+    if shares and last in names.FIRST_ARGUMENT_ONLY and name not in names.WRAPS:
         data = given[:1]
         machine.use(node, "argument", given[1:])
     elif last in names.FIRST_ARGUMENT_UNUSED:
@@ -60,6 +60,7 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
     _side_effects(machine, node, package, last, given, marks, discarded)
 
     result = machine.new(kind, marks)
+    result.wraps = name in names.WRAPS
     if machine.copies(node):
         for origin in before:
             machine.watch.aliases.setdefault(origin, set()).add(result)
@@ -67,6 +68,7 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
         return data[0]  # as a module's to() and eval() do
     elif shares and data and last in names.SHARES_MEMORY and not cells(data[0], LIST):
         result = machine.view(node, data[-1])
+        result.wraps = name in names.WRAPS
     elif shares and data and last in names.MAY_SHARE_MEMORY:
         result = machine.view(node, on_terms(data[0], doubted=EVERY), marks)
     elif package and package not in names.ARRAY_LIBRARIES:

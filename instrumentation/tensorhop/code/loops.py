@@ -61,12 +61,11 @@ class Loops(Containers):
         self.facts, self.loop = set(), object()
         exits: list[State] = []
         breaks: list[State] = []
-        never: list[State] = []
         first_turn = self.watch.turns + 1
         for count in range(_MAX_TURNS + 1):
             known, verdict = len(self.facts), goes_on()
             if verdict is not True:
-                (exits if count else never).append(self.fork())
+                exits.append(self.fork())
             if verdict is False or self.state.dead:
                 break
             if count == _MAX_TURNS:
@@ -86,8 +85,7 @@ class Loops(Containers):
         self.endless = self.state
         outer_facts |= self.facts
         self.facts, self.loop = outer_facts, outer_loop
-        self.meet(reversed(exits), EACH)
-        self.meet([self.state, *never], RARELY)
+        self.meet(reversed(exits), RARELY)
         otherwise()
         self.meet([self.state, *reversed(breaks)], EACH)
 

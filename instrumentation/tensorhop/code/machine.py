@@ -21,6 +21,7 @@ from tensorhop.code.values import (
     Content,
     Method,
     Partial,
+    Terms,
     Value,
     cells,
     on_terms,
@@ -86,12 +87,13 @@ class Machine:
 
     def _on_its_own(self, value: Value, state: State) -> Value:
         """An alternative is excused by others on its own path, and not by those of a path that it meets later."""
-        if not any(terms.excused & state.happened for terms in value.values()):
+        if not state.happened or (len(value) == 1 and not any(terms.excused for terms in value.values())):
             return value
         self.state, current = state, self.state
-        lacking = state.happened & ~sum(origin for origin, mark in self.marks(value).items() if mark.sure)
-        self.state = current
-        return {thing: terms._replace(excused=terms.excused & ~lacking) for thing, terms in value.items()}
+        marks, self.state = self.marks(value), current
+        lacking = state.happened & ~sum(origin for origin, mark in marks.items() if mark.sure)
+        unsure = sum(marks) & lacking
+        return {thing: Terms(terms.excused & ~lacking, terms.doubted | unsure) for thing, terms in value.items()}
 
     def either(self, branches: Sequence[Callable[[], Value]]) -> Value:
         if len(branches) == 1:
@@ -198,6 +200,8 @@ class Machine:
         for thing in value:
             if isinstance(thing, Constant) or (isinstance(thing, Cell) and thing.kind == NUMBER):
                 kinds.add("plain")
+            elif isinstance(thing, Cell) and thing.wraps:
+                kinds.add("wrapped")
             elif isinstance(thing, Cell) and thing.kind == LIST and depth:
                 kinds |= {self._operand(item, origin, depth - 1) for item in self.items(thing)} or {"plain"}
             else:

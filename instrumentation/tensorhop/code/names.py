@@ -17,6 +17,10 @@ LAYOUT_CALLS = _names(
     rand_like randn_like new_zeros new_ones new_empty"""
 )
 LAYOUT_KEYWORDS = _names("dtype device size shape axis dim non_blocking memory_format pin_memory generator")
+WRAPS = frozenset(
+    f"triton_python_backend_utils.{name}"
+    for name in ["Tensor", "Tensor.from_dlpack", "InferenceRequest", "InferenceResponse"]
+) | {"tensorhop.to_tensor"}
 # The service follows a BLS call through its callee.
 BLS_CALLS = _names("exec async_exec")
 

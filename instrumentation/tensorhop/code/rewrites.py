@@ -34,13 +34,7 @@ _UPLOADS = {
     "torch": frozenset({".to", ".cuda", "torch.as_tensor"}),
     "cupy": frozenset({"cupy.asarray", "cupy.array", "tensorhop.to_cupy"}),
 }
-_HANDS_ON = _named(f"{_TRITON}.", "InferenceResponse InferenceRequest Tensor.from_dlpack") | {
-    ".send",
-    ".exec",
-    ".async_exec",
-    "tensorhop.to_tensor",
-    "torch.utils.dlpack.to_dlpack",
-}
+_HANDS_ON = frozenset({f"{_TRITON}.Tensor.from_dlpack", "tensorhop.to_tensor", "torch.utils.dlpack.to_dlpack"})
 _READS_ANYWHERE = frozenset({".to_dlpack", "torch.from_dlpack", "torch.utils.dlpack.from_dlpack", "tensorhop.to_cupy"})
 
 
@@ -50,6 +44,12 @@ class Rewrite(NamedTuple):
     library: str | None  # "torch" or "cupy", if the model's code has chosen
     keep: tuple[Splice, ...] | None  # leaves the value on the GPU
     fetch: tuple[Splice, ...] | None  # lets the read take a GPU tensor, by downloading it
+
+
+def _is_only_passed_on(use: Use) -> bool:
+    """Once the value is in one of Triton's tensors, its place matters only to what reads that."""
+    reads = use.name.endswith(("numpy", "dlpack", "to_cupy", "unread", "recursion", "kept"))
+    return "wrapped" in use.operands and "moved" not in use.operands and not reads
 
 
 class Rewriter:
@@ -106,8 +106,10 @@ class Rewriter:
         elif self._operation == ".as_numpy" and self._has_cupy:
             editor = self._editor(self._node, alone=False)
             editor.method_to_function(self._node, editor.name("tensorhop", "to_numpy"))
+        elif self._operation in _READS_ANYWHERE:
+            self._keep()  # It would simply arrive on the GPU.
         elif self._operation != "tensorhop.to_numpy":
-            self._keep()  # By DLPack it would simply arrive on the GPU.
+            raise Refused
 
     def _keep(self) -> None:
         if self._operation == "tensorhop.to_cupy":
@@ -121,7 +123,7 @@ class Rewriter:
         for use in self._uses:
             if use.name == f"{_TRITON}.Tensor" and use.operands[-1:] == ("moved",):
                 self._build_from_gpu(use.place.node, library)
-            elif use.name in _HANDS_ON:
+            elif use.name in _HANDS_ON or _is_only_passed_on(use):
                 continue
             elif "other" in use.operands or use.operands[:1] != ("moved",):
                 raise Refused

@@ -8,7 +8,7 @@ from tensorhop.code.marks import EVERY, combined, doubted
 from tensorhop.code.values import MISSING, NONE, OBJECT, SCOPE, Cell, Content, Terms, Value, any_of, on_terms, one
 
 # How a second path counts beside the first. EITHER: one of them is taken, so what only one carries is in doubt.
-# EACH: they are turns of a loop. RARELY: it is an error's path, or that of a loop which never ran.
+# EACH: they are ways out of a loop. RARELY: it is an error's path, or that of a loop which ended early.
 EITHER, EACH, RARELY = range(3)
 _ABSENT = one(MISSING)
 _Prepare = Callable[[Value, Value], Tuple[Value, Value]]
@@ -35,11 +35,7 @@ class State:
             ours, theirs = Terms(EVERY), Terms(EVERY, self.happened if how == RARELY else 0)
 
         def apart(first: Value, second: Value) -> tuple[Value, Value]:
-            return (
-                (first, second)
-                if first is second or how != EITHER
-                else (on_its_own(first, self), on_its_own(second, other))
-            )
+            return (first, second) if first is second else (on_its_own(first, self), on_its_own(second, other))
 
         # Whether an item is added often depends on the data itself, and then some of it is.
         tested = self.tested | other.tested

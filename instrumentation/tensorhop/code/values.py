@@ -60,6 +60,7 @@ class Cell:
     base: Value | None = None  # whose memory it shares
     partial = False  # it is only a part of its base
     key: Any = None  # which part
+    wraps = False  # it is one of Triton's tensors, requests or responses
     node: ast.AST | None = None
     cls: Class | None = None
     task: Any = None  # what a Thread is to run
@@ -170,7 +171,11 @@ def any_of(values: Iterable[Value]) -> Value:
     for value in values:
         for thing, terms in value.items():
             other = result.get(thing, terms)
-            result[thing] = Terms(terms.excused & other.excused, terms.doubted | other.doubted)
+            excused = terms.excused & other.excused
+            # Among a loop's items, which excuse each other, it is enough to be sure once.
+            result[thing] = Terms(
+                excused, terms.doubted & other.doubted if excused < 0 else terms.doubted | other.doubted
+            )
     return result
 
 

@@ -37,7 +37,7 @@ class Place:
 
 
 class Use(NamedTuple):
-    """Something done with a value. Each operand is "moved" (an array of it), "plain" (a number) or "other"."""
+    """Something done with a value. Each operand is "moved" (an array of it), "wrapped", "plain" or "other"."""
 
     place: Place
     name: str
