@@ -10,7 +10,13 @@ from tensorhop_app.resources import gpu_recording
 from tests.browser.proxy import prefix_proxy
 from tests.support.service import Service
 
-SLOW = ["pipeline_forced_cpu_input", "pipeline_preferred_memory", "pipeline_model_code", "pipeline_cpu_step"]
+SLOW = [
+    "pipeline_forced_cpu_input",
+    "pipeline_preferred_memory",
+    "pipeline_model_code",
+    "pipeline_cpu_step",
+    "torch_pipeline",
+]
 
 
 @pytest.fixture
@@ -123,6 +129,16 @@ def test_a_round_trip_dips_from_the_gpu_lane_to_the_host_lane(tab, recorded, mod
     expect(page.locator(".finding")).to_contain_text(trace["round_trips"][0]["model"])
 
 
+def test_the_pytorch_trip_has_its_lines_and_the_loop_is_left_alone(tab, recorded):
+    trace = latest(recorded, "torch_pipeline")
+    page = tab.visit(f"/traces/{trace['id']}")
+    expect(page.locator("#trips .path li")).to_contain_text([".cpu().numpy()", "cv2.GaussianBlur", "torch.from_numpy"])
+    expect(page.locator("#trips .prose code").first).to_have_text("maps")
+    expect(page.locator("#copies tr", has_text="torch_embed").first).to_be_visible()
+    expect(page.locator("#copies tr", has_text="torch_embed").locator(".trip")).to_have_count(0)
+    expect(page.locator("#possible-trips")).to_be_hidden()
+
+
 def test_the_fixed_twin_has_no_dip(tab, recorded):
     trace = latest(recorded, "pipeline")
     page = tab.visit(f"/traces/{trace['id']}")
@@ -165,7 +181,7 @@ def test_a_fix_is_copied_as_written(tab, recorded, clipboard_api):
     if not clipboard_api:
         page.evaluate("() => { navigator.clipboard.writeText = undefined }")
     page.get_by_role("link", name="Forced CPU input").first.click()
-    expect(page.locator(".finding")).to_contain_text(finding["summary"])
+    expect(page.locator(".finding")).to_contain_text(finding["summary"].replace("`", ""))
     expect(page.locator(".finding .figures dd").first).to_contain_text("≈")
     button = page.get_by_role("button", name="Copy the fix")
     button.click()

@@ -1,6 +1,8 @@
 """How the pages show a round trip's way and certainty, and keep the possible ones apart."""
 
+import gzip
 import re
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -116,3 +118,18 @@ def test_a_trace_from_an_older_store_opens(tab, service):
     expect(page.locator(".dip")).to_have_count(1)
     expect(page.locator(".path, .certainty")).to_have_count(0)
     expect(page.locator("main")).not_to_contain_text("undefined")
+
+
+def test_every_request_in_a_store_of_the_release_opens(open_tab, tmp_path):
+    store = Path(__file__).parents[1] / "recordings" / "released" / "store.sqlite.gz"
+    (tmp_path / "traces.sqlite").write_bytes(gzip.decompress(store.read_bytes()))
+    with Service(["--retention-hours", 10**6], data_dir=tmp_path) as service:
+        rows = service.get("/api/v1/traces", limit=1000)["traces"]
+        assert any(row["round_trips"] for row in rows)
+        tab = open_tab(service.url)
+        for row in rows:
+            page = tab.visit(f"/traces/{row['id']}")
+            expect(page.locator("#copies h2")).to_be_visible()
+            assert page.locator("#trips").is_visible() == bool(row["round_trips"])
+            expect(page.locator("main")).not_to_contain_text("undefined")
+        tab.page.close()

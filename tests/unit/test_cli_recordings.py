@@ -18,7 +18,8 @@ from tests.support.batches import Clock, Stub, call, copy, span, tensor
 from tests.support.command import Running, tensorhop
 
 GPU = resources.gpu_recording()
-SLOW = sorted(set(PIPELINES) - {"pipeline"})
+RECORDED = {*PIPELINES, "torch_pipeline"}
+SLOW = sorted(RECORDED - {"pipeline"})
 MARKUP = '<img src="x" onerror="alert(1)">'
 
 
@@ -132,7 +133,7 @@ def test_the_report_is_whole_and_needs_nothing_else(tmp_path):
         assert all((edit["before"] or "") + edit["after"] in page.text for edit in finding["edits"])
     assert (page.count("node"), page.count("link")) == (len(report["graph"]["nodes"]), len(report["graph"]["edges"]))
     assert page.count("link", "trip") == len(SLOW)
-    assert {trace["model"] for trace in report["traces"]} == set(PIPELINES)
+    assert {trace["model"] for trace in report["traces"]} == RECORDED
 
     anchors = {f"#{element['id']}" for element in page.elements if "id" in element}
     links = [element["href"] for element in page.elements if "href" in element]
