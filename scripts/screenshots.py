@@ -1,9 +1,10 @@
-"""Makes the README's pictures from the GPU recording: python -m scripts.screenshots"""
+"""Makes the documentation's pictures from the GPU recording: python -m scripts.screenshots"""
 
 from io import BytesIO
 from pathlib import Path
 
 from PIL import Image
+from playwright.sync_api import Page
 
 from tensorhop_app.resources import gpu_recording
 from tests.browser.chromium import LAPTOP, chromium
@@ -11,6 +12,7 @@ from tests.support.service import Service
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 JOURNEY_MODEL = "pipeline_model_code"
+FINDING_MODEL = "torch_segment"
 MAX_BYTES = 300_000
 
 
@@ -18,6 +20,11 @@ def typical_trace(service: Service) -> str:
     """The request with the median duration, so that the picture is neither a warm-up nor a best case."""
     traces = service.get("/api/v1/traces", model=JOURNEY_MODEL, round_trip=True)["traces"]
     return str(sorted(traces, key=lambda trace: trace["duration_ns"])[len(traces) // 2]["id"])
+
+
+def down_to(page: Page, selector: str) -> bytes:
+    bottom = page.locator(selector).evaluate("(card) => card.getBoundingClientRect().bottom")
+    return page.screenshot(clip={"x": 0, "y": 0, "width": LAPTOP["width"], "height": bottom + 11}, full_page=True)
 
 
 def save(name: str, screenshot: bytes) -> None:
@@ -41,9 +48,11 @@ def main() -> None:
 
         page.goto(f"{service.url}/traces/{typical_trace(service)}")
         page.locator(".dip").first.wait_for()
-        bottom = page.locator("#timeline").evaluate("(card) => card.getBoundingClientRect().bottom")
-        clip = {"x": 0, "y": 0, "width": LAPTOP["width"], "height": bottom + 11}
-        save("journey.png", page.screenshot(clip=clip, full_page=True))
+        save("journey.png", down_to(page, "#trips"))
+
+        page.goto(f"{service.url}/findings?model={FINDING_MODEL}&cause=model_code")
+        page.locator(".path").wait_for()
+        save("finding.png", down_to(page, "#findings"))
 
 
 if __name__ == "__main__":
