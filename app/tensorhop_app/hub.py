@@ -14,14 +14,15 @@ from urllib.parse import urlsplit
 import msgspec
 
 from tensorhop.wire import RELEASE
+from tensorhop_app.export.metrics import render_metrics
+from tensorhop_app.history.sqlite import Store, TraceFilter
 from tensorhop_app.ingest.processes import Cursor
-from tensorhop_app.keeper import Keeper
-from tensorhop_app.metrics import render_metrics
-from tensorhop_app.recording import Event, Tap, replay
-from tensorhop_app.source import Finished, Source
-from tensorhop_app.store import Store, TraceFilter
+from tensorhop_app.ingest.triton_watch import TritonWatcher, normal_url
+from tensorhop_app.model.wire import Snapshot, decode_batch
+from tensorhop_app.pipeline.keeper import Keeper
+from tensorhop_app.pipeline.recording import Event, Tap, replay
+from tensorhop_app.pipeline.source import Finished, Source
 from tensorhop_app.totals.keys import OTHER, KeyTable
-from tensorhop_app.triton_watch import TritonWatcher, normal_url
 from tensorhop_app.views.compare import compare
 from tensorhop_app.views.detail import detail_view
 from tensorhop_app.views.findings import findings_view, list_findings
@@ -30,7 +31,6 @@ from tensorhop_app.views.status import status_view
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.trace import trace_view
 from tensorhop_app.views.window import Json, Scope, Window, source_view
-from tensorhop_app.wire import Snapshot, decode_batch
 
 __all__ = ["Hub", "NotFound", "Scope"]
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from tensorhop_app import recording
 from tensorhop_app.hub import Hub
+from tensorhop_app.pipeline import recording
 from tests.support.batches import Clock, Stub, copy, span, tensor
 
 MARKUP = "<img src=x onerror=alert(1)>"

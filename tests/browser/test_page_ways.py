@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tensorhop_app.cli.reporters.wording import CERTAINTIES, QUESTION
+from tensorhop_app.export.reports.wording import CERTAINTIES, QUESTION
 from tests.browser import graded
 from tests.browser.graded import CODE, MARKUP
 from tests.support.service import Service

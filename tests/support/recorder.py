@@ -8,7 +8,7 @@ import time
 
 import httpx
 
-from tensorhop_app.recording import save
+from tensorhop_app.pipeline.recording import save
 
 # Longer than a span, its copies and Triton's statistics take to reach the service.
 SETTLE_S = 1.5

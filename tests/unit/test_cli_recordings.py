@@ -8,11 +8,12 @@ from html.parser import HTMLParser
 import httpx
 import pytest
 
-from tensorhop_app import recording, resources
-from tensorhop_app.cli.reporters import html
-from tensorhop_app.cli.reporters.wording import CERTAINTIES, QUESTION
+from tensorhop_app import resources
 from tensorhop_app.cli.traffic import PIPELINES
+from tensorhop_app.export.reports import html
+from tensorhop_app.export.reports.wording import CERTAINTIES, QUESTION
 from tensorhop_app.hub import Hub
+from tensorhop_app.pipeline import recording
 from tests.browser import graded
 from tests.support.batches import Clock, Stub, call, copy, span, tensor
 from tests.support.command import Running, tensorhop

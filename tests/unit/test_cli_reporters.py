@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorhop_app import units
-from tensorhop_app.cli.reporters import chrome_trace, text
-from tensorhop_app.cli.reporters.graph_layout import NODE_HEIGHT, lay_out
+from tensorhop_app.cli import text
+from tensorhop_app.export.reports import chrome_trace
+from tensorhop_app.export.reports.graph_layout import NODE_HEIGHT, lay_out
+from tensorhop_app.model import units
 from tensorhop_app.rules import words
 from tests.browser.amounts import AMOUNTS
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tensorhop_app.history.sqlite import TraceFilter
 from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.ingest import assembler
-from tensorhop_app.store import TraceFilter
+from tensorhop_app.model.wire import BadBatch
 from tensorhop_app.totals import keys
-from tensorhop_app.wire import BadBatch
 from tests.support.batches import MS, START_NS, Clock, Stub, call, copy, hub_with, span, tensor, traces_of
 from tests.support.reading import family
 

@@ -11,7 +11,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from tensorhop_app.otlp import Forwarder, forwarder
+from tensorhop_app.export.otlp import Forwarder, forwarder
 from tensorhop_app.resources import gpu_recording
 from tensorhop_app.settings import StartupError
 from tests.support.batches import MS, START_NS, hub_with, traces_of
@@ -179,7 +179,7 @@ def test_a_trace_that_cannot_be_converted_costs_only_itself(receiver):
 def test_the_libraries_are_needed_only_when_asked_for(receiver, monkeypatch):
     check = "import sys, tensorhop_app.server; sys.exit('opentelemetry.sdk' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
-    monkeypatch.delitem(sys.modules, "tensorhop_app.otlp.receiver", raising=False)
+    monkeypatch.delitem(sys.modules, "tensorhop_app.export.otlp.receiver", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.resources", None)
     with pytest.raises(StartupError, match="otlp extra"):
         Forwarder(receiver.url)

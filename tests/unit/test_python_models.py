@@ -6,7 +6,7 @@ import pytest
 
 from tensorhop_app.analysis import assumed
 from tensorhop_app.hub import Scope
-from tensorhop_app.wire import Config, Tensor, decode_batch
+from tensorhop_app.model.wire import Config, Tensor, decode_batch
 from tests.support.batches import Stub, hub_with, span, tensor
 
 

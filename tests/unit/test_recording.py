@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.recording import BadRecording, save
+from tensorhop_app.pipeline.recording import BadRecording, save
 from tests.support.batches import Clock, Stub, span
 
 

@@ -7,9 +7,9 @@ import httpx
 import pytest
 import trustme
 
+from tensorhop_app.history.sqlite import Store, TraceFilter
 from tensorhop_app.server import create_app, serve
 from tensorhop_app.settings import Settings, StartupError
-from tensorhop_app.store import Store, TraceFilter
 from tests.support.batches import Stub, call, span
 from tests.support.command import Running
 

@@ -9,9 +9,9 @@ from contextlib import closing
 
 import pytest
 
+from tensorhop_app.history.sqlite import Store, TraceFilter, database, schema
+from tensorhop_app.history.sqlite import store as store_module
 from tensorhop_app.settings import StartupError
-from tensorhop_app.store import Store, TraceFilter, database, schema
-from tensorhop_app.store import store as store_module
 from tests.support.wait import until
 
 DAY_S = 86_400
@@ -197,7 +197,7 @@ def test_pinned_traces_leave_room_for_ordinary_ones(place):
 
 WRITER = """
 import itertools, pathlib, sys, time
-from tensorhop_app.store import Store
+from tensorhop_app.history.sqlite import Store
 from tests.unit.test_store import view
 store = Store(pathlib.Path(sys.argv[1]), 1e6, 1e9)
 for number in itertools.count():

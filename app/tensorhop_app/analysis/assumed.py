@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tensorhop.wire import DTYPE_SIZES
 from tensorhop_app.analysis.trace import Node
-from tensorhop_app.wire import Call, Config, Span, Tensor, TensorConfig
+from tensorhop_app.model.wire import Call, Config, Span, Tensor, TensorConfig
 
 
 def assumed_node(model: str, config: Config | None, tensors: list[Tensor], start_ns: int, end_ns: int) -> Node:

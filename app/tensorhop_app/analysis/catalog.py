@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tensorhop_app.wire import Config, Rewrite, Span, Step, Tensor, Way
+from tensorhop_app.model.wire import Config, Rewrite, Span, Step, Tensor, Way
 
 _MAX_NESTING = 8
 _MAX_STEPS = 1000

@@ -3,7 +3,7 @@
 from tensorhop_app.analysis import assumed
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Edge, Hop, Node, hop_between
-from tensorhop_app.wire import Step, Tensor
+from tensorhop_app.model.wire import Step, Tensor
 
 Sighting = tuple[Node, int]
 

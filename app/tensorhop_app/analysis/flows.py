@@ -11,7 +11,7 @@ from tensorhop_app.analysis.host import HostData, Lineage, is_scalar
 from tensorhop_app.analysis.savings import estimate_saving
 from tensorhop_app.analysis.trace import Cause, Copy, Download, Hop, Node, Part, Trace
 from tensorhop_app.analysis.trips import Trips
-from tensorhop_app.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
+from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
 
 _START = attrgetter("start_ns")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tensorhop.wire import SCALAR_BYTES
 from tensorhop_app.analysis.trace import Copy, Download, Hop, Node, Part
-from tensorhop_app.wire import Certainty, Link, Tensor
+from tensorhop_app.model.wire import Certainty, Link, Tensor
 
 INCOMING = ("input", "call_output")
 _CERTAINTIES = ("observed", "traced", "possible")

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from tensorhop_app.wire import Call, Certainty, Config, Links, MeasuredCopy, Process, Span, Tensor
+from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Process, Span, Tensor
 
 Cause = Literal["forced_cpu_input", "preferred_memory", "model_code", "cpu_step", "pool_fallback"]
 

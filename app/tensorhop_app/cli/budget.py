@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorhop.cli.errors import CommandError
-from tensorhop_app import units
+from tensorhop_app.model import units
 
 if sys.version_info >= (3, 11):
     import tomllib

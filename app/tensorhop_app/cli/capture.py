@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tensorhop.cli.errors import CommandError
 from tensorhop.cli.terminal import tell
-from tensorhop_app import recording
 from tensorhop_app.cli.service_client import ServiceClient
+from tensorhop_app.pipeline import recording
 
 _CLOCK_SLACK_S = 1.0
 

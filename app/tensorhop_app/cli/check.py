@@ -8,11 +8,11 @@ from typing import Any
 
 from tensorhop.cli.errors import BUDGET_BROKEN, NO_TRAFFIC, CommandError
 from tensorhop.cli.service_address import service_url
-from tensorhop_app.cli import arguments
+from tensorhop_app.cli import arguments, text
 from tensorhop_app.cli.budget import LIMITS, Budget, Limit, read_budget
 from tensorhop_app.cli.capture import Capture
 from tensorhop_app.cli.inputs import Input, LiveInput, RecordedInput, open_input
-from tensorhop_app.cli.reporters import text, wording
+from tensorhop_app.export.reports import wording
 
 _EXIT_STATUS = {"passed": 0, "broken": BUDGET_BROKEN, "unverified": BUDGET_BROKEN, "no_traffic": NO_TRAFFIC}
 # Means of weighted totals carry rounding errors, and a budget that is met exactly must pass.

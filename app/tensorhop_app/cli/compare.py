@@ -4,9 +4,8 @@ import argparse
 
 from tensorhop.cli.errors import NO_TRAFFIC, CommandError
 from tensorhop.cli.terminal import tell
-from tensorhop_app.cli import arguments
+from tensorhop_app.cli import arguments, text
 from tensorhop_app.cli.inputs import open_input
-from tensorhop_app.cli.reporters import text
 from tensorhop_app.views.compare import compare
 
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, Protocol
 from tensorhop.cli.errors import CommandError
 from tensorhop.cli.service_address import service_url
 from tensorhop_app.cli.service_client import Absent, ServiceClient
+from tensorhop_app.history.sqlite import TraceFilter
 from tensorhop_app.hub import Hub, NotFound, Scope
-from tensorhop_app.recording import BadRecording
-from tensorhop_app.store import TraceFilter
+from tensorhop_app.pipeline.recording import BadRecording
 
 View = Literal["graph", "findings", "summary", "status"]
 

@@ -13,7 +13,7 @@ from tensorhop.cli.terminal import printable, tell
 from tensorhop_app.cli import arguments
 from tensorhop_app.cli.inputs import Input, open_input
 from tensorhop_app.cli.output_file import replacing
-from tensorhop_app.cli.reporters import chrome_trace, html
+from tensorhop_app.export.reports import chrome_trace, html
 
 _DEFAULT_FILE = Path("tensorhop-report.html")
 _LISTED_TRACES = 1000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tensorhop.wire import HEARTBEAT_S
-from tensorhop_app.wire import Batch, Counters, Process
+from tensorhop_app.model.wire import Batch, Counters, Process
 
 _MAX_GAPS = 1024
 _SILENT_AFTER_NS = int(3 * HEARTBEAT_S * 1e9)

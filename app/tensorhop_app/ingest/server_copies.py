@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from tensorhop_app.analysis.trace import Node, Trace
-from tensorhop_app.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
+from tensorhop_app.model.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
 
 KEEP_NS = 15_000_000_000
 _MAX_COPIES = 200_000

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.model.wire import Certainty, CitedLine
 from tensorhop_app.totals.histogram import Histogram
-from tensorhop_app.wire import Certainty, CitedLine
 
 Severity = Literal["critical", "warning", "info"]
 MIB = 2**20

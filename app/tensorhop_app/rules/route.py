@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Cause, RoundTrip
+from tensorhop_app.model.wire import Certainty, CitedLine, Way
 from tensorhop_app.rules import words
-from tensorhop_app.wire import Certainty, CitedLine, Way
 
 
 class Route(NamedTuple):

@@ -6,9 +6,10 @@ from contextlib import ExitStack, asynccontextmanager, closing
 
 from fastapi import FastAPI
 
+from tensorhop_app.export.otlp import Forwarder
+from tensorhop_app.history.sqlite import Store
 from tensorhop_app.hub import Hub
-from tensorhop_app.otlp import Forwarder
-from tensorhop_app.recording import BadRecording
+from tensorhop_app.pipeline.recording import BadRecording
 from tensorhop_app.server import reads
 from tensorhop_app.server.background import repeat
 from tensorhop_app.server.credentials import Credentials
@@ -19,7 +20,6 @@ from tensorhop_app.server.responses import add_error_handlers
 from tensorhop_app.server.sign_in import add_sign_in
 from tensorhop_app.server.streams import add_streams
 from tensorhop_app.settings import Settings, StartupError
-from tensorhop_app.store import Store
 
 TICK_S = 0.05
 _WATCH_AGAIN_S = 1.0

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
+from tensorhop_app.history.sqlite import TraceFilter
 from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.server.responses import JsonResponse
-from tensorhop_app.store import TraceFilter
 
 MAX_WINDOW_S = 3600
 MAX_TRACES_LISTED = 1000

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from tensorhop_app.hub import NotFound
-from tensorhop_app.wire import BadBatch
+from tensorhop_app.model.wire import BadBatch
 
 
 class JsonResponse(Response):

@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from tensorhop_app.hub import Hub
-from tensorhop_app.recording import BadRecording
+from tensorhop_app.pipeline.recording import BadRecording
 
 MAX_UPDATE_STREAMS = 100
 MAX_RECORDINGS = 4

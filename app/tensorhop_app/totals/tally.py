@@ -1,9 +1,9 @@
 """Adds an analysed trace to the totals. This runs for every span, so it is written for speed."""
 
 from tensorhop_app.analysis.trace import Edge, Hop, Node, RoundTrip, Trace
+from tensorhop_app.model.wire import Tensor
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.timeline import Sums
-from tensorhop_app.wire import Tensor
 
 
 def tally(trace: Trace, sums: Sums) -> None:

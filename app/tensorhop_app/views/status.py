@@ -3,10 +3,10 @@
 import msgspec
 
 from tensorhop_app.ingest.processes import ProcessState
-from tensorhop_app.source import Source
+from tensorhop_app.model.wire import ProbeState
+from tensorhop_app.pipeline.source import Source
 from tensorhop_app.totals.timeline import Totals
 from tensorhop_app.views.window import Json, Window, number
-from tensorhop_app.wire import ProbeState
 
 _NO_REPORT = ProbeState("waiting", "No model on a GPU host has reported on it.")
 

@@ -2,11 +2,11 @@
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
+from tensorhop_app.history.sqlite import TraceFilter
+from tensorhop_app.model.wire import Call
+from tensorhop_app.pipeline.source import Finished
 from tensorhop_app.rules.route import route_of
-from tensorhop_app.source import Finished
-from tensorhop_app.store import TraceFilter
 from tensorhop_app.views.window import Json
-from tensorhop_app.wire import Call
 
 
 def trace_row(finished: Finished) -> Json:

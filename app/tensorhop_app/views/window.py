@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.source import Source
+from tensorhop_app.pipeline.source import Source
 from tensorhop_app.totals.keys import KeyTable
 from tensorhop_app.totals.timeline import Period, Totals
 

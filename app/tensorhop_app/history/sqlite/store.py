@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tensorhop_app.history.sqlite.database import MAX_CURSORS, Database
+from tensorhop_app.history.sqlite.directory import DATABASE_NAME, claim
+from tensorhop_app.history.sqlite.entry import Entry, int64, unpack_view
+from tensorhop_app.history.sqlite.schema import NewerSchema
+from tensorhop_app.history.sqlite.search import TraceFilter
 from tensorhop_app.settings import StartupError
-from tensorhop_app.store.database import MAX_CURSORS, Database
-from tensorhop_app.store.directory import DATABASE_NAME, claim
-from tensorhop_app.store.entry import Entry, int64, unpack_view
-from tensorhop_app.store.schema import NewerSchema
-from tensorhop_app.store.search import TraceFilter
 
 WRITE_EVERY_S = 0.25
 MAX_QUEUED_BYTES = 32 * 2**20

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class Forwarder:
     def __init__(self, url: str) -> None:
         try:
-            from tensorhop_app.otlp.receiver import Receiver
+            from tensorhop_app.export.otlp.receiver import Receiver
         except ImportError as error:
             raise StartupError(
                 f"--otlp needs the OpenTelemetry libraries ({error}): install tensorhop with its otlp extra."

@@ -10,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tensorhop.cli.terminal import printable
-from tensorhop_app import units
 from tensorhop_app.cli.budget import LIMITS
-from tensorhop_app.cli.reporters import wording
+from tensorhop_app.export.reports import wording
+from tensorhop_app.model import units
 
 _STYLES = {"passed": "green", "broken": "bold red", "unverified": "yellow", "no_traffic": "yellow"}
 _LOG_WIDTH = 200

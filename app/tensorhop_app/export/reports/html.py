@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from tensorhop_app import units
-from tensorhop_app.cli.reporters import wording
-from tensorhop_app.cli.reporters.graph_layout import NODE_HEIGHT, lay_out
+from tensorhop_app.export.reports import wording
+from tensorhop_app.export.reports.graph_layout import NODE_HEIGHT, lay_out
+from tensorhop_app.model import units
 
 
 def render(report: dict[str, Any]) -> str:

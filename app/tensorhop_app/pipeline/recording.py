@@ -11,8 +11,8 @@ import msgspec
 
 from tensorhop.wire import RELEASE
 from tensorhop_app.ingest.processes import Cursor
-from tensorhop_app.source import Source
-from tensorhop_app.wire import BadBatch, Count, Snapshot, decode_batch
+from tensorhop_app.model.wire import BadBatch, Count, Snapshot, decode_batch
+from tensorhop_app.pipeline.source import Source
 
 FORMAT, VERSION = "tensorhop-recording", 1
 _MAX_LINE_BYTES = 64 * 2**20

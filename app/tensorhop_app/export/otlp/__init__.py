@@ -1,5 +1,5 @@
 """Finished traces, passed on to an OpenTelemetry receiver."""
 
-from tensorhop_app.otlp.forwarder import Forwarder
+from tensorhop_app.export.otlp.forwarder import Forwarder
 
 __all__ = ["Forwarder"]

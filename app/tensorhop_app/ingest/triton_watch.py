@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from tensorhop.wire import describe_config
-from tensorhop_app.wire import Config, ModelStatistics, Snapshot
+from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot
 
 POLL_S = 1.0
 _TIMEOUT_S = 3.0

@@ -16,11 +16,11 @@ from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
 from tensorhop_app.ingest.ensembles import EnsembleJoiner, Request
 from tensorhop_app.ingest.processes import Cursor, ProcessState
 from tensorhop_app.ingest.server_copies import ServerCopies
-from tensorhop_app.rules.occurrences import tally_occurrences
+from tensorhop_app.model.wire import Batch, Counters, ModelStatistics, Snapshot
+from tensorhop_app.pipeline.occurrences import tally_occurrences
 from tensorhop_app.totals.keys import Key, KeyTable
 from tensorhop_app.totals.tally import tally
 from tensorhop_app.totals.timeline import Timeline
-from tensorhop_app.wire import Batch, Counters, ModelStatistics, Snapshot
 
 MAX_PROCESSES = 5000
 _MAX_MODELS = 5000

@@ -10,7 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from tensorhop_app.otlp.spans import otel_spans
+from tensorhop_app.export.otlp.spans import otel_spans
 
 
 class Receiver:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tensorhop_app import units
+from tensorhop_app.model import units
 
 # web/static/js/views/wording.js has the same sentences.
 CERTAINTIES = {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tensorhop_app.store.entry import int64
+from tensorhop_app.history.sqlite.entry import int64
 
 
 @dataclass(frozen=True)

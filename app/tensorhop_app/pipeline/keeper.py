@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from tensorhop_app.source import Finished, Source
-from tensorhop_app.store import Store, TraceFilter
+from tensorhop_app.history.sqlite import Store, TraceFilter
+from tensorhop_app.pipeline.source import Finished, Source
 from tensorhop_app.totals.keys import Key
 from tensorhop_app.views.trace import matches, trace_row, trace_view
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from tensorhop_app.store import schema
-from tensorhop_app.store.entry import Entry, int64, unpack_view
-from tensorhop_app.store.search import TraceFilter, search_statement
+from tensorhop_app.history.sqlite import schema
+from tensorhop_app.history.sqlite.entry import Entry, int64, unpack_view
+from tensorhop_app.history.sqlite.search import TraceFilter, search_statement
 
 MAX_CURSORS = 10_000
 # Without a share of their own, ordinary traces would be evicted on arrival once pinned ones fill the store.

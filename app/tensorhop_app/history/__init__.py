@@ -1,0 +1,1 @@
+"""What the service remembers, and the protocol through which it is read."""
