@@ -51,7 +51,7 @@ def marks_in(value):
     if isinstance(value, Array):
         return set(value.memory)
     if isinstance(value, slice):
-        value = (value.start, value.stop)
+        value = (value.start, value.start and value.stop)
     items = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
     return set().union(*map(marks_in, items))
 
@@ -140,12 +140,14 @@ class Anything(types.ModuleType):
             return lambda value: [value := layer(value) for layer in given][-1]
         if name in ("no_grad", "inference_mode"):
             return lambda function: function
-        if name in ("ones", "zeros", "empty", "randn", "zeros_like"):
+        if name in ("ones", "zeros", "empty", "randn", "zeros_like", "randint_like"):
             return Array(self.run, on_gpu=device == "cuda")
         if name == "Tensor":
             return self.run.send(given[1])
         if name in ("from_numpy", "asarray", "as_tensor", "tensor", "from_dlpack"):
             return given[0].cuda() if device == "cuda" or package == "cupy" else given[0]
+        if name == "resize":
+            return self.run.compute(given[0])
         if name == "copyto":
             return given[0].copy_(given[1])
         if name == "rectangle":

@@ -17,7 +17,7 @@ from tests.support.marked import FOLDER, MODEL, Run, model
 
 DOWN = "h = x.cpu().numpy()\n"
 HELPERS = """
-import asyncio, collections, contextlib, dataclasses, functools, queue, threading, typing
+import asyncio, collections, contextlib, copy, dataclasses, functools, itertools, queue, threading, typing
 from concurrent.futures import ThreadPoolExecutor
 
 def down(tensor):
@@ -59,6 +59,12 @@ class Box:
 class Child(Box):
     def __init__(self, a, b):
         super().__init__(b, a)
+class Worker(threading.Thread):
+    def __init__(self, x):
+        super().__init__()
+        self.x = x
+    def run(self):
+        (self.x.cpu() + 1).cuda()
 class Layer(torch.nn.Module):
     def __init__(self, keeps):
         self.keeps = keeps
@@ -101,6 +107,7 @@ TWINS = {
     "a later turn": "a = b = c = frames\nfor _ in range(4):\n    self.up(c)\n    c, b, a = b, a, {}",
     "a while loop": "a, n = frames, 0\nwhile n < 2:\n    self.up(a)\n    a = {}\n    n += 1",
     "shapes": "self.up({}.reshape(h.shape[0], len(h)).astype(h.dtype) + np.zeros_like(h))",
+    "a length that was read back": "n = h.argmax()\nself.up(cv2.resize({}[:, :n], (n, n)) + torch.randint_like(h, 5))",
     "a branch on the data": "if h.max() > 0:\n    self.up({})",
     "a constant flag": "def choose(a, b, first=True):\n    return a if first else b\nself.up(choose(h, {}, False))",
     "an attribute": "self.a, self.b = h, {}\nself.up(self.b)",
@@ -147,6 +154,7 @@ GUILTY = {
     "in a layer that a library calls": "torch.nn.Sequential(self.net, Layer(True))(x)",
     "by a recursive helper": "self.up(moved({'a': x})['a'])",
     "in a thread": "t = threading.Thread(target=lambda y: self.up(down(y)), args=(x,))\nt.start()\nt.join()",
+    "in a worker": "t = Worker(x)\nt.start()\nt.join()",
     "in a comprehension": "[self.up(m) for m in [t.cpu() for t in (x, x)]]",
     "awaited": "async def go():\n    return down(x)\nasync def main():\n    self.up(await go())\nasyncio.run(main())",
 }
@@ -161,6 +169,8 @@ UNKNOWN = {
     "a part that is written over": DOWN + "n = len(frames)\nh[:n] = frames\nself.up(h[:n])",
     "a setting replaces it in a loop": DOWN + "for _ in range(2):\n    if self.flag:\n        h = frames\nself.up(h)",
     "only after one turn": DOWN + "for _ in range(2):\n    a, h = h, frames\nself.up(a)",
+    "a copy of a dict": DOWN + "self.up(copy.copy({'a': h, 'b': frames})['b'])",
+    "pairs from itertools": DOWN + "for a, b in itertools.zip_longest(h, frames):\n    self.up(b)",
     "a file": DOWN + "np.save('a', h)\nself.up(np.load('a'))",
     "a library's effect": DOWN + "a = np.zeros(4)\ncv2.unheard_of(h, a)\nself.up(a)",
     "a library's memory": DOWN + "self.net.step(h)\nself.up(self.net.state())",

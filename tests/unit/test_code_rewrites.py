@@ -44,6 +44,11 @@ def changes(tmp_path, body, top="", kind="download", which="keep"):
             f"{CUPY}\nimport tensorhop",
             ["isinstance(tensorhop.to_tensor('Y', x), list)"],
         ),
+        (
+            "pb.InferenceResponse(list(pb.Tensor('Y', x.get())))",
+            f"{CUPY}\nimport tensorhop",
+            ["pb.InferenceResponse(list(tensorhop.to_tensor('Y', x)))"],
+        ),
         ("pb.Tensor('Y', x.get())", f"{CUPY}\nimport tensorhop as th", ["th.to_tensor('Y', x)"]),
         ("pb.Tensor('Y', x.get())", f"{CUPY}\nfrom tensorhop import to_tensor as out", ["out('Y', x)"]),
     ],

@@ -108,7 +108,11 @@ class Expressions(Objects):
         if isinstance(node, ast.Slice):
             bounds = [self.evaluate(bound) if bound else NONE for bound in (node.lower, node.upper, node.step)]
             whole = node.lower is None and node.upper is None and sole(bounds[2]) in (*NONE, *constant(-1))
-            return WHOLE if whole else (slice, *map(standard.key_of, bounds)), bounds
+            key = WHOLE if whole else (slice, *map(standard.key_of, bounds))
+            if node.lower is None and node.step is None:
+                self.use(node, "length", bounds[1:2])
+                return key, []  # Its end gives no more than a length.
+            return key, bounds
         if isinstance(node, ast.Tuple) or type(node).__name__ == "ExtSlice":
             parts = [self.subscript(part) for part in getattr(node, "elts", None) or node.dims]
             keys = tuple(key for key, _ in parts)

@@ -63,6 +63,11 @@ class Interpreter(Statements):
             self.call(_TRITON, self.special(root, model, "execute"), Arguments([requests], {}))
 
         self.repeat(execute, lambda: None, by_request=True)
+        # What was seen to run and has not been reached, such as a worker's loop, is followed as a thread of its own.
+        for function in self._functions_around([site.nodes[0] for site in self.watch.unmet()]):
+            self.place = Place(None, None)
+            self.place.thread, self.state.dead = self.place, False
+            self._enter(_TRITON, function, self._guessed(function, self.opaque()), False)
 
     def module(self, file: str) -> Scope | None:
         """Runs a module when it is first needed, but as if it had been imported before anything else."""
@@ -144,19 +149,24 @@ class Interpreter(Statements):
         """Runs the user's functions that a library was seen to call here, as nn.Sequential calls its layers."""
         passed = [sole(thing.function) if isinstance(thing, Partial) else thing for v in given.all() for thing in v]
         results: list[Value] = []
-        inside = self.watch.seen_inside(self.place.at(node)) if self.in_request else []
-        for definition in dict.fromkeys(self.sources.file_of(part).function_of(part) for part in inside):
-            if definition is not None:
-                self.module(self.sources.file_of(definition).name)
-            function = self.functions.get(definition) if definition else None
-            if function is None or function in passed:
-                continue
-            first = []
-            if function.owner is not None and function.binding != "staticmethod":
-                first = [any_of(map(one, function.owner.instances)) or self.opaque()]
-            rest = self.opaque(self.marks(*given.all(), *results))
-            results.append(self._enter(node, function, Arguments(first, {}, rest), False))
+        inside = self.watch.seen_inside(self.place.at(node)) if self.in_request or self.place.thread else []
+        for function in self._functions_around(inside):
+            if function not in passed:
+                arguments = self._guessed(function, self.opaque(self.marks(*given.all(), *results)))
+                results.append(self._enter(node, function, arguments, False))
         return results
+
+    def _functions_around(self, nodes: list[ast.AST]) -> list[Function]:
+        definitions = dict.fromkeys(self.sources.file_of(node).function_of(node) for node in nodes)
+        for node in nodes:
+            self.module(self.sources.file_of(node).name)
+        return [self.functions[definition] for definition in definitions if definition in self.functions]
+
+    def _guessed(self, function: Function, each: Value) -> Arguments:
+        """For a call that the source does not show."""
+        if function.owner is None or function.binding == "staticmethod":
+            return Arguments([], {}, each)
+        return Arguments([any_of(map(one, function.owner.instances)) or self.opaque()], {}, each)
 
     def _builtin(self, node: ast.AST, name: str, given: Arguments) -> Value | None:
         if name in names.OPAQUE_BUILTINS:

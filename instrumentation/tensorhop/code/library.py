@@ -34,7 +34,14 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
     given = arguments._replace(keywords={k: v for k, v in keywords.items() if k not in names.LAYOUT_KEYWORDS}).all()
     kind = NUMBER if name in _NUMBERS else OPAQUE
     counts = last in ("range", "arange") and len(given) == 1
-    if last in names.LAYOUT_CALLS or name == "builtins.type" or counts or (not package and last in names.BLS_CALLS):
+    like = last.endswith("_like") and last != "full_like"
+    if (
+        last in names.LAYOUT_CALLS
+        or name == "builtins.type"
+        or counts
+        or like
+        or (not package and last in names.BLS_CALLS)
+    ):
         machine.use(node, name, given)
         return one(machine.new(NUMBER if last == "range" else kind, machine.operate(node, name, [])))
     if given and _writes(package, last, discarded):
@@ -42,7 +49,7 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
 
     shares = package != "builtins" and not (package and last in ("float", "int", "bool", "type"))
     data, choosers = given, []
-    if shares and last in names.FIRST_ARGUMENT_ONLY and name not in names.WRAPS:
+    if (shares and last in names.FIRST_ARGUMENT_ONLY and name not in names.WRAPS) or last in names.SHAPES_FIRST:
         data = given[:1]
         machine.use(node, "argument", given[1:])
     elif last in names.FIRST_ARGUMENT_UNUSED:
@@ -59,6 +66,12 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
         return out
     _side_effects(machine, node, package, last, given, marks, discarded)
 
+    if (
+        package in names.KEEP_APART
+        or name in ("builtins.max", "builtins.min")
+        or any(cells(value, DICT, OBJECT) for value in data)
+    ):
+        marks = doubted(marks, _only_in_part(machine, data) & sum(before))
     result = machine.new(kind, marks)
     result.wraps = name in names.WRAPS
     if machine.copies(node):
@@ -68,7 +81,7 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
         return data[0]  # as a module's to() and eval() do
     elif shares and data and last in names.SHARES_MEMORY and not cells(data[0], LIST):
         result = machine.view(node, data[-1])
-        result.wraps = name in names.WRAPS
+        result.wraps |= name in names.WRAPS
     elif shares and data and last in names.MAY_SHARE_MEMORY:
         result = machine.view(node, on_terms(data[0], doubted=EVERY), marks)
     elif package and package not in names.ARRAY_LIBRARIES:
@@ -76,6 +89,21 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
         held = any_of({cell: value[cell] for cell in cells(value, OPAQUE) if not cell.lasting} for value in data)
         result = machine.view(node, on_terms(held, doubted=EVERY), marks)
     return one(result)
+
+
+def _only_in_part(machine: Containers, values: list[Value], depth: int = 3) -> int:
+    """The origins that some of these lack. A function that only rearranges them may give back just that part."""
+    lacking = 0
+    for value in values:
+        holders = cells(value, LIST, DICT, OBJECT) if depth else []
+        lacking |= (
+            _only_in_part(machine, [item for cell in holders for item in machine.items(cell)], depth - 1)
+            if holders
+            else 0
+        )
+        if cells(value, OPAQUE):
+            lacking |= ~sum(machine.marks(value))
+    return lacking
 
 
 def _writes(package: str, last: str, discarded: bool) -> bool:

@@ -117,6 +117,7 @@ class Machine:
     def view(self, node: ast.AST, base: Value, marks: Marks | None = None) -> Cell:
         cell = self.new(OPAQUE, marks)
         cell.base, cell.node = base, node
+        cell.wraps = bool(base) and all(getattr(thing, "wraps", False) for thing in base)
         return cell
 
     def content(self, cell: Cell) -> Content:

@@ -13,8 +13,8 @@ ARRAY_LIBRARIES = _names("numpy torch cupy cv2 torchvision scipy builtins math t
 LAYOUT_ATTRIBUTES = _names("shape size ndim dtype device nbytes itemsize strides is_cuda layout flags width height")
 LAYOUT_CALLS = _names(
     """len size shape ndim dim numel nelement ndimension element_size stride is_cpu is_contiguous is_tensor isinstance
-    hasattr callable id zeros ones empty eye rand randn randperm standard_normal zeros_like ones_like empty_like
-    rand_like randn_like new_zeros new_ones new_empty"""
+    hasattr callable id zeros ones empty eye rand randn randperm standard_normal
+    result_type storage_offset new_zeros new_ones new_empty"""
 )
 LAYOUT_KEYWORDS = _names("dtype device size shape axis dim non_blocking memory_format pin_memory generator")
 WRAPS = frozenset(
@@ -34,11 +34,16 @@ MAY_SHARE_MEMORY = _names(
     pin_memory to_numpy to_cupy"""
 )
 # Their other arguments give a type, a device or a shape.
-FIRST_ARGUMENT_ONLY = SHARES_MEMORY | MAY_SHARE_MEMORY | _names("astype tile")
+FIRST_ARGUMENT_ONLY = SHARES_MEMORY | MAY_SHARE_MEMORY | _names("astype")
+SHAPES_FIRST = _names("resize interpolate tile")
 FIRST_ARGUMENT_UNUSED = _names("new_tensor full full_like new_full")
 PICKS_FROM_FIRST = _names(
     """take take_along_axis take_along_dim gather index_select masked_select compress delete narrow crop resized_crop
-    resize warpAffine warpPerspective remap getRectSubPix roi_align split array_split"""
+    warpAffine warpPerspective remap getRectSubPix roi_align split array_split"""
+)
+# Packages whose functions hand their arguments back unmixed, in an arrangement that is not modelled.
+KEEP_APART = _names(
+    "itertools more_itertools operator copy dataclasses collections heapq random asyncio concurrent pickle"
 )
 # Moving and wrapping data is no work on it.
 ONLY_MOVES = FIRST_ARGUMENT_ONLY | _names(

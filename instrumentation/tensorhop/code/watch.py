@@ -100,6 +100,11 @@ class Watch:
         scores = self._matches.get((role, site), {})
         return [place for place, score in scores.items() if score == max(scores.values())]
 
+    def unmet(self) -> list[Site]:
+        """Those that no place fits, and whose outermost function has not been followed either."""
+        seen = (key for keys in self._ending_at.values() for key in keys)
+        return [site for role, site in seen if (role, site) not in self._matches and site.nodes[0] not in self.places]
+
     def seen_inside(self, place: Place) -> list[ast.AST]:
         """Nodes that were seen to run in the frame next below this call."""
         sites = self._passing.get(place.node, ()) if place.node else ()
