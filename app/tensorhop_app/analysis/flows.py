@@ -4,22 +4,24 @@ from itertools import count
 from operator import attrgetter, itemgetter
 
 from msgspec import field
+from msgspec.structs import replace
 
 from tensorhop_app.analysis import host
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.host import HostData, Lineage, is_scalar
 from tensorhop_app.analysis.savings import estimate_saving
-from tensorhop_app.analysis.trace import Cause, Copy, Download, Hop, Node, Part, Trace
+from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, Node, ServerCopiesByNode, Trace
 from tensorhop_app.analysis.trips import Trips
 from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
 
 _START = attrgetter("start_ns")
 
 
-class _Held(Part):
+class _Held(Entity):
     """What one node has so far."""
 
     watched: bool  # its copies were measured, so none need be inferred
+    copies: list[Copy] = field(default_factory=list)
     tensors: dict[int, HostData] = field(default_factory=dict)
     downloads: dict[tuple[str, int] | None, HostData] = field(default_factory=dict)  # as links name them
     results: dict[int, HostData] = field(default_factory=dict)  # of copies, by the tensor that each may become
@@ -35,29 +37,32 @@ class _Held(Part):
         )
 
 
-def follow_data(trace: Trace, catalog: Catalog) -> None:
-    """Fills in the trace's copies, flows, round trips and pool fallbacks."""
-    _Follower(trace).run()
-    for trip in trace.round_trips + trace.possible_round_trips:
+def follow_data(trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode | None = None) -> Trace:
+    """The trace with its copies, flows, round trips and pool fallbacks. What is given stays as it was."""
+    followed = _Follower(trace, server_copies or {}).run()
+    for trip in followed.round_trips + followed.possible_round_trips:
         ways = [catalog.ways[key] for key in trip.ways if key in catalog.ways]
         trip.start = ways[0].start if ways else None
         trip.saving_is_upper_bound = trip.cause in ("model_code", "cpu_step") or any(way.calls for way in ways)
         trip.saving_ns = None if trip.certainty == "possible" else estimate_saving(trip, trace)
+    return followed
 
 
 class _Follower:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, server_copies: ServerCopiesByNode) -> None:
         self._trace = trace
+        self._server_copies = server_copies
         self._trips = Trips()
+        self._fallbacks: list[Hop] = []
         self._flows = count(1)
         self._hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
         self._held: dict[Node, _Held] = {}
         self._data_varied = any(copy.repeat is False for node in trace.nodes for copy in node.span.copies)
 
-    def run(self) -> None:
+    def run(self) -> Trace:
         events: list[tuple[int, Node, _Held, int, Tensor | Copy]] = []
         for node in self._trace.nodes:
-            held = self._held[node] = _Held(node.span.probed)
+            held = self._held[node] = _Held("probe" in node.witnesses)
             for copy in self._known_copies(node, held):
                 events.append((copy.asked_ns, node, held, 0, copy))
             for index, tensor in enumerate(node.span.tensors):
@@ -66,24 +71,31 @@ class _Follower:
         for _, node, held, index, event in events:
             if isinstance(event, Copy):
                 self._model_copied(node, event)
-                continue
-            if event.role in host.INCOMING:
-                data = self._arrive(node, held, index, event)
+            elif event.role in host.INCOMING:
+                held.tensors[index] = self._arrive(node, held, index, event)
             else:
-                data = self._leave(node, held, index, event)
-            held.tensors[index] = data
-            node.flows[index] = data.flow
+                held.tensors[index] = self._leave(node, held, index, event)
+        copies, flows = {}, {}
         for node, held in self._held.items():
+            flows[node] = {index: data.flow for index, data in held.tensors.items()}
             for (source, _), copy in held.by_triton.items():
-                copy.flow = node.flows.get(source) if source is not None else None
-            node.copies.sort(key=_START)
-        self._trace.round_trips, self._trace.possible_round_trips = self._trips.found()
+                copy.flow = flows[node].get(source) if source is not None else None
+            copies[node] = sorted(held.copies, key=_START)
+        trips, possible = self._trips.found()
+        return replace(
+            self._trace,
+            copies=copies,
+            flows=flows,
+            round_trips=trips,
+            possible_round_trips=possible,
+            fallbacks=self._fallbacks,
+        )
 
     def _known_copies(self, node: Node, held: _Held) -> list[Copy]:
-        """Adds the measured and the helpers' copies to the node, and returns those of its own code."""
+        """Takes the node's measured and helpers' copies, and returns those of its own code."""
         span = node.span
-        copies = node.copies = [_measured(span, seen, seen.source, seen.by, n) for n, seen in enumerate(span.copies)]
-        for index, seen in node.server_copies:
+        copies = held.copies = [_measured(span, seen, seen.source, seen.by, n) for n, seen in enumerate(span.copies)]
+        for index, seen in self._server_copies.get(node, ()):
             held.watched |= index is None
             copies.append(_measured(span, seen, index, "model" if index is None else "server"))
         if not held.watched:
@@ -122,12 +134,12 @@ class _Follower:
             # When the pool is full the download itself can fail, so only a measured one is shown.
             copy = self._copy_on(hop, "d2h", data, infer=cause != "pool_fallback")
             if cause == "pool_fallback" and hop.receiver.counted:
-                self._trace.fallbacks.append(hop)
+                self._fallbacks.append(hop)
             if not is_scalar(data.bytes):
                 start_ns = copy.start_ns if copy and copy.measured else hop.sent.at_ns
                 download = Download(cause, hop.receiver, hop.received.name, data.bytes, data.flow, start_ns, copy, hop)
                 data.lineages = (Lineage(download),)
-        elif origin != destination != "cpu" and hop.sender.process and hop.receiver.process:
+        elif origin != destination != "cpu" and hop.sender.reported and hop.receiver.reported:
             self._copy_on(hop, "p2p", data)
 
     def _copy_on(self, hop: Hop, direction: str, data: HostData, infer: bool = True) -> Copy | None:
@@ -138,11 +150,13 @@ class _Follower:
             by = "server" if hop.call is None or direction == "h2d" else "stub"
             copy = Copy(direction, received.bytes, sent.device, received.device, received.at_ns, by, received.name)
             copy.flow = data.flow
-            hop.receiver.copies.append(copy)
+            self._held[hop.receiver].copies.append(copy)
         return copy
 
     def _leave(self, node: Node, held: _Held, index: int, tensor: Tensor) -> HostData:
         same = held.tensors.get(tensor.same_as) if tensor.same_as is not None else None
+        if not self._trace.gpu:
+            same = host.namesake(tensor, held.tensors)
         source = same or held.results.get(index)
         carries_data = not is_scalar(tensor.bytes) and tensor.dtype != "BYTES"
         if source is None and not held.watched and carries_data:
@@ -182,7 +196,7 @@ class _Follower:
             return None
         if on_cpu:
             copy = Copy("d2h", tensor.bytes, held.gpu, "cpu", tensor.at_ns, "model", tensor.name)
-            node.copies.append(copy)
+            held.copies.append(copy)
             data = self._downloaded(node, copy, twin)
             # Without the probe, a model that asked for the GPU and got a result out of it did work there.
             held.uses_gpu |= node.on_gpu
@@ -192,7 +206,7 @@ class _Follower:
         source = twin or max(there, key=host.weight)
         name = source.tensor.name if source.tensor else None
         copy = Copy("h2d", source.bytes, "cpu", tensor.device, tensor.at_ns, "model", name)
-        node.copies.append(copy)
+        held.copies.append(copy)
         source.used = True
         return self._uploaded(node, copy, self._made_of(held, tensor.links, None, copy.bytes, source))
 

@@ -1,10 +1,11 @@
 """Data that a node holds, and what is known of the downloads that it comes from."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from tensorhop.wire import SCALAR_BYTES
-from tensorhop_app.analysis.trace import Copy, Download, Hop, Node, Part
+from tensorhop_app.analysis.trace import Copy, Download, Entity, Hop, Node
 from tensorhop_app.model.wire import Certainty, Link, Tensor
 
 INCOMING = ("input", "call_output")
@@ -33,7 +34,7 @@ class Lineage(NamedTuple):
         return self._replace(certainty="observed") if observed else self
 
 
-class HostData(Part):
+class HostData(Entity):
     flow: int
     bytes: int | None
     tensor: Tensor | None = None
@@ -101,11 +102,24 @@ def after_step_without_gpu(lineage: Lineage, node: Node) -> Lineage:
     arrival = lineage.hops[-1] if lineage.hops else download.hop
     by_input = arrival is not None and arrival.receiver is node and arrival.call is None
     # Such a step makes its outputs of its inputs, unless its source says otherwise.
-    no_gpu = span.probed or (node.config is not None and node.config.kind == "CPU")
+    no_gpu = "probe" in node.witnesses or (node.config is not None and node.config.kind == "CPU")
     if by_input and no_gpu and not span.calls and not lineage.steers:
         lineage = lineage._replace(certainty=lineage.arrived)
     its_own = download.cause == "forced_cpu_input" or (download.cause == "model_code" and not node.on_gpu)
     return lineage._replace(cpu_step=lineage.cpu_step or (download.node is node and its_own))
+
+
+def namesake(tensor: Tensor, held: dict[int, HostData]) -> HostData | None:
+    """Without a GPU no address is sent, so a tensor that a model passes on is known by its name, dtype and shape."""
+    for data in islice(reversed(held.values()), _RECENT):
+        seen = data.tensor
+        if (
+            seen
+            and seen.role in INCOMING
+            and (seen.name, seen.dtype, seen.shape) == (tensor.name, tensor.dtype, tensor.shape)
+        ):
+            return data
+    return None
 
 
 def like(tensor: Tensor, candidates: list[HostData]) -> HostData | None:

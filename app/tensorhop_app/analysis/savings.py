@@ -8,8 +8,8 @@ from tensorhop_app.analysis.trace import Copy, Hop, Node, RoundTrip, Trace
 
 _STAGING = "The gaps in your traces while the data is downloaded, handed on and uploaded, less a usual hand-over."
 _WITH_WORK = (
-    "All the time that the data spends away from the GPU, outside BLS calls and queues. It is roughly an upper bound: the work "
-    "done meanwhile takes some time on a GPU too, and not all of it need be on this data."
+    "All the time that the data spends away from the GPU, outside BLS calls and queues. It is roughly an upper "
+    "bound: the work done meanwhile takes some time on a GPU too, and not all of it need be on this data."
 )
 
 
@@ -25,7 +25,7 @@ def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
         return None
     if upload.blocking_ns is None and not uploaded_on_edge:
         return None
-    if download.node.process is None or any(_gap(hop) is None for hop in trip.host_hops):
+    if not download.node.reported or any(_gap(hop) is None for hop in trip.host_hops):
         return None
 
     if download.hop is None:
@@ -56,7 +56,7 @@ def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
 
 def _gap(hop: Hop) -> int | None:
     """From one sighting to the next, without time in the receiver's queue."""
-    if hop.sender.process is None or hop.receiver.process is None:
+    if not (hop.sender.reported and hop.receiver.reported):
         return None
     free_ns = hop.receiver.span.idle_since_ns if hop.call is None else 0
     return hop.received.at_ns - max(hop.sent.at_ns, free_ns)

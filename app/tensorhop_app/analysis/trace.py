@@ -1,15 +1,17 @@
 """A request as the analysis sees it."""
 
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Process, Span, Tensor
 
+Witness = Literal["mixin", "probe"]
 Cause = Literal["forced_cpu_input", "preferred_memory", "model_code", "cpu_step", "pool_fallback"]
 
 
-class Part(Struct, eq=False, gc=False):
+class Entity(Struct, eq=False, gc=False):
     """Compared by identity. Dozens are made for each request, and a Struct is much the quickest to make.
 
     The garbage collector does not see these, so none may be part of a cycle.
@@ -21,7 +23,7 @@ class Observed(NamedTuple):
     process: Process
 
 
-class Copy(Part):
+class Copy(Entity):
     direction: str
     bytes: int | None
     from_device: str
@@ -65,23 +67,25 @@ class Copy(Part):
         return self.start_ns + (self.measured.duration_ns if self.measured else self.wall_ns or 0)
 
 
-class Node(Part, gc=True):  # A wrong batch can make nodes each other's parents.
-    """One request in one model. Without a process it is assumed, from its neighbours' spans and its config."""
+class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parents.
+    """One request in one model. Without a witness it is assumed, from its neighbours' spans and its config."""
 
     model: str
     span: Span
-    process: Process | None
+    process: Process | None  # where the mixin is a witness
     config: Config | None
+    witnesses: tuple[Witness, ...] = ()
     parent: "Node | None" = None
     call: Call | None = None
     ensemble: str | None = None
     join: str | None = None
     # False for an assumed step that another trace accounts for.
     counted: bool = True
-    # Copies by tritonserver: of a tensor, by its index, or anywhere inside an assumed node.
-    server_copies: list[tuple[int | None, MeasuredCopy]] = []
-    copies: list[Copy] = []
-    flows: dict[int, int] = {}
+
+    @property
+    def reported(self) -> bool:
+        """Whether its times and tensors were seen, and not assumed."""
+        return bool(self.witnesses)
 
     @property
     def duration_ns(self) -> int:
@@ -103,13 +107,17 @@ class Node(Part, gc=True):  # A wrong batch can make nodes each other's parents.
         return (self.process.kind if self.process else self.config and self.config.kind) == "GPU"
 
 
+# Copies by tritonserver, for each node: of a tensor, by its index, or anywhere inside an assumed node.
+ServerCopiesByNode = Mapping[Node, Sequence[tuple[int | None, MeasuredCopy]]]
+
+
 class Edge(NamedTuple):
     source: str
     target: str
     ensemble: str | None = None
 
 
-class Hop(Part):
+class Hop(Entity):
     """Two sightings of one tensor, on either side of an edge."""
 
     sender: Node
@@ -128,7 +136,7 @@ def hop_between(sender: Node, sent_index: int, receiver: Node, received_index: i
     return Hop(sender, sent_index, sender.span.tensors[sent_index], receiver, received_index, received, edge, call)
 
 
-class Download(Part):
+class Download(Entity):
     """Data that left a GPU: on an edge, or inside `node`."""
 
     cause: Cause
@@ -141,7 +149,7 @@ class Download(Part):
     hop: Hop | None = None
 
 
-class RoundTrip(Part):
+class RoundTrip(Entity):
     cause: Cause
     download: Download
     upload: Copy
@@ -194,7 +202,7 @@ class RoundTrip(Part):
         return next(reads, self.upload.line if self.uploader is download.node else None)
 
 
-class Trace(Part):
+class Trace(Entity):
     id: str
     model: str
     nodes: list[Node]  # those observed, by their start, and then those assumed
@@ -205,11 +213,17 @@ class Trace(Part):
     incomplete: bool = False
     fragment: bool = False  # some steps of its ensemble request are in other traces
     gpu: bool = False  # whether anything in it touched a GPU
+    observed: list[Node] = []
+    # These are empty until the data has been followed.
+    copies: dict[Node, list[Copy]] = {}
+    flows: dict[Node, dict[int, int]] = {}  # by each tensor's index
     round_trips: list[RoundTrip] = []
     possible_round_trips: list[RoundTrip] = []
     fallbacks: list[Hop] = []
-    observed: list[Node] = []
+
+    def copies_in(self, node: Node) -> Sequence[Copy]:
+        return self.copies.get(node, ())
 
     @property
     def error(self) -> str | None:
-        return next((node.span.error for node in self.nodes if node.process and node.span.error), None)
+        return next((node.span.error for node in self.nodes if node.reported and node.span.error), None)

@@ -5,10 +5,11 @@ from collections import defaultdict
 from tensorhop_app.analysis.assumed import assumed_callee
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.ensemble import connect_steps
-from tensorhop_app.analysis.trace import Edge, Node, Observed, Trace, hop_between
+from tensorhop_app.analysis.trace import Edge, Node, Observed, Trace, Witness, hop_between
 
 # Room before and after the steps that reported, in which to order those that are assumed.
 _ASSUMED_STEPS_NS = 10_000
+_WITNESSES: dict[bool, tuple[Witness, ...]] = {False: ("mixin",), True: ("mixin", "probe")}
 
 
 def build_trace(
@@ -16,7 +17,7 @@ def build_trace(
 ) -> Trace:
     """With `ensemble`, the spans that have no caller are its steps, tied together by `join`."""
     spans = sorted(spans, key=lambda seen: (seen.span.start_ns, seen.span.id))
-    nodes = [Node(process.model, span, process, process.config) for span, process in spans]
+    nodes = [Node(process.model, span, process, process.config, _WITNESSES[span.probed]) for span, process in spans]
     callees: dict[str | None, list[Node]] = defaultdict(list)
     for node in nodes:
         callees[node.span.call_id].append(node)
@@ -51,7 +52,7 @@ def _touches_gpu(node: Node) -> bool:
     for tensor in node.span.tensors:
         if tensor.device != "cpu":
             return True
-    return bool(node.span.copies or node.span.notes or (node.process is None and node.on_gpu))
+    return bool(node.span.copies or node.span.notes or (not node.reported and node.on_gpu))
 
 
 def _connect_calls(trace: Trace, caller: Node, callees: dict[str | None, list[Node]], catalog: Catalog) -> None:

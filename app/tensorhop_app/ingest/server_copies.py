@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Node, ServerCopiesByNode, Trace
 from tensorhop_app.model.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
 
 KEEP_NS = 15_000_000_000
@@ -24,6 +24,7 @@ class ServerCopies:
         self._copies: list[MeasuredCopy] = []
         self._times: list[int] = []  # when each was asked for, in order
         self._claimed: set[int] = set()
+        self._found: dict[Node, list[tuple[int | None, MeasuredCopy]]] = {}  # for the trace in hand
         self._threads: dict[str, int] = {}
         self._activity: deque[tuple[int, int, str]] = deque(maxlen=5000)
 
@@ -56,17 +57,21 @@ class ServerCopies:
             else:
                 yield copy
 
-    def attribute(self, trace: Trace) -> None:
-        if not self._copies:
-            return
+    def attribute(self, trace: Trace) -> ServerCopiesByNode:
+        self._found = {}
+        if self._copies:
+            self._attribute(trace)
+        return self._found
+
+    def _attribute(self, trace: Trace) -> None:
         inputs: dict[tuple[Node, str, int | None], list[tuple[int, int]]] = {}
         for hop in trace.hops:
             sent, received, node = hop.sent, hop.received, hop.receiver
-            if node.process is None:
+            if not node.reported:
                 continue
             if sent.device != "cpu" and hop.call is None:
                 key = (node, "d2h" if received.device == "cpu" else "d2d", received.bytes)
-                inputs.setdefault(key, []).append((hop.received_index, sent.at_ns if hop.sender.process else 0))
+                inputs.setdefault(key, []).append((hop.received_index, sent.at_ns if hop.sender.reported else 0))
             elif sent.device == "cpu" != received.device:
                 self._claim_only(node, hop.received_index, received, "h2d", sent.at_ns)
         for (node, direction, size), wanted in inputs.items():
@@ -75,9 +80,9 @@ class ServerCopies:
             start_ns = max(earliest_ns, span.idle_since_ns, 0 if span.batch_size > 1 else wanted[0][1])
             self._claim_in_turn(node, wanted, self._between(start_ns, span.start_ns, direction, size), last=True)
         for node in trace.nodes:
-            if node.process is not None and node.span.call_id is None:
+            if node.reported and node.span.call_id is None:
                 self._claim_outputs(trace, node)
-            elif node.process is None and node.counted and trace.weight == 1 and trace.id:
+            elif not node.reported and node.counted and trace.weight == 1 and trace.id:
                 self._claim_inside(trace, node, {h.received_index: h.sent for h in trace.hops if h.receiver is node})
 
     def _claim_outputs(self, trace: Trace, node: Node) -> None:
@@ -104,7 +109,7 @@ class ServerCopies:
     def _claim(self, node: Node, index: int | None, copy: MeasuredCopy) -> None:
         if id(copy) not in self._claimed:
             self._claimed.add(id(copy))
-            node.server_copies.append((index, copy))
+            self._found.setdefault(node, []).append((index, copy))
 
     def _claim_only(self, node: Node, index: int, tensor: Tensor, direction: str, since_ns: int) -> None:
         found = self._between(since_ns, tensor.at_ns, direction, tensor.bytes)

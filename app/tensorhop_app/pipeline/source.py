@@ -148,7 +148,7 @@ class Source:
             self._waiting.append((trace, unshown, since_ns))
         for request in previews:
             trace = self._build(request)
-            follow_data(trace, self.catalog)
+            trace = follow_data(trace, self.catalog)
             self._on_trace(Finished(self, trace, self._local(trace.end_ns, now_ns), [], True))
         if closing or now_ns >= self._next_upkeep_ns:
             self._next_upkeep_ns = now_ns + _SECOND_NS
@@ -174,8 +174,7 @@ class Source:
 
     def _analyse(self, trace: Trace, now_ns: int) -> None:
         if trace.gpu:
-            self.server_copies.attribute(trace)
-            follow_data(trace, self.catalog)
+            trace = follow_data(trace, self.catalog, self.server_copies.attribute(trace))
         received_ns = self._local(trace.end_ns, now_ns)
         sums = self.timeline.at(received_ns)
         tally(trace, sums)

@@ -12,12 +12,16 @@ NEEDS_GPU = False
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
-    on_gpu = [node for node in trace.nodes if node.process is not None and node.process.kind == "GPU"]
+    on_gpu = [node for node in trace.nodes if node.reported and node.on_gpu]
     if not on_gpu:
         return
     for node in on_gpu:
         span = node.span
-        idle = _cannot_compute_on_a_gpu(node) and span.probed and not (span.copies or span.calls or span.error)
+        idle = (
+            _cannot_compute_on_a_gpu(node)
+            and "probe" in node.witnesses
+            and not (span.copies or span.calls or span.error)
+        )
         if idle and all(tensor.device == "cpu" for tensor in span.tensors):
             yield Occurrence(node, variant=("idle", None))
     for hop in trace.hops:
@@ -29,7 +33,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         if any(hop in (trip.download.hop, *trip.host_hops) for trip in trace.round_trips + trace.possible_round_trips):
             continue
         # Of a callee that does not report, only the caller's wish is known.
-        asked = call.preferred_memory == "cpu" and (hop.sent.device != "cpu" or hop.sender.process is None)
+        asked = call.preferred_memory == "cpu" and (hop.sent.device != "cpu" or not hop.sender.reported)
         line = (call.preferred_line if asked else None) or call.line
         yield Occurrence(
             hop.receiver, tensor.name, line, ("asked" if asked else "callee", call.model), amount=tensor.bytes

@@ -13,7 +13,7 @@ _NOTICEABLE_BYTES = 256 * 1024
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.nodes:
-        for copy in node.copies:
+        for copy in trace.copies_in(node):
             seen = copy.measured
             if copy.constant and seen is not None and seen.repeat and seen.bytes >= _SMALLEST_BYTES:
                 cost_ns = max(copy.blocking_ns or 0, seen.duration_ns)

@@ -17,7 +17,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.observed:
         if node.duration_ns < 0.6 * whole_ns:
             continue
-        copies = [copy for copy in node.copies if copy.by == "model"]
+        copies = [copy for copy in trace.copies_in(node) if copy.by == "model"]
         # A stream lasts as long as it likes, and a copy of unknown time might be the cause.
         if node.span.first_response_ns or any(copy.blocking_ns is None for copy in copies):
             continue

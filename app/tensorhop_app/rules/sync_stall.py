@@ -14,11 +14,11 @@ _TINY_BYTES = 1024
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.nodes:
-        if len(node.copies) < _MANY:
+        if len(trace.copies_in(node)) < _MANY:
             continue
         reads = [
             copy
-            for copy in node.copies
+            for copy in trace.copies_in(node)
             if copy.direction == "d2h" and copy.by == "model" and copy.measured and copy.measured.bytes <= _TINY_BYTES
         ]
         if len(reads) >= _MANY:

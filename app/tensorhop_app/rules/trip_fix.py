@@ -45,7 +45,7 @@ def _forces_cpu(hop: Hop) -> bool:
 def _reads(hop: Hop) -> tuple[str, ...]:
     """A Python model that did not say how it reads a tensor may do so in any way."""
     node, tensor = hop.receiver, hop.received
-    if node.process is None:
+    if "mixin" not in node.witnesses:
         return _UNKNOWN if node.config is None or node.config.is_python else ()
     read = tensor.dlpack or any(note.tensor == tensor.name for note in node.span.notes)
     said = any(other.rewrites for other in node.span.tensors)

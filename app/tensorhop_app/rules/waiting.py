@@ -15,7 +15,7 @@ def back_to_back(trace: Trace) -> Iterator[tuple[Node, int | None]]:
         span = node.span
         idle_ns = span.start_ns - span.idle_since_ns
         duration_ns = span.end_ns - span.start_ns
-        if idle_ns < _HANDOVER_NS + duration_ns // 10 and node.process and not node.process.config.decoupled:
+        if idle_ns < _HANDOVER_NS + duration_ns // 10 and node.reported and node.config and not node.config.decoupled:
             direct = node.call is not None and node.ensemble is None
             yield node, max(0, span.idle_since_ns - node.call.start_ns) if direct and node.call else None
 

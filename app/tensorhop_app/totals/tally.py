@@ -13,7 +13,7 @@ def tally(trace: Trace, sums: Sums) -> None:
     if weight != 1 and trace.id:
         sums["sampled",][0] += 1
     for node in trace.nodes:
-        if node.process is not None:
+        if node.reported:
             _tally_span(node, weight, sums)
     for hop in trace.hops:
         if hop.receiver.counted or hop.edge.ensemble is None:
@@ -66,7 +66,7 @@ def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weigh
 def _tally_copies(trace: Trace, weight: float, sums: Sums) -> None:
     host_bytes, copy_time = sums["entry_host_bytes", trace.model], sums["entry_copy_time", trace.model]
     for node in trace.nodes:
-        for copy in node.copies if node.counted else ():
+        for copy in trace.copies_in(node) if node.counted else ():
             seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
             cell = sums["copy", node.model, direction, "measured" if seen else "inferred", copy.tensor]
             cell[0] += weight

@@ -1,6 +1,7 @@
 """One request: as a row of the list, and in full."""
 
 from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
 from tensorhop_app.history.sqlite import TraceFilter
 from tensorhop_app.model.wire import Call
@@ -45,23 +46,24 @@ def matches(finished: Finished, wanted: TraceFilter) -> bool:
 
 def trace_view(finished: Finished) -> Json:
     trace, catalog = finished.trace, finished.source.catalog
+    if not trace.flows:  # Without a GPU they are of no use to the totals, so they are numbered only now.
+        trace = follow_data(trace, catalog)
     observed = trace.observed
     copy_ids: dict[Copy | None, str] = {}
     copies: dict[Node, list[Json]] = {node: [] for node in observed}
     for node in trace.nodes:
         legs_only = not node.counted
-        for copy in node.copies:
+        for copy in trace.copies_in(node):
             if legs_only and not (copy.round_trip and trace.round_trips):
                 continue
             copy_ids[copy] = f"c{len(copy_ids) + 1}"
             copies[_shown_in(node, observed)].append(_copy(copy, copy_ids[copy], node.model, catalog.code))
-    flows = _flows_without_gpu(trace) if not trace.gpu else None
     return {
         **trace_row(finished),
         "models": sorted(_models(trace)),
         "weight": trace.weight,
         "otel_trace_id": observed[0].span.otel_trace_id,
-        "spans": [_span(node, flows[node] if flows else node.flows, copies[node]) for node in observed],
+        "spans": [_span(node, trace, copies[node]) for node in observed],
         "round_trips": [_round_trip(trip, copy_ids, catalog) for trip in trace.round_trips],
         "possible_round_trips": [_round_trip(trip, copy_ids, catalog) for trip in trace.possible_round_trips],
     }
@@ -69,36 +71,21 @@ def trace_view(finished: Finished) -> Json:
 
 def _models(trace: Trace) -> set[str]:
     called = {call.model for node in trace.nodes for call in node.span.calls}
-    return {trace.model, *called, *(node.model for node in trace.nodes if node.process or node.counted)}
+    return {trace.model, *called, *(node.model for node in trace.nodes if node.reported or node.counted)}
 
 
 def _shown_in(node: Node, observed: list[Node]) -> Node:
     """A model that does not report has no span, so its copies are listed under its caller or the nearest step."""
-    if node.process is not None:
+    if node.reported:
         return node
     return node.parent or min(observed, key=lambda other: abs(other.span.start_ns - node.span.end_ns))
 
 
-def _flows_without_gpu(trace: Trace) -> dict[Node, dict[int, int]]:
-    """Such a trace skips the analysis. A tensor is followed across its edge, and through a model that passes it on."""
-    flows: dict[Node, dict[int, int]] = {node: {} for node in trace.nodes}
-    hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
-    arrived: dict[tuple[Node, str, str, tuple[int, ...]], int] = {}
-    sightings = [(tensor, node, index) for node in trace.nodes for index, tensor in enumerate(node.span.tensors)]
-    for new, (tensor, node, index) in enumerate(sorted(sightings, key=lambda seen: seen[0].at_ns), 1):
-        key, hop = (node, tensor.name, tensor.dtype, tensor.shape), hops.get((node, index))
-        if tensor.role in ("input", "call_output"):
-            flows[node][index] = arrived[key] = flows[hop.sender].get(hop.sent_index, new) if hop else new
-        else:
-            flows[node][index] = arrived.get(key, new)
-    return flows
-
-
-def _span(node: Node, flows: dict[int, int], copies: list[Json]) -> Json:
+def _span(node: Node, trace: Trace, copies: list[Json]) -> Json:
     span, process = node.span, node.process
     assert process is not None
-    copied = {index for copy in node.copies if copy.by == "model" for index in (copy.source, copy.target)}
-    copied_names = {copy.tensor for copy in node.copies if copy.by == "model" and copy.measured is None}
+    copied = {index for copy in trace.copies_in(node) if copy.by == "model" for index in (copy.source, copy.target)}
+    copied_names = {copy.tensor for copy in trace.copies_in(node) if copy.by == "model" and copy.measured is None}
     return {
         "id": span.id,
         "parent_id": node.parent.span.id if node.parent else None,
@@ -130,7 +117,7 @@ def _span(node: Node, flows: dict[int, int], copies: list[Json]) -> Json:
                 "at_ns": tensor.at_ns,
                 "count": tensor.count,
                 "call_id": None if tensor.call is None else span.calls[tensor.call].id,
-                "flow": flows.get(index),
+                "flow": trace.flows[node].get(index),
                 "zero_copy": (tensor.dlpack or tensor.device != "cpu")
                 and index not in copied
                 and tensor.name not in copied_names,
