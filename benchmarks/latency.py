@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.load import CPU_HEADING, Client, Profile, chain, chain_client, collector, percentile, spread
-from tensorhop import context
+from tensorhop.spans import context
 from tests.support.triton import Triton
 
 _PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's OpenTelemetry"

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorhop import faults
 from tensorhop.mixin import instrument
-from tensorhop.server import command_line
+from tensorhop.triton.server import command_line
 
 
 class _ModelFinder:

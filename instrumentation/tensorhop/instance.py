@@ -7,21 +7,21 @@ import os
 from typing import Any
 
 from tensorhop import faults, hooks, settings
-from tensorhop.children import Children
-from tensorhop.exporter import Exporter
-from tensorhop.gpu_numbers import GpuNumbers
-from tensorhop.lines import Lines
-from tensorhop.outbox import Outbox
+from tensorhop.export.exporter import Exporter
+from tensorhop.export.transport import Transport
 from tensorhop.probe import states
 from tensorhop.probe.forwarder import Forwarder
+from tensorhop.probe.gpu_numbers import GpuNumbers
 from tensorhop.probe.local import LocalProbe
-from tensorhop.recorder import Recorder
-from tensorhop.registry import Registry
-from tensorhop.sampling import Sampler
-from tensorhop.server import Server, has_gpu
-from tensorhop.spans import Execution, new_id
-from tensorhop.tracebacks import describe
-from tensorhop.transport import Transport
+from tensorhop.recording.outbox import Outbox
+from tensorhop.recording.recorder import Recorder
+from tensorhop.spans.lines import Lines
+from tensorhop.spans.sampling import Sampler
+from tensorhop.spans.span import Execution, new_id
+from tensorhop.spans.tracebacks import describe
+from tensorhop.triton.children import Children
+from tensorhop.triton.registry import Registry
+from tensorhop.triton.server import Server, has_gpu
 from tensorhop.wire import RELEASE, describe_config
 
 
@@ -77,7 +77,7 @@ class Instance:
         transport = Transport(chosen.url, chosen.token)
         self._linker = None
         if self._probe is not None:
-            from tensorhop.linker import Linker
+            from tensorhop.export.linker import Linker
 
             file = f"{lines.model}/{args['model_version']}/{config.get('default_model_filename') or 'model.py'}"
             self._linker = Linker(lines, file, self._probe.stack)

@@ -9,11 +9,11 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Callable
 
 from tensorhop import faults
-from tensorhop.server import in_stub
+from tensorhop.triton.server import in_stub
 
 if TYPE_CHECKING:
     from tensorhop.instance import Instance
-    from tensorhop.spans import Execution
+    from tensorhop.spans.span import Execution
 
 # A stub runs one model instance. Other objects with the mixin, and calls through super(), pass straight through.
 _model: object = None
@@ -205,7 +205,7 @@ def _close() -> None:
 
 def _without_our_frames(error: BaseException) -> BaseException:
     try:
-        from tensorhop.tracebacks import without_our_frames
+        from tensorhop.spans.tracebacks import without_our_frames
 
         error.__traceback__ = without_our_frames(error)
     except Exception:

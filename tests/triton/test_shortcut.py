@@ -202,7 +202,7 @@ def test_forgetting_old_bls_requests_does_not_end_it(tmp_path):
 def test_no_context_goes_to_a_callee_that_lost_the_mixin_since_the_request_was_built(tmp_path, sample):
     slow = """
         callees = tensorhop.hooks.install().core.callees
-        callees["shows", -1] = (float("inf"), tensorhop.registry.Callee(1, False))
+        callees["shows", -1] = (float("inf"), tensorhop.triton.registry.Callee(1, False))
         built = bls("shows", get(request))
         callees.clear()
         time.sleep(0.15)
@@ -224,7 +224,7 @@ def test_it_keeps_and_drops_no_reference(tmp_path, host):
             used = [getattr(core, name) for name in dir(core) if name[0] != "_" and name not in of_this_request]
             used = [value for value in used if not isinstance(value, int)] + [None, True, False, 0, "", "leaf"]
             core.built.clear()
-            tensorhop.tracebacks._suspended.clear()
+            tensorhop.spans.tracebacks._suspended.clear()
             sys._clear_type_cache()
             gc.collect()
             return tensor("Y", (np.array([sys.getallocatedblocks(), *map(sys.getrefcount, used)]) % 2**23).astype("f"))

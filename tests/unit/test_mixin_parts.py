@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tensorhop import TensorHopMixin, context, settings
-from tensorhop.hooks.native import Native
-from tensorhop.registry import parse_steps
-from tensorhop.sampling import Sampler
+from tensorhop import TensorHopMixin, settings
+from tensorhop.spans import context
+from tensorhop.spans.sampling import Sampler
+from tensorhop.triton.pb_utils import Native
+from tensorhop.triton.registry import parse_steps
 
 SECOND = 10**9
 

@@ -2,7 +2,7 @@
 
 from tensorhop.probe.attribution import Attribution
 from tensorhop.probe.ring import Record
-from tensorhop.spans import Execution, Origin, Sighting, Span
+from tensorhop.spans.span import Execution, Origin, Sighting, Span
 
 H2D, D2H = 0, 1
 

@@ -14,7 +14,7 @@ import pytest
 import tensorhop
 from tensorhop.probe import locate, ring, states
 from tensorhop.probe.forwarder import Forwarder
-from tensorhop.server import Server
+from tensorhop.triton.server import Server
 from tests.support.machine import clean_environment, missing, stub_pythons
 from tests.support.wait import until
 

@@ -13,8 +13,8 @@ SCRIPT = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
 import tensorhop.instance
-from tensorhop import tracebacks
-exec(compile("def ours(call): call()", tracebacks.__file__, "exec"))
+from tensorhop.spans import tracebacks
+exec(compile("def ours(call): call()", tensorhop.mixin.__file__, "exec"))
 def fail(): raise ValueError
 def execute(): ours(fail)
 def walk(trace):

@@ -8,7 +8,7 @@ from tensorhop.cli.process_group import ProcessGroup
 from tensorhop.cli.run import instrumented_environment
 from tensorhop.cli.service_address import DEFAULT_HELP, authorization, service_url
 from tensorhop.cli.terminal import interrupt_on_stop_signals, printable, tell
-from tensorhop.server import has_gpu
+from tensorhop.triton.server import has_gpu
 
 __all__ = [
     "BUDGET_BROKEN",

@@ -6,7 +6,7 @@ Every hook calls Triton's method with the model's arguments and returns its resu
 from __future__ import annotations
 
 from tensorhop.hooks import bls, placement, requests
-from tensorhop.hooks.native import Native
+from tensorhop.triton.pb_utils import Native
 
 _native: Native | None = None
 

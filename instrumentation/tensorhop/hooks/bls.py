@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from tensorhop import faults
 from tensorhop.hooks.arguments import suit_exec
-from tensorhop.hooks.built import Built, BuiltRequests, context_for
-from tensorhop.hooks.native import Native, patch
+from tensorhop.hooks.bls_requests import Built, BuiltRequests, context_for
 from tensorhop.shortcut.loading import hook_of
-from tensorhop.spans import Call
-from tensorhop.tracebacks import describe
+from tensorhop.spans.span import Call
+from tensorhop.spans.tracebacks import describe
+from tensorhop.triton.pb_utils import Native, patch
 
 if TYPE_CHECKING:
-    from tensorhop.recorder import Recorder
+    from tensorhop.recording.recorder import Recorder
 
 
 class UnreadableCall(Exception):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tensorhop import faults
-from tensorhop.hooks.native import Native, patch
-from tensorhop.server import has_gpu
+from tensorhop.triton.pb_utils import Native, patch
+from tensorhop.triton.server import has_gpu
 
 
 def install(native: Native) -> None:

@@ -7,13 +7,14 @@ import weakref
 from time import time_ns
 from typing import TYPE_CHECKING, Any, Callable
 
-from tensorhop import context, faults
-from tensorhop.hooks.native import Native, patch
-from tensorhop.ownership import Ownership
-from tensorhop.spans import Span
+from tensorhop import faults
+from tensorhop.recording.ownership import Ownership
+from tensorhop.spans import context
+from tensorhop.spans.span import Span
+from tensorhop.triton.pb_utils import Native, patch
 
 if TYPE_CHECKING:
-    from tensorhop.recorder import Recorder
+    from tensorhop.recording.recorder import Recorder
 
 _FINAL = 1
 _RESCHEDULE = 2

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from typing import Any, Callable
 
 from tensorhop.probe.ring import DIRECTIONS, Record
-from tensorhop.spans import Execution, Sighting, Span
+from tensorhop.spans.span import Execution, Sighting, Span
 
 _MAX_COPIES = 4000
 _MAX_UPLOAD_SITES = 4096

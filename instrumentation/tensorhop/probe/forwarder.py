@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 from tensorhop.probe import ring, states
-from tensorhop.server import Server, command_line, is_alive
+from tensorhop.triton.server import Server, command_line, is_alive
 
 _SCAN_EVERY_S = 1.0
 

@@ -12,7 +12,7 @@ from tensorhop.code.positions import Frame
 from tensorhop.probe import cuda, frames, locate, states
 from tensorhop.probe.attribution import Attribution
 from tensorhop.probe.ring import Record, Ring
-from tensorhop.spans import Execution, Origin, Span, no_request
+from tensorhop.spans.span import Execution, Origin, Span, no_request
 
 _MAX_EXECUTIONS = 20_000
 _MAX_HOLD_NS = 5_000_000_000

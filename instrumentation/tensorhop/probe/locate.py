@@ -7,7 +7,7 @@ import os
 import sys
 
 from tensorhop.probe import ring, states
-from tensorhop.server import has_gpu
+from tensorhop.triton.server import has_gpu
 
 _LIBRARY = "libtensorhop_probe.so"
 _INJECTION = "CUDA_INJECTION64_PATH"

@@ -1,11 +1,11 @@
 from types import FrameType
 from typing import Any, Callable, Iterator
 
-from tensorhop.hooks.built import Built, Preference
-from tensorhop.registry import Callee
+from tensorhop.hooks.bls_requests import Built, Preference
 from tensorhop.shortcut.journal import Journal
-from tensorhop.spans import OriginFields
-from tensorhop.tensors import Glance
+from tensorhop.spans.span import OriginFields
+from tensorhop.triton.registry import Callee
+from tensorhop.triton.tensors import Glance
 
 _Function = Callable[..., Any]
 

@@ -8,16 +8,17 @@ import threading
 from time import time_ns
 from typing import TYPE_CHECKING, Any, Callable
 
-from tensorhop import context, faults
+from tensorhop import faults
 from tensorhop.shortcut import journal
 from tensorhop.shortcut.journal import Journal
 from tensorhop.shortcut.loading import hook_of
-from tensorhop.spans import Call, Execution, Origin
-from tensorhop.tracebacks import describe, error_message
+from tensorhop.spans import context
+from tensorhop.spans.span import Call, Execution, Origin
+from tensorhop.spans.tracebacks import describe, error_message
 
 if TYPE_CHECKING:
-    from tensorhop.hooks.native import Native
-    from tensorhop.recorder import Recorder
+    from tensorhop.recording.recorder import Recorder
+    from tensorhop.triton.pb_utils import Native
 
 # In one journal, and in all that wait for the exporter. Past either, a request goes to the recorder and its limits.
 _MAX_ENTRIES = 256

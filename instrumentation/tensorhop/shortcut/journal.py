@@ -10,14 +10,14 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any, List, Sequence
 
-from tensorhop.lines import line_name
-from tensorhop.spans import MAX_NOTES, Call, Execution, Note, Origin, OriginFields, Span, no_request
-from tensorhop.tensors import Glance, from_dlpack
+from tensorhop.spans.lines import line_name
+from tensorhop.spans.span import MAX_NOTES, Call, Execution, Note, Origin, OriginFields, Span, no_request
+from tensorhop.triton.tensors import Glance, from_dlpack
 
 if TYPE_CHECKING:
-    from tensorhop.hooks.built import Preference
-    from tensorhop.recorder import Recorder
-    from tensorhop.registry import Callee
+    from tensorhop.hooks.bls_requests import Preference
+    from tensorhop.recording.recorder import Recorder
+    from tensorhop.triton.registry import Callee
 
 Journal = List[Any]
 # Each is a Glance, or what tensors.c makes in its place.

@@ -13,7 +13,7 @@ import time
 import zlib
 from typing import Any, NamedTuple
 
-from tensorhop.server import Server, is_alive
+from tensorhop.triton.server import Server, is_alive
 
 # Shorter than a stub takes to start, so an answer cannot outlive the load of a different model.
 _TRUST_S = 0.1

@@ -9,15 +9,15 @@ import time
 from typing import Any, Callable
 
 from tensorhop import faults
-from tensorhop.encoding import encode_span, to_json
-from tensorhop.links import Links
-from tensorhop.outbox import Item, Outbox
-from tensorhop.pacer import Pacer
+from tensorhop.export.encoding import encode_span, to_json
+from tensorhop.export.pacer import Pacer
+from tensorhop.export.transport import REFUSED, RETRY, Transport
 from tensorhop.probe import states
 from tensorhop.probe.forwarder import Forwarder
-from tensorhop.recorder import Recorder
-from tensorhop.spans import Span
-from tensorhop.transport import REFUSED, RETRY, Transport
+from tensorhop.recording.outbox import Item, Outbox
+from tensorhop.recording.recorder import Recorder
+from tensorhop.spans.links import Links
+from tensorhop.spans.span import Span
 from tensorhop.wire import BATCH_VERSION, HEARTBEAT_S, MAX_NAME_LENGTH
 
 TICK_S = 0.2

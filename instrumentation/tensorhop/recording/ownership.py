@@ -12,7 +12,7 @@ import weakref
 from contextvars import ContextVar
 from typing import Any
 
-from tensorhop.spans import Span
+from tensorhop.spans.span import Span
 
 _MAX_TURNS = 64
 _read: ContextVar[tuple[Span, ...]] = ContextVar("tensorhop_read", default=())

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from typing import Any, NamedTuple, Sequence, Tuple
 
-from tensorhop.spans import Span
+from tensorhop.spans.span import Span
 
 MAX_BATCH_BYTES = 1_000_000
 # Spans, tensors and calls that wait to be encoded: about 15 MB at the very most.

@@ -8,7 +8,7 @@ import struct
 from typing import TYPE_CHECKING, Any, Callable, Sequence, Tuple
 
 if TYPE_CHECKING:
-    from tensorhop.hooks.native import Native
+    from tensorhop.triton.pb_utils import Native
 
 # Name, dtype, shape, bytes, place, address and fingerprint. A plain tuple, since it is made on the model's thread.
 Glance = Tuple[str, str, Sequence[int], int, Tuple[int, int], int, int]

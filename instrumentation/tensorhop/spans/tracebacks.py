@@ -12,7 +12,7 @@ from collections import deque
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, Callable
 
-_OUR_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep  # the whole package
 _MAX_FRAMES = 200
 _CALL = "def stand_in(inner): inner()"
 # The outermost is a generator, since a frame has no parent only while it is suspended.

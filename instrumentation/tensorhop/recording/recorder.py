@@ -9,18 +9,16 @@ import weakref
 from time import time_ns
 from typing import Any, Callable, Iterable, Iterator
 
-from tensorhop import context
-from tensorhop.hooks.native import Native
 from tensorhop.hooks.requests import track_ownership
-from tensorhop.lines import Lines
-from tensorhop.outbox import Outbox
-from tensorhop.ownership import Ownership
 from tensorhop.probe.local import LocalProbe
-from tensorhop.registry import Registry, model_key
-from tensorhop.sampling import Sampler
+from tensorhop.recording.outbox import Outbox
+from tensorhop.recording.ownership import Ownership
 from tensorhop.shortcut.handover import Shortcut
 from tensorhop.shortcut.journal import noted
-from tensorhop.spans import (
+from tensorhop.spans import context
+from tensorhop.spans.lines import Lines
+from tensorhop.spans.sampling import Sampler
+from tensorhop.spans.span import (
     BUILDS,
     MAX_CALLS,
     MAX_NOTES,
@@ -34,8 +32,10 @@ from tensorhop.spans import (
     Span,
     new_id,
 )
-from tensorhop.tensors import ON_CPU, Describer, Glance, device_name
-from tensorhop.tracebacks import error_message, text_of
+from tensorhop.spans.tracebacks import error_message, text_of
+from tensorhop.triton.pb_utils import Native
+from tensorhop.triton.registry import Registry, model_key
+from tensorhop.triton.tensors import ON_CPU, Describer, Glance, device_name
 from tensorhop.wire import MAX_WEIGHT
 
 _MAX_CALLEES = 1000

@@ -6,15 +6,16 @@ import json
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Optional, Tuple
 
-from tensorhop import context, faults
+from tensorhop import faults
 from tensorhop.hooks.arguments import PlainTypes, model_name, overhear, plain
-from tensorhop.hooks.native import Native, patch
-from tensorhop.registry import UNKNOWN, Callee
 from tensorhop.shortcut.loading import hook_of
-from tensorhop.spans import Span, new_id
+from tensorhop.spans import context
+from tensorhop.spans.span import Span, new_id
+from tensorhop.triton.pb_utils import Native, patch
+from tensorhop.triton.registry import UNKNOWN, Callee
 
 if TYPE_CHECKING:
-    from tensorhop.recorder import Recorder
+    from tensorhop.recording.recorder import Recorder
 
 Preference = Tuple[str, Optional[str]]  # the device asked for, and the line that asked
 _FIRST_SWEEP_AT = 32

@@ -6,11 +6,11 @@ import functools
 import json
 from typing import Any
 
-from tensorhop.lines import line_name
-from tensorhop.links import Links
-from tensorhop.outbox import Item
-from tensorhop.spans import Call, Span, is_reported
-from tensorhop.tensors import device_name
+from tensorhop.recording.outbox import Item
+from tensorhop.spans.lines import line_name
+from tensorhop.spans.links import Links
+from tensorhop.spans.span import Call, Span, is_reported
+from tensorhop.triton.tensors import device_name
 from tensorhop.wire import MAX_ERROR_LENGTH, MAX_NAME_LENGTH
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode

@@ -21,10 +21,10 @@ from tensorhop.code.rewrites import Rewrite
 from tensorhop.code.sources import Sources
 from tensorhop.code.watch import ORIGIN, SEND, UPLOAD
 from tensorhop.code.ways import Way
-from tensorhop.lines import Frames, Lines
-from tensorhop.links import Fields, Links
-from tensorhop.spans import BUILDS, MAX_NOTES, READS, Span, is_reported
-from tensorhop.tensors import ON_CPU
+from tensorhop.spans.lines import Frames, Lines
+from tensorhop.spans.links import Fields, Links
+from tensorhop.spans.span import BUILDS, MAX_NOTES, READS, Span, is_reported
+from tensorhop.triton.tensors import ON_CPU
 from tensorhop.wire import MAX_LINKS, SCALAR_BYTES
 
 _VARIED = 2  # the bit of a fingerprint that says its samples differ

@@ -6,8 +6,8 @@ import itertools
 import os
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Optional, Sequence, Tuple
 
-from tensorhop.lines import Frames
-from tensorhop.tensors import Glance
+from tensorhop.spans.lines import Frames
+from tensorhop.triton.tensors import Glance
 
 if TYPE_CHECKING:
     from tensorhop.probe.ring import Record

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from tensorhop import settings
 from tensorhop.shortcut.loading import new_core
-from tensorhop.tensors import DLPACK_CUDA, ON_CPU
+from tensorhop.triton.tensors import DLPACK_CUDA, ON_CPU
 
 if TYPE_CHECKING:
-    from tensorhop.recorder import Recorder
+    from tensorhop.recording.recorder import Recorder
 
 
 class Native:

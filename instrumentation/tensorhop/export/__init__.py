@@ -1,0 +1,1 @@
+"""Links, encodes and sends finished spans, on threads of its own."""
