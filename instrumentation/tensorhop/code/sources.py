@@ -7,9 +7,9 @@ import os
 from importlib.util import decode_source
 from typing import Iterable, Iterator
 
-# Parsing holds the GIL, and a tree takes some fifty times the room of its text.
+# Parsing holds the GIL, and a tree takes up to some hundred times the room of its text.
 MAX_FILE_BYTES = 128 * 1024
-MAX_PARSED_BYTES = 384 * 1024
+MAX_PARSED_BYTES = 256 * 1024
 _MAX_HELD_BYTES = 2 * 2**20
 MAX_CODE_LENGTH = 200
 
