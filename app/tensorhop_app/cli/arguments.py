@@ -5,7 +5,7 @@ import json
 import math
 from typing import Any
 
-from tensorhop.cli.service_address import DEFAULT_HELP
+from tensorhop.cli.public import DEFAULT_HELP
 
 _LONGEST_WINDOW_S = 3600
 

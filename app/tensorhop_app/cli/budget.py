@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tensorhop.cli.errors import CommandError
+from tensorhop.cli.public import CommandError
 from tensorhop_app.model import units
 
 if sys.version_info >= (3, 11):

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tensorhop.cli.errors import CommandError
-from tensorhop.cli.terminal import tell
+from tensorhop.cli.public import CommandError, tell
 from tensorhop_app.cli.service_client import ServiceClient
 from tensorhop_app.pipeline import recording
 

@@ -6,8 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tensorhop.cli.errors import BUDGET_BROKEN, NO_TRAFFIC, CommandError
-from tensorhop.cli.service_address import service_url
+from tensorhop.cli.public import BUDGET_BROKEN, NO_TRAFFIC, CommandError, service_url
 from tensorhop_app.cli import arguments, text
 from tensorhop_app.cli.budget import LIMITS, Budget, Limit, read_budget
 from tensorhop_app.cli.capture import Capture

@@ -2,8 +2,7 @@
 
 import argparse
 
-from tensorhop.cli.errors import NO_TRAFFIC, CommandError
-from tensorhop.cli.terminal import tell
+from tensorhop.cli.public import NO_TRAFFIC, CommandError, tell
 from tensorhop_app.cli import arguments, text
 from tensorhop_app.cli.inputs import open_input
 from tensorhop_app.views.compare import compare

@@ -3,9 +3,7 @@
 import argparse
 import dataclasses
 
-from tensorhop.cli.bundled_server import find_bundled_server
-from tensorhop.cli.errors import CommandError
-from tensorhop.cli.terminal import tell
+from tensorhop.cli.public import CommandError, find_bundled_server, tell
 from tensorhop_app import resources
 from tensorhop_app.cli import serving
 from tensorhop_app.cli.live_examples import LiveExamples

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from tensorhop.cli.errors import CommandError
-from tensorhop.cli.service_address import service_url
+from tensorhop.cli.public import CommandError, service_url
 from tensorhop_app.cli.service_client import Absent, ServiceClient
 from tensorhop_app.history.sqlite import TraceFilter
 from tensorhop_app.hub import Hub, NotFound, Scope

@@ -5,13 +5,16 @@ import tempfile
 import threading
 from pathlib import Path
 
-from tensorhop.cli import server_flags
-from tensorhop.cli.bundled_server import BundledServer
-from tensorhop.cli.loopback import answers, free_port
-from tensorhop.cli.process_group import ProcessGroup
-from tensorhop.cli.run import instrumented_environment
-from tensorhop.cli.terminal import tell
-from tensorhop.server import has_gpu
+from tensorhop.cli.public import (
+    BundledServer,
+    ProcessGroup,
+    answers,
+    free_port,
+    has_gpu,
+    instrumented_environment,
+    server_flags,
+    tell,
+)
 from tensorhop_app import resources
 from tensorhop_app.cli.traffic import send_frames
 

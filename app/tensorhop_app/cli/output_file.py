@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tensorhop.cli.errors import CommandError
+from tensorhop.cli.public import CommandError
 
 
 @contextlib.contextmanager

@@ -5,9 +5,7 @@ import shlex
 import time
 from pathlib import Path
 
-from tensorhop.cli.errors import FAILED, NO_TRAFFIC
-from tensorhop.cli.service_address import DEFAULT_HELP, service_url
-from tensorhop.cli.terminal import interrupt_on_stop_signals, tell
+from tensorhop.cli.public import DEFAULT_HELP, FAILED, NO_TRAFFIC, interrupt_on_stop_signals, service_url, tell
 from tensorhop_app.cli import arguments
 from tensorhop_app.cli.capture import Capture
 from tensorhop_app.cli.inputs import RecordedInput

@@ -7,9 +7,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from tensorhop import __version__
-from tensorhop.cli.errors import NO_TRAFFIC, CommandError
-from tensorhop.cli.terminal import printable, tell
+from tensorhop.cli.public import NO_TRAFFIC, CommandError, printable, tell
+from tensorhop.wire import RELEASE
 from tensorhop_app.cli import arguments
 from tensorhop_app.cli.inputs import Input, open_input
 from tensorhop_app.cli.output_file import replacing
@@ -68,7 +67,7 @@ def _gather(traffic: Input, rows: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "input": traffic.name,
         "written_at": datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
-        "version": __version__,
+        "version": RELEASE,
         **diagnosis,
         "caveats": list(dict.fromkeys(_caveats(traffic.read("status")))),
         "summary": traffic.read("summary"),

@@ -7,8 +7,7 @@ from typing import Any
 
 import httpx
 
-from tensorhop.cli.errors import CommandError
-from tensorhop.cli.service_address import authorization
+from tensorhop.cli.public import CommandError, authorization
 
 
 class ServiceClient:

@@ -5,8 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from tensorhop.cli.errors import CommandError
-from tensorhop.cli.terminal import interrupt_on_stop_signals
+from tensorhop.cli.public import CommandError, interrupt_on_stop_signals
 from tensorhop_app.server import serve
 from tensorhop_app.settings import Settings, StartupError
 

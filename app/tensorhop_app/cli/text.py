@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tensorhop.cli.terminal import printable
+from tensorhop.cli.public import printable
 from tensorhop_app.cli.budget import LIMITS
 from tensorhop_app.export.reports import wording
 from tensorhop_app.model import units
