@@ -36,6 +36,7 @@ lint: lint-c lint-js $(VENV)/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # A mock keeps the signatures of what it stands for, whichever parameters it uses.
 lint-c: | $(BIN)/pip

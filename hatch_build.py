@@ -12,10 +12,16 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 AUTO_HOOK = "tensorhop_auto.pth"
-# Each is made of the C files in its folder. With what is said if that fails.
+# The folders whose C files make each, and what is said if that fails.
 LIBRARIES = {
-    "tensorhop/probe/libtensorhop_probe.so": "The copy probe was not built, so copies will be inferred, not measured",
-    "tensorhop/shortcut/_core.abi3.so": "The shortcut was not built, so requests will cost more. It needs Python.h",
+    "tensorhop/probe/libtensorhop_probe.so": (
+        ("probe", "ring"),
+        "The copy probe was not built, so copies will be inferred, not measured",
+    ),
+    "tensorhop/shortcut/_core.abi3.so": (
+        ("shortcut",),
+        "The shortcut was not built, so requests will cost more. It needs Python.h",
+    ),
 }
 
 
@@ -25,14 +31,16 @@ class LibraryBuildHook(BuildHookInterface):  # type: ignore[type-arg]
         # An editable install reads web/, models/ and the libraries from the checkout, so it gets no copies to go stale.
         # Python runs .pth files in name order, and hatchling's, which adds the checkout, starts with "_".
         build_data["force_include_editable"] = {str(instrumentation / AUTO_HOOK): AUTO_HOOK}
-        for name, warning in LIBRARIES.items():
-            if self._compile(instrumentation / name, warning):
+        for name, (folders, warning) in LIBRARIES.items():
+            sources = sorted(
+                str(path) for folder in folders for path in instrumentation.glob(f"tensorhop/{folder}/*.c")
+            )
+            if self._compile(instrumentation / name, sources, warning):
                 build_data["force_include"][str(instrumentation / name)] = name
                 build_data["pure_python"] = False
                 build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
 
-    def _compile(self, library: Path, warning: str) -> bool:
-        sources = sorted(str(source) for source in library.parent.glob("*.c"))
+    def _compile(self, library: Path, sources: list[str], warning: str) -> bool:
         if not sources:
             return False
         # A running server may have the old library mapped, and writing into that file would crash it.

@@ -60,8 +60,8 @@ def _record(helper: str, tensor: Any, start_ns: int) -> None:
     try:
         instance = current_instance()
         if instance is not None and _is_numpy(tensor):
-            instance.recorder.note_upload(tensor.nbytes, start_ns, time_ns())
+            instance.shortcut.note_upload(tensor.nbytes, start_ns, time_ns())
         elif instance is not None:
-            instance.recorder.note(helper, tensor, start_ns, time_ns())
+            instance.shortcut.note(helper, tensor, start_ns, time_ns())
     except Exception:
         faults.report()

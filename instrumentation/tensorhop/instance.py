@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from typing import Any
 
 from tensorhop import faults, hooks, settings
 from tensorhop.export.exporter import Exporter
+from tensorhop.export.relay import Relay
 from tensorhop.export.transport import Transport
+from tensorhop.hooks.requests import track_ownership
 from tensorhop.probe import states
-from tensorhop.probe.forwarder import Forwarder
+from tensorhop.probe.copies import COPIES, server_report
 from tensorhop.probe.gpu_numbers import GpuNumbers
 from tensorhop.probe.local import LocalProbe
 from tensorhop.recording.outbox import Outbox
+from tensorhop.recording.ownership import Ownership
 from tensorhop.recording.recorder import Recorder
+from tensorhop.ring.forwarder import Forwarder
 from tensorhop.spans.lines import Lines
 from tensorhop.spans.sampling import Sampler
-from tensorhop.spans.span import Execution, new_id
-from tensorhop.spans.tracebacks import describe
+from tensorhop.spans.span import new_id
 from tensorhop.triton.children import Children
 from tensorhop.triton.registry import Registry
 from tensorhop.triton.server import Server, has_gpu
@@ -42,7 +46,8 @@ class Instance:
         if os.path.isfile(model_folder):
             model_folder = os.path.dirname(os.path.dirname(model_folder))
         self._config = config
-        self._native = hooks.install()
+        self._hooked = hooks.install()
+        self.shortcut = self._hooked.shortcut
         self._registry = Registry(server, folder, model_folder)
         self._identity: dict[str, Any] = {
             "id": new_id(),
@@ -62,18 +67,21 @@ class Instance:
         lines = Lines(model_folder, args["model_version"])
         self._probe = LocalProbe(lines.repository, chosen.probe) if has_gpu() else None
         self._outbox = Outbox(chosen.buffer_bytes)
-        self.recorder = self._native.recorder = Recorder(
+        self.recorder = Recorder(
             args["model_name"],
             self._identity["config"],
-            self._native,
+            self._hooked.pb_utils,
             Sampler(chosen.sample),
+            Ownership(functools.partial(track_ownership, self._hooked.pb_utils)),
             self._registry,
             self._outbox,
             lines,
             self._probe,
             server.may_trace,
         )
-        forwarder = Forwarder(server, folder) if folder and self._probe else None
+        self._hooked.attach(self.recorder)
+        forwarder = Forwarder(server.pid, folder, [COPIES]) if folder and self._probe else None
+        relays = [Relay("server_reports", "copies", functools.partial(server_report, forwarder))] if forwarder else []
         transport = Transport(chosen.url, chosen.token)
         self._linker = None
         if self._probe is not None:
@@ -82,8 +90,11 @@ class Instance:
             file = f"{lines.model}/{args['model_version']}/{config.get('default_model_filename') or 'model.py'}"
             self._linker = Linker(lines, file, self._probe.stack)
         link = self._linker.link if self._linker else None
-        self._exporter = Exporter(self.recorder, self._outbox, transport, forwarder, self._describe_process, link)
-        os.register_at_fork(after_in_child=self._stop_recording)
+        self._exporter = Exporter(
+            self.recorder, self.shortcut, self._outbox, transport, self._describe_process, link, forwarder, relays
+        )
+        # A forked child has no exporter thread, and may have inherited a held lock.
+        os.register_at_fork(after_in_child=self._hooked.detach)
 
     def start(self) -> None:
         self._children = Children()
@@ -94,25 +105,12 @@ class Instance:
         self._registry.register(self._identity["model"], int(self._identity["version"]), self._config)
         self._exporter.start()
 
-    def end(self, execution: Execution, responses: Any, error: BaseException | None) -> None:
-        spans = execution.spans
-        try:
-            self.recorder.end(execution, responses, None if error is None else describe(error))
-        except Exception:
-            self.recorder.discard(spans)
-            raise
-
     def close(self) -> None:
         self._registry.unregister()
         self._exporter.close()
-        self._stop_recording()
+        self._hooked.detach()
         if self._probe is not None:
             self._probe.close()
-
-    def _stop_recording(self) -> None:
-        """Also in a forked child, which has no exporter thread and may have inherited a held lock."""
-        self._native.recorder = None
-        self.recorder.shortcut.close()
 
     def _describe_process(self) -> dict[str, Any]:
         return {

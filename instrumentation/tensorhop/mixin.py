@@ -113,7 +113,7 @@ def _wrap_model(model: Any, instance: Instance) -> None:
 
 
 def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[..., Any]:
-    recorder = instance.recorder
+    shortcut = instance.shortcut
 
     @functools.wraps(original)
     def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +122,7 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
             return original(model, *args, **kwargs)
         execution = None
         try:
-            execution = recorder.begin(args[0], time_ns())
+            execution = shortcut.begin(args[0], time_ns())
         except Exception:
             faults.report()
         try:
@@ -135,7 +135,7 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
     def end_after_shortcut(result: Any, failure: BaseException | None) -> Any:
         execution = None
         try:
-            execution = recorder.shortcut.leave()
+            execution = shortcut.leave()
         except Exception:
             faults.report()
         if failure is None:
@@ -146,14 +146,14 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
         finally:
             failure = None  # Or this frame and the error would keep each other, and the requests, alive.
 
-    wrapped: Callable[..., Any] = recorder.shortcut.wrap(_model, original, execute, end_after_shortcut)
+    wrapped: Callable[..., Any] = shortcut.wrap_execute(_model, original, execute, end_after_shortcut)
     return wrapped
 
 
 def _returned(instance: Instance, execution: Execution | None, result: Any) -> Any:
     if execution is not None and type(result) is CoroutineType:
         execution.is_async = True
-        instance.recorder.shortcut.stop_taking_requests()
+        instance.shortcut.stop_taking_requests()
         return _await_execute(instance, execution, result)
     _end(instance, execution, result, None)
     return result
@@ -175,7 +175,7 @@ async def _await_execute(instance: Instance, execution: Execution, coroutine: An
 def _end(instance: Instance, execution: Execution | None, result: Any, error: BaseException | None) -> None:
     try:
         if execution is not None:
-            instance.end(execution, result, error)
+            instance.shortcut.end(execution, result, error)
     except Exception:
         faults.report()
 

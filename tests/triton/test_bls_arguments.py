@@ -157,7 +157,7 @@ BY_NAME = """
 name = pb_utils.get_input_tensor_by_name(request, "MODEL_NAME").as_numpy()[0]
 built = pb_utils.InferenceRequest(model_name=name, requested_output_names=["Y"], inputs=[get(request)])
 response = built.exec()
-core = tensorhop.hooks.install().core
+core = tensorhop.hooks.install().shortcut._core
 return [*response.output_tensors(), tensor("IN_SHORTCUT", np.array([core.request is request]))]
 """
 STREAM = """

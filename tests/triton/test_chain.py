@@ -155,7 +155,7 @@ def test_ensemble_steps_join_by_tritons_trace_context(tmp_path):
 
 def test_a_fault_of_ours_or_a_bad_setting_never_reaches_the_model(tmp_path):
     repository = chain(tmp_path)
-    sabotage = "import tensorhop.triton.tensors\ntensorhop.tensors.Describer.glance = lambda *_: 1 / 0"
+    sabotage = "import tensorhop.triton.tensors\ntensorhop.tensors.Describer.describe = lambda *_: 1 / 0"
     sabotage += "\ntensorhop.tensors.from_dlpack = lambda *_: 1 / 0"
     repository.model("middle", 'return first(bls("bottom", get(request)).exec())', mixin=True, top=sabotage)
     setting = 'parameters { key: "TENSORHOP_SAMPLE" value: { string_value: "often" } }'

@@ -167,7 +167,7 @@ def test_threads_that_race_to_end_it_lose_no_call(pair):
 def test_every_usual_request_in_the_middle_of_a_chain_runs_none_of_our_python(tmp_path, sample):
     counting = f"""
         if not hasattr(self, "ours"):
-            self.ours, self.core = [], tensorhop.hooks.install().core
+            self.ours, self.core = [], tensorhop.hooks.install().shortcut._core
         ours, callees = self.ours, self.core.callees
         sys.setprofile(lambda frame, event, _: "/tensorhop/" in frame.f_code.co_filename and ours.append(event))
         {CALL_LEAF}
@@ -175,7 +175,7 @@ def test_every_usual_request_in_the_middle_of_a_chain_runs_none_of_our_python(tm
         # Python renews what is known of a callee when that expires, which would make the count depend on the clock.
         callees.update({{key: (float("inf"), callee) for key, (_, callee) in callees.items()}})
         # It also forgets old BLS requests once they pile up, which the next test covers.
-        self.core.built.clear()
+        self.core.constructions.clear()
         return tensor("Y", np.array([count], "f"))
         """
     repository = write(tmp_path, "", middle=counting, top='return first(bls("middle", get(request)).exec())')
@@ -190,8 +190,8 @@ def test_forgetting_old_bls_requests_does_not_end_it(tmp_path):
     building = f"""
         held = [bls("leaf", get(request)) for _ in range(100)]
         {CALL_LEAF}
-        core = tensorhop.hooks.install().core
-        return tensor("Y", np.array([core.request is request, len(core.built)], "f"))
+        core = tensorhop.hooks.install().shortcut._core
+        return tensor("Y", np.array([core.request is request, len(core.constructions)], "f"))
         """
     with Triton(write(tmp_path, "", building=building)) as triton:
         answers = [ask(triton, "building")["Y"] for _ in range(20)]
@@ -201,7 +201,7 @@ def test_forgetting_old_bls_requests_does_not_end_it(tmp_path):
 @pytest.mark.parametrize("sample", ["1", "0"])
 def test_no_context_goes_to_a_callee_that_lost_the_mixin_since_the_request_was_built(tmp_path, sample):
     slow = """
-        callees = tensorhop.hooks.install().core.callees
+        callees = tensorhop.hooks.install().shortcut._core.callees
         callees["shows", -1] = (float("inf"), tensorhop.triton.registry.Callee(1, False))
         built = bls("shows", get(request))
         callees.clear()
@@ -214,16 +214,26 @@ def test_no_context_goes_to_a_callee_that_lost_the_mixin_since_the_request_was_b
         assert [ask(triton, "slow") for _ in range(3)] == [{"Y": [0]}] * 3
 
 
+# The core holds these where Python cannot see them.
+NOTE_WHAT_IS_WRAPPED = """
+from tensorhop.shortcut.handover import Shortcut
+WRAPPED, wrap = [], Shortcut._wrap
+Shortcut._wrap = lambda self, name, *hooks: WRAPPED.extend(hooks) or wrap(self, name, *hooks)
+"""
+
+
 @HOSTS
 def test_it_keeps_and_drops_no_reference(tmp_path, host):
     """A reference too few would crash a model only after hours, so the counts of what it uses are watched."""
     watching = f"""
         if get(request).shape() == [1]:
-            core = tensorhop.hooks.install().core
-            of_this_request = ("request", "journal", "caller", "trace_id", "context_tail")
+            core = tensorhop.hooks.install().shortcut._core
+            of_this_request = ("request", "journal")
             used = [getattr(core, name) for name in dir(core) if name[0] != "_" and name not in of_this_request]
             used = [value for value in used if not isinstance(value, int)] + [None, True, False, 0, "", "leaf"]
-            core.built.clear()
+            assert len(WRAPPED) == 6
+            used += [*WRAPPED, *core.placements, *range(1, 4), "tensorhop_context"]
+            core.constructions.clear()
             tensorhop.spans.tracebacks._suspended.clear()
             sys._clear_type_cache()
             gc.collect()
@@ -236,7 +246,7 @@ def test_it_keeps_and_drops_no_reference(tmp_path, host):
         return {CALL_LEAF}
         """
     top = 'return first(bls("watching", get(request)).exec())'
-    repository = write(tmp_path, host, watching=watching, top=top, fails=BODIES["fails"])
+    repository = write(tmp_path, host + NOTE_WHAT_IS_WRAPPED, watching=watching, top=top, fails=BODIES["fails"])
     with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": 0.5}) as triton:
 
         def after(count):
@@ -252,13 +262,14 @@ def test_it_keeps_and_drops_no_reference(tmp_path, host):
 
 
 CONFIGURATIONS = [(host, sample) for host in ("cpu_host", "gpu_host") for sample in ("1", "0")]
-# The parts that the shortcut calls or looks into, under the hosts and sample rates that must reach them.
+# The parts that the shortcut calls or looks into, under the hosts and sample rates that must reach them. After a
+# dot comes a method of that field, or a place in it.
 REACHED = {
-    ("any", "any"): """parameters request_id has_error origin_of callee_of sweep answer_in_full built callees
-        call_counters context_head""",
-    ("any", "1"): """inputs output_tensors name to_dlpack glance_in_full tail_of line_of missing_outputs catch_up
-        sampled_callers user_files without_dlpack""",
-    ("any", "0"): "unsampled_callers input_placements output_placements call_input_placements call_output_placements",
+    ("any", "any"): """parameters request_id has_error origin_of constructions callees call_counters bls.callee
+        bls.sweep handover._answer_in_full""",
+    ("any", "1"): """inputs output_tensors name to_dlpack describe_in_full tail_of line_of missing_outputs
+        handover._catch_up sampled_callers user_files without_dlpack""",
+    ("any", "0"): "unsampled_callers placements.0 placements.1 placements.2 placements.3",
     ("gpu_host", "1"): "as_numpy fingerprint",
     ("gpu_host", "0"): "inputs output_tensors device watch_unrecorded",
 }
@@ -281,13 +292,27 @@ class BrokenKey:
         return hash(self.key)
     __eq__ = broken
 
+class WithBrokenMethod:
+    def __init__(self, whole, method):
+        vars(self).update({{"whole": whole, method: broken}})
+    def __getattr__(self, name):
+        return getattr(self.whole, name)
+
+def damaged(whole, field, member):
+    if member.isdigit():
+        return tuple(broken if place == int(member) else item for place, item in enumerate(whole))
+    if member:
+        return WithBrokenMethod(whole, member)
+    return dict.fromkeys(map(BrokenKey, whole)) if field in {sorted(TABLES)} else broken
+
 def sabotage(core, part):
-    whole, faults = getattr(core, part), tensorhop.faults.count
+    field, _, member = part.partition(".")
+    whole, faults = getattr(core, field), tensorhop.faults.count
     # Without a GPU some parts are absent, and anything in their place would switch them on.
     if whole is not None:
-        setattr(core, part, dict.fromkeys(map(BrokenKey, whole)) if part in {sorted(TABLES)} else broken)
+        setattr(core, field, damaged(whole, field, member))
     def mend():
-        setattr(core, part, whole)
+        setattr(core, field, whole)
         # Or tensors that were refused once would never be asked again.
         core.without_dlpack.clear()
         outcome, touched[:] = [len(touched), tensorhop.faults.count - faults], []
@@ -297,13 +322,13 @@ def sabotage(core, part):
 # The length of X chooses the way, since a request id is itself a part that may be broken.
 WAYS = range(3, 7)
 SABOTAGED = f"""
-core, way = tensorhop.hooks.install().core, get(request).shape()[0]
+core, way = tensorhop.hooks.install().shortcut._core, get(request).shape()[0]
 if way == 1:
     self.mend = sabotage(core, request.request_id())
 elif way == 2:
     return self.mend()
 elif way == 4:
-    core.max_built = -1
+    core.bls._by_id.update(dict.fromkeys(range(1000), (lambda: None,)))  # requests that are gone, to be swept
     built = bls("leaf", get(request), model_version=1)
     return first(eval("built.exec()"))  # from a file that is not the user's
 elif way == 5:

@@ -8,7 +8,7 @@ import pytest
 from tensorhop import TensorHopMixin, settings
 from tensorhop.spans import context
 from tensorhop.spans.sampling import Sampler
-from tensorhop.triton.pb_utils import Native
+from tensorhop.triton.pb_utils import PbUtils
 from tensorhop.triton.registry import parse_steps
 
 SECOND = 10**9
@@ -77,9 +77,9 @@ def test_what_an_older_triton_lacks_is_detected():
         inputs = request_id = None
 
     tensor = SimpleNamespace(as_numpy=None, to_dlpack=None, is_cpu=lambda _: True)
-    native = Native(SimpleNamespace(InferenceRequest=Request, Tensor=tensor, InferenceResponse=None))
-    assert (native.argument_names, native.takes_parameters) == (["request_id", "inputs", "model_name"], False)
-    assert (native.parameters(None), native.trace_context(None), native.device(None)) == ("", None, (1, 0))
+    pb_utils = PbUtils(SimpleNamespace(InferenceRequest=Request, Tensor=tensor, InferenceResponse=None))
+    assert (pb_utils.argument_names, pb_utils.takes_parameters) == (["request_id", "inputs", "model_name"], False)
+    assert (pb_utils.parameters(None), pb_utils.trace_context(None), pb_utils.device(None)) == ("", None, (1, 0))
 
 
 def test_outside_triton_the_mixin_changes_nothing():

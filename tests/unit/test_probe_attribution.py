@@ -1,14 +1,16 @@
 """Which span and tensor a stub's copy belongs to."""
 
 from tensorhop.probe.attribution import Attribution
-from tensorhop.probe.ring import Record
+from tensorhop.spans.copies import CopyRecord
 from tensorhop.spans.span import Execution, Origin, Sighting, Span
 
 H2D, D2H = 0, 1
 
 
 def record(direction, at, source=0x9000, size=64, thread=1, fingerprint=0, line=0):
-    return Record(at, at + 1, at, at + 1, size, source, 0, thread, fingerprint, line, bool(line), direction, 0, 0, 0)
+    return CopyRecord(
+        at, at + 1, at, at + 1, size, source, 0, thread, fingerprint, line, bool(line), direction, 0, 0, 0
+    )
 
 
 def execution(start, end, requests=1, recorded=True):

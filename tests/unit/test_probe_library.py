@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 from textwrap import dedent
-from types import SimpleNamespace
 
 import pytest
 
 import tensorhop
-from tensorhop.probe import locate, ring, states
-from tensorhop.probe.forwarder import Forwarder
+from tensorhop.probe import locate, states
+from tensorhop.probe.copies import COPIES, server_report
+from tensorhop.ring.forwarder import Forwarder
 from tensorhop.triton.server import Server
 from tests.support.machine import clean_environment, missing, stub_pythons
 from tests.support.wait import until
@@ -92,7 +92,7 @@ def test_the_buffer_is_bounded_and_counts_what_it_drops(run):
             copy(2, 1, 2, size)
         result = [[record.bytes for record in settled(ring)], ring.overwritten, ring.header().lost]
     """)
-    assert ring.CAPACITY - 1 <= len(sizes) <= ring.CAPACITY
+    assert COPIES.capacity - 1 <= len(sizes) <= COPIES.capacity
     assert sizes == list(range(20001 - len(sizes), 20001))
     assert (overwritten + len(sizes), lost) == (20000, 7)
 
@@ -142,10 +142,10 @@ def test_the_servers_ring_is_in_the_folder_that_its_stubs_find(built, tmp_path, 
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"copied\n"
         monkeypatch.setattr(os, "getppid", lambda: process.pid)
-        forwarder = Forwarder(SimpleNamespace(pid=process.pid), Server().make_folder())
-        report = until(lambda: (report := forwarder.report())["copies"] and report)
+        forwarder = Forwarder(process.pid, Server().make_folder(), [COPIES])
+        report = until(lambda: (report := server_report(forwarder))["copies"] and report)
         assert report["probe"] == states.ON
         assert [(copy["direction"], copy["bytes"], copy["model"]) for copy in report["copies"]] == [("d2h", 4096, None)]
-        assert forwarder.report()["copies"] == []
+        assert server_report(forwarder)["copies"] == []
         forwarder.close()
     assert (process.returncode, list(tmp_path.glob("*/*.ring"))) == (0, [])

@@ -6,16 +6,18 @@ import random
 import signal
 import threading
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 from tensorhop import faults
 from tensorhop.export.encoding import encode_span, to_json
 from tensorhop.export.pacer import Pacer
+from tensorhop.export.relay import Relay
 from tensorhop.export.transport import REFUSED, RETRY, Transport
 from tensorhop.probe import states
-from tensorhop.probe.forwarder import Forwarder
 from tensorhop.recording.outbox import Item, Outbox
 from tensorhop.recording.recorder import Recorder
+from tensorhop.ring.forwarder import Forwarder
+from tensorhop.shortcut.handover import Shortcut
 from tensorhop.spans.links import Links
 from tensorhop.spans.span import Span
 from tensorhop.wire import BATCH_VERSION, HEARTBEAT_S, MAX_NAME_LENGTH
@@ -23,23 +25,26 @@ from tensorhop.wire import BATCH_VERSION, HEARTBEAT_S, MAX_NAME_LENGTH
 TICK_S = 0.2
 MAX_BACKOFF_S = 5.0
 FLUSH_DEADLINE_S = 2.0
-_COPIES_PER_REPORT = 3000
 
 
 class Exporter:
     def __init__(
         self,
         recorder: Recorder,
+        shortcut: Shortcut,
         outbox: Outbox,
         transport: Transport,
-        forwarder: Forwarder | None,
         describe_process: Callable[[], dict[str, Any]],
         link: Callable[[Span], Links | None] | None = None,
+        forwarder: Forwarder | None = None,
+        relays: Sequence[Relay] = (),
     ) -> None:
         self._recorder = recorder
+        self._shortcut = shortcut
         self._outbox = outbox
         self._transport = transport
         self._forwarder = forwarder
+        self._relays = relays
         self._describe_process = describe_process
         self._link = link
         self._closing = threading.Event()
@@ -47,8 +52,6 @@ class Exporter:
         self._all_collected = False
         self._held: list[Span] = []
         self._sequence = 0
-        self._next_report = 0.0
-        self._unsent_copies = 0
         self._threads = [
             threading.Thread(target=target, name=f"tensorhop-{name}", daemon=True)
             for name, target in (("encoder", self._encode_forever), ("sender", self._send_forever))
@@ -86,10 +89,10 @@ class Exporter:
             recorder.finish_abandoned(closing)
         if closing and recorder.probe is not None and recorder.probe.state is states.ON:
             time.sleep(TICK_S)  # for the probe's last records
-        pacer = Pacer(recorder.shortcut.model_is_computing)
-        recorder.shortcut.read_finished(pacer.give_way)
+        pacer = Pacer(self._shortcut.model_is_computing)
+        self._shortcut.read_finished(pacer.give_way)
         now = time.time_ns()
-        recorder.shortcut.read_all()
+        self._shortcut.read_all()
         spans = self._held = outbox.take_finished(self._held)
         waiting: list[Span] = []
         if recorder.probe is not None:
@@ -105,8 +108,8 @@ class Exporter:
             except Exception:
                 outbox.drop("fault")
                 faults.report()
-        if self._forwarder is not None:
-            self._forward(self._forwarder.report())
+        for relay in self._relays:
+            relay.pass_on(outbox)
 
     def _links_of(self, span: Span) -> Links | None:
         """A span is worth sending without them."""
@@ -115,25 +118,6 @@ class Exporter:
         except Exception:
             faults.report()
             return None
-
-    def _forward(self, report: dict[str, Any] | None) -> None:
-        if report is None:
-            return
-        copies = report["copies"]
-        if self._outbox.is_full:
-            self._unsent_copies += len(copies)
-            return
-        # Even with no copies, the service waits to hear how far the probe has got.
-        due = report["settled_ns"] or time.monotonic() >= self._next_report
-        if not copies and not (due and self._outbox.is_empty):
-            return
-        self._next_report = time.monotonic() + HEARTBEAT_S
-        for start in range(0, len(copies) or 1, _COPIES_PER_REPORT):
-            part = {**report, "copies": copies[start : start + _COPIES_PER_REPORT]}
-            part["lost"] += self._unsent_copies
-            if start + _COPIES_PER_REPORT < len(copies):
-                part["settled_ns"] = 0
-            self._outbox.put(Item("server_reports", to_json(part), set()))
 
     def _send_forever(self) -> None:
         # An embedded interpreter may not ignore SIGPIPE, and a closed connection must not kill the model.
@@ -158,7 +142,7 @@ class Exporter:
         recorder, probe = self._recorder, self._recorder.probe
         unattributed = dict(probe.attribution.unattributed) if probe else {}
         return {
-            "requests": recorder.requests,
+            "requests": recorder.requests + self._shortcut.requests,
             "errors": recorder.errors,
             "faults": faults.count,
             "calls": {model[:MAX_NAME_LENGTH]: count for model, count in recorder.call_counts().items()},
@@ -184,7 +168,9 @@ class Exporter:
         for item in items:
             for field, key, value in item.cited:
                 head.setdefault(field, {})[key] = value
-        parts = {field: [item.json for item in items if item.field == field] for field in ("spans", "server_reports")}
+        parts: dict[str, list[bytes]] = {"spans": [], "server_reports": []}
+        for item in items:
+            parts.setdefault(item.field, []).append(item.json)
         body = to_json(head)[:-1] + b"".join(
             b',"%s":[%s]' % (field.encode(), b",".join(encoded)) for field, encoded in parts.items()
         )

@@ -24,7 +24,7 @@ from tensorhop.code.ways import Way
 from tensorhop.spans.lines import Frames, Lines
 from tensorhop.spans.links import Fields, Links
 from tensorhop.spans.span import BUILDS, MAX_NOTES, READS, Span, is_reported
-from tensorhop.triton.tensors import ON_CPU
+from tensorhop.triton.pb_utils import ON_CPU
 from tensorhop.wire import MAX_LINKS, SCALAR_BYTES
 
 _VARIED = 2  # the bit of a fingerprint that says its samples differ

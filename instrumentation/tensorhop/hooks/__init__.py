@@ -5,17 +5,21 @@ Every hook calls Triton's method with the model's arguments and returns its resu
 
 from __future__ import annotations
 
+from tensorhop import settings
 from tensorhop.hooks import bls, placement, requests
-from tensorhop.triton.pb_utils import Native
+from tensorhop.hooks.patching import Hooked
+from tensorhop.shortcut.handover import Shortcut
+from tensorhop.triton.pb_utils import PbUtils
 
-_native: Native | None = None
+_hooked: Hooked | None = None
 
 
-def install() -> Native:
-    global _native
-    if _native is None:
-        _native = Native()
-        bls.install(_native)
-        placement.install(_native)
-        requests.install(_native)
-    return _native
+def install() -> Hooked:
+    global _hooked
+    if _hooked is None:
+        pb_utils = PbUtils()
+        _hooked = Hooked(pb_utils, Shortcut(pb_utils, settings.shortcut_wanted()))
+        bls.install(_hooked)
+        placement.install(_hooked)
+        requests.install(_hooked)
+    return _hooked

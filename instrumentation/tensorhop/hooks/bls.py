@@ -4,59 +4,56 @@ from __future__ import annotations
 
 import weakref
 from time import time_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorhop import faults
 from tensorhop.hooks.arguments import suit_exec
-from tensorhop.hooks.bls_requests import Built, BuiltRequests, context_for
-from tensorhop.shortcut.loading import hook_of
+from tensorhop.hooks.bls_requests import BlsRequests, Construction, context_for
+from tensorhop.hooks.patching import Hooked, patch
+from tensorhop.recording.recorder import Recorder
 from tensorhop.spans.span import Call
 from tensorhop.spans.tracebacks import describe
-from tensorhop.triton.pb_utils import Native, patch
-
-if TYPE_CHECKING:
-    from tensorhop.recording.recorder import Recorder
 
 
 class UnreadableCall(Exception):
     """Its request was not built through our hook, or Triton took an argument of a form that we don't know."""
 
 
-def install(native: Native) -> None:
-    built = BuiltRequests(native)
-    built.install()
-    hooks = _Hooks(native, built)
-    core = native.core
-    core.exec_plainly = native.request_class.exec
-    patch(native.request_class, "exec", lambda original: hooks.exec(original, is_async=False))
-    core.exec_in_full = native.request_class.exec
-    native.request_class.exec = hook_of(core, "exec", core.exec_in_full)
-    patch(native.request_class, "async_exec", lambda original: hooks.exec(original, is_async=True))
-    patch(getattr(native.module, "ResponseIterator", None), "__iter__", hooks.stream_iter)
-    patch(getattr(native.module, "ResponseIterator", None), "__next__", hooks.stream_next)
+def install(hooked: Hooked) -> None:
+    pb_utils = hooked.pb_utils
+    requests = BlsRequests(hooked)
+    requests.install()
+    hooks = _Hooks(hooked, requests)
+    request_class, plain_exec = pb_utils.request_class, pb_utils.request_class.exec
+    patch(request_class, "exec", lambda original: hooks.exec(original, is_async=False))
+    request_class.exec = hooked.shortcut.wrap_exec(plain_exec, request_class.exec)
+    patch(request_class, "async_exec", lambda original: hooks.exec(original, is_async=True))
+    patch(getattr(pb_utils.module, "ResponseIterator", None), "__iter__", hooks.stream_iter)
+    patch(getattr(pb_utils.module, "ResponseIterator", None), "__next__", hooks.stream_next)
 
 
 class _Hooks:
-    def __init__(self, native: Native, built: BuiltRequests) -> None:
-        self._native = native
-        self._built = built
+    def __init__(self, hooked: Hooked, requests: BlsRequests) -> None:
+        self._hooked = hooked
+        self._pb_utils = hooked.pb_utils
+        self._requests = requests
         self._streams: weakref.WeakKeyDictionary[Any, Call] = weakref.WeakKeyDictionary()
 
     def exec(self, original: Any, is_async: bool) -> Any:
         def hook(request: Any, /, *args: Any, **kwargs: Any) -> Any:
-            recorder = self._native.recorder
+            recorder = self._hooked.recorder
             if recorder is None:
                 return original(request, *args, **kwargs)
-            built = self._built.use(request) if suit_exec(args, kwargs) else None
-            if built is None:
+            construction = self._requests.use(request) if suit_exec(args, kwargs) else None
+            if construction is None:
                 result = original(request, *args, **kwargs)  # What Triton refuses is no call, and no loss.
                 faults.report_caught(UnreadableCall("A BLS call is missing from the graph and from its trace."))
                 return result
             call, sent = None, request
             try:
-                recorder.count_call(built.arguments["model_name"])
-                recorder.shortcut.wake()
-                call, sent = self._begin(recorder, built, request, is_async)
+                recorder.count_call(construction.arguments["model_name"])
+                self._hooked.shortcut.wake()
+                call, sent = self._begin(recorder, construction, request, is_async)
             except Exception:
                 faults.report()
             if call is None:
@@ -98,7 +95,7 @@ class _Hooks:
                     call.end_ns, call.span = time_ns(), None
                 raise
             try:
-                call, recorder = self._streams.get(stream), self._native.recorder
+                call, recorder = self._streams.get(stream), self._hooked.recorder
                 if call is not None and recorder is not None:
                     recorder.call_answered(call, response)
             except Exception:
@@ -107,27 +104,31 @@ class _Hooks:
 
         return hook
 
-    def _begin(self, recorder: Recorder, built: Built, request: Any, is_async: bool) -> tuple[Call | None, Any]:
+    def _begin(
+        self, recorder: Recorder, construction: Construction, request: Any, is_async: bool
+    ) -> tuple[Call | None, Any]:
         """Returns the call, and the request to send."""
-        arguments, inputs = built.arguments, self._native.inputs(request)
+        arguments, inputs = construction.arguments, self._pb_utils.inputs(request)
         span, shared = recorder.ownership.current(inputs)
-        callee, call, value = self._built.callee(arguments), None, None
+        callee, call, value = self._requests.callee(arguments), None, None
         if span is not None:
-            call = Call(built.call_id, arguments["model_name"], span, time_ns())
+            call = Call(construction.call_id, arguments["model_name"], span, time_ns())
             if shared or is_async:
                 call.shared, call.is_async = shared, is_async
             recorder.call_started(span, call, inputs)
             if "preferred_memory" in arguments:
-                preference = self._built.preference(arguments["preferred_memory"]) or (None, None)
+                preference = self._requests.preference(arguments["preferred_memory"]) or (None, None)
                 call.preferred_memory, call.preferred_line = preference
             if call.recorded:
                 call.expected_spans, call.cached = callee
             if callee.spans:
                 value = context_for(recorder, span, call.id) if call.recorded else recorder.unrecorded_context
-        return call, request if value == built.context else self._built.twin(request, arguments, inputs, value)
+        if value == construction.context:
+            return call, request
+        return call, self._requests.twin(request, arguments, inputs, value)
 
     def _answered(self, recorder: Recorder, call: Call, result: Any) -> None:
-        if isinstance(result, self._native.response_class):
+        if isinstance(result, self._pb_utils.response_class):
             recorder.call_answered(call, result)
         else:
             self._streams[result] = call

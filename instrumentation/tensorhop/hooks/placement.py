@@ -5,21 +5,23 @@ from __future__ import annotations
 from typing import Any
 
 from tensorhop import faults
-from tensorhop.triton.pb_utils import Native, patch
+from tensorhop.hooks.patching import Hooked, patch
 from tensorhop.triton.server import has_gpu
 
 
-def install(native: Native) -> None:
+def install(hooked: Hooked) -> None:
+    pb_utils = hooked.pb_utils
+
     def note(kind: str, tensor: Any) -> None:
         try:
-            if native.recorder is not None:
-                native.recorder.note(kind, tensor)
+            if hooked.recorder is not None:
+                hooked.shortcut.note(kind, tensor)
         except Exception:
             faults.report()
 
     def as_numpy(original: Any) -> Any:
         def hook(tensor: Any) -> Any:
-            if isinstance(tensor, native.tensor_class):
+            if isinstance(tensor, pb_utils.tensor_class):
                 note("numpy" if tensor.is_cpu() else "numpy_error", tensor)
             return original(tensor)
 
@@ -37,7 +39,7 @@ def install(native: Native) -> None:
     def from_dlpack(original: Any) -> Any:
         def hook(*args: Any, **kwargs: Any) -> Any:
             tensor = original(*args, **kwargs)
-            if tensor.is_cpu() or not _copies_are_measured(native):
+            if tensor.is_cpu() or not _copies_are_measured(hooked):
                 note("from_dlpack", tensor)
             return tensor
 
@@ -50,14 +52,14 @@ def install(native: Native) -> None:
 
         return hook
 
-    patch(native.tensor_class, "to_dlpack", to_dlpack)
-    patch(native.tensor_class, "__dlpack__", to_dlpack)
-    patch(native.tensor_class, "from_dlpack", from_dlpack)
+    patch(pb_utils.tensor_class, "to_dlpack", to_dlpack)
+    patch(pb_utils.tensor_class, "__dlpack__", to_dlpack)
+    patch(pb_utils.tensor_class, "from_dlpack", from_dlpack)
     if has_gpu():
-        patch(native.tensor_class, "as_numpy", as_numpy)
-        patch(native.tensor_class, "__init__", from_numpy)
+        patch(pb_utils.tensor_class, "as_numpy", as_numpy)
+        patch(pb_utils.tensor_class, "__init__", from_numpy)
 
 
-def _copies_are_measured(native: Native) -> bool:
+def _copies_are_measured(hooked: Hooked) -> bool:
     """Otherwise a GPU tensor that the model builds is the only sign of an upload."""
-    return native.recorder is None or native.recorder.probe is None or native.recorder.probe.is_on
+    return hooked.recorder is None or hooked.recorder.probe is None or hooked.recorder.probe.is_on

@@ -5,16 +5,15 @@ from __future__ import annotations
 import threading
 import weakref
 from time import time_ns
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from tensorhop import faults
+from tensorhop.hooks.patching import Hooked, patch
 from tensorhop.recording.ownership import Ownership
+from tensorhop.recording.recorder import Recorder
 from tensorhop.spans import context
 from tensorhop.spans.span import Span
-from tensorhop.triton.pb_utils import Native, patch
-
-if TYPE_CHECKING:
-    from tensorhop.recording.recorder import Recorder
+from tensorhop.triton.pb_utils import PbUtils
 
 _FINAL = 1
 _RESCHEDULE = 2
@@ -37,16 +36,16 @@ def _after(observe: Callable[..., None]) -> Callable[[Any], Any]:
     return make_hook
 
 
-def install(native: Native) -> None:
+def install(hooked: Hooked) -> None:
+    pb_utils = hooked.pb_utils
     senders: weakref.WeakKeyDictionary[Any, Span] = weakref.WeakKeyDictionary()
-    sender_class = getattr(native.module, "InferenceResponseSender", None)
+    sender_class = getattr(pb_utils.module, "InferenceResponseSender", None)
 
     def span_of(owner: Any) -> Span | None:
-        recorder = native.recorder
+        recorder = hooked.recorder
         if recorder is None:
             return None
-        if owner is native.core.request:
-            recorder.shortcut.wake()
+        hooked.shortcut.wake_for(owner)
         return senders.get(owner) or recorder.ownership.span_of(owner)
 
     def sender_taken(request: Any, sender: Any) -> None:
@@ -71,25 +70,24 @@ def install(native: Native) -> None:
             result = original(sender, *args, **kwargs)
             try:
                 span = senders.get(sender)
-                if span is not None and native.recorder is not None and not span.end_ns:
-                    _sent(native.recorder, span, start_ns, *args, **kwargs)
+                if span is not None and hooked.recorder is not None and not span.end_ns:
+                    _sent(hooked.recorder, span, start_ns, *args, **kwargs)
             except Exception:
                 faults.report()
             return result
 
         return hook
 
-    patch(native.request_class, "parameters", lambda original: lambda request: context.hide(original(request)))
-    patch(native.request_class, "get_response_sender", _after(sender_taken))
-    patch(native.request_class, "is_cancelled", _after(cancellation_checked))
-    patch(native.request_class, "set_release_flags", _after(release_flags_set))
+    patch(pb_utils.request_class, "parameters", lambda original: lambda request: context.hide(original(request)))
+    patch(pb_utils.request_class, "get_response_sender", _after(sender_taken))
+    patch(pb_utils.request_class, "is_cancelled", _after(cancellation_checked))
+    patch(pb_utils.request_class, "set_release_flags", _after(release_flags_set))
     patch(sender_class, "is_cancelled", _after(cancellation_checked))
     patch(sender_class, "send", send)
 
 
-def track_ownership(native: Native, ownership: Ownership) -> None:
+def track_ownership(pb_utils: PbUtils, ownership: Ownership) -> None:
     """Needed only once several requests are open together."""
-    ownership.tracking = True
 
     def thread_start(original: Any) -> Any:
         def hook(thread: threading.Thread) -> Any:
@@ -101,8 +99,8 @@ def track_ownership(native: Native, ownership: Ownership) -> None:
 
         return hook
 
-    patch(native.request_class, "inputs", _after(ownership.inputs_read))
-    patch(native.response_class, "__init__", _after(lambda *_: ownership.response_built()))
+    patch(pb_utils.request_class, "inputs", _after(ownership.inputs_read))
+    patch(pb_utils.response_class, "__init__", _after(lambda *_: ownership.response_built()))
     patch(threading.Thread, "start", thread_start)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from typing import Any, Callable
 
-from tensorhop.probe.ring import DIRECTIONS, Record
+from tensorhop.spans.copies import DIRECTIONS, CopyRecord
 from tensorhop.spans.span import Execution, Sighting, Span
 
 _MAX_COPIES = 4000
@@ -21,7 +21,7 @@ class Attribution:
         self._last_uploads: dict[tuple[int, ...], int] = {}
         self.unattributed: dict[str, list[int]] = {}
 
-    def place(self, records: list[Record], executions: list[Execution]) -> None:
+    def place(self, records: list[CopyRecord], executions: list[Execution]) -> None:
         """`records` are in the order in which they were asked for."""
         if not records:
             return
@@ -82,13 +82,13 @@ class Attribution:
         self._last_uploads[site] = fingerprint
         return None if previous is None else previous == fingerprint
 
-    def _count_unattributed(self, record: Record) -> None:
+    def _count_unattributed(self, record: CopyRecord) -> None:
         totals = self.unattributed.setdefault(DIRECTIONS[record.direction], [0, 0])
         totals[0] += 1
         totals[1] += record.bytes
 
 
-def _owner_among(running: list[Span], record: Record) -> tuple[Span | None, bool]:
+def _owner_among(running: list[Span], record: CopyRecord) -> tuple[Span | None, bool]:
     if len(running) == 1:
         return running[0], False
     by_tensor = [span for span in running if any(_is_source(seen, record) for seen in span.tensors[-_NEARBY:])]
@@ -103,7 +103,7 @@ def _owner_among(running: list[Span], record: Record) -> tuple[Span | None, bool
     return None, False
 
 
-def _owner_of_output(execution: Execution, record: Record) -> Span | None:
+def _owner_of_output(execution: Execution, record: CopyRecord) -> Span | None:
     """The stub copies GPU outputs after execute has returned."""
     if record.line or record.direction == _H2D:
         return None
@@ -113,7 +113,7 @@ def _owner_of_output(execution: Execution, record: Record) -> Span | None:
     return next((span for span in execution.spans if span.weight is None), None)
 
 
-def _is_source(seen: Sighting, record: Record) -> bool:
+def _is_source(seen: Sighting, record: CopyRecord) -> bool:
     if seen.at_ns > record.asked_ns or (seen.device == "cpu") != (record.direction == _H2D):
         return False
     if seen.fingerprint and record.fingerprint and seen.bytes == record.bytes:
@@ -121,7 +121,7 @@ def _is_source(seen: Sighting, record: Record) -> bool:
     return 0 < seen.address <= record.source and record.source + record.bytes <= seen.address + seen.bytes
 
 
-def _tensors_of(record: Record, span: Span, seen_before: int) -> dict[str, Any]:
+def _tensors_of(record: CopyRecord, span: Span, seen_before: int) -> dict[str, Any]:
     found: dict[str, Any] = {"by": "model"}
     for index in reversed(range(max(0, seen_before - _NEARBY), seen_before)):
         seen = span.tensors[index]
@@ -139,7 +139,7 @@ def _tensors_of(record: Record, span: Span, seen_before: int) -> dict[str, Any]:
     return found
 
 
-def _stub_sends(seen: Sighting, record: Record) -> bool:
+def _stub_sends(seen: Sighting, record: CopyRecord) -> bool:
     if seen.role == "call_input" and seen.call is not None:
         # The model's code runs on during an async call, but the stub's copy is then made on a thread without it.
         during_call = not seen.call.end_ns or record.asked_ns <= seen.call.end_ns

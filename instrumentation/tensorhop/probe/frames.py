@@ -7,8 +7,10 @@ import os
 import struct
 import sys
 import types
+from typing import TYPE_CHECKING
 
-from tensorhop.code.positions import Frame
+if TYPE_CHECKING:
+    from tensorhop.code.positions import Frame
 
 # Offsets, on 64-bit CPython: thread state to frame (or to cframe), cframe to frame or -1, and in a frame the
 # previous frame, the code and the current instruction.
@@ -38,6 +40,8 @@ def enable_lines(library: ctypes.CDLL, repository: str) -> bool:
 
 def stack_numbered(library: ctypes.CDLL, number: int) -> tuple[tuple[Frame, ...], str | None]:
     """A copy's frames in the user's code, and the package that made it, if one did."""
+    from tensorhop.code.positions import Frame  # A host without a GPU never loads the analysis.
+
     words = library.tensorhop_probe_stack(number)
     if not words:
         return (), None

@@ -6,13 +6,16 @@ import ctypes
 import sys
 import threading
 from collections import deque
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
-from tensorhop.code.positions import Frame
 from tensorhop.probe import cuda, frames, locate, states
 from tensorhop.probe.attribution import Attribution
-from tensorhop.probe.ring import Record, Ring
+from tensorhop.ring.reader import Ring
+from tensorhop.spans.copies import CopyRecord
 from tensorhop.spans.span import Execution, Origin, Span, no_request
+
+if TYPE_CHECKING:
+    from tensorhop.code.positions import Frame
 
 _MAX_EXECUTIONS = 20_000
 _MAX_HOLD_NS = 5_000_000_000
@@ -22,14 +25,14 @@ class LocalProbe:
     def __init__(self, repository: str, wanted: bool) -> None:
         self.gpu_name: str | None = None
         self.is_on = False  # as of the last reading
-        self._ring: Ring | None = None
+        self._ring: Ring[CopyRecord] | None = None
         self._library = locate.load()
         self._obstacle = states.NOT_BUILT if self._library is None else None
         self._makes_way = False
         self._lost = 0
         self._lossy_until_ns = 0
         self._starting = threading.Lock()
-        self._unsettled: list[Record] = []
+        self._unsettled: list[CopyRecord] = []
         # New executions and starts of unrecorded runs. Journals are read late, so these are in no order.
         self._arrivals: deque[Execution | int] = deque(maxlen=_MAX_EXECUTIONS)
         self._executions: deque[Execution] = deque(maxlen=_MAX_EXECUTIONS)

@@ -6,7 +6,10 @@ import ctypes
 import os
 import sys
 
-from tensorhop.probe import ring, states
+from tensorhop.probe import states
+from tensorhop.probe.copies import COPIES
+from tensorhop.ring.reader import Ring
+from tensorhop.spans.copies import CopyRecord
 from tensorhop.triton.server import has_gpu
 
 _LIBRARY = "libtensorhop_probe.so"
@@ -59,8 +62,8 @@ def foreign_injection() -> bool:
     return os.path.basename(os.environ.get(_INJECTION) or _LIBRARY) != _LIBRARY
 
 
-def ring_at(address: int) -> ring.Ring:
-    return ring.Ring((ctypes.c_char * ring.SIZE).from_address(address))
+def ring_at(address: int) -> Ring[CopyRecord]:
+    return Ring(COPIES, (ctypes.c_char * COPIES.ring_bytes).from_address(address))
 
 
 def diagnose() -> states.State:

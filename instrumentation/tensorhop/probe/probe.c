@@ -17,7 +17,15 @@
 #define FLUSH_US 50000
 #define MAX_CALLBACK_ID 2048
 
+static const struct ring_kind copies = {
+    .suffix = "ring",
+    .magic = 0x32524854u, /* "THR2"; the digit is the layout's version */
+    .capacity = 8192,
+    .record_bytes = sizeof(struct copy),
+};
+
 static struct cupti cupti;
+static struct ring_writer writer = RING_WRITER(&copies);
 static struct ring *ring;
 static void *subscriber;
 static uint32_t a_watched_callback;
@@ -68,7 +76,7 @@ static void keep_record(const struct activity *record) {
   calls_take(peer ? record->peer.correlation : record->correlation, &copy);
   if (record->copy_kind == KIND_HTOH) return;
   if (record->start && record->end >= record->start)
-    ring_append(ring, &copy);
+    ring_append(&writer, &copy);
   else
     __atomic_add_fetch(&ring->lost, 1, __ATOMIC_RELAXED);
 }
@@ -167,14 +175,14 @@ static void release_cupti(void) {
 static void at_exit(void) {
   if (getpid() != owner) return;
   stop_flusher();
-  ring_unlink();
+  ring_unlink(&writer);
 }
 
 static void in_forked_child(void) { running = 0; }
 
 static enum state start(void) {
   if (!cupti_load(&cupti, cupti_candidates)) return STATE_NO_CUPTI;
-  int result = ring->cupti_result = cupti.Subscribe(&subscriber, on_call, NULL);
+  int result = ring->error = cupti.Subscribe(&subscriber, on_call, NULL);
   if (result) return result == ERROR_MULTIPLE_SUBSCRIBERS ? STATE_TAKEN : STATE_FAILED;
   running = 1;
   if ((result = watch_copy_calls()) || (result = cupti.ActivityRegisterCallbacks(give_buffer, take_buffer)) ||
@@ -182,7 +190,7 @@ static enum state start(void) {
       start_flusher()) {
     running = 0;
     release_cupti();
-    ring->cupti_result = result;
+    ring->error = result;
     return STATE_FAILED;
   }
   ring->on_since_ns = now_ns();
@@ -191,7 +199,7 @@ static enum state start(void) {
 
 static struct ring *start_once(int shared) {
   pthread_mutex_lock(&switch_lock);
-  if (!ring && !refused && (ring = ring_open(shared))) {
+  if (!ring && !refused && (ring = ring_open(&writer, shared))) {
     owner = getpid();
     ring->state = start();
     pthread_atfork(NULL, NULL, in_forked_child);

@@ -1,14 +1,13 @@
-/* What the probe's source files share. ring.py and frames.py mirror these layouts. */
+/* What the probe's source files share. copies.py and frames.py mirror these layouts. */
 #ifndef TENSORHOP_PROBE_H
 #define TENSORHOP_PROBE_H
 
-#define _GNU_SOURCE
+#include "../ring/ring.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
 #define EXPORT __attribute__((visibility("default")))
-#define RING_MAGIC 0x32524854u /* "THR2"; the digit is the layout's version */
-#define RING_CAPACITY 8192
 
 enum state { STATE_IDLE, STATE_ON, STATE_NO_CUPTI, STATE_TAKEN, STATE_FAILED, STATE_DISPLACED, STATE_STOPPED };
 enum direction { H2D, D2H, D2D, P2P };
@@ -23,21 +22,6 @@ struct copy {
   uint16_t from_gpu, to_gpu;
   uint32_t stack; /* for tensorhop_probe_stack; 0 when unknown */
 };
-
-struct ring {
-  uint32_t magic, state, cupti_result, pid;
-  uint64_t written;    /* copies ever appended; the newest RING_CAPACITY are held */
-  uint64_t lost;       /* copies that never reached the ring */
-  uint64_t settled_ns; /* every copy asked for before this time has been appended */
-  uint64_t on_since_ns;
-  uint64_t read, claimed; /* the readers' own: their cursor, and whether the process reads its ring itself */
-  struct copy copies[RING_CAPACITY];
-};
-
-struct ring *ring_open(int shared);
-void ring_append(struct ring *ring, const struct copy *copy);
-void ring_unlink(void);
-int in_stub(void);
 
 void calls_enter(uint32_t correlation, const char *function, const void *parameters);
 void calls_exit(uint32_t correlation, const char *function, const void *parameters, int failed);

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Dict, Optional
 
-from tensorhop.probe.ring import Header
+from tensorhop.ring.reader import Header
 
 State = Dict[str, Optional[str]]
 
@@ -43,6 +43,6 @@ _BY_NUMBER = {0: WAITING, 1: ON, 2: NO_CUPTI, 3: TAKEN, 5: DISPLACED, 6: SWITCHE
 
 def of_ring(header: Header) -> State:
     return _BY_NUMBER.get(header.state) or _off(
-        f"CUPTI refused to start, with error {header.cupti_result}.",
+        f"CUPTI refused to start, with error {header.error}.",
         "Use a libcupti that is no newer than the driver and supports this GPU; TENSORHOP_CUPTI selects one.",
     )

@@ -17,7 +17,7 @@ Citations = Sequence[Tuple[str, str, Any]]
 
 
 class Item(NamedTuple):
-    field: str  # of the batch: "spans" or "server_reports"
+    field: str  # of the batch, such as "spans"
     json: bytes
     lines: set[str]
     cited: Citations = ()

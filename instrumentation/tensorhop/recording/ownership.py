@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Callable
 
 from tensorhop.spans.span import Span
 
@@ -20,12 +20,18 @@ _batch: ContextVar[tuple[Span, ...]] = ContextVar("tensorhop_batch", default=())
 
 
 class Ownership:
-    def __init__(self) -> None:
+    def __init__(self, install_hooks: Callable[[Ownership], None]) -> None:
+        """`install_hooks` sees to it that inputs_read, response_built and thread_started are called from then on."""
+        self._install_hooks = install_hooks
         self.open: dict[Span, None] = {}
         self.tracking = False  # turned on by the first batch or decoupled request; other models pay nothing
         self._by_request: dict[int, Span] = {}
         self._by_tensor: weakref.WeakKeyDictionary[Any, Span] = weakref.WeakKeyDictionary()
         self._by_thread: weakref.WeakKeyDictionary[threading.Thread, Span] = weakref.WeakKeyDictionary()
+
+    def start_tracking(self) -> None:
+        self.tracking = True
+        self._install_hooks(self)
 
     def opened(self, span: Span, request: Any) -> None:
         self.open[span] = None

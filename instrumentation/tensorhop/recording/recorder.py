@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import re
 import threading
 import weakref
 from time import time_ns
 from typing import Any, Callable, Iterable, Iterator
 
-from tensorhop.hooks.requests import track_ownership
 from tensorhop.probe.local import LocalProbe
+from tensorhop.recording.origins import Origins
 from tensorhop.recording.outbox import Outbox
 from tensorhop.recording.ownership import Ownership
-from tensorhop.shortcut.handover import Shortcut
-from tensorhop.shortcut.journal import noted
 from tensorhop.spans import context
 from tensorhop.spans.lines import Lines
 from tensorhop.spans.sampling import Sampler
@@ -27,23 +24,19 @@ from tensorhop.spans.span import (
     Execution,
     Note,
     Origin,
-    OriginFields,
     Sighting,
     Span,
     new_id,
 )
 from tensorhop.spans.tracebacks import error_message, text_of
-from tensorhop.triton.pb_utils import Native
+from tensorhop.triton.pb_utils import ON_CPU, PbUtils
 from tensorhop.triton.registry import Registry, model_key
-from tensorhop.triton.tensors import ON_CPU, Describer, Glance, device_name
-from tensorhop.wire import MAX_WEIGHT
+from tensorhop.triton.tensors import Describer, TensorFacts, device_name
 
 _MAX_CALLEES = 1000
-_MAX_CALLERS = 256
 _MAX_PLACEMENTS = 1024
-_ROLES = ("input", "output", "call_input", "call_output")
+ROLES = ("input", "output", "call_input", "call_output")
 _FOLD_LOOKBACK = 16
-_TRACEPARENT = re.compile(r"\b00-([0-9a-f]{32})-")
 
 
 class Recorder:
@@ -51,8 +44,9 @@ class Recorder:
         self,
         model: str,
         config: dict[str, Any],
-        native: Native,
+        pb_utils: PbUtils,
         sampler: Sampler,
+        ownership: Ownership,
         registry: Registry,
         outbox: Outbox,
         lines: Lines,
@@ -63,53 +57,34 @@ class Recorder:
         self.registry = registry
         self.lines = lines
         self.probe = probe
-        self.ownership = Ownership()
+        self.ownership = ownership
+        self.origins = Origins(pb_utils, sampler, traced)
         self.decoupled: bool = config["decoupled"]
         self.caller_key = model_key(model)
-        self._requests = self.errors = 0
+        self.requests = self.errors = 0
         # Iterators, since advancing one needs no lock.
         self.call_counters: dict[str, Iterator[int]] = {}
-        self._native = native
+        self._pb_utils = pb_utils
         self._outbox = outbox
         self.drop = outbox.drop
-        self.glance = Describer(native, probe.fingerprint if probe else None).glance
+        self.describe_tensor = Describer(pb_utils, probe.fingerprint if probe else None).describe
         self._output_names = {output["name"] for output in config["outputs"]}
         self.sole_output = min(self._output_names) if len(self._output_names) == 1 else None
-        self.placements: dict[str, set[object]] = {role: set() for role in _ROLES}
-        self.unsampled_callers: dict[str, str] = {}  # by the whole text of a request's parameters
-        self.sampled_callers: dict[str, tuple[float, str]] = {}  # by what follows the ids in that text
-        self._core = native.core
-        self._latest: Execution | None = None
+        self.placements: dict[str, set[object]] = {role: set() for role in ROLES}
         self._counting = threading.Lock()
-        self._traced = traced
         self.unrecorded_context = context.unrecorded(self.caller_key)
-        self.shortcut = Shortcut(self, native)
 
-    @property
-    def requests(self) -> int:
-        return self._requests + self._core.requests
-
-    def origin_of(self, request: Any, parameters: str, request_id: str, now: int) -> OriginFields:
-        """Takes the caller's trace and its decision, or else decides."""
-        found = context.find(parameters)
-        if found is not None:
-            return self._inherited(found)
-        match = _TRACEPARENT.search(self._native.trace_context(request) or "") if self._traced else None
-        otel_trace_id, sampler = match[1] if match else None, self.sampler
-        return sampler.weigh(now, otel_trace_id or request_id), "", "", "", otel_trace_id, sampler.id_repeated
-
-    def begin(self, requests: list[Any], now: int, decided: Origin | None = None) -> Execution:
-        """`decided` is for a request that the shortcut has counted already, and decided not to record."""
+    def begin(self, requests: list[Any], now: int, idle_since_ns: int, decided: Origin | None = None) -> Execution:
+        """`decided` is for a request that has been counted already, and is not to be recorded."""
         if decided is None:
-            self._requests += len(requests)
-        execution = Execution(now, self._core.idle_since_ns, len(requests))
-        self._running(execution)
-        native, ownership = self._native, self.ownership
+            self.requests += len(requests)
+        execution = Execution(now, idle_since_ns, len(requests))
+        pb_utils, ownership = self._pb_utils, self.ownership
         try:
             for index, request in enumerate(requests):
                 origin = decided or Origin(
-                    *self.origin_of(
-                        request, text_of(native.parameters, request), text_of(native.request_id, request), now
+                    *self.origins.origin_of(
+                        request, text_of(pb_utils.parameters, request), text_of(pb_utils.request_id, request), now
                     )
                 )
                 span = Span(weakref.ref(request), execution, index, origin)
@@ -117,14 +92,14 @@ class Recorder:
                 ownership.opened(span, request)
                 if origin.weight is not None:
                     self._record(span, origin.weight)
-                elif self._is_new("input", origin.caller, map(native.device, native.inputs(request))):
+                elif self._is_new("input", origin.caller, map(pb_utils.device, pb_utils.inputs(request))):
                     self.keep(span)
             if not ownership.tracking and (len(requests) > 1 or self.decoupled):
-                track_ownership(native, ownership)
+                ownership.start_tracking()
             if ownership.tracking:
                 ownership.enter(execution.spans)
         except Exception:
-            self.discard(execution.spans)
+            self._discard(execution.spans)
             raise
         finally:
             if self.probe is not None:
@@ -134,33 +109,27 @@ class Recorder:
     def adopt(self, span: Span, request: Any) -> Execution:
         """Takes over a request that was recorded in a journal so far."""
         span.request = weakref.ref(request)
-        self._running(span.execution)
         self.ownership.opened(span, request)
         if self.ownership.tracking:
             self.ownership.enter([span])
         return span.execution
 
-    def discard(self, spans: list[Span]) -> None:
-        """Left open after a fault, these would be taken for the owners of later requests' work."""
-        for span in spans:
-            if self.ownership.closed(span):
-                span.end_ns = span.start_ns
-                self._outbox.drop("fault")
-
     def end(self, execution: Execution, responses: Any, error: str | None) -> None:
         now = time_ns()
         spans = execution.spans
-        if error is None and responses is not None:
-            error = self._refusal(responses, len(spans))
-        for span in spans:
-            response = responses[span.index] if error is None and responses is not None else None
-            if response is not None:
-                self.responded(span, response, now)
-            if response is not None or error is not None or span.rescheduled or not self.decoupled:
-                self.finish(span, error, now)
+        try:
+            if error is None and responses is not None:
+                error = self._refusal(responses, len(spans))
+            for span in spans:
+                response = responses[span.index] if error is None and responses is not None else None
+                if response is not None:
+                    self.responded(span, response, now)
+                if response is not None or error is not None or span.rescheduled or not self.decoupled:
+                    self.finish(span, error, now)
+        except Exception:
+            self._discard(spans)
+            raise
         execution.end_ns = now
-        if execution is self._latest:
-            self._core.idle_since_ns = now
         self._forget(execution)
 
     def hand_over(self, span: Span) -> None:
@@ -174,16 +143,16 @@ class Recorder:
         if response.has_error():
             span.error = error_message(response)
         tensors = response.output_tensors()
-        if span.weight is None and self._is_new("output", span.origin.caller, map(self._native.device, tensors)):
+        if span.weight is None and self._is_new("output", span.origin.caller, map(self._pb_utils.device, tensors)):
             self.keep(span)
         if span.weight is None:
             return
-        outputs = self._glances(tensors, False)
+        outputs = self._describe_all(tensors, False)
         self.see(span, outputs, "output", now)
         if not (self.decoupled or span.error):
             span.missing = self.missing_outputs(span.request(), outputs)
 
-    def missing_outputs(self, request: Any, outputs: list[Glance]) -> list[str] | None:
+    def missing_outputs(self, request: Any, outputs: list[TensorFacts]) -> list[str] | None:
         absent = self._output_names.difference([output[0] for output in outputs])
         return sorted(absent & request.requested_output_names()) if absent and request is not None else None
 
@@ -225,12 +194,12 @@ class Recorder:
         return {model: int(repr(counter)[6:-1]) for model, counter in self.call_counters.copy().items()}
 
     def call_started(self, span: Span, call: Call, inputs: list[Any]) -> None:
-        if span.weight is None and self._is_new("call_input", call.model, map(self._native.device, inputs)):
+        if span.weight is None and self._is_new("call_input", call.model, map(self._pb_utils.device, inputs)):
             self.keep(span)
         if span.weight is not None:
-            self.add_call(span, call, self.lines.current(), self._glances(inputs, False))
+            self.add_call(span, call, self.lines.current(), self._describe_all(inputs, False))
 
-    def add_call(self, span: Span, call: Call, line: str | None, inputs: list[Glance]) -> None:
+    def add_call(self, span: Span, call: Call, line: str | None, inputs: list[TensorFacts]) -> None:
         if len(span.calls) >= MAX_CALLS:
             span.truncated = True
             self._outbox.drop("call_limit")
@@ -250,37 +219,39 @@ class Recorder:
         elif not tensors:
             return  # The flag that ends a stream.
         call.responses += 1
-        places = map(self._native.device, tensors)
+        places = map(self._pb_utils.device, tensors)
         if not call.recorded and (call.error or self._is_new("call_output", call.model, places)):
             self.keep(span)
             if span.weight is not None and not span.truncated:
                 self.add_call(span, call, self.lines.current(), [])
         if call.recorded:
-            self.see(span, self._glances(tensors, True), "call_output", call.end_ns, call)
+            self.see(span, self._describe_all(tensors, True), "call_output", call.end_ns, call)
 
-    def note(self, kind: str, tensor: Any, start_ns: int = 0, end_ns: int = 0) -> None:
-        if kind == "numpy_error":
-            self.shortcut.wake()
-            span, _ = self.ownership.current((tensor,))
-            if span is not None:
-                self.keep(span)
-        write = self._note_taker((tensor,))
-        if write is None:
-            return
+    def keep_owner_of(self, tensor: Any) -> None:
+        span, _ = self.ownership.current((tensor,))
+        if span is not None:
+            self.keep(span)
+
+    def note_taker(self, tensors: tuple[Any, ...]) -> Callable[[Note], None] | None:
+        """None if the request that the model is working on is not recorded."""
+        span, _ = self.ownership.current(tensors)
+        if span is None or span.weight is None or len(span.notes) >= MAX_NOTES:
+            return None
+        return span.notes.append
+
+    def tensor_note(self, kind: str, tensor: Any, start_ns: int, end_ns: int) -> Note:
         if self.probe is None and not end_ns:  # With no GPU, only the name is of use.
-            write(Note(kind, (tensor.name(), "", (), 0, ON_CPU, 0, 0), 0, 0, ()))
-        else:
-            write(Note(kind, self.glance(tensor, kind in BUILDS), start_ns or time_ns(), end_ns, self.lines.frames()))
+            return Note(kind, (tensor.name(), "", (), 0, ON_CPU, 0, 0), 0, 0, ())
+        facts = self.describe_tensor(tensor, kind in BUILDS)
+        return Note(kind, facts, start_ns or time_ns(), end_ns, self.lines.frames())
 
-    def note_upload(self, size: int, start_ns: int, end_ns: int) -> None:
+    def upload_note(self, size: int, start_ns: int, end_ns: int) -> Note:
         """A helper's upload of an array, which has no name."""
-        write = self._note_taker(())
-        if write is not None:
-            write(Note("to_cupy", ("", "", (), size, ON_CPU, 0, 0), start_ns, end_ns, self.lines.frames()))
+        return Note("to_cupy", ("", "", (), size, ON_CPU, 0, 0), start_ns, end_ns, self.lines.frames())
 
-    def see(self, span: Span, glances: list[Glance], role: str, now: int, call: Call | None = None) -> None:
+    def see(self, span: Span, described: list[TensorFacts], role: str, now: int, call: Call | None = None) -> None:
         repeated = (call.responses if call else span.responses) > 1
-        for name, dtype, shape, size, place, address, fingerprint in glances:
+        for name, dtype, shape, size, place, address, fingerprint in described:
             seen = Sighting(name, role, dtype, shape, size, device_name(place), now)
             seen.call, seen.address, seen.fingerprint = call, address, fingerprint
             if repeated and _fold(seen, span.tensors):
@@ -290,37 +261,17 @@ class Recorder:
                 break
             span.tensors.append(seen)
         if span.weight != 1:
-            self._is_new(role, call.model if call else span.origin.caller, (place for *_, place, _, _ in glances))
+            self._is_new(role, call.model if call else span.origin.caller, (place for *_, place, _, _ in described))
 
-    def _note_taker(self, tensors: tuple[Any, ...]) -> Callable[[Note], None] | None:
-        """None if the request that the model is working on is not recorded."""
-        entries = self._core.journal
-        if entries is not None:
-            return lambda note: self.shortcut.jot(entries, (noted, note))
-        span = self.ownership.current(tensors)[0] if self._core.request is None else None
-        if span is None or span.weight is None or len(span.notes) >= MAX_NOTES:
-            return None
-        return span.notes.append
+    def _discard(self, spans: list[Span]) -> None:
+        """Left open after a fault, these would be taken for the owners of later requests' work."""
+        for span in spans:
+            if self.ownership.closed(span):
+                span.end_ns = span.start_ns
+                self._outbox.drop("fault")
 
-    def _inherited(self, found: re.Match[str]) -> OriginFields:
-        """Also lets the shortcut read the like of this context by itself."""
-        trace_id, call_id, weight_text, caller = found.groups()
-        parameters = found.string
-        worth_knowing = len(parameters) < 200 and len(self.unsampled_callers) + len(self.sampled_callers) < _MAX_CALLERS
-        if not (trace_id and call_id):
-            if worth_knowing:
-                self.unsampled_callers[parameters] = caller
-            return None, caller, "", "", None, False
-        weight = min(float(weight_text), MAX_WEIGHT)
-        if worth_knowing and found.start(1) == len(context.HEAD):
-            self.sampled_callers[parameters[found.end(2) :]] = (weight, caller)
-        return weight, caller, trace_id, call_id, None, False
-
-    def _running(self, execution: Execution) -> None:
-        self._latest, self._core.idle_since_ns, self._core.in_unrecorded_run = execution, 0, False
-
-    def _glances(self, tensors: list[Any], incoming: bool) -> list[Glance]:
-        return [self.glance(tensor, incoming) for tensor in tensors]
+    def _describe_all(self, tensors: list[Any], incoming: bool) -> list[TensorFacts]:
+        return [self.describe_tensor(tensor, incoming) for tensor in tensors]
 
     def _forget(self, execution: Execution) -> None:
         if self.probe is None:
@@ -330,8 +281,8 @@ class Recorder:
         span.start_recording(weight)
         request = span.request()
         if request is not None:
-            span.request_id = text_of(self._native.request_id, request)
-            self.see(span, self._glances(self._native.inputs(request), True), "input", span.start_ns)
+            span.request_id = text_of(self._pb_utils.request_id, request)
+            self.see(span, self._describe_all(self._pb_utils.inputs(request), True), "input", span.start_ns)
 
     def _is_new(self, role: str, peer: str, places: Iterable[tuple[int, int]]) -> bool:
         """Whether this placement has not been seen on this edge before."""
@@ -348,7 +299,7 @@ class Recorder:
         if not isinstance(responses, list) or len(responses) != requests:
             return "execute did not return a list of one response for each request."
         for response in responses:
-            if response is not None and not isinstance(response, self._native.response_class):
+            if response is not None and not isinstance(response, self._pb_utils.response_class):
                 return f"execute returned a {type(response).__name__} in place of a response."
         return None
 

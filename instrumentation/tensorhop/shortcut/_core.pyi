@@ -1,32 +1,39 @@
-from types import FrameType
-from typing import Any, Callable, Iterator
+"""All that the core and handover.py share. What runs for each request is a field, since C reads those for free."""
 
-from tensorhop.hooks.bls_requests import Built, Preference
-from tensorhop.shortcut.journal import Journal
+from types import FrameType
+from typing import Any, Callable, Iterator, Protocol
+
 from tensorhop.spans.span import OriginFields
 from tensorhop.triton.registry import Callee
-from tensorhop.triton.tensors import Glance
+from tensorhop.triton.tensors import TensorFacts
 
 _Function = Callable[..., Any]
+_Journal = list[Any]
+
+class Handover(Protocol):
+    """Where the core turns with anything unusual."""
+
+    def _wake_on_entry(self) -> None: ...
+    def _catch_up(self, entries: _Journal) -> None: ...
+    def _answer_in_full(
+        self, entries: _Journal | None, call_id: str, model: str, start_ns: int, outcome: Any
+    ) -> None: ...
+    def _abandon(self, error: BaseException) -> None: ...
+    def _report(self, error: BaseException) -> None: ...
 
 class Core:
-    # The request that is taking the shortcut, or None. Only a recorded one has a journal; only the others a caller.
+    # The request that is taking the shortcut, or None. Only a recorded one has a journal.
     request: Any
-    journal: Journal | None
-    caller: str
-    start_ns: int
+    journal: _Journal | None
 
+    model: object
     usable: bool
     requests: int
     calls_under_way: int
     idle_since_ns: int  # 0 while the last execute is still running
-    in_unrecorded_run: bool
-    finished: list[Journal]
+    finished: list[_Journal]
     backlog: int  # entries in finished journals that have not been read
-    next_id: int
-    max_backlog: int
     max_entries: int
-    max_built: int
 
     # Triton's own, unpatched. There is a `device` only where there is a GPU.
     parameters: _Function
@@ -40,58 +47,39 @@ class Core:
     device: _Function | None
     response_class: type
     array_class: type | None
+    plain_types: tuple[type, ...]
 
-    # What each hook wraps, and the Python that takes over from it.
-    model: object
-    execute_plainly: _Function
-    execute_in_full: _Function
-    end_in_full: Callable[[Any, BaseException | None], Any]
-    construct_plainly: _Function
-    construct_in_full: _Function
-    exec_plainly: _Function
-    exec_in_full: _Function
-    answer_in_full: Callable[[Journal | None, str, str, int, Any], None]
-    glance_in_full: Callable[[Any, bool], Glance]
-
-    # Shared with the Python that fills them.
+    # What Python has worked out before, and need not be asked again.
     unsampled_callers: dict[str, str]
     sampled_callers: dict[str, tuple[float, str]]
-    input_placements: set[object]
-    output_placements: set[object]
-    call_input_placements: set[object]
-    call_output_placements: set[object]
-    built: dict[int, Built]
+    placements: tuple[set[object], ...]  # for each of the recorder's ROLES
+    constructions: dict[int, Any]
     callees: dict[tuple[str, int], tuple[float, Callee]]
     call_counters: dict[str, Iterator[int]]
     user_files: dict[str, str]
     without_dlpack: set[str]
-
-    context_key: str
-    context_head: bytes
     unrecorded_context: str
     sole_output: str | None
-    began: _Function
-    called: _Function
-    answered: _Function
-    ended: _Function
 
+    # Python that some models need for every request.
     origin_of: Callable[[Any, str, str, int], OriginFields]
     tail_of: Callable[[float], str]
-    callee_of: Callable[[dict[str, Any]], Callee]
     line_of: Callable[[FrameType | None], tuple[str, int]]
-    preference_of: Callable[[Any], Preference | None]
-    plain_types: tuple[type, ...]
+    describe_in_full: Callable[[Any, bool], TensorFacts]
     missing_outputs: Callable[[Any, Any], list[str] | None]
     fingerprint: Callable[[int, int], int]
     watch_unrecorded: Callable[[int], None] | None
-    sweep: Callable[[], None]
-    wake: Callable[[], object]
-    catch_up: Callable[[Journal], None]
-    abandon: Callable[[BaseException], None]
-    report: Callable[[BaseException], None]
+    end_in_full: Callable[[Any, BaseException | None], Any]
 
-    def as_method(self, name: str, doc: str | None, /) -> _Function:
-        """The hook on "execute", "exec" or "__init__"."""
+    handover: Handover
+    bls: object  # handover.py's BlsHook
 
-    def take(self) -> tuple[Any, Journal | None]:
-        """Clears `request` and `journal`, and returns what they were, in one step that no thread can come between."""
+    def __init__(self, first_id: int, /) -> None: ...
+    def as_method(self, name: str, doc: str | None, plainly: _Function, in_full: _Function, /) -> _Function:
+        """The hook on "execute", "exec" or "__init__", given what it wraps and the Python that takes over from it."""
+
+    def take(self) -> tuple[Any, _Journal | None, str, int]:
+        """Clears `request` and `journal`, in one step that no thread can come between.
+
+        Returns what they were, the caller of a request that is not recorded, and when the request began.
+        """

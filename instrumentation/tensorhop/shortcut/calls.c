@@ -8,7 +8,8 @@ PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
 #define TRUST_NS 100000000 /* as long as registry.py trusts an answer */
 
-enum { REQUEST, ARGUMENTS, CONTEXT, CALL_ID, CALLEE, SHORTCUT_NS, BUILT_FIELDS }; /* hooks/built.py's Built */
+/* hooks/bls_requests.py's Construction */
+enum { REQUEST, ARGUMENTS, CONTEXT, CALL_ID, CALLEE, SHORTCUT_NS, CONSTRUCTION_FIELDS };
 
 static double monotonic_s(void) {
   struct timespec now;
@@ -17,22 +18,22 @@ static double monotonic_s(void) {
 }
 
 static PyObject *callee_of(Core *core, PyObject *model, PyObject *arguments) {
-  if (PyDict_GetItem(arguments, words.model_version)) return CALL(core->callee_of, arguments);
+  if (PyDict_GetItem(arguments, words.model_version)) return CALL_METHOD(core->bls, words.callee, arguments);
   PyObject *key = Py_BuildValue("Oi", model, -1);
   if (!key) return NULL;
   PyObject *answer = PyDict_GetItem(core->callees, key);
   Py_DECREF(key);
   if (!is_tuple_of(answer, 2) || monotonic_s() >= PyFloat_AsDouble(PyTuple_GetItem(answer, 0)))
-    return CALL(core->callee_of, arguments);
+    return CALL_METHOD(core->bls, words.callee, arguments);
   return held(PyTuple_GetItem(answer, 1));
 }
 
-/* Takes over `built`, which may be NULL. */
-static int remember(Core *core, PyObject *request, PyObject *built) {
-  PyObject *key = built ? PyLong_FromVoidPtr(request) : NULL;
-  int result = key && PyDict_SetItem(core->built, key, built) == 0 ? 1 : -1;
+/* Takes over `construction`, which may be NULL. */
+static int remember(Core *core, PyObject *request, PyObject *construction) {
+  PyObject *key = construction ? PyLong_FromVoidPtr(request) : NULL;
+  int result = key && PyDict_SetItem(core->constructions, key, construction) == 0 ? 1 : -1;
   Py_XDECREF(key);
-  Py_XDECREF(built);
+  Py_XDECREF(construction);
   return result;
 }
 
@@ -41,7 +42,7 @@ static int construct(Core *core, PyObject *args, PyObject *arguments, PyObject *
   if (context != Py_None) {
     PyObject *own = PyDict_GetItem(arguments, words.parameters);
     PyObject *parameters = own && own != Py_None ? PyDict_Copy(own) : PyDict_New();
-    int failed = !parameters || PyDict_SetItem(parameters, core->context_key, context) < 0 ||
+    int failed = !parameters || PyDict_SetItem(parameters, words.context_key, context) < 0 ||
                  PyDict_SetItem(arguments, words.parameters, parameters) < 0;
     Py_XDECREF(parameters);
     if (failed) return -1;
@@ -127,21 +128,30 @@ static PyObject *usual_name(PyObject *given) {
 }
 
 /* How `request` was built, or NULL, maybe with an error. */
-static PyObject *built_of(Core *core, PyObject *request) {
+static PyObject *construction_of(Core *core, PyObject *request) {
   PyObject *key = PyLong_FromVoidPtr(request);
-  PyObject *built = key ? PyDict_GetItem(core->built, key) : NULL;
+  PyObject *construction = key ? PyDict_GetItem(core->constructions, key) : NULL;
   Py_XDECREF(key);
-  if (!is_tuple_of(built, BUILT_FIELDS)) return NULL;
-  Py_INCREF(built);
-  PyObject *referent = CALL(PyTuple_GetItem(built, REQUEST));
+  if (!is_tuple_of(construction, CONSTRUCTION_FIELDS)) return NULL;
+  Py_INCREF(construction);
+  PyObject *referent = CALL(PyTuple_GetItem(construction, REQUEST));
   Py_XDECREF(referent);
-  if (referent != request) Py_CLEAR(built);
-  return built;
+  if (referent != request) Py_CLEAR(construction);
+  return construction;
+}
+
+static int sweep(Core *core) {
+  PyObject *limit = CALL_METHOD(core->bls, words.sweep);
+  long long sweep_at = limit ? PyLong_AsLongLong(limit) : -1;
+  Py_XDECREF(limit);
+  if (sweep_at < 0) return -1;
+  core->sweep_at = sweep_at;
+  return 1;
 }
 
 static int construct_named(Core *core, PyObject *args, PyObject *kwargs, PyObject *model, int *constructed) {
-  if (PyDict_Size(core->built) > core->max_built && succeeded(CALL(core->sweep)) < 0) return -1;
-  PyObject *known = built_of(core, PyTuple_GetItem(args, 0));
+  if (PyDict_Size(core->constructions) > core->sweep_at && sweep(core) < 0) return -1;
+  PyObject *known = construction_of(core, PyTuple_GetItem(args, 0));
   Py_XDECREF(known);
   if (known || PyErr_Occurred()) return known ? 0 : -1; /* pybind11 ignores a second __init__. */
   PyObject *arguments = PyDict_Copy(kwargs);
@@ -158,15 +168,16 @@ PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
   PyObject *model = usual ? usual_name(PyDict_GetItem(kwargs, words.model_name)) : NULL;
   int constructed = 0, result = model ? construct_named(core, args, kwargs, model, &constructed) : 0;
   Py_XDECREF(model);
-  if (result < 0 && hand_error_to(core->report) < 0) return NULL;
+  if (result < 0 && hand_error_to(core, words._report) < 0) return NULL;
   return constructed ? held(Py_None) : PyObject_Call(core->construct_in_full, args, kwargs);
 }
 
-/* As built_of, but only if it was built by the request that is taking the shortcut now. */
-static PyObject *built_here(Core *core, PyObject *request) {
-  PyObject *built = built_of(core, request);
-  if (built && PyLong_AsLongLong(PyTuple_GetItem(built, SHORTCUT_NS)) != core->start_ns) Py_CLEAR(built);
-  return built;
+/* As construction_of, but only if it was built by the request that is taking the shortcut now. */
+static PyObject *constructed_here(Core *core, PyObject *request) {
+  PyObject *construction = construction_of(core, request);
+  if (construction && PyLong_AsLongLong(PyTuple_GetItem(construction, SHORTCUT_NS)) != core->start_ns)
+    Py_CLEAR(construction);
+  return construction;
 }
 
 /* The file and line of the user's code that is calling. */
@@ -185,57 +196,65 @@ static PyObject *calling_line(Core *core) {
   return line;
 }
 
-static int jot_call(Core *core, PyObject *journal, PyObject *request, PyObject *built, PyObject *model) {
-  PyObject *arguments = PyTuple_GetItem(built, ARGUMENTS), *callee = PyTuple_GetItem(built, CALLEE);
+static int append_call(Core *core, PyObject *journal, PyObject *request, PyObject *construction, PyObject *model) {
+  PyObject *arguments = PyTuple_GetItem(construction, ARGUMENTS), *callee = PyTuple_GetItem(construction, CALLEE);
   /* Executing it again is another call, which needs another id. */
-  PyObject *used = PyTuple_Pack(BUILT_FIELDS, PyTuple_GetItem(built, REQUEST), arguments,
-                                PyTuple_GetItem(built, CONTEXT), words.empty, callee, words.zero);
+  PyObject *used = PyTuple_Pack(CONSTRUCTION_FIELDS, PyTuple_GetItem(construction, REQUEST), arguments,
+                                PyTuple_GetItem(construction, CONTEXT), words.empty, callee, words.zero);
   if (remember(core, request, used) < 0) return -1;
   PyObject *memory = PyDict_GetItem(arguments, words.preferred_memory);
-  PyObject *preference = memory ? CALL(core->preference_of, memory) : held(Py_None);
+  PyObject *preference = memory ? CALL_METHOD(core->bls, words.preference, memory) : held(Py_None);
   PyObject *line = preference ? calling_line(core) : NULL;
-  PyObject *inputs = line ? glance(core, core->inputs, request, 0) : NULL;
+  PyObject *inputs = line ? describe_tensors(core, core->inputs, request, 0) : NULL;
   PyObject *entry = !inputs ? NULL
-                            : Py_BuildValue("OOOOLOOO", core->called, PyTuple_GetItem(built, CALL_ID), model, callee,
+                            : Py_BuildValue("iOOOLOOO", CALLED, PyTuple_GetItem(construction, CALL_ID), model, callee,
                                             now_ns(), line, preference, inputs);
   Py_XDECREF(inputs);
   Py_XDECREF(line);
   Py_XDECREF(preference);
-  return jot(core, journal, entry);
+  return append_entry(core, journal, entry);
 }
 
 /* In a long request, the callee may have been replaced since by a model that would not hide the context. */
-static int has_same_callee(Core *core, PyObject *built, PyObject *model) {
+static int has_same_callee(Core *core, PyObject *construction, PyObject *model) {
   if (now_ns() - core->start_ns < TRUST_NS) return 1;
-  PyObject *callee = callee_of(core, model, PyTuple_GetItem(built, ARGUMENTS));
-  int same = callee ? PyObject_RichCompareBool(callee, PyTuple_GetItem(built, CALLEE), Py_EQ) : -1;
+  PyObject *callee = callee_of(core, model, PyTuple_GetItem(construction, ARGUMENTS));
+  int same = callee ? PyObject_RichCompareBool(callee, PyTuple_GetItem(construction, CALLEE), Py_EQ) : -1;
   Py_XDECREF(callee);
   return same;
 }
 
 /* Whether the call has been taken, and counted. */
-static int begin_call(Core *core, PyObject *journal, PyObject *request, PyObject *built, PyObject *model) {
+static int begin_call(Core *core, PyObject *journal, PyObject *request, PyObject *construction, PyObject *model) {
   PyObject *counter = PyDict_GetItem(core->call_counters, model); /* never removed */
-  int usual = counter ? has_same_callee(core, built, model) : 0;
+  int usual = counter ? has_same_callee(core, construction, model) : 0;
   if (usual <= 0) return usual;
-  int taken = journal == Py_None ? is_usual_placement(core, core->call_input_placements, model, core->inputs, request)
-                                 : jot_call(core, journal, request, built, model);
+  int taken = journal == Py_None ? is_usual_placement(core, CALL_INPUT, model, core->inputs, request)
+                                 : append_call(core, journal, request, construction, model);
   return taken > 0 ? succeeded(PyIter_Next(counter)) : taken;
+}
+
+static int answer_in_full(Core *core, PyObject *journal, PyObject *call_id, PyObject *model, long long start_ns,
+                          PyObject *outcome) {
+  PyObject *start = PyLong_FromLongLong(start_ns);
+  if (!start) return -1;
+  int result = succeeded(CALL_METHOD(core->handover, words._answer_in_full, journal, call_id, model, start, outcome));
+  Py_DECREF(start);
+  return result;
 }
 
 static int end_call(Core *core, PyObject *journal, PyObject *call_id, PyObject *model, long long start_ns,
                     PyObject *outcome) {
   int usual = has_succeeded(core, outcome);
   if (usual > 0 && journal == Py_None)
-    usual = is_usual_placement(core, core->call_output_placements, model, core->output_tensors, outcome);
-  if (usual == 0)
-    return succeeded(PyObject_CallFunction(core->answer_in_full, "OOOLO", journal, call_id, model, start_ns, outcome));
+    usual = is_usual_placement(core, CALL_OUTPUT, model, core->output_tensors, outcome);
+  if (usual == 0) return answer_in_full(core, journal, call_id, model, start_ns, outcome);
   if (usual < 0 || journal == Py_None) return usual;
   long long end_ns = now_ns();
-  PyObject *outputs = glance(core, core->output_tensors, outcome, 1);
-  PyObject *entry = outputs ? Py_BuildValue("OOLO", core->answered, call_id, end_ns, outputs) : NULL;
+  PyObject *outputs = describe_tensors(core, core->output_tensors, outcome, 1);
+  PyObject *entry = outputs ? Py_BuildValue("iOLO", ANSWERED, call_id, end_ns, outputs) : NULL;
   Py_XDECREF(outputs);
-  return jot(core, journal, entry);
+  return append_entry(core, journal, entry);
 }
 
 static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObject *call_id, PyObject *model) {
@@ -245,7 +264,7 @@ static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObje
   core->calls_under_way--;
   PyObject *error = response ? NULL : take_error();
   if (end_call(core, journal, call_id, model, start_ns, response ? response : error) < 0 &&
-      hand_error_to(core->report) < 0)
+      hand_error_to(core, words._report) < 0)
     Py_CLEAR(response);
   else if (error)
     PyErr_SetObject((PyObject *)Py_TYPE(error), error);
@@ -258,14 +277,14 @@ PyObject *exec_hook(Core *core, PyObject *args, PyObject *kwargs) {
     return PyObject_Call(core->exec_in_full, args, kwargs);
   PyObject *request = PyTuple_GetItem(args, 0), *journal = core->journal, *result = NULL;
   Py_INCREF(journal);
-  PyObject *built = built_here(core, request);
-  PyObject *model = built ? PyDict_GetItem(PyTuple_GetItem(built, ARGUMENTS), words.model_name) : NULL;
-  int taken = model ? begin_call(core, journal, request, built, model) : -(PyErr_Occurred() != NULL);
+  PyObject *construction = constructed_here(core, request);
+  PyObject *model = construction ? PyDict_GetItem(PyTuple_GetItem(construction, ARGUMENTS), words.model_name) : NULL;
+  int taken = model ? begin_call(core, journal, request, construction, model) : -(PyErr_Occurred() != NULL);
   if (taken > 0)
-    result = make_call(core, args, journal, PyTuple_GetItem(built, CALL_ID), model);
-  else if (taken == 0 || hand_error_to(core->report) >= 0)
+    result = make_call(core, args, journal, PyTuple_GetItem(construction, CALL_ID), model);
+  else if (taken == 0 || hand_error_to(core, words._report) >= 0)
     result = PyObject_Call(core->exec_in_full, args, NULL);
-  Py_XDECREF(built);
+  Py_XDECREF(construction);
   Py_DECREF(journal);
   return result;
 }

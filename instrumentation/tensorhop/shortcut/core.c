@@ -10,6 +10,8 @@
 /* Outside the stable ABI, but in every Python that Triton can use: pybind11 makes all its methods with it. */
 PyAPI_FUNC(PyObject *) PyInstanceMethod_New(PyObject *function);
 
+#define FIRST_SWEEP_AT 32 /* Each sweep says when the next is due. */
+
 struct words words;
 
 long long now_ns(void) {
@@ -55,40 +57,52 @@ PyObject *take_error(void) {
 }
 
 /* Hands on the error that is set, which ends in faults.py. It comes back only if it is not ours to swallow. */
-int hand_error_to(PyObject *handler) {
+int hand_error_to(Core *core, PyObject *method) {
   PyObject *error = take_error();
-  int result = succeeded(CALL(handler, error));
+  int result = succeeded(CALL_METHOD(core->handover, method, error));
   Py_DECREF(error);
   return result;
 }
 
 /* Takes over `entry`, which may be NULL. The journal's request may have left the shortcut meanwhile. */
-int jot(Core *core, PyObject *journal, PyObject *entry) {
+int append_entry(Core *core, PyObject *journal, PyObject *entry) {
   int result = entry ? PyList_Append(journal, entry) : -1;
   Py_XDECREF(entry);
   if (result < 0) return -1;
   if (journal == core->journal && PyList_Size(journal) <= core->max_entries) return 1;
-  return succeeded(CALL(core->catch_up, journal));
+  return succeeded(CALL_METHOD(core->handover, words._catch_up, journal));
 }
 
 static PyObject *take(Core *core, PyObject *unused) {
   (void)unused;
   /* Allocated first: that can run the garbage collector, and so let another thread in. */
-  PyObject *taken = PyTuple_New(2);
-  if (!taken) return NULL;
+  PyObject *taken = PyTuple_New(4);
+  PyObject *start_ns = taken ? PyLong_FromLongLong(core->start_ns) : NULL;
+  if (!start_ns) {
+    Py_XDECREF(taken);
+    return NULL;
+  }
+  if (core->request != Py_None) core->in_unrecorded_run = 0;
   PyTuple_SetItem(taken, 0, core->request);
   PyTuple_SetItem(taken, 1, core->journal);
+  PyTuple_SetItem(taken, 2, held(core->caller));
+  PyTuple_SetItem(taken, 3, start_ns);
   core->request = held(Py_None);
   core->journal = held(Py_None);
   return taken;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-  (void)args, (void)kwargs;
+  (void)kwargs;
+  unsigned long long first_id;
+  if (!PyArg_ParseTuple(args, "K", &first_id)) return NULL;
   Core *core = (Core *)PyType_GenericAlloc(type, 0);
 #define CLEAR(name) core->name = held(Py_None);
   if (core) {
-    CORE_OBJECTS(CLEAR)
+    SHARED_OBJECTS(CLEAR)
+    OWN_OBJECTS(CLEAR)
+    core->next_id = first_id;
+    core->sweep_at = FIRST_SWEEP_AT;
   }
   return (PyObject *)core;
 }
@@ -96,8 +110,16 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
 /* A hook as a method for a class, with the name and docstring of what it replaces. Those few bytes are never freed. */
 static PyObject *as_method(Core *core, PyObject *args) {
   const char *name, *doc;
-  if (!PyArg_ParseTuple(args, "sz", &name, &doc)) return NULL;
-  void *hook = !strcmp(name, "execute") ? execute_hook : !strcmp(name, "exec") ? exec_hook : construct_hook;
+  PyObject *plainly, *in_full;
+  if (!PyArg_ParseTuple(args, "szOO", &name, &doc, &plainly, &in_full)) return NULL;
+  void *hook;
+#define CHOOSE(X) (hook = X##_hook, set_field(&core->X##_plainly, plainly), set_field(&core->X##_in_full, in_full))
+  if (!strcmp(name, "execute"))
+    CHOOSE(execute);
+  else if (!strcmp(name, "exec"))
+    CHOOSE(exec);
+  else
+    CHOOSE(construct);
   PyMethodDef *definition = malloc(sizeof *definition);
   char *own_name = strdup(name);
   if (!definition || !own_name) return free(definition), free(own_name), PyErr_NoMemory();
@@ -113,11 +135,9 @@ static PyObject *as_method(Core *core, PyObject *args) {
 
 /* clang-format off */
 static PyMemberDef members[] = {
-    CORE_OBJECTS(OBJECT)
-    MEMBER(start_ns, T_LONGLONG) MEMBER(idle_since_ns, T_LONGLONG) MEMBER(requests, T_LONGLONG)
-    MEMBER(calls_under_way, T_LONGLONG)
-    MEMBER(backlog, T_LONGLONG) MEMBER(max_backlog, T_LONGLONG) MEMBER(max_entries, T_LONGLONG)
-    MEMBER(max_built, T_LONGLONG) MEMBER(next_id, T_ULONGLONG) MEMBER(usable, T_BOOL) MEMBER(in_unrecorded_run, T_BOOL)
+    SHARED_OBJECTS(OBJECT)
+    MEMBER(idle_since_ns, T_LONGLONG) MEMBER(requests, T_LONGLONG) MEMBER(calls_under_way, T_LONGLONG)
+    MEMBER(backlog, T_LONGLONG) MEMBER(max_entries, T_LONGLONG) MEMBER(usable, T_BOOL)
     {0}};
 static PyMethodDef methods[] = {
     {"as_method", (PyCFunction)as_method, METH_VARARGS, NULL},
@@ -134,6 +154,7 @@ __attribute__((visibility("default"))) PyObject *PyInit__core(void) {
 #define INTERN(name) if (!(words.name = PyUnicode_InternFromString(#name))) return NULL;
   WORDS(INTERN)
   if (!(words.empty = PyUnicode_FromString("")) || !(words.zero = PyLong_FromLong(0))) return NULL;
+  if (!(words.context_key = PyUnicode_InternFromString(CONTEXT_KEY))) return NULL;
   PyObject *module = PyModule_Create(&definition);
   PyObject *type = module ? PyType_FromSpec(&spec) : NULL;
   if (type && PyModule_AddObject(module, "Core", type) == 0) return module;

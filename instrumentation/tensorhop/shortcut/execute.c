@@ -3,15 +3,19 @@
 
 #include <string.h>
 
+#define MAX_BACKLOG 10000 /* entries in all the journals that wait for the exporter */
+
 enum { WEIGHT, CALLER, TRACE_ID, ORIGIN_FIELDS = 6 };
+
+static int wake(Core *core) { return succeeded(CALL_METHOD(core->handover, words._wake_on_entry)); }
 
 static int begin_unrecorded(Core *core, PyObject *request, PyObject *caller, long long now) {
   core->requests++;
   core->start_ns = now;
   set_field(&core->caller, caller);
   set_field(&core->request, request);
-  int usual = is_usual_placement(core, core->input_placements, caller, core->inputs, request);
-  if (usual <= 0) return usual < 0 ? -1 : succeeded(CALL(core->wake));
+  int usual = is_usual_placement(core, INPUT, caller, core->inputs, request);
+  if (usual <= 0) return usual < 0 ? -1 : wake(core);
   if (core->in_unrecorded_run || core->watch_unrecorded == Py_None) return 1;
   core->in_unrecorded_run = 1;
   return succeeded(PyObject_CallFunction(core->watch_unrecorded, "L", now));
@@ -22,9 +26,9 @@ static int begin_recorded(Core *core, PyObject *request, PyObject *request_id, P
   core->in_unrecorded_run = 0;
   PyObject *span_id = new_id(core);
   PyObject *tail = span_id ? CALL(core->tail_of, PyTuple_GetItem(origin, WEIGHT)) : NULL;
-  PyObject *inputs = tail ? glance(core, core->inputs, request, 1) : NULL;
+  PyObject *inputs = tail ? describe_tensors(core, core->inputs, request, 1) : NULL;
   PyObject *journal = !inputs ? NULL
-                              : Py_BuildValue("[O(OLLOOOO)]", Py_None, core->began, now, core->idle_since_ns, span_id,
+                              : Py_BuildValue("[O(iLLOOOO)]", Py_None, BEGAN, now, core->idle_since_ns, span_id,
                                               origin, request_id, inputs);
   if (journal) {
     PyObject *trace_id = PyTuple_GetItem(origin, TRACE_ID);
@@ -39,7 +43,7 @@ static int begin_recorded(Core *core, PyObject *request, PyObject *request_id, P
   Py_XDECREF(tail);
   Py_XDECREF(span_id);
   /* The exporter is not keeping up. The recorder has the limits for that, and counts what it drops. */
-  return result > 0 && core->backlog >= core->max_backlog ? succeeded(CALL(core->wake)) : result;
+  return result > 0 && core->backlog >= MAX_BACKLOG ? wake(core) : result;
 }
 
 /* Clients can send any bytes, and that is not a fault. */
@@ -53,11 +57,12 @@ static int is_id(const char *text) { return strspn(text, "0123456789abcdef") == 
 
 /* Reads a context that differs only in its ids from one that Python has read. Otherwise NULL, maybe with an error. */
 static PyObject *known_origin(Core *core, PyObject *parameters) {
-  Py_ssize_t trace_at = PyBytes_Size(core->context_head), call_at = trace_at + ID_LENGTH + 1, end = call_at + ID_LENGTH;
-  if (trace_at < 0 || PyUnicode_GetLength(parameters) <= end) return NULL;
+  static const char head[] = "{\"" CONTEXT_KEY "\":\"";
+  Py_ssize_t trace_at = sizeof head - 1, call_at = trace_at + ID_LENGTH + 1, end = call_at + ID_LENGTH;
+  if (PyUnicode_GetLength(parameters) <= end) return NULL;
   PyObject *encoded = PyUnicode_AsUTF8String(parameters), *origin = NULL;
   const char *text = encoded ? PyBytes_AsString(encoded) : NULL;
-  if (text && !memcmp(text, PyBytes_AsString(core->context_head), trace_at) && is_id(text + trace_at) &&
+  if (text && !memcmp(text, head, trace_at) && is_id(text + trace_at) &&
       text[call_at - 1] == ':' && is_id(text + call_at)) {
     PyObject *rest = PyUnicode_Substring(parameters, end, PY_SSIZE_T_MAX);
     PyObject *known = rest ? PyDict_GetItem(core->sampled_callers, rest) : NULL;
@@ -112,10 +117,10 @@ static int is_whole(Core *core, PyObject *outputs) {
 }
 
 static PyObject *last_entry(Core *core, PyObject *request, PyObject *response, long long now) {
-  PyObject *outputs = glance(core, core->output_tensors, response, 0);
+  PyObject *outputs = describe_tensors(core, core->output_tensors, response, 0);
   int whole = outputs ? is_whole(core, outputs) : -1;
   PyObject *missing = whole < 0 ? NULL : whole ? held(Py_None) : CALL(core->missing_outputs, request, outputs);
-  PyObject *entry = missing ? Py_BuildValue("OLOO", core->ended, now, outputs, missing) : NULL;
+  PyObject *entry = missing ? Py_BuildValue("iLOO", ENDED, now, outputs, missing) : NULL;
   Py_XDECREF(missing);
   Py_XDECREF(outputs);
   return entry;
@@ -146,7 +151,7 @@ static int leave(Core *core, PyObject *responses) {
   if (result > 0 && recorded)
     result = (entry = last_entry(core, request, response, now)) ? 1 : -1;
   else if (result > 0)
-    result = is_usual_placement(core, core->output_placements, core->caller, core->output_tensors, response);
+    result = is_usual_placement(core, OUTPUT, core->caller, core->output_tensors, response);
   if (result > 0) result = let_go(core, entry, now);
   Py_XDECREF(entry);
   Py_DECREF(response);
@@ -156,17 +161,21 @@ static int leave(Core *core, PyObject *responses) {
 
 static PyObject *execute(Core *core, PyObject *args) {
   int entered = enter(core, PyTuple_GetItem(args, 1));
-  if (!entered) return PyObject_Call(core->execute_in_full, args, NULL);
-  if (entered < 0 && hand_error_to(core->abandon) < 0) return NULL;
+  if (!entered) {
+    core->in_unrecorded_run = 0;
+    return PyObject_Call(core->execute_in_full, args, NULL);
+  }
+  if (entered < 0 && hand_error_to(core, words._abandon) < 0) return NULL;
 
   PyObject *responses = PyObject_Call(core->execute_plainly, args, NULL);
   int left = responses ? leave(core, responses) : 0;
   if (left > 0) return responses;
-  if (left < 0 && hand_error_to(core->abandon) < 0) {
+  if (left < 0 && hand_error_to(core, words._abandon) < 0) {
     Py_DECREF(responses);
     return NULL;
   }
 
+  core->in_unrecorded_run = 0;
   PyObject *failure = responses ? NULL : take_error();
   PyObject *result = CALL(core->end_in_full, responses ? responses : Py_None, failure ? failure : Py_None);
   Py_XDECREF(failure);

@@ -1,73 +1,139 @@
-"""Connects the shortcut's core to the recorder, and hands requests and journals over to it."""
+"""The way to the recorder for all that the compiled core may have a part in, and the one module that touches it."""
 
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
 from time import time_ns
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Protocol, cast
 
 from tensorhop import faults
+from tensorhop.recording.recorder import ROLES, Recorder
 from tensorhop.shortcut import journal
 from tensorhop.shortcut.journal import Journal
-from tensorhop.shortcut.loading import hook_of
+from tensorhop.shortcut.loading import compiled
 from tensorhop.spans import context
-from tensorhop.spans.span import Call, Execution, Origin
+from tensorhop.spans.span import Call, Execution, Note, Origin, Preference
 from tensorhop.spans.tracebacks import describe, error_message
+from tensorhop.triton.pb_utils import PbUtils
+from tensorhop.triton.registry import Callee
 
 if TYPE_CHECKING:
-    from tensorhop.recording.recorder import Recorder
-    from tensorhop.triton.pb_utils import Native
+    from tensorhop.shortcut._core import Core
 
-# In one journal, and in all that wait for the exporter. Past either, a request goes to the recorder and its limits.
+# In one journal. Past this, a request goes to the recorder and its limits.
 _MAX_ENTRIES = 256
-_MAX_BACKLOG = 10_000
+
+
+class BlsHook(Protocol):
+    """What the core asks of the Python hook on building a BLS request."""
+
+    def callee(self, arguments: dict[str, Any]) -> Callee: ...
+
+    def preference(self, memory: Any) -> Preference | None: ...
+
+    def sweep(self) -> int: ...
+
+
+class _NoCore:
+    """Takes no request."""
+
+    request = journal = None
+    requests = idle_since_ns = 0
+
+    def take(self) -> tuple[None, None, str, int]:
+        return None, None, "", 0
+
+    def as_method(self, name: str, doc: str | None, plainly: Any, in_full: Any) -> Any:
+        return in_full
 
 
 class Shortcut:
-    def __init__(self, recorder: Recorder, native: Native) -> None:
-        self._recorder = recorder
-        self._native = native
-        self._core = native.core
+    """Each `wrap_` method returns a hook that takes what it can in C, and leaves the rest to the hook `in_full`."""
+
+    _recorder: Recorder
+
+    def __init__(self, pb_utils: PbUtils, wanted: bool) -> None:
+        module = compiled() if wanted else None
+        first_id = int.from_bytes(os.urandom(8), "big") >> 1
+        self._core = cast("Core", module.Core(first_id) if module else _NoCore())
+        self._core.finished, self._core.max_entries, self._core.handover = [], _MAX_ENTRIES, self
+        self._pb_utils = pb_utils
         self._woken: Execution | None = None
+        self._latest: Execution | None = None
         # Reentrant, since the garbage collector can run the model's code at any point.
         self._lock = threading.RLock()
-        self._core.finished = []
 
-    def wrap(
+    def wrap_constructor(
+        self, plainly: Any, in_full: Any, bls: BlsHook, constructions: dict[int, Any], plain_types: tuple[type, ...]
+    ) -> Any:
+        self._core.bls, self._core.constructions, self._core.plain_types = bls, constructions, plain_types
+        return self._wrap("__init__", plainly, in_full)
+
+    def wrap_exec(self, plainly: Any, in_full: Any) -> Any:
+        return self._wrap("exec", plainly, in_full)
+
+    def attach(self, recorder: Recorder) -> None:
+        """The hooks on BLS requests can go in before this. All else needs a recorder."""
+        self._recorder = recorder
+
+    def wrap_execute(
         self, model: object, plainly: Any, in_full: Any, end_in_full: Callable[[Any, BaseException | None], Any]
     ) -> Any:
-        """Opens the shortcut, and returns what is to be the model's execute."""
-        core, recorder, native = self._core, self._recorder, self._native
-        core.parameters, core.request_id, core.inputs = native.parameters, native.request_id, native.inputs
-        core.response_class = native.response_class
-        core.output_tensors, core.has_error = native.response_class.output_tensors, native.response_class.has_error
-        core.name, core.to_dlpack = native.tensor_class.name, native.to_dlpack
+        """Opens the shortcut."""
+        core, recorder, pb_utils = self._core, self._recorder, self._pb_utils
+        core.parameters, core.request_id, core.inputs = pb_utils.parameters, pb_utils.request_id, pb_utils.inputs
+        response = core.response_class = pb_utils.response_class
+        core.output_tensors, core.has_error = response.output_tensors, response.has_error
+        core.name, core.to_dlpack = pb_utils.tensor_class.name, pb_utils.to_dlpack
         if recorder.probe is not None:
-            core.device, core.as_numpy = native.device, native.as_numpy
+            core.device, core.as_numpy = pb_utils.device, pb_utils.as_numpy
             core.array_class = getattr(sys.modules.get("numpy"), "ndarray", None)
             core.fingerprint, core.watch_unrecorded = recorder.probe.fingerprint, recorder.probe.watch_unrecorded
 
-        core.unsampled_callers, core.sampled_callers = recorder.unsampled_callers, recorder.sampled_callers
-        for role, known in recorder.placements.items():
-            setattr(core, f"{role}_placements", known)
+        origins = recorder.origins
+        core.unsampled_callers, core.sampled_callers = origins.unsampled_callers, origins.sampled_callers
+        core.placements = tuple(recorder.placements[role] for role in ROLES)
         core.callees, core.call_counters = recorder.registry.answers, recorder.call_counters
         core.user_files, core.line_of = recorder.lines.relative_paths, recorder.lines.innermost
-        core.context_key, core.context_head = context.KEY, context.HEAD.encode()
-        core.unrecorded_context = recorder.unrecorded_context
+        core.origin_of, core.unrecorded_context = origins.origin_of, recorder.unrecorded_context
         core.tail_of = functools.lru_cache(maxsize=64)(lambda weight: context.tail(weight, recorder.caller_key))
-        core.origin_of, core.glance_in_full, core.without_dlpack = recorder.origin_of, recorder.glance, set()
+        core.describe_in_full, core.without_dlpack = recorder.describe_tensor, set()
         core.sole_output, core.missing_outputs = recorder.sole_output, recorder.missing_outputs
 
-        core.began, core.called = journal.began, journal.called
-        core.answered, core.ended = journal.answered, journal.ended
-        core.max_entries, core.max_backlog = _MAX_ENTRIES, _MAX_BACKLOG
-        core.wake, core.catch_up, core.answer_in_full = self._wake_on_entry, self._catch_up, self._answer
-        core.abandon, core.report = self._abandon, faults.report_caught
-        core.execute_plainly, core.execute_in_full, core.end_in_full = plainly, in_full, end_in_full
-        core.model, core.usable = model, not recorder.decoupled
-        return hook_of(core, "execute", in_full)
+        core.end_in_full, core.model, core.usable = end_in_full, model, not recorder.decoupled
+        return self._wrap("execute", plainly, in_full)
+
+    @property
+    def requests(self) -> int:
+        """Those that began in the core, which the recorder does not count."""
+        return self._core.requests
+
+    def begin(self, requests: list[Any], now: int, decided: Origin | None = None) -> Execution:
+        """Executions go both ways, so only here is it known since when the model has been idle."""
+        idle_since_ns, self._latest, self._core.idle_since_ns = self._core.idle_since_ns, None, 0
+        execution = self._latest = self._recorder.begin(requests, now, idle_since_ns, decided)
+        return execution
+
+    def end(self, execution: Execution, responses: Any, error: BaseException | None) -> None:
+        self._recorder.end(execution, responses, None if error is None else describe(error))
+        if execution is self._latest:
+            self._core.idle_since_ns = execution.end_ns
+
+    def note(self, kind: str, tensor: Any, start_ns: int = 0, end_ns: int = 0) -> None:
+        if kind == "numpy_error":
+            self.wake()
+            self._recorder.keep_owner_of(tensor)
+        write = self._note_taker((tensor,))
+        if write is not None:
+            write(self._recorder.tensor_note(kind, tensor, start_ns, end_ns))
+
+    def note_upload(self, size: int, start_ns: int, end_ns: int) -> None:
+        write = self._note_taker(())
+        if write is not None:
+            write(self._recorder.upload_note(size, start_ns, end_ns))
 
     def model_is_computing(self) -> bool:
         """Whether a request is taking the shortcut, and is not waiting for another model."""
@@ -84,19 +150,24 @@ class Shortcut:
     def wake(self) -> None:
         """Gives the request that is taking the shortcut, if any, a span. The model's threads may all ask at once."""
         with self._lock:
-            request, entries = self._core.take()
+            request, entries, caller, start_ns = self._core.take()
             if request is None:
                 return
             if entries is None:
                 self.read_finished()  # A placement that looked new may be in one of those.
-                origin = Origin(None, self._core.caller)
-                self._woken = self._recorder.begin([request], self._core.start_ns, origin)
+                self._woken = self.begin([request], start_ns, Origin(None, caller))
                 return
             try:
-                self._woken = self._recorder.adopt(journal.read(self._recorder, entries), request)
+                span = journal.read(self._recorder, entries)
+                self._latest, self._core.idle_since_ns = span.execution, 0
+                self._woken = self._recorder.adopt(span, request)
             except Exception:
                 self._drop(entries)
                 raise
+
+    def wake_for(self, request: Any) -> None:
+        if request is self._core.request:
+            self.wake()
 
     def leave(self) -> Execution | None:
         """The execution of a request that could not end in the shortcut. None after a fault."""
@@ -104,11 +175,6 @@ class Shortcut:
             self.wake()
             execution, self._woken = self._woken, None
             return execution
-
-    def jot(self, entries: Journal, entry: tuple[Any, ...]) -> None:
-        entries.append(entry)
-        if entries is not self._core.journal or len(entries) > _MAX_ENTRIES:
-            self._catch_up(entries)
 
     def read_finished(self, give_way: Callable[[], None] = lambda: None) -> None:
         """Turns finished journals into spans, calling `give_way` while the lock is free."""
@@ -140,6 +206,28 @@ class Shortcut:
             faults.report()
         self.read_finished()
 
+    def _wrap(self, name: str, plainly: Any, in_full: Any) -> Any:
+        doc = in_full.__doc__
+        usable_doc = doc if isinstance(doc, str) and doc.replace("\n", "").isprintable() else None
+        return self._core.as_method(name, usable_doc, plainly, in_full)
+
+    def _note_taker(self, tensors: tuple[Any, ...]) -> Callable[[Note], None] | None:
+        entries = self._core.journal
+        if entries is not None:
+            return lambda note: self._append_entry(entries, (journal.NOTED, note))
+        return self._recorder.note_taker(tensors) if self._core.request is None else None
+
+    def _append_entry(self, entries: Journal, entry: tuple[Any, ...]) -> None:
+        entries.append(entry)
+        if entries is not self._core.journal or len(entries) > _MAX_ENTRIES:
+            self._catch_up(entries)
+
+    def _drop(self, entries: Journal) -> None:
+        journal.discard(entries)
+        self._recorder.drop("fault")
+
+    # The core calls the rest by name. _core.pyi declares them as its Handover.
+
     def _wake_on_entry(self) -> None:
         try:
             self.wake()
@@ -153,12 +241,12 @@ class Shortcut:
                 self.wake()
             journal.read(self._recorder, entries)
 
-    def _answer(self, entries: Journal | None, call_id: str, model: str, start_ns: int, outcome: Any) -> None:
+    def _answer_in_full(self, entries: Journal | None, call_id: str, model: str, start_ns: int, outcome: Any) -> None:
         """A call has raised or failed, or an unsampled one's outputs are somewhere new."""
         raised = isinstance(outcome, BaseException)
         if entries is not None:
             error = describe(outcome) if raised else error_message(outcome)
-            self.jot(entries, (journal.failed, call_id, time_ns(), error, int(not raised)))
+            self._append_entry(entries, (journal.FAILED, call_id, time_ns(), error, int(not raised)))
         elif not raised:
             self.wake()
             span, _ = self._recorder.ownership.current()
@@ -168,11 +256,10 @@ class Shortcut:
     def _abandon(self, error: BaseException) -> None:
         """Left open after a fault, the request would be taken for the owner of later requests' work."""
         with self._lock:
-            request, entries = self._core.take()
+            request, entries, _, _ = self._core.take()
             if request is None or entries is not None:  # An unsampled request is no loss.
                 self._drop(entries or [None])
         faults.report_caught(error)
 
-    def _drop(self, entries: Journal) -> None:
-        journal.discard(entries)
-        self._recorder.drop("fault")
+    def _report(self, error: BaseException) -> None:
+        faults.report_caught(error)

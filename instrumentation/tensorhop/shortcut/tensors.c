@@ -22,12 +22,12 @@ struct numpy_array {
   void *data;
 };
 
-static PyObject *glance_in_full(Core *core, PyObject *tensor, int incoming) {
-  return CALL(core->glance_in_full, tensor, incoming ? Py_True : Py_False);
+static PyObject *describe_in_full(Core *core, PyObject *tensor, int incoming) {
+  return CALL(core->describe_in_full, tensor, incoming ? Py_True : Py_False);
 }
 
-/* Name, layout, address and fingerprint, which journal.py turns into a Glance. */
-static PyObject *raw_glance(PyObject *name, const struct dl_tensor *seen, void *data, PyObject *fingerprint) {
+/* Name, layout, address and fingerprint, which journal.py turns into TensorFacts. */
+static PyObject *packed_facts(PyObject *name, const struct dl_tensor *seen, void *data, PyObject *fingerprint) {
   int64_t layout[4 + MAX_DIMENSIONS] = {seen->device_type, seen->device_id, seen->code, seen->bits};
   for (int i = 0; i < seen->dimensions; i++) layout[4 + i] = seen->shape[i];
   PyObject *packed = PyBytes_FromStringAndSize((char *)layout, (4 + seen->dimensions) * sizeof *layout);
@@ -39,63 +39,63 @@ static PyObject *raw_glance(PyObject *name, const struct dl_tensor *seen, void *
 }
 
 /* The probe knows a host tensor by the address of its NumPy array, which is not the one that DLPack gives. */
-static PyObject *glance_for_probe(Core *core, PyObject *tensor, PyObject *name, const struct dl_tensor *seen,
+static PyObject *describe_for_probe(Core *core, PyObject *tensor, PyObject *name, const struct dl_tensor *seen,
                                   int incoming) {
   PyObject *array = seen->code == DLPACK_BFLOAT ? held(Py_None) : CALL(core->as_numpy, tensor);
   if (!array) return NULL;
   void *data = (PyObject *)Py_TYPE(array) == core->array_class ? ((struct numpy_array *)array)->data : NULL;
   Py_DECREF(array); /* The tensor holds it. */
-  if (!data) return glance_in_full(core, tensor, incoming);
+  if (!data) return describe_in_full(core, tensor, incoming);
   unsigned long long bytes = (seen->bits + 7) / 8;
   for (int i = 0; i < seen->dimensions; i++) bytes *= seen->shape[i];
-  if (!incoming) return raw_glance(name, seen, data, words.zero);
+  if (!incoming) return packed_facts(name, seen, data, words.zero);
   PyObject *fingerprint = PyObject_CallFunction(core->fingerprint, "KK", (unsigned long long)data, bytes);
-  PyObject *result = fingerprint ? raw_glance(name, seen, data, fingerprint) : NULL;
+  PyObject *result = fingerprint ? packed_facts(name, seen, data, fingerprint) : NULL;
   Py_XDECREF(fingerprint);
   return result;
 }
 
-static PyObject *glance_at(Core *core, PyObject *tensor, PyObject *name, int incoming) {
+static PyObject *describe_one(Core *core, PyObject *tensor, PyObject *name, int incoming) {
   /* Strings have no DLPack form, and Triton says so with a C++ exception, which is too slow to provoke every time. */
   int refused = PySet_Contains(core->without_dlpack, name);
-  if (refused) return refused < 0 ? NULL : glance_in_full(core, tensor, incoming);
+  if (refused) return refused < 0 ? NULL : describe_in_full(core, tensor, incoming);
   PyObject *capsule = CALL(core->to_dlpack, tensor);
   if (!capsule) {
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
     PyErr_Clear();
     if (PySet_Size(core->without_dlpack) < MAX_NAMES && PySet_Add(core->without_dlpack, name) < 0) return NULL;
-    return glance_in_full(core, tensor, incoming);
+    return describe_in_full(core, tensor, incoming);
   }
   const struct dl_tensor *seen = PyCapsule_GetPointer(capsule, "dltensor");
   PyObject *result;
   if (!seen)
     result = NULL;
   else if (seen->dimensions < 0 || seen->dimensions > MAX_DIMENSIONS)
-    result = glance_in_full(core, tensor, incoming);
+    result = describe_in_full(core, tensor, incoming);
   else if (seen->device_type == DLPACK_CUDA)
-    result = raw_glance(name, seen, seen->data, words.zero);
+    result = packed_facts(name, seen, seen->data, words.zero);
   else if (core->device == Py_None)
-    result = raw_glance(name, seen, NULL, words.zero);
+    result = packed_facts(name, seen, NULL, words.zero);
   else
-    result = glance_for_probe(core, tensor, name, seen, incoming);
+    result = describe_for_probe(core, tensor, name, seen, incoming);
   Py_DECREF(capsule);
   return result;
 }
 
-PyObject *glance(Core *core, PyObject *getter, PyObject *holder, int incoming) {
+PyObject *describe_tensors(Core *core, PyObject *getter, PyObject *holder, int incoming) {
   PyObject *tensors = CALL(getter, holder);
   Py_ssize_t count = tensors ? PyList_Size(tensors) : -1;
-  PyObject *glances = count < 0 ? NULL : PyList_New(0);
-  for (Py_ssize_t i = 0; glances && i < count; i++) {
+  PyObject *described = count < 0 ? NULL : PyList_New(0);
+  for (Py_ssize_t i = 0; described && i < count; i++) {
     PyObject *tensor = PyList_GetItem(tensors, i);
     PyObject *name = tensor ? CALL(core->name, tensor) : NULL;
-    PyObject *seen = name ? glance_at(core, tensor, name, incoming) : NULL;
-    if (!seen || PyList_Append(glances, seen) < 0) Py_CLEAR(glances);
+    PyObject *seen = name ? describe_one(core, tensor, name, incoming) : NULL;
+    if (!seen || PyList_Append(described, seen) < 0) Py_CLEAR(described);
     Py_XDECREF(seen);
     Py_XDECREF(name);
   }
   Py_XDECREF(tensors);
-  return glances;
+  return described;
 }
 
 static PyObject *placement_of(Core *core, PyObject *peer, PyObject *getter, PyObject *holder) {
@@ -115,7 +115,9 @@ static PyObject *placement_of(Core *core, PyObject *peer, PyObject *getter, PyOb
 }
 
 /* With the keys that Recorder._is_new makes. Without a GPU every tensor is on the CPU, and need not be asked. */
-int is_usual_placement(Core *core, PyObject *known, PyObject *peer, PyObject *getter, PyObject *holder) {
+int is_usual_placement(Core *core, enum role role, PyObject *peer, PyObject *getter, PyObject *holder) {
+  PyObject *known = PyTuple_GetItem(core->placements, role);
+  if (!known) return -1;
   if (core->device == Py_None) return PySet_Contains(known, peer);
   PyObject *placement = placement_of(core, peer, getter, holder);
   int usual = placement ? PySet_Contains(known, placement) : -1;

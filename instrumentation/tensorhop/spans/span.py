@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
 
+from tensorhop.spans.copies import CopyRecord
 from tensorhop.spans.lines import Frames
-from tensorhop.triton.tensors import Glance
-
-if TYPE_CHECKING:
-    from tensorhop.probe.ring import Record
+from tensorhop.triton.tensors import TensorFacts
 
 MAX_CALLS = 2000
 MAX_TENSORS = 8000
@@ -19,6 +17,7 @@ READS = ("numpy", "numpy_error", "to_dlpack")
 BUILDS = ("from_numpy", "from_dlpack")
 
 OriginFields = Tuple[Optional[float], str, str, str, Optional[str], bool]
+Preference = Tuple[str, Optional[str]]  # the device that a call asked for, and the line that asked
 
 _ids = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1)
 # The stub copies GPU outputs some time after execute, and longer after for large ones.
@@ -38,7 +37,7 @@ class Note(NamedTuple):
     """Something that the model's code did with a tensor. With an `end_ns`, a helper copied it."""
 
     kind: str  # READS, BUILDS, "to_numpy" or "to_cupy"
-    tensor: Glance
+    tensor: TensorFacts
     at_ns: int
     end_ns: int
     frames: Frames
@@ -156,7 +155,7 @@ class Span:
     tensors: list[Sighting] = []  # noqa: RUF012
     calls: list[Call] = []  # noqa: RUF012
     notes: list[Note] = []  # noqa: RUF012
-    records: list[tuple[Record, bool]] = []  # noqa: RUF012
+    records: list[tuple[CopyRecord, bool]] = []  # noqa: RUF012
     turns: tuple[list[int], ...] = ()
 
     def __init__(self, request: Callable[[], Any], execution: Execution, index: int, origin: Origin) -> None:

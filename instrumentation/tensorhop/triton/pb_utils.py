@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import importlib
 import re
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
-from tensorhop import settings
-from tensorhop.shortcut.loading import new_core
-from tensorhop.triton.tensors import DLPACK_CUDA, ON_CPU
-
-if TYPE_CHECKING:
-    from tensorhop.recording.recorder import Recorder
+ON_CPU = (1, 0)  # DLPack's device type and number
+DLPACK_CUDA = 2
 
 
-class Native:
+class PbUtils:
     def __init__(self, module: Any = None) -> None:
         # pb_utils gets these names only after model.py has been imported.
         self.module = module or importlib.import_module("c_python_backend_utils")
-        self.recorder: Recorder | None = None
-        self.core = new_core(settings.shortcut_wanted())
         request = self.request_class = self.module.InferenceRequest
         tensor = self.tensor_class = self.module.Tensor
         self.response_class = self.module.InferenceResponse
@@ -40,12 +34,3 @@ class Native:
         self.trace_context: Callable[[Any], str | None] = (
             (lambda request: request.trace().get_context()) if traced else (lambda _: None)
         )
-
-
-def patch(owner: Any, name: str, make_hook: Callable[[Any], Any]) -> None:
-    """Does nothing where this Triton lacks the class or the method."""
-    original = getattr(owner, name, None) if owner is not None else None
-    if original is not None:
-        hook = make_hook(original)
-        hook.__name__, hook.__doc__ = name, original.__doc__
-        setattr(owner, name, hook)

@@ -65,7 +65,7 @@ class Server:
         return time.time() - age + 0.02
 
     def make_folder(self) -> str | None:
-        """ring.c derives the same name. The start time tells this server from an earlier one with its pid."""
+        """ring/writer.c derives the same name. The start time tells this server from an earlier one with its pid."""
         try:
             namespace = os.stat("/proc/self/ns/pid").st_ino
         except OSError:

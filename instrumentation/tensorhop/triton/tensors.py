@@ -5,16 +5,13 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from typing import TYPE_CHECKING, Any, Callable, Sequence, Tuple
+from typing import Any, Callable, Sequence, Tuple
 
-if TYPE_CHECKING:
-    from tensorhop.triton.pb_utils import Native
+from tensorhop.triton.pb_utils import DLPACK_CUDA, ON_CPU, PbUtils
 
 # Name, dtype, shape, bytes, place, address and fingerprint. A plain tuple, since it is made on the model's thread.
-Glance = Tuple[str, str, Sequence[int], int, Tuple[int, int], int, int]
+TensorFacts = Tuple[str, str, Sequence[int], int, Tuple[int, int], int, int]
 
-ON_CPU = (1, 0)  # DLPack's device type and number
-DLPACK_CUDA = 2
 _DLPACK_KINDS = {0: "INT", 1: "UINT", 2: "FP", 4: "BF", 6: "BOOL"}
 _NUMPY_KINDS = {"i": "INT", "u": "UINT", "f": "FP", "b": "BOOL"}
 
@@ -38,14 +35,14 @@ class Describer:
     `fingerprint` is given where there is a GPU. Elsewhere every tensor is on the CPU, and no address is of use.
     """
 
-    def __init__(self, native: Native, fingerprint: Callable[[int, int], int] | None) -> None:
-        self._as_numpy = native.as_numpy
-        self._to_dlpack = native.to_dlpack
-        self._device = native.device
+    def __init__(self, pb_utils: PbUtils, fingerprint: Callable[[int, int], int] | None) -> None:
+        self._as_numpy = pb_utils.as_numpy
+        self._to_dlpack = pb_utils.to_dlpack
+        self._device = pb_utils.device
         self._fingerprint = fingerprint
         self._dtypes: dict[Any, str] = {}
 
-    def glance(self, tensor: Any, incoming: bool) -> Glance:
+    def describe(self, tensor: Any, incoming: bool) -> TensorFacts:
         place = self._device(tensor) if self._fingerprint else ON_CPU
         if place[0] == DLPACK_CUDA:
             return self._from_capsule(tensor, place)
@@ -69,7 +66,7 @@ class Describer:
         self._dtypes[dtype] = _wire_name(_NUMPY_KINDS[dtype.kind], dtype.itemsize * 8)
         return self._dtypes[dtype]
 
-    def _from_capsule(self, tensor: Any, place: tuple[int, int]) -> Glance:
+    def _from_capsule(self, tensor: Any, place: tuple[int, int]) -> TensorFacts:
         shape = tensor.shape()
         try:
             capsule = self._to_dlpack(tensor)
@@ -84,7 +81,7 @@ class Describer:
 def from_dlpack(
     device_type: int, device_id: int, code: int, bits: int, shape: Sequence[int]
 ) -> tuple[str, Sequence[int], int, tuple[int, int]]:
-    """A Glance's dtype, shape, bytes and place."""
+    """The dtype, shape, bytes and place, as TensorFacts has them."""
     dtype = _wire_name(_DLPACK_KINDS.get(code, "UNKNOWN"), bits)
     return dtype, shape, math.prod(shape) * ((bits + 7) // 8), (device_type, device_id)
 

@@ -1,18 +1,14 @@
-/* The bounded buffer of finished copies: plain memory, or a file in the server's folder when another process reads it. */
-#include "probe.h"
+/* Writes a ring: plain memory, or a file in the server's folder when another process reads it. */
+#include "ring.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static char ring_path[PATH_MAX + 32];
 
 int in_stub(void) { return strstr(program_invocation_short_name, "triton_python_backend_stub") != NULL; }
 
@@ -30,7 +26,7 @@ static unsigned long long start_ticks(pid_t pid) {
   return ticks;
 }
 
-/* server.py derives the same name. */
+/* triton/server.py derives the same name. */
 static int make_server_folder(char *folder, size_t size) {
   const char *bases[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
   pid_t server = in_stub() ? getppid() : getpid();
@@ -47,43 +43,45 @@ static int make_server_folder(char *folder, size_t size) {
   return 0;
 }
 
-static void *map_file(void) {
+static void *map_file(struct ring_writer *writer, size_t bytes) {
   char folder[PATH_MAX];
   void *memory = MAP_FAILED;
   if (!make_server_folder(folder, sizeof folder)) return memory;
-  snprintf(ring_path, sizeof ring_path, "%s/%d.ring", folder, getpid());
-  unlink(ring_path);
-  int file = open(ring_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  snprintf(writer->path, sizeof writer->path, "%s/%d.%s", folder, getpid(), writer->kind->suffix);
+  unlink(writer->path);
+  int file = open(writer->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (file < 0) return memory;
   /* Reserved now: a store into a sparse mapping on a full disk would kill the server with SIGBUS. */
-  if (posix_fallocate(file, 0, sizeof(struct ring)) == 0)
-    memory = mmap(NULL, sizeof(struct ring), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (posix_fallocate(file, 0, bytes) == 0)
+    memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   close(file);
-  if (memory == MAP_FAILED) ring_unlink();
+  if (memory == MAP_FAILED) ring_unlink(writer);
   return memory;
 }
 
-struct ring *ring_open(int shared) {
-  struct ring *ring = shared ? map_file() : MAP_FAILED;
-  if (ring == MAP_FAILED) ring = mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+struct ring *ring_open(struct ring_writer *writer, int shared) {
+  size_t bytes = sizeof(struct ring) + (size_t)writer->kind->capacity * writer->kind->record_bytes;
+  struct ring *ring = shared ? map_file(writer, bytes) : MAP_FAILED;
+  if (ring == MAP_FAILED) ring = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (ring == MAP_FAILED) return NULL;
   ring->pid = getpid();
-  __atomic_store_n(&ring->magic, RING_MAGIC, __ATOMIC_RELEASE);
-  return ring;
+  __atomic_store_n(&ring->magic, writer->kind->magic, __ATOMIC_RELEASE);
+  return writer->ring = ring;
 }
 
-void ring_append(struct ring *ring, const struct copy *copy) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  pthread_mutex_lock(&lock);
-  ring->copies[ring->written % RING_CAPACITY] = *copy;
+void ring_append(struct ring_writer *writer, const void *record) {
+  const struct ring_kind *kind = writer->kind;
+  struct ring *ring = writer->ring;
+  pthread_mutex_lock(&writer->lock);
+  memcpy(ring->records + ring->written % kind->capacity * kind->record_bytes, record, kind->record_bytes);
   __atomic_store_n(&ring->written, ring->written + 1, __ATOMIC_RELEASE);
-  pthread_mutex_unlock(&lock);
+  pthread_mutex_unlock(&writer->lock);
 }
 
-void ring_unlink(void) {
-  if (!*ring_path) return;
-  unlink(ring_path);
-  *strrchr(ring_path, '/') = 0;
-  rmdir(ring_path); /* succeeds for the last one out */
-  *ring_path = 0;
+void ring_unlink(struct ring_writer *writer) {
+  if (!*writer->path) return;
+  unlink(writer->path);
+  *strrchr(writer->path, '/') = 0;
+  rmdir(writer->path); /* succeeds for the last one out */
+  *writer->path = 0;
 }

@@ -1,0 +1,35 @@
+"""What all hooks share: whom they tell, and how one is put in place."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from tensorhop.recording.recorder import Recorder
+from tensorhop.shortcut.handover import Shortcut
+from tensorhop.triton.pb_utils import PbUtils
+
+
+class Hooked:
+    """The hooks last as long as the process. They have a recorder only from initialize to finalize."""
+
+    def __init__(self, pb_utils: PbUtils, shortcut: Shortcut) -> None:
+        self.pb_utils = pb_utils
+        self.shortcut = shortcut
+        self.recorder: Recorder | None = None
+
+    def attach(self, recorder: Recorder) -> None:
+        self.shortcut.attach(recorder)
+        self.recorder = recorder
+
+    def detach(self) -> None:
+        self.recorder = None
+        self.shortcut.close()
+
+
+def patch(owner: Any, name: str, make_hook: Callable[[Any], Any]) -> None:
+    """Does nothing where this Triton lacks the class or the method."""
+    original = getattr(owner, name, None) if owner is not None else None
+    if original is not None:
+        hook = make_hook(original)
+        hook.__name__, hook.__doc__ = name, original.__doc__
+        setattr(owner, name, hook)
