@@ -94,6 +94,9 @@ TWINS = {
     "the best so far": "a = None\nfor m in {}:\n    if a is None or m > a:\n        a = m\nself.up(a)",
     "nested loops": "a = []\nfor m in {}:\n    for n in m:\n        if not n < 0:\n            continue\n"
     "        a.append(n)\nself.up(np.stack(a))",
+    "a skip": "a = []\nfor m in {}:\n  if not len(m):\n    continue\n  a.append(m)\nself.up(np.stack(a))",
+    "a blank array, in parts": "a = np.zeros(4)\nfor n in range(2):\n    a[n] = {}\nself.up(a[1:])",
+    "jobs": "a = [dict() for _ in h]\nfor job in a:\n    job['y'] = {}\nself.up(np.stack([job['y'] for job in a]))",
     "an early return": "a = {}\nif not len(a):\n    return None\nself.up(a)",
     "a queue": "q = queue.Queue()\nq.put({})\nself.up(q.get())",
     "item assignment": "a = np.zeros(h.shape)\na[0] = {}\nself.up(a)",
@@ -171,6 +174,8 @@ UNKNOWN = {
     "only after one turn": DOWN + "for _ in range(2):\n    a, h = h, frames\nself.up(a)",
     "a copy of a dict": DOWN + "self.up(copy.copy({'a': h, 'b': frames})['b'])",
     "pairs from itertools": DOWN + "for a, b in itertools.zip_longest(h, frames):\n    self.up(b)",
+    "a setting adds it, after a test of the data": DOWN
+    + "if len(h):\n    pass\nif self.flag:\n    frames += h\nself.up(frames)",
     "a file": DOWN + "np.save('a', h)\nself.up(np.load('a'))",
     "a library's effect": DOWN + "a = np.zeros(4)\ncv2.unheard_of(h, a)\nself.up(a)",
     "a library's memory": DOWN + "self.net.step(h)\nself.up(self.net.state())",

@@ -47,6 +47,7 @@ class Expressions(Objects):
     yielded: Value = NONE
     unused: ast.AST | None = None  # the expression of the statement that is running, if its result is dropped
     awaited: ast.AST | None = None
+    looked_at = 0  # the origins that the last condition depends on
 
     def function(self, node: Any) -> Function:
         raise NotImplementedError
@@ -58,11 +59,13 @@ class Expressions(Objects):
 
     def test(self, node: ast.AST) -> bool | None:
         """None unless a condition has only one outcome. It carries no data into its branches."""
-        return self._truth(node, self.evaluate(node))
+        self.measured = 0
+        value = self.evaluate(node)
+        self.looked_at = self.measured | sum(self.marks({cell: value[cell] for cell in cells(value, OPAQUE, NUMBER)}))
+        return self._truth(node, value)
 
     def _truth(self, node: ast.AST, value: Value) -> bool | None:
         arrays = {cell: value[cell] for cell in cells(value, OPAQUE, NUMBER)}
-        self.state.tested |= sum(self.marks(arrays))
         self.use(node, "test", [arrays])
         outcomes = {bool(thing.value) if isinstance(thing, Constant) else None for thing in value}
         # Another thread can change anything at any time.
@@ -73,7 +76,12 @@ class Expressions(Objects):
         return outcome
 
     def branch(self, outcome: bool | None, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
-        return self.either([then, otherwise] if outcome is None else [then if outcome else otherwise])
+        before, skips = self.state.tested, len(self.continues)
+        self.state.tested, self.looked_at = before | self.looked_at, 0
+        result = self.either([then, otherwise] if outcome is None else [then if outcome else otherwise])
+        if len(self.continues) == skips:  # After a continue, the rest of the turn is under the condition too.
+            self.state.tested = before
+        return result
 
     def assign(self, target: Any, value: Value) -> None:
         if isinstance(target, ast.Name):
@@ -236,6 +244,7 @@ class Expressions(Objects):
             return first
         outcome = self._truth(node.values[start], first)
         stops = outcome if outcome is None or isinstance(node.op, ast.Or) else not outcome
+        self.measured |= sum(self.marks(first))
         return self.branch(stops, lambda: first, lambda: self._BoolOp(node, start + 1))
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:

@@ -42,8 +42,10 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
         or like
         or (not package and last in names.BLS_CALLS)
     ):
-        machine.use(node, name, given)
-        return one(machine.new(NUMBER if last == "range" else kind, machine.operate(node, name, [])))
+        machine.measure(node, name, given)
+        made = machine.new(NUMBER if last == "range" else kind, machine.operate(node, name, []))
+        made.blank = last in names.MAKES_BLANK
+        return one(made)
     if given and _writes(package, last, discarded):
         return _write_into_first(machine, node, name, given)
 
@@ -133,7 +135,12 @@ def _called_back(machine: Containers, node: ast.AST, given: list[Value]) -> list
 def _side_effects(
     machine: Containers, node: ast.AST, package: str, last: str, given: list[Value], marks: Marks, discarded: bool
 ) -> None:
-    if not marks or last in names.KEEPS_NOTHING or last in names.ONLY_MOVES or last.startswith("post_process"):
+    if (
+        not marks
+        or last in names.KEEPS_NOTHING
+        or last in names.ONLY_MOVES
+        or last.startswith(("post_process", "assert"))
+    ):
         return
     if last in names.WRITES_FILES:
         machine.write(node, machine.files, doubted(marks))

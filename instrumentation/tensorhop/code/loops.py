@@ -93,10 +93,12 @@ class Loops(Containers):
         """Returns the states in which it broke off."""
         outer = self.breaks, self.continues
         self.breaks, self.continues = [], []
+        tested = self.state.tested
         if not self.state.dead:
             turn()
         if self.continues:
             self.meet([self.state, *self.continues])
+        self.state.tested = tested
         breaks, (self.breaks, self.continues) = self.breaks, outer
         return breaks
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from typing import Any, Callable, Iterable, Sequence
 
@@ -26,6 +27,7 @@ from tensorhop.code.values import (
     cells,
     on_terms,
     one,
+    present,
 )
 from tensorhop.code.watch import ORIGIN, UPLOAD, Place, Use, Watch
 
@@ -45,6 +47,7 @@ class Machine:
         self.in_request = False
         self.loop: object = None
         self.steps = 0
+        self.measured = 0  # the origins whose layout the present condition has looked at
         self.facts: set[object] = set()  # a loop is followed until a turn adds none
         self.stale: set[int] = set()  # the turns of other requests
         self._give_way = give_way
@@ -90,7 +93,7 @@ class Machine:
         if not state.happened or (len(value) == 1 and not any(terms.excused for terms in value.values())):
             return value
         self.state, current = state, self.state
-        marks, self.state = self.marks(value), current
+        marks, self.state = self.marks(present(value)), current
         lacking = state.happened & ~sum(origin for origin, mark in marks.items() if mark.sure)
         unsure = sum(marks) & lacking
         return {thing: Terms(terms.excused & ~lacking, terms.doubted | unsure) for thing, terms in value.items()}
@@ -157,12 +160,16 @@ class Machine:
                 found.append(passing(self._of_value(thing.base, seen, inner), thing.node))
             if part is not None and thing.kind == OPAQUE and part.key in fields:
                 found = [doubted(marks) for marks in found]  # That part has been written over.
-            for key, value in fields.items():
-                marks = self._of_value(value, seen, None)
+            parts = {key: self._of_value(value, seen, None) for key, value in fields.items()}
+            # Which part is read does not matter if the array was blank, and all that was put into it is marked.
+            lacking = functools.reduce(
+                lambda some, marks: some | ~sum(marks), parts.values(), 0 if thing.blank else EVERY
+            )
+            for key, marks in parts.items():
                 if part is None or key == part.key:
                     found.append(marks)
                 elif not (isinstance(key, Constant) and isinstance(part.key, Constant) and _apart(key, part.key)):
-                    found.append(doubted(marks))
+                    found.append(doubted(marks, lacking))
             seen[thing, part] = combined(found)
         return seen[thing, part]
 
@@ -195,6 +202,12 @@ class Machine:
         for origin in self.marks(*operands) if marks is None else marks:
             kinds = tuple(self._operand(operand, origin, 2) for operand in operands)
             self.watch.uses.setdefault(origin, {})[Use(self.place.at(node), name, kinds)] = None
+
+    def measure(self, node: ast.AST, name: str, operands: Sequence[Value]) -> None:
+        """A use that takes only a shape, a length or a type."""
+        marks = self.marks(*operands)
+        self.measured |= sum(marks)
+        self.use(node, name, operands, marks)
 
     def _operand(self, value: Value, origin: int, depth: int) -> str:
         kinds = set()

@@ -16,6 +16,7 @@ LAYOUT_CALLS = _names(
     hasattr callable id zeros ones empty eye rand randn randperm standard_normal
     result_type storage_offset new_zeros new_ones new_empty"""
 )
+MAKES_BLANK = _names("zeros ones empty zeros_like ones_like empty_like new_zeros new_ones new_empty")
 LAYOUT_KEYWORDS = _names("dtype device size shape axis dim non_blocking memory_format pin_memory generator")
 WRAPS = frozenset(
     f"triton_python_backend_utils.{name}"
@@ -31,10 +32,10 @@ SHARES_MEMORY = _names(
 )
 MAY_SHARE_MEMORY = _names(
     """to cpu cuda type type_as float half double long int bool byte bfloat16 contiguous ascontiguousarray flatten
-    pin_memory to_numpy to_cupy"""
+    to_numpy to_cupy"""
 )
 # Their other arguments give a type, a device or a shape.
-FIRST_ARGUMENT_ONLY = SHARES_MEMORY | MAY_SHARE_MEMORY | _names("astype")
+FIRST_ARGUMENT_ONLY = SHARES_MEMORY | MAY_SHARE_MEMORY | _names("astype pin_memory")
 SHAPES_FIRST = _names("resize interpolate tile")
 FIRST_ARGUMENT_UNUSED = _names("new_tensor full full_like new_full")
 PICKS_FROM_FIRST = _names(
@@ -59,7 +60,7 @@ METHODS_THAT_WRITE = _names("fill set put itemset paste append appendleft extend
 KEEPS_NOTHING = _names(
     """print debug info warning warn error exception log log_info log_warn log_error log_verbose send observe inc
     synchronize wait sleep decode batch_decode encode tokenize convert_ids_to_tokens predict transform generate
-    forward assert_allclose assert_close"""
+    forward"""
 )
 WRITES_FILES = _names("save savez savez_compressed savetxt imwrite imsave dump tofile write write_bytes write_text")
 READS_FILES = _names("load loadtxt imread open read fromfile read_bytes read_text memmap")

@@ -16,6 +16,7 @@ from tensorhop.code.values import (
     DICT,
     LIST,
     MISSING,
+    NONE,
     NUMBER,
     OBJECT,
     OPAQUE,
@@ -99,7 +100,7 @@ class Objects(Loops):
         if name == "__dict__":
             return self.anything()
         if name in names.LAYOUT_ATTRIBUTES and thing.kind != OBJECT:
-            self.use(node, f".{name}", [one(thing)])
+            self.measure(node, f".{name}", [one(thing)])
             return one(self.new(OPAQUE if name in ("device", "dtype") else NUMBER))
         if thing.kind == OBJECT:
             # It is a library's base class that has it, or it was set under a name that the source does not show.
@@ -187,7 +188,7 @@ class Objects(Loops):
             if self.copies(node) or len(cells(arrays, NUMBER)) == len(arrays):
                 return one(self.new(OPAQUE if self.copies(node) else NUMBER, marks))
             part = self.view(node, arrays, {o: m for o, m in marks.items() if o in self.marks(*choosers)})
-            part.partial, part.key = key is not WHOLE, key
+            part.partial, part.key = key is not WHOLE and key not in NONE, key
             found.append(on_terms(one(part), excused_in_all(arrays)))
         return any_of(found) or self.opaque()
 

@@ -20,7 +20,7 @@ class State:
         self.result: Value = NONE
         self.history = 1
         self.dead = False
-        # Sets of origins: those that have run, been looked at by a condition, and been lost sight of.
+        # Sets of origins: those that have run, that the open conditions looked at, and that were lost sight of.
         self.happened = self.tested = self.lost = 0
 
     def fork(self, stretch: int) -> State:

@@ -279,7 +279,6 @@ class Statements(Expressions):
 
     def _Match(self, node: Any) -> None:
         subject = self.evaluate(node.subject)
-        self.state.tested |= sum(self.marks(subject))
 
         def run(case: Any) -> Value:
             for part in ast.walk(case.pattern):

@@ -60,6 +60,7 @@ class Cell:
     base: Value | None = None  # whose memory it shares
     partial = False  # it is only a part of its base
     key: Any = None  # which part
+    blank = False  # an array that was made with no data in it
     wraps = False  # it is one of Triton's tensors, requests or responses
     node: ast.AST | None = None
     cls: Class | None = None

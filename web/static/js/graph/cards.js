@@ -51,11 +51,15 @@ export const cardTip = (node, graph) =>
     !node.instrumented && "Not instrumented: known from its callers or from Triton",
   );
 
+/** A trip of what the target itself computed is marked on its card: none of the edge's tensors makes it. */
+export const carriesTrip = (edge) =>
+  edge.round_trips > (edge.causes?.model_code ?? 0) || edge.tensors.some((tensor) => tensor.round_trips > 0);
+
 export function labelContent(edge, lines) {
   const each = (direction) => leadingTensor(edge.tensors.filter((tensor) => tensor.direction === direction));
   const shown = (lines > 1 ? [each("request"), each("response")] : [leadingTensor(edge.tensors)]).filter(Boolean);
   const loop = edge.calls_per_request >= 1.5 && badge("loop", `×${format.count(edge.calls_per_request)}`);
-  const marks = [loop, edge.round_trips > 0 && tripBadge()];
+  const marks = [loop, carriesTrip(edge) && tripBadge()];
   if (!shown.length)
     return html("span", { class: "tensor" }, html("span", { class: "tensor-name wide" }, "tensors not seen"), marks);
   return shown.map((tensor, index) =>

@@ -3,10 +3,10 @@
 import { html, svg } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { viewLink } from "../views/widgets.js";
-import { cardContent, cardTip, labelContent, labelTip, leadingTensor } from "./cards.js";
+import { cardContent, cardTip, carriesTrip, labelContent, labelTip, leadingTensor } from "./cards.js";
 import { edgeKey } from "./layout.js";
 
-const tone = (edge) => (edge.round_trips > 0 ? "trip" : format.isGpu(leadingTensor(edge.tensors)?.device) && "gpu");
+const tone = (edge) => (carriesTrip(edge) ? "trip" : format.isGpu(leadingTensor(edge.tensors)?.device) && "gpu");
 
 const placement = (box, look, ...classes) => ({
   class: [...classes, look.faint && "faint", look.found && "found"],
@@ -32,7 +32,7 @@ export function cardElement(node, graph, box, look) {
 }
 
 export function labelElement(edge, graph, box, lines, look) {
-  const name = `${edge.source} to ${edge.target}${edge.round_trips > 0 ? ", round trip" : ""}`;
+  const name = `${edge.source} to ${edge.target}${carriesTrip(edge) ? ", round trip" : ""}`;
   return viewLink(
     { model: edge.source, target: edge.target, tensor: null },
     {
@@ -56,7 +56,7 @@ export function wireElement(edge, { path, arrow, transform }, mostBytes, look) {
     svg("path", {
       class: ["wire", tone(edge)],
       d: path,
-      "stroke-width": Math.max(edge.round_trips > 0 ? 2 : 1, width),
+      "stroke-width": Math.max(carriesTrip(edge) ? 2 : 1, width),
     }),
     svg("path", { class: ["arrow", tone(edge)], d: arrow }),
   );
