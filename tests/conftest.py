@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 
 from tensorhop.cli import loopback
@@ -25,3 +27,9 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path.name in ALONE:
             item.add_marker(pytest.mark.alone)
+
+
+@pytest.fixture(autouse=True)
+def _gpu_libraries(request):
+    if request.node.get_closest_marker("gpu") and not (find_spec("torch") and find_spec("cupy")):
+        pytest.skip("needs PyTorch and CuPy")

@@ -16,7 +16,8 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from tests.gpu.servers import LARGE_POOL, apply_edits, digest, in_parallel, watched
+from tests.gpu.servers import LARGE_POOL, digest, in_parallel, watched
+from tests.support.edits import apply_edits
 from tests.support.recorder import SETTLE_S, recording
 from tests.support.triton import FAULT
 from tests.support.wait import until

@@ -1,6 +1,6 @@
 """
-Runs that need a GPU. Each writes recordings, and what it observed from outside, into a folder; the tests judge
-those, both live and from the copies in tests/recordings. To renew the copies, on a GPU:
+Runs that need a GPU. Each writes recordings, and what it observed from outside, into a folder; tests/replay
+judges those, both live and from the copies in tests/recordings. To renew the copies, on a GPU:
 
     python -m tests.gpu.scenarios FOLDER [SCENARIO...]
 """
@@ -22,8 +22,10 @@ from tensorhop.wire import HEARTBEAT_S
 from tensorhop_app.resources import models_dir
 from tests.gpu import case_models
 from tests.gpu.corpus_scenario import corpus
-from tests.gpu.servers import LARGE_POOL, Oracle, apply_edits, digest, in_parallel, watched
+from tests.gpu.servers import LARGE_POOL, Oracle, digest, in_parallel, watched
+from tests.gpu.walkthrough import walkthrough
 from tests.support.command import Running, closed_url
+from tests.support.edits import apply_edits
 from tests.support.machine import clean_environment
 from tests.support.recorder import recording
 from tests.support.triton import FAULT, infer, require_triton
@@ -175,7 +177,7 @@ def cases(out, scratch):
 
 
 def streams(out, scratch):
-    """Triton can hang on a first stream of GPU tensors, as docs/mixin.md says, so this has a few tries."""
+    """Triton can hang on a first stream of GPU tensors, as docs/limits.md says, so this has a few tries."""
     repository = case_models.streams(scratch / "models")
     for tries in range(1, 9):
         with watched(repository, out / "streams.log") as (triton, service), contextlib.suppress(TimeoutError):
@@ -237,7 +239,19 @@ def fixes(out, scratch):
 
 SCENARIOS = {
     scenario.__name__: scenario
-    for scenario in (examples, pytorch_run, sampled, degraded, measured, cases, streams, pool, fixes, corpus)
+    for scenario in (
+        examples,
+        pytorch_run,
+        walkthrough,
+        sampled,
+        degraded,
+        measured,
+        cases,
+        streams,
+        pool,
+        fixes,
+        corpus,
+    )
 }
 
 

@@ -1,4 +1,4 @@
-"""Servers, traffic and edits for the GPU scenarios."""
+"""Servers and traffic for the GPU scenarios."""
 
 import contextlib
 import hashlib
@@ -73,22 +73,3 @@ def digest(responses):
         for name, array in sorted(response.items()):
             total.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
     return total.hexdigest()[:16]
-
-
-def apply_edits(repository, findings):
-    """As printed. Line numbers are those of the files before any edit, so an emptied line goes only at the end."""
-    edits = [(e["file"], e["line"], e["before"], e["after"]) for finding in findings for e in finding["edits"]]
-    for file in {edit[0] for edit in edits}:
-        lines = (repository / file).read_text().splitlines()
-        changed = set()
-        for _, line, before, after in dict.fromkeys(edit for edit in edits if edit[0] == file):
-            if before is None:
-                lines.append(after)
-                continue
-            places = [i for i, text in enumerate(lines) if before in text and line in (None, i + 1)]
-            assert places or line is None, f"{file}:{line} does not hold {before!r}"
-            for index in places:
-                lines[index] = lines[index].replace(before, after)
-            changed.update(places)
-        kept = [text for index, text in enumerate(lines) if text.strip() or index not in changed]
-        (repository / file).write_text("\n".join(kept) + "\n")

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.gpu.servers import apply_edits
 from tests.support import mock_gpu
+from tests.support.edits import apply_edits
 from tests.support.reading import traces_with
 from tests.support.repository import Repository
 from tests.support.service import Service

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.gpu.conftest import RECORDINGS, Replay
 from tests.gpu.scenarios import CAUSES, PIPELINES
 from tests.support.reading import edge_of, span_of
+from tests.support.replay import RECORDINGS, Replay
 
 SLOW = {
     "forced_cpu_input": ("detect_forced_cpu_input", "FRAME", 11059200, "same_size", "detect_forced_cpu_input"),

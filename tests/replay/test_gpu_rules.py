@@ -1,15 +1,9 @@
 """The rules that only a GPU can show, each with a near miss; and the fixes and savings, against real servers."""
 
-import shutil
-
-import numpy as np
 import pytest
 
-from tensorhop_app.resources import gpu_recording, models_dir
-from tests.gpu.conftest import Replay
-from tests.gpu.scenarios import CAUSES, PIPELINES, apply_edits, image
-from tests.gpu.servers import watched
-from tests.support.reading import span_of, traces_with
+from tests.gpu.scenarios import CAUSES
+from tests.support.reading import span_of
 
 
 def by_model(replay, rule):
@@ -24,21 +18,11 @@ def test_the_printed_fix_removes_the_finding_and_saves_what_was_predicted(runs, 
     print(f"{cause} {size}: predicted {finding['saving_ns'] / 1e6:.1f} ms, measured {(before_ns - after_ns) / 1e6:.1f}")
     assert finding["edits"] == runs.observed("fixes")["edits"][cause]
     assert all(edit["after"] in finding["fix"] for edit in finding["edits"])
-    assert finding["saving_ns"] == pytest.approx(before_ns - after_ns, rel=0.3)
+    assert finding["saving_ns"] == pytest.approx(before_ns - after_ns, rel=0.25)
     assert finding["saving_ns"] <= 1.05 * finding["cost_ns"]
     fixed = runs.replay("fixes", f"fixed_{size}")
     assert fixed.findings == [] and not any(trace["round_trips"] for trace in fixed.of(cause))
     assert "stayed on the GPU" in fixed.hub.findings(fixed.scope)["verdict"]["text"]
-
-
-@pytest.mark.gpu
-def test_the_example_models_can_be_fixed_as_printed(tmp_path):
-    repository = shutil.copytree(models_dir(), tmp_path / "models", ignore=shutil.ignore_patterns("*.pyc"))
-    apply_edits(repository, Replay(gpu_recording()).findings)
-    with watched(repository, tmp_path / "log") as (triton, service):
-        outputs = [triton.infer(model, image(0)) for model in PIPELINES * 3]
-        np.testing.assert_equal(outputs, outputs[:1] * len(outputs))
-        assert not any(trace["round_trips"] for trace in traces_with(service, len(outputs)))
 
 
 def test_no_fix_is_advised_for_small_tensors(runs):

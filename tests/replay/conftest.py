@@ -1,29 +1,10 @@
 import json
 import os
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
-from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.resources import gpu_recording
-from tests.support.batches import traces_of
-
-RECORDINGS = Path(__file__).parent.parent / "recordings"
-
-
-class Replay:
-    def __init__(self, path):
-        self.hub = Hub()
-        self.scope = Scope(self.hub.open_recording(path))
-        self.traces = traces_of(self.hub, self.scope.source)
-        assert self.hub.status(self.scope)["dropped"] == {}
-        self.findings = self.hub.findings(self.scope)["findings"]
-
-    def of(self, model):
-        traces = [trace for trace in self.traces if trace["model"] == model]
-        assert traces, f"no trace of {model}"
-        return traces
+from tests.support.replay import RECORDINGS, Replay
 
 
 class Runs:
@@ -48,12 +29,6 @@ class Runs:
         if path not in self._replays:
             self._replays[path] = Replay(gpu_recording() if path == RECORDINGS / "examples.jsonl.gz" else path)
         return self._replays[path]
-
-
-@pytest.fixture(autouse=True)
-def _gpu_libraries(request):
-    if request.node.get_closest_marker("gpu") and not (find_spec("torch") and find_spec("cupy")):
-        pytest.skip("needs PyTorch and CuPy")
 
 
 @pytest.fixture(scope="session", params=["recorded", pytest.param("live", marks=pytest.mark.gpu)])

@@ -1,0 +1,17 @@
+"""docs/walkthrough.md leads from a failed check to a passed one."""
+
+from pathlib import Path
+
+from tests.support.command import tensorhop
+
+PAGE = (Path(__file__).parents[2] / "docs" / "walkthrough.md").read_text()
+
+
+def test_the_edit_on_the_page_is_the_printed_one_and_makes_the_check_pass(runs):
+    before, after = (runs.replay("walkthrough", f"walkthrough_{side}") for side in ("before", "after"))
+    (finding,) = (finding for finding in before.findings if finding["model"] == "crop_model_code")
+    assert finding["edits"] and all(edit["after"] in PAGE for edit in finding["edits"])
+    gate = ("--model", "pipeline_model_code", "--max-round-trips", 0)
+    assert [tensorhop("check", side.path, *gate).returncode for side in (before, after)] == [1, 0]
+    compared = tensorhop("compare", before.path, after.path, "--json").json
+    assert ([fixed["id"] for fixed in compared["fixed"]], compared["new"]) == ([finding["id"]], [])
