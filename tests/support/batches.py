@@ -5,8 +5,8 @@ import json
 import math
 
 from tensorhop.wire import DTYPE_SIZES
-from tensorhop_app.history.sqlite import TraceFilter
 from tensorhop_app.hub import Hub, Scope
+from tensorhop_app.model.queries import TraceFilter
 
 START_NS = 1_800_000_000_000_000_000
 MS = 1_000_000

@@ -3,6 +3,7 @@ import pytest
 from tensorhop.cli.errors import CommandError
 from tensorhop_app.cli.budget import LIMITS, Budget, read_budget
 from tensorhop_app.cli.check import judge
+from tensorhop_app.model import api
 
 ROUND_TRIPS, HOST_BYTES, COPY_TIME = LIMITS
 CLEAN = 'max_round_trips = 0\nmax_host_bytes = "4 MiB"\n[models.detect]\nmax_copy_time = "1.5 ms"\n'
@@ -15,13 +16,7 @@ def read(tmp_path, content):
 
 
 def row(model="a", requests=10, round_trips=0, host_bytes=0, copy_ns=0):
-    return {
-        "model": model,
-        "requests": requests,
-        "round_trips": round_trips,
-        "host_bytes": host_bytes,
-        "copy_ns": copy_ns,
-    }
+    return api.SummaryRow(model, requests, None, round_trips, host_bytes, copy_ns)
 
 
 @pytest.mark.parametrize(
@@ -93,13 +88,13 @@ def test_what_is_no_amount_is_refused(given):
     ],
 )
 def test_only_traffic_that_was_seen_and_measured_passes(rows, result):
-    assert judge(Budget({"max_round_trips": 0.3, "max_copy_time": 1}), rows, [])["result"] == result
+    assert judge(Budget({"max_round_trips": 0.3, "max_copy_time": 1}), rows, []).result == result
 
 
 def test_a_models_own_limit_replaces_the_general_one_and_keeps_the_others():
     budget = Budget({"max_round_trips": 0, "max_host_bytes": 5}, {"a": {"max_round_trips": 1}})
-    checks = judge(budget, [row("a", round_trips=1, host_bytes=6), row("b", round_trips=1)], [])["checks"]
-    broken = [(check["model"], check["budget"]) for check in checks if check["state"] == "broken"]
+    checks = judge(budget, [row("a", round_trips=1, host_bytes=6), row("b", round_trips=1)], []).checks
+    broken = [(check.model, check.budget) for check in checks if check.state == "broken"]
     assert broken == [("a", "max_host_bytes"), ("b", "max_round_trips")]
 
 
@@ -107,4 +102,4 @@ def test_a_misspelt_model_cannot_pass():
     in_file = judge(Budget({"max_round_trips": 9}, {"pipline": {"max_round_trips": 0}}), [row("pipeline")], [])
     by_flag = judge(Budget({"max_round_trips": 9}), [row("pipeline")], ["pipeline", "pipline"])
     for result in (in_file, by_flag):
-        assert (result["result"], result["without_traffic"]) == ("no_traffic", ["pipline"])
+        assert (result.result, result.without_traffic) == ("no_traffic", ["pipline"])

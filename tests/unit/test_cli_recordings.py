@@ -6,6 +6,7 @@ import re
 from html.parser import HTMLParser
 
 import httpx
+import msgspec
 import pytest
 
 from tensorhop_app import resources
@@ -13,6 +14,7 @@ from tensorhop_app.cli.traffic import PIPELINES
 from tensorhop_app.export.reports import html
 from tensorhop_app.export.reports.wording import CERTAINTIES, QUESTION
 from tensorhop_app.hub import Hub
+from tensorhop_app.model.report import Report
 from tensorhop_app.pipeline import recording
 from tests.browser import graded
 from tests.support.batches import Clock, Stub, call, copy, span, tensor
@@ -201,7 +203,8 @@ def test_a_report_shows_each_way_and_keeps_possible_trips_apart(grades, tmp_path
 
 def test_a_report_takes_traces_from_an_older_store(grades):
     report = tensorhop("report", grades, "--json").json
-    page = html.render({**report, "traces": [graded.as_released(trace) for trace in report["traces"]]})
+    released = {**report, "traces": [graded.as_released(trace) for trace in report["traces"]]}
+    page = html.render(msgspec.convert(released, Report))
     assert (page.count("Round trip, 4 MiB"), page.count('class="way')) == (4, 0)
 
 

@@ -1,3 +1,4 @@
+import json
 from itertools import combinations
 
 import pytest
@@ -5,21 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensorhop_app.cli import text
+from tensorhop_app.cli.check_result import Check, CheckResult
 from tensorhop_app.export.reports import chrome_trace
 from tensorhop_app.export.reports.graph_layout import NODE_HEIGHT, lay_out
-from tensorhop_app.model import units
+from tensorhop_app.model import api, units
 from tensorhop_app.rules import words
 from tests.browser.amounts import AMOUNTS
+from tests.support.answers import answer
 
 NAMES = st.sampled_from(["a", "b", "c", "d", "e", "a_model_with_quite_a_long_name_that_needs_a_wider_box"])
 
 
 def graph(calls):
-    edges = [{"source": source, "target": target, "round_trips": 0} for source, target in calls]
-    return {
-        "nodes": [{"model": model} for model in sorted({model for call in calls for model in call})],
-        "edges": edges,
-    }
+    edges = [answer(api.Edge, source=source, target=target) for source, target in calls]
+    nodes = [answer(api.Node, model=model) for model in sorted({model for call in calls for model in call})]
+    return answer(api.Graph, nodes=nodes, edges=edges)
 
 
 @given(st.lists(st.tuples(NAMES, NAMES), min_size=1, unique=True))
@@ -35,17 +36,17 @@ def test_any_graph_is_drawn_whole_with_no_box_on_another(calls):
 
 @given(st.lists(st.tuples(NAMES, NAMES).filter(lambda call: call[0] > call[1]), min_size=1, unique=True))
 def test_without_a_cycle_callers_are_left_of_their_callees(calls):
-    x = {box.node["model"]: box.x for box in lay_out(graph(calls)).boxes}
+    x = {box.node.model: box.x for box in lay_out(graph(calls)).boxes}
     assert all(x[caller] < x[callee] for caller, callee in calls)
 
 
 def test_concurrent_calls_get_lanes_and_an_unmeasured_copy_is_an_instant():
     start = 1_800_000_000_000_000_001
-    calls = [{"model": "b", "start_ns": start + at, "duration_ns": 2000} for at in (0, 1001, 2000)]
-    copy = {"direction": "d2h", "tensor": "T", "evidence": "inferred", "start_ns": start + 7, "duration_ns": None}
-    span = {"model": "a", "start_ns": start, "duration_ns": 5000, "calls": calls, "copies": [copy]}
-    trace = {"id": "t", "model": "a", "start_ns": start, "spans": [span], "round_trips": []}
-    events = chrome_trace.render([trace])["traceEvents"]
+    calls = [answer(api.Call, model="b", start_ns=start + at, duration_ns=2000) for at in (0, 1001, 2000)]
+    copy = answer(api.Copy, direction="d2h", tensor="T", evidence="inferred", start_ns=start + 7, duration_ns=None)
+    span = answer(api.Span, model="a", start_ns=start, duration_ns=5000, calls=calls, copies=[copy])
+    trace = answer(api.Trace, id="t", model="a", start_ns=start, spans=[span], round_trips=[])
+    events = json.loads(chrome_trace.render([trace]))["traceEvents"]
     first, third, second = (event for event in events if event.get("cat") == "call")
     assert [(call["ts"], call["dur"]) for call in (first, second, third)] == [(0, 2), (1.001, 2), (2, 2)]
     assert first["tid"] == third["tid"] != second["tid"]
@@ -55,9 +56,9 @@ def test_concurrent_calls_get_lanes_and_an_unmeasured_copy_is_an_instant():
 
 def test_a_models_name_is_neither_markup_nor_an_escape_sequence(capsys):
     model = "[/bold]x\x1b[2J"
-    check = {"model": model, "requests": 1, "budget": "max_round_trips", "limit": 0, "value": 1, "state": "broken"}
-    finding = {"severity": "warning", "rule": "r", "model": model, "summary": model, "fix": model}
-    text.print_check({"result": "broken", "checks": [check], "without_traffic": [], "with_traffic": []}, [finding])
+    check = Check(model=model, requests=1, budget="max_round_trips", limit=0, value=1, state="broken")
+    finding = answer(api.Finding, severity="warning", rule="r", model=model, summary=model, fix=model)
+    text.print_check(CheckResult(result="broken", checks=[check], without_traffic=[], with_traffic=[]), [finding])
     output = capsys.readouterr().out
     assert output.count("[/bold]x?[2J") == 4
     assert "\x1b[2J" not in output

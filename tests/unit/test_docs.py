@@ -26,7 +26,7 @@ def test_every_rule_setting_metric_and_reason_for_a_drop():
     assert lacking(RULES, "findings.md") == []
     assert lacking(re.findall(r'"(TENSORHOP_[A-Z_]+)"', source("instrumentation")), "mixin.md") == []
     assert lacking(re.findall(r"# TYPE (\w+)", Hub().metrics().decode()), "metrics.md") == []
-    reasons = re.findall(r'(?:drop\(|count_dropped\(|\("dropped", )"(\w+)"', source("instrumentation") + source("app"))
+    reasons = re.findall(r'(?:drop\(|count_dropped\(|Dropped\()"(\w+)"', source("instrumentation") + source("app"))
     assert lacking(reasons, "metrics.md", "production.md") == []
 
 

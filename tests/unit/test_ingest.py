@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorhop_app.history.sqlite import TraceFilter
 from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.ingest import assembler
+from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.model.wire import BadBatch
-from tensorhop_app.totals import keys
+from tensorhop_app.totals import key_table
 from tests.support.batches import MS, START_NS, Clock, Stub, call, copy, hub_with, span, tensor, traces_of
 from tests.support.reading import family
 
@@ -170,7 +170,7 @@ def test_past_the_limit_of_unfinished_spans_the_oldest_traces_are_finished_as_th
 
 
 def test_label_values_past_their_limit_fold_into_other_and_nothing_is_lost(monkeypatch):
-    monkeypatch.setitem(keys.LIMITS, "model", 3)
+    monkeypatch.setitem(key_table.LIMITS, "model", 3)
     tensors = [tensor(f"t{number}", "input", shape=[1]) for number in range(250)]
     tensors += [tensor("t0", "output", shape=[size]) for size in range(1, 51)]
     hub = hub_with(*(Stub(f"model{number}").batch(span(0, 1, tensors)) for number in range(5)))

@@ -7,11 +7,13 @@ from collections import Counter
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import msgspec
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tensorhop_app.export.otlp import Forwarder, forwarder
+from tensorhop_app.model import api
 from tensorhop_app.resources import gpu_recording
 from tensorhop_app.settings import StartupError
 from tests.support.batches import MS, START_NS, hub_with, traces_of
@@ -61,7 +63,7 @@ def attributes(item):
 
 def one_view(**entry):
     [view] = traces_of(hub_with(*GpuTraffic().request(**entry)))
-    return view
+    return msgspec.convert(view, api.Trace)
 
 
 def test_the_service_forwards_a_whole_trace_under_tritons_id_and_counts_a_refusal(receiver):
@@ -102,7 +104,7 @@ def test_the_service_forwards_a_whole_trace_under_tritons_id_and_counts_a_refusa
 def forwarded(receiver, *views, path=""):
     with closing(Forwarder(receiver.url + path)) as sending:
         for view in views:
-            sending.offer(lambda view=view: view, len(view["spans"]))
+            sending.offer(lambda view=view: view, len(view.spans))
         spans = []
         while len({attributes(span)["trace_id"] for span in spans}) < len(views):
             reached, export = receiver.exports.get(timeout=60)
@@ -118,8 +120,8 @@ def test_without_tritons_id_each_trace_gets_its_own(receiver):
 
 
 def test_steps_of_an_ensemble_share_one_root(receiver):
-    view = one_view() | {"model": "the ensemble"}
-    view["spans"][1].update(parent_id=None, call_id=None)
+    view = msgspec.structs.replace(one_view(), model="the ensemble")
+    view.spans[1].parent_id = view.spans[1].call_id = None
     spans = forwarded(receiver, view)
     [root] = [span for span in spans if not span.parent_span_id]
     assert root.name == "the ensemble"
@@ -128,15 +130,15 @@ def test_steps_of_an_ensemble_share_one_root(receiver):
 
 def test_traces_from_a_real_gpu_arrive_with_every_span_tensor_copy_and_round_trip(receiver):
     hub = hub_with()
-    views = traces_of(hub, hub.open_recording(gpu_recording()))[-20:]
-    ours, theirs = [span for view in views for span in view["spans"]], forwarded(receiver, *views)
-    assert len(theirs) == sum(1 + len(span["calls"]) for span in ours)
+    views = msgspec.convert(traces_of(hub, hub.open_recording(gpu_recording()))[-20:], list[api.Trace])
+    ours, theirs = [span for view in views for span in view.spans], forwarded(receiver, *views)
+    assert len(theirs) == sum(1 + len(span.calls) for span in ours)
     assert {span.parent_span_id for span in theirs} <= {b"", *(span.span_id for span in theirs)}
     tensors = [text for span in theirs for side in ("inputs", "outputs") for text in attributes(span).get(side, [])]
-    assert len(tensors) == sum(len(span["tensors"]) for span in ours)
+    assert len(tensors) == sum(len(span.tensors) for span in ours)
     assert Counter(event.name for span in theirs for event in span.events) == {
-        "copy": sum(len(span["copies"]) for span in ours),
-        "round_trip": sum(len(view["round_trips"]) for view in views),
+        "copy": sum(len(span.copies) for span in ours),
+        "round_trip": sum(len(view.round_trips) for view in views),
     }
 
 
@@ -179,7 +181,7 @@ def test_a_trace_that_cannot_be_converted_costs_only_itself(receiver):
 def test_the_libraries_are_needed_only_when_asked_for(receiver, monkeypatch):
     check = "import sys, tensorhop_app.server; sys.exit('opentelemetry.sdk' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
-    monkeypatch.delitem(sys.modules, "tensorhop_app.export.otlp.receiver", raising=False)
+    monkeypatch.delitem(sys.modules, "tensorhop_app.export.otlp.sender", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.resources", None)
     with pytest.raises(StartupError, match="otlp extra"):
         Forwarder(receiver.url)

@@ -64,3 +64,12 @@ def test_each_trace_is_whole(service: Service) -> None:
     paths = [f"{LIST}/{row['id']}" for row in ANSWERS[LIST]["traces"]]
     assert (len(paths), sum(len(ANSWERS[path]["round_trips"]) for path in paths)) == (33, 11)
     assert changes(service, paths) == []
+
+
+def test_keys_that_the_release_lacked_have_their_defaults(service: Service) -> None:
+    [row] = service.get(f"{LIST}?round_trip=true&limit=1")["traces"]
+    trace = service.get(f"{LIST}/{row['id']}")
+    added = {"certainty": None, "steers": False, "path": [], "way": None, "saving_is_upper_bound": False}
+    assert trace["round_trips"][0].items() >= added.items()
+    assert trace["possible_round_trips"] == []
+    assert {copy["library"] for span in trace["spans"] for copy in span["copies"]} == {None}

@@ -7,7 +7,8 @@ import httpx
 import pytest
 import trustme
 
-from tensorhop_app.history.sqlite import Store, TraceFilter
+from tensorhop_app.history.sqlite import Store
+from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.server import create_app, serve
 from tensorhop_app.settings import Settings, StartupError
 from tests.support.batches import Stub, call, span
@@ -30,7 +31,7 @@ def test_a_signal_ends_open_streams_saves_unfinished_traces_and_logs_nothing(tmp
             assert service.process.wait(60) == 0
         assert len(service.output().splitlines()) == 1
     with closing(Store(tmp_path, 3600, 2**30)) as store:
-        assert [row["request_id"] for row in store.search(TraceFilter())] == ["unfinished"]
+        assert [row.request_id for row in store.search(TraceFilter())] == ["unfinished"]
 
 
 def test_a_client_that_stalls_does_not_hold_up_the_stop():
@@ -78,7 +79,7 @@ def test_a_tick_that_raises_is_logged_once_and_the_ticks_go_on(monkeypatch, capl
             ticks.put_nowait(None)
             raise RuntimeError("a fault in the analysis")
 
-        monkeypatch.setattr(app.state.hub, "tick", tick)
+        monkeypatch.setattr(app.state.intake, "tick", tick)
         async with app.router.lifespan_context(app):
             for _ in range(5):
                 await asyncio.wait_for(ticks.get(), 20)

@@ -34,12 +34,12 @@ def service():
 
 
 def test_every_documented_route_answers(service, pytestconfig):
-    documented = set(re.findall(r"`GET (/[\w/{}]+)", (pytestconfig.rootpath / "docs/api.md").read_text()))
+    documented = set(re.findall(r"`GET (/[\w/{}.]+)", (pytestconfig.rootpath / "docs/api.md").read_text()))
     trace_id = service.get("/api/v1/traces")["traces"][0]["id"]
     assert len(documented) >= 13
     for route in documented:
         parameters = {"model": "caller", "seconds": 0}
-        with service.http.stream("GET", route.format(id=trace_id), params=parameters) as response:
+        with service.http.stream("GET", route.format(trace_id=trace_id), params=parameters) as response:
             assert response.status_code == 200, route
 
 

@@ -8,18 +8,23 @@ import time
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
-from tensorhop_app.history.sqlite import Store, TraceFilter, database, schema
+from tensorhop_app.history.sqlite import Store, database, schema
 from tensorhop_app.history.sqlite import store as store_module
+from tensorhop_app.model import api
+from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.settings import StartupError
+from tests.support.answers import answer
 from tests.support.wait import until
 
 DAY_S = 86_400
 MB = 2**20
+TRACE, SPAN, ROUND_TRIP = answer(api.Trace), answer(api.Span), answer(api.RoundTrip)
 
 
 def view(number, padding=0, **changes):
-    return {
+    fields = {
         "id": f"t{number}",
         "source": "a:8000",
         "model": "entry",
@@ -28,13 +33,9 @@ def view(number, padding=0, **changes):
         "start_ns": number,
         "received_ns": number,
         "duration_ns": 1000,
-        "error": None,
-        "partial": False,
-        "incomplete": False,
-        "spans": [{"id": "s", "padding": os.urandom(padding).hex()}],
-        "round_trips": [],
-        **changes,
+        "spans": [replace(SPAN, instance=os.urandom(padding).hex())],
     }
+    return replace(TRACE, **fields | changes)
 
 
 def opened(data_dir, max_age_s=DAY_S, max_bytes=64 * MB):
@@ -48,7 +49,7 @@ def fill(store, views, pinned=False):
 
 
 def ids(store, **wanted):
-    return [row["id"] for row in store.search(TraceFilter(**{"limit": 10**6, **wanted}))]
+    return [row.id for row in store.search(TraceFilter(**{"limit": 10**6, **wanted}))]
 
 
 @pytest.fixture(params=["file", "memory"])
@@ -61,10 +62,10 @@ def test_a_trace_is_there_at_once_and_is_replaced_by_its_id(place):
         store.put(view(1), False)
         assert store.get("t1") == view(1)
         until(lambda: ids(store) == ["t1"])
-        replacement = view(1, models=["entry", "late"], round_trips=[{"cause": "cpu_step"}])
+        replacement = view(1, models=["entry", "late"], round_trips=[ROUND_TRIP])
         fill(store, [replacement])
         assert store.get("t1") == replacement
-        row = {key: value for key, value in replacement.items() if key != "models"} | {"spans": 1, "round_trips": 1}
+        row = api.TraceRow("t1", "a:8000", "entry", "1", 1, 1, 1000, 1, 1, None, False, False)
         assert store.search(TraceFilter(model="late")) == [row]
         assert ids(store, model="step") == []
         assert store.get("t2") is None
@@ -92,28 +93,28 @@ def test_searches_agree_with_a_plain_filter(place):
             request_id=chance.choice(names),
             duration_ns=chance.randrange(100),
             error=chance.choice([None, None, "failed"]),
-            round_trips=[{}] * chance.randrange(2),
+            round_trips=[ROUND_TRIP] * chance.randrange(2),
         )
         for number, received_ns in enumerate(chance.sample(range(1000), 400))
     ]
     filters = {
-        "model": (names, lambda v, x: x in v["models"]),
-        "request_id": (names, lambda v, x: v["request_id"] == x),
-        "round_trip": ([True, False], lambda v, x: bool(v["round_trips"]) == x),
-        "error": ([True, False], lambda v, x: bool(v["error"]) == x),
-        "min_duration_ns": (range(100), lambda v, x: v["duration_ns"] >= x),
-        "max_duration_ns": ([0, 50, 10**30], lambda v, x: v["duration_ns"] <= x),
-        "sources": ([(), ("a",), tuple(names[1:3])], lambda v, x: v["source"] in x),
-        "since_ns": (range(1000), lambda v, x: v["received_ns"] >= x),
-        "until_ns": (range(1000), lambda v, x: v["received_ns"] <= x),
+        "model": (names, lambda v, x: x in v.models),
+        "request_id": (names, lambda v, x: v.request_id == x),
+        "round_trip": ([True, False], lambda v, x: bool(v.round_trips) == x),
+        "error": ([True, False], lambda v, x: bool(v.error) == x),
+        "min_duration_ns": (range(100), lambda v, x: v.duration_ns >= x),
+        "max_duration_ns": ([0, 50, 10**30], lambda v, x: v.duration_ns <= x),
+        "sources": ([(), ("a",), tuple(names[1:3])], lambda v, x: v.source in x),
+        "since_ns": (range(1000), lambda v, x: v.received_ns >= x),
+        "until_ns": (range(1000), lambda v, x: v.received_ns <= x),
     }
-    newest_first = sorted(views, key=lambda v: -v["received_ns"])
+    newest_first = sorted(views, key=lambda v: -v.received_ns)
     with opened(place) as store:
         fill(store, views)
         for _ in range(400):
             wanted = {key: chance.choice(filters[key][0]) for key in chance.sample(list(filters), chance.randrange(4))}
             limit = chance.choice([1, 10, 1000])
-            expected = [v["id"] for v in newest_first if all(filters[key][1](v, x) for key, x in wanted.items())]
+            expected = [v.id for v in newest_first if all(filters[key][1](v, x) for key, x in wanted.items())]
             assert ids(store, limit=limit, **wanted) == expected[:limit], wanted
 
 
@@ -130,9 +131,15 @@ def test_a_search_reads_only_an_index_until_it_has_its_rows(wanted):
 
 def test_a_trace_that_cannot_be_written_costs_only_itself(place):
     with opened(place) as store:
-        fill(store, [view(1), view(2, request_id="\ud800"), view(3, duration_ns=2**63 + 5), {"id": "t4"}])
-        assert (ids(store), store.lost, store.status()["state"]) == (["t3", "t1"], 2, "ok")
-        assert (ids(store, request_id="\ud800"), store.get("\ud800"), store.status()["state"]) == ([], None, "ok")
+        fill(store, [view(1), view(2, request_id="\ud800"), view(3, duration_ns=2**63 + 5), view(4, weight=object())])
+        assert (ids(store), store.lost, store.status().state) == (["t3", "t1"], 2, "ok")
+        assert (ids(store, request_id="\ud800"), store.get("\ud800"), store.status().state) == ([], None, "ok")
+
+
+def test_a_trace_in_an_unknown_form_is_not_taken_for_damage(tmp_path):
+    with opened(tmp_path) as store:
+        fill(store, [view(1), view(2, weight="heavy")])
+        assert (store.get("t2"), store.get("t1"), store.status().state) == (None, view(1), "ok")
 
 
 def test_a_stuck_writer_fills_a_bounded_queue_and_the_rest_is_counted(monkeypatch):
@@ -216,7 +223,7 @@ def test_kill_9_keeps_everything_older_than_two_seconds(tmp_path, pytestconfig):
         writer.kill()
     due = {f"t{number}" for number, moment in enumerate(put_at) if moment < put_at[-1] - 2}
     with opened(tmp_path) as store:
-        assert store.status()["state"] == "ok"
+        assert store.status().state == "ok"
         assert due and due <= set(ids(store))
 
 
@@ -231,11 +238,11 @@ def test_a_full_disk_is_reported_deletes_nothing_and_ends_when_there_is_room(tmp
             status, kept = store.status(), ids(store)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
-        assert status["state"] == "failed"
-        assert str(tmp_path) in status["message"] and "free some space" in status["message"]
+        assert status.state == "failed"
+        assert str(tmp_path) in status.message and "free some space" in status.message
         assert (kept, store.lost) == (["t1"], 2)
         fill(store, [view(4)])
-        assert (ids(store), store.status()) == (["t4", "t1"], {"state": "ok", "message": None})
+        assert (ids(store), store.status()) == (["t4", "t1"], api.StoreState("ok", None))
     with opened(tmp_path) as store:
         assert store.get_cursor("process") == b"state"
 
@@ -269,8 +276,8 @@ def test_a_damaged_store_is_left_alone_and_traces_go_to_memory(tmp_path, damage)
     DAMAGE[damage](path)
     damaged = path.read_bytes()
     with opened(tmp_path) as store:
-        assert store.status()["state"] == "failed"
-        assert f"{path} is damaged" in store.status()["message"]
+        assert store.status().state == "failed"
+        assert f"{path} is damaged" in store.status().message
         fill(store, [view(900)])
         assert ids(store) == ["t900"]
     assert path.read_bytes() == damaged
@@ -284,7 +291,7 @@ def test_damage_while_open_is_noticed_and_nothing_raises(tmp_path):
         size = path.stat().st_size
         overwrite(path, 8192, size - 8192)
         assert store.get("t5") is None
-        assert "is damaged" in store.status()["message"]
+        assert "is damaged" in store.status().message
         fill(store, [view(900)])
         assert ids(store) == ["t900"]
     assert path.stat().st_size == size
@@ -309,7 +316,7 @@ def test_an_older_store_is_migrated_and_a_newer_one_refused_by_name(tmp_path, mo
         next_release.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, NEXT_STEP))
         for _ in range(2):
             with opened(tmp_path) as store:
-                assert (store.get("t1"), store.status()["state"]) == (view(1), "ok")
+                assert (store.get("t1"), store.status().state) == (view(1), "ok")
     assert read(tmp_path, "SELECT note FROM traces") == [("migrated t1",)]
 
     newer = (tmp_path / "traces.sqlite").read_bytes()
@@ -325,7 +332,7 @@ def test_a_failed_migration_leaves_the_older_store_whole(tmp_path, monkeypatch):
     with monkeypatch.context() as next_release:
         next_release.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, "DELETE FROM trace_models", BREAKS))
         with opened(tmp_path) as store:
-            assert store.status()["state"] == "failed"
+            assert store.status().state == "failed"
     with opened(tmp_path) as store:
         assert (store.get("t1"), ids(store, model="step")) == (view(1), ["t1"])
 

@@ -3,7 +3,8 @@
 import argparse
 import json
 import math
-from typing import Any
+
+import msgspec
 
 from tensorhop.cli.public import DEFAULT_HELP
 
@@ -35,5 +36,5 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result, indent=2), flush=True)
+def print_json(result: msgspec.Struct | dict[str, object]) -> None:
+    print(json.dumps(msgspec.to_builtins(result), indent=2), flush=True)

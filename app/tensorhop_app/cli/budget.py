@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorhop.cli.public import CommandError
-from tensorhop_app.model import units
+from tensorhop_app.model import api, units
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -26,7 +26,7 @@ _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "
 @dataclass(frozen=True)
 class Limit:
     key: str
-    summary_key: str
+    mean_in: Callable[[api.SummaryRow], api.Amount | None]
     label: str
     units: Mapping[str, int]
     example: str
@@ -47,9 +47,9 @@ class Limit:
 
 
 LIMITS = (
-    Limit("max_round_trips", "round_trips", "round trips", {"": 1}, "0 or 0.5", units.number),
-    Limit("max_host_bytes", "host_bytes", "host bytes", _BYTES, '4096, "500 kB" or "4 MiB"', units.size),
-    Limit("max_copy_time", "copy_ns", "copy time", _NANOSECONDS, '"250 us" or "1.5 ms"', units.duration),
+    Limit("max_round_trips", lambda row: row.round_trips, "round trips", {"": 1}, "0 or 0.5", units.number),
+    Limit("max_host_bytes", lambda row: row.host_bytes, "host bytes", _BYTES, '4096, "500 kB" or "4 MiB"', units.size),
+    Limit("max_copy_time", lambda row: row.copy_ns, "copy time", _NANOSECONDS, '"250 us" or "1.5 ms"', units.duration),
 )
 _LIMIT_BY_KEY = {limit.key: limit for limit in LIMITS}
 

@@ -24,15 +24,15 @@ def execute(options: argparse.Namespace) -> int:
         raise CommandError("--before-ago and --after-ago move a window; give its length with --window.")
     before = open_input(options.before, options.before_source, options.window, options.before_ago or 0.0)
     after = open_input(options.after, options.after_source, options.window, options.after_ago or 0.0)
-    summaries = [side.read("summary") for side in (before, after)]
-    idle = [side.name for side, summary in zip((before, after), summaries, strict=True) if not summary["requests"]]
+    summaries = [side.summary() for side in (before, after)]
+    idle = [side.name for side, summary in zip((before, after), summaries, strict=True) if not summary.requests]
     if idle:
         # Against an empty AFTER, every finding would count as fixed.
         tell(f"There is no traffic in {' or '.join(idle)}, so there is nothing to compare.")
         if options.json:
             arguments.print_json({"without_traffic": idle})
         return NO_TRAFFIC
-    findings = [side.read("findings")["findings"] for side in (before, after)]
+    findings = [side.findings().findings for side in (before, after)]
     comparison = compare(summaries[0], summaries[1], findings[0], findings[1])
     if options.json:
         arguments.print_json(comparison)

@@ -1,27 +1,34 @@
-"""One way to read a live service and a recording. Both answer with the JSON of the HTTP API."""
+"""One way to read a live service and a recording. Both answer with the structs of the HTTP API."""
 
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Protocol
 
 from tensorhop.cli.public import CommandError, service_url
 from tensorhop_app.cli.service_client import Absent, ServiceClient
-from tensorhop_app.history.sqlite import TraceFilter
-from tensorhop_app.hub import Hub, NotFound, Scope
+from tensorhop_app.history.local import LocalHistory
+from tensorhop_app.model import api
+from tensorhop_app.model.queries import NotFound, Scope, TraceFilter
+from tensorhop_app.pipeline.intake import Intake
 from tensorhop_app.pipeline.recording import BadRecording
-
-View = Literal["graph", "findings", "summary", "status"]
+from tensorhop_app.views.reader import Reader
 
 
 class Input(Protocol):
     @property
     def name(self) -> str: ...
 
-    def read(self, view: View) -> dict[str, Any]: ...
+    def graph(self) -> api.Graph: ...
 
-    def traces(self, limit: int) -> list[dict[str, Any]]:
+    def findings(self) -> api.Findings: ...
+
+    def summary(self) -> api.Summary: ...
+
+    def status(self) -> api.Status: ...
+
+    def traces(self, limit: int) -> list[api.TraceRow]:
         """Rows of the trace list, newest first."""
 
-    def trace(self, trace_id: str) -> dict[str, Any] | None:
+    def trace(self, trace_id: str) -> api.Trace | None:
         """None for a trace that is no longer kept."""
 
 
@@ -42,15 +49,24 @@ class LiveInput:
         self._client = ServiceClient(url)
         self._query = {"source": scope.source, "window": scope.window, "ago": scope.ago or None}
 
-    def read(self, view: View) -> dict[str, Any]:
-        return self._client.get(view, **self._query)
+    def graph(self) -> api.Graph:
+        return self._client.get("graph", api.Graph, **self._query)
 
-    def traces(self, limit: int) -> list[dict[str, Any]]:
-        return list(self._client.get("traces", limit=limit, **self._query)["traces"])
+    def findings(self) -> api.Findings:
+        return self._client.get("findings", api.Findings, **self._query)
 
-    def trace(self, trace_id: str) -> dict[str, Any] | None:
+    def summary(self) -> api.Summary:
+        return self._client.get("summary", api.Summary, **self._query)
+
+    def status(self) -> api.Status:
+        return self._client.get("status", api.Status, **self._query)
+
+    def traces(self, limit: int) -> list[api.TraceRow]:
+        return self._client.get("traces", api.TraceList, limit=limit, **self._query).traces
+
+    def trace(self, trace_id: str) -> api.Trace | None:
         try:
-            return self._client.get(f"traces/{trace_id}")
+            return self._client.get(f"traces/{trace_id}", api.Trace)
         except Absent:
             return None
 
@@ -58,22 +74,32 @@ class LiveInput:
 class RecordedInput:
     def __init__(self, path: Path, window: float | None = None, ago: float = 0.0) -> None:
         self.name = path.name
-        self._hub = Hub()
+        history = LocalHistory()
+        self._reader = Reader(history)
         if not path.exists():
             raise CommandError(f"There is no file {path}; name a recording, or a service as http://HOST:PORT.")
         try:
-            self._scope = Scope(self._hub.open_recording(path), window, ago)
+            self._scope = Scope(Intake(history).open_recording(path), window, ago)
         except BadRecording as error:
             raise CommandError(str(error)) from None
 
-    def read(self, view: View) -> dict[str, Any]:
-        return dict(getattr(self._hub, view)(self._scope))
+    def graph(self) -> api.Graph:
+        return self._reader.graph(self._scope)
 
-    def traces(self, limit: int) -> list[dict[str, Any]]:
-        return list(self._hub.traces(self._scope, TraceFilter(limit=limit))["traces"])
+    def findings(self) -> api.Findings:
+        return self._reader.findings(self._scope)
 
-    def trace(self, trace_id: str) -> dict[str, Any] | None:
+    def summary(self) -> api.Summary:
+        return self._reader.summary(self._scope)
+
+    def status(self) -> api.Status:
+        return self._reader.status(self._scope)
+
+    def traces(self, limit: int) -> list[api.TraceRow]:
+        return self._reader.traces(self._scope, TraceFilter(limit=limit)).traces
+
+    def trace(self, trace_id: str) -> api.Trace | None:
         try:
-            return self._hub.trace(trace_id)
+            return self._reader.trace(trace_id)
         except NotFound:
             return None

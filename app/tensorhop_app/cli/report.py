@@ -1,11 +1,11 @@
 """`tensorhop report`: what the dashboard knows, as a file to attach to a ticket or to open in Perfetto."""
 
 import argparse
-import json
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import asdict
 
 from tensorhop.cli.public import NO_TRAFFIC, CommandError, printable, tell
 from tensorhop.wire import RELEASE
@@ -13,6 +13,8 @@ from tensorhop_app.cli import arguments
 from tensorhop_app.cli.inputs import Input, open_input
 from tensorhop_app.cli.output_file import replacing
 from tensorhop_app.export.reports import chrome_trace, html
+from tensorhop_app.model import api
+from tensorhop_app.model.report import Report
 
 _DEFAULT_FILE = Path("tensorhop-report.html")
 _LISTED_TRACES = 1000
@@ -44,66 +46,67 @@ def execute(options: argparse.Namespace) -> int:
     report = _gather(traffic, rows)
 
     files = {}
-    busy = any(node["requests"] for node in report["graph"]["nodes"])
+    busy = any(node.requests for node in report.graph.nodes)
     if busy and page:
         files["html"] = _write(page, html.render(report))
     if busy and options.chrome_trace:
-        ids = [trace["id"] for trace in report["traces"]] + [row["id"] for row in rows[:_CHROME_TRACES]]
-        trace_events = chrome_trace.render(_fetch(traffic, ids))
-        files["chrome_trace"] = _write(options.chrome_trace, json.dumps(trace_events))
+        ids = [trace.id for trace in report.traces] + [row.id for row in rows[:_CHROME_TRACES]]
+        files["chrome_trace"] = _write(options.chrome_trace, chrome_trace.render(_fetch(traffic, ids)))
 
     if options.json:
-        arguments.print_json({**report, "files": files})
+        arguments.print_json({**asdict(report), "files": files})
     elif busy:
-        print(printable(report["verdict"]["text"]))
+        print(printable(report.verdict.text))
         print(f"Wrote {' and '.join(files.values())}.")
     if not busy:
         tell(f"{traffic.name} has no traffic to report, so nothing was written.")
     return 0 if busy else NO_TRAFFIC
 
 
-def _gather(traffic: Input, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    diagnosis = traffic.read("findings")
-    return {
-        "input": traffic.name,
-        "written_at": datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
-        "version": RELEASE,
-        **diagnosis,
-        "caveats": list(dict.fromkeys(_caveats(traffic.read("status")))),
-        "summary": traffic.read("summary"),
-        "graph": traffic.read("graph"),
-        "traces": _examples(traffic, diagnosis["findings"], rows),
-    }
+def _gather(traffic: Input, rows: list[api.TraceRow]) -> Report:
+    diagnosis = traffic.findings()
+    return Report(
+        input=traffic.name,
+        written_at=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
+        version=RELEASE,
+        sampled=diagnosis.sampled,
+        verdict=diagnosis.verdict,
+        findings=diagnosis.findings,
+        healthy=diagnosis.healthy,
+        caveats=list(dict.fromkeys(_caveats(traffic.status()))),
+        summary=traffic.summary(),
+        graph=traffic.graph(),
+        traces=_examples(traffic, diagnosis.findings, rows),
+    )
 
 
-def _examples(traffic: Input, findings: list[dict[str, Any]], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _examples(traffic: Input, findings: list[api.Finding], rows: list[api.TraceRow]) -> list[api.Trace]:
     """One request for each finding, then a request of median duration for each model that has none yet."""
     examples = {}
     for finding in findings:
-        if trace := next(filter(None, map(traffic.trace, finding["examples"])), None):
-            examples[trace["id"]] = trace
-    shown = {trace["model"] for trace in examples.values()}
+        if trace := next(filter(None, map(traffic.trace, finding.examples)), None):
+            examples[trace.id] = trace
+    shown = {trace.model for trace in examples.values()}
     others: dict[str, list[str]] = {}
-    for row in sorted(rows, key=lambda row: row["duration_ns"]):
-        if row["model"] not in shown and not row["partial"]:
-            others.setdefault(row["model"], []).append(row["id"])
+    for row in sorted(rows, key=lambda row: row.duration_ns):
+        if row.model not in shown and not row.partial:
+            others.setdefault(row.model, []).append(row.id)
     typical = [ids[len(ids) // 2] for ids in others.values()]
     return [*examples.values(), *_fetch(traffic, typical[:_MODELS_WITH_EXAMPLES])]
 
 
-def _caveats(status: dict[str, Any]) -> Iterator[str]:
+def _caveats(status: api.Status) -> Iterator[str]:
     """What a reader who cannot ask must know before trusting the figures."""
-    for process in [*status["instances"], *status["servers"]]:
-        probe = process["probe"]
-        if probe["state"] == "off":
-            yield f"The copy probe was off in some processes. {probe['reason'] or ''} {probe['remedy'] or ''}".rstrip()
-    if status["unreported"]:
-        yield f"These Python models never reported: {', '.join(entry['model'] for entry in status['unreported'])}."
-    if dropped := sum(status["dropped"].values()):
+    for probe in [instance.probe for instance in status.instances] + [server.probe for server in status.servers]:
+        if probe.state == "off":
+            yield f"The copy probe was off in some processes. {probe.reason or ''} {probe.remedy or ''}".rstrip()
+    if status.unreported:
+        yield f"These Python models never reported: {', '.join(entry.model for entry in status.unreported)}."
+    if dropped := sum(status.dropped.values()):
         yield f"{dropped:,} spans were dropped, so some requests are missing or incomplete."
 
 
-def _fetch(traffic: Input, ids: list[str]) -> list[dict[str, Any]]:
+def _fetch(traffic: Input, ids: list[str]) -> list[api.Trace]:
     return [trace for trace in map(traffic.trace, dict.fromkeys(ids)) if trace]
 
 

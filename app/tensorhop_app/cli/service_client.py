@@ -3,11 +3,15 @@
 import contextlib
 import ssl
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import httpx
+import msgspec
 
 from tensorhop.cli.public import CommandError, authorization
+from tensorhop_app.model import api
+
+_A = TypeVar("_A", bound=api.Answer)
 
 
 class ServiceClient:
@@ -18,10 +22,9 @@ class ServiceClient:
             headers=authorization(), timeout=30, trust_env=False, verify=ssl.create_default_context()
         )
 
-    def get(self, route: str, **parameters: str | float | None) -> dict[str, Any]:
+    def get(self, route: str, kind: type[_A], /, **parameters: str | float | None) -> _A:
         with self.stream(route, **parameters) as response:
-            response.read()
-            answer = _json_object(response)
+            answer = _decoded(response, kind)
         if answer is None:
             raise CommandError(f"What answers at {self.url} is not tensorhop; correct the address.")
         return answer
@@ -45,8 +48,8 @@ class ServiceClient:
     def _refusal(self, response: httpx.Response) -> CommandError:
         if response.status_code == 401:
             return CommandError(f"{self.url} refused us; set TENSORHOP_TOKEN to the service's token.")
-        response.read()
-        detail = (_json_object(response) or {}).get("detail") or "check that this is a tensorhop service."
+        refusal = _decoded(response, api.Refusal)
+        detail = (refusal and refusal.detail) or "check that this is a tensorhop service."
         kind = Absent if response.status_code == 404 else CommandError
         return kind(f"{self.url} answered {response.status_code}: {detail}")
 
@@ -55,9 +58,8 @@ class Absent(CommandError):
     """The service has no such source, trace or route."""
 
 
-def _json_object(response: httpx.Response) -> dict[str, Any] | None:
+def _decoded(response: httpx.Response, kind: type[_A]) -> _A | None:
     try:
-        answer = response.json()
-    except ValueError:
+        return msgspec.json.decode(response.read(), type=kind)
+    except (msgspec.DecodeError, UnicodeError):
         return None
-    return answer if isinstance(answer, dict) else None

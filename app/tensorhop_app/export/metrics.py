@@ -2,75 +2,109 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from prometheus_client.utils import floatToGoString
 
+from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import BUCKETS_PER_DECADE, Histogram
-from tensorhop_app.views.window import Json, Window
+from tensorhop_app.views.window import Window
 
-# name: the kind of total, which of its labels to keep, whether to take its sum in place of its count, and the help.
-COUNTERS: dict[str, tuple[str, dict[str, int], bool, str]] = {
-    "requests": ("requests", {"model": 0}, False, "Requests that instrumented models ran."),
-    "request_errors": ("requests", {"model": 0}, True, "Requests that ended in an error."),
-    "bls_calls": ("calls", {"caller": 0, "callee": 1}, False, "BLS calls."),
-    "tensor_bytes": ("tensor", {"model": 0, "tensor": 2, "role": 1, "device": 5}, True, "Bytes at model boundaries."),
-    "copy_bytes": ("copy", {"model": 0, "direction": 1, "evidence": 2}, True, "Bytes copied to, from or on a GPU."),
-    "round_trips": ("trip", {"model": 0, "cause": 1}, False, "Host round trips, under the model with the cause."),
-    "pool_fallbacks": ("fallback", {"model": 0}, False, "GPU tensors that a full CUDA pool put on the CPU."),
-    "unattributed_copy_bytes": ("unattributed", {"direction": 0}, True, "Measured bytes tied to no recorded request."),
-    "dropped_spans": ("dropped", {"reason": 0}, False, "Spans that were lost."),
-    "mixin_faults": ("faults", {"model": 0}, False, "Faults in the mixin, which were kept from the model."),
+
+class _Counter(NamedTuple):
+    kind: type[keys.Key]
+    labels: tuple[str, ...]
+    help: str
+    summed: bool = False  # takes the total's sum in place of its count
+
+
+class _Histogram(NamedTuple):
+    kind: type[keys.HistogramKey]
+    labels: tuple[str, ...]
+    help: str
+    decades: tuple[int, int]  # the powers of ten of nanoseconds that its buckets span
+
+
+_COUNTERS = {
+    "requests": _Counter(keys.Requests, ("model",), "Requests that instrumented models ran."),
+    "request_errors": _Counter(keys.Requests, ("model",), "Requests that ended in an error.", summed=True),
+    "bls_calls": _Counter(keys.Calls, ("caller", "callee"), "BLS calls."),
+    "tensor_bytes": _Counter(
+        keys.Tensors, ("model", "tensor", "role", "device"), "Bytes at model boundaries.", summed=True
+    ),
+    "copy_bytes": _Counter(
+        keys.Copies, ("model", "direction", "evidence"), "Bytes copied to, from or on a GPU.", summed=True
+    ),
+    "round_trips": _Counter(keys.RoundTrips, ("model", "cause"), "Host round trips, under the model with the cause."),
+    "pool_fallbacks": _Counter(keys.PoolFallbacks, ("model",), "GPU tensors that a full CUDA pool put on the CPU."),
+    "unattributed_copy_bytes": _Counter(
+        keys.Unattributed, ("direction",), "Measured bytes tied to no recorded request.", summed=True
+    ),
+    "dropped_spans": _Counter(keys.Dropped, ("reason",), "Spans that were lost."),
+    "mixin_faults": _Counter(keys.Faults, ("model",), "Faults in the mixin, which were kept from the model."),
 }
-# name: the kind of total, its labels, the powers of ten of nanoseconds that its buckets span, and the help.
-HISTOGRAMS: dict[str, tuple[str, dict[str, int], tuple[int, int], str]] = {
-    "copy_seconds": ("copy_time", {"model": 0, "direction": 1}, (4, 9), "Transfer time of measured copies."),
-    "request_seconds": ("latency", {"model": 0}, (5, 10), "Time from the start of execute to the last response."),
+_HISTOGRAMS = {
+    "copy_seconds": _Histogram(keys.CopyTime, ("model", "direction"), "Transfer time of measured copies.", (4, 9)),
+    "request_seconds": _Histogram(
+        keys.Latency, ("model",), "Time from the start of execute to the last response.", (5, 10)
+    ),
 }
 _number: Callable[[float], str] = floatToGoString
 
 
-def render_metrics(window: Window, tritons: list[Json], store_ok: bool) -> bytes:
+def render_metrics(window: Window) -> bytes:
     """Not by prometheus_client's generate_latest, which takes several times as long, while ingest waits."""
-    return "".join([*_counters(window), *_histograms(window), *_gauges(window, tritons, store_ok)]).encode()
+    return "".join([*_counters(window), *_histograms(window), *_gauges(window)]).encode()
 
 
 def _counters(window: Window) -> Iterator[str]:
-    for name, (kind, labels, summed, text) in COUNTERS.items():
-        values: dict[tuple[Any, ...], float] = defaultdict(float)
+    for name, (kind, labels, text, summed) in _COUNTERS.items():
+        values: dict[tuple[str, ...], float] = defaultdict(float)
+        series_of = _label_values(labels)
         for key, count, total in window.totals.rows(kind):
-            values[tuple([key[position] for position in labels.values()])] += total if summed else count
+            values[series_of(key)] += total if summed else count
         yield from _family(f"{name}_total", "counter", text, labels, values)
 
 
 def _histograms(window: Window) -> Iterator[str]:
-    for name, (kind, labels, (low, high), text) in HISTOGRAMS.items():
-        histograms: dict[tuple[Any, ...], Histogram] = defaultdict(Histogram)
+    for name, (kind, labels, text, (low, high)) in _HISTOGRAMS.items():
+        histograms: dict[tuple[str, ...], Histogram] = defaultdict(Histogram)
+        series_of = _label_values(labels)
         for key, count, total in window.totals.rows(kind):
-            histograms[key[: len(labels)]].add(key[-1], count, total)
+            histograms[series_of(key)].add(key.bucket, count, total)
         ends = range(low * BUCKETS_PER_DECADE, high * BUCKETS_PER_DECADE + 1, BUCKETS_PER_DECADE // 3)
         bounds = [*(f"{10 ** (end / BUCKETS_PER_DECADE - 9):.5g}" for end in ends), "+Inf"]
         yield _heading(name, "histogram", text)
-        for key, histogram in histograms.items():
-            counts, series = histogram.cumulative(ends), _series(labels, key)
+        for values, histogram in histograms.items():
+            counts, series = histogram.cumulative(ends), _series(labels, values)
             # A value cannot hold an unescaped line break, so that can stand for the bound.
-            before, after = _series(labels, key, le="\n").split("\n")
+            before, after = _series(labels, values, le="\n").split("\n")
             for bound, count in zip(bounds, counts, strict=True):
                 yield f"tensorhop_{name}_bucket{before}{bound}{after} {_number(count)}\n"
             yield _sample(f"{name}_count", series, counts[-1])
             yield _sample(f"{name}_sum", series, histogram.sum / 1e9)
 
 
-def _gauges(window: Window, tritons: list[Json], store_ok: bool) -> Iterator[str]:
+def _gauges(window: Window) -> Iterator[str]:
     states = Counter(state.state(window.now_ns) for source in window.sources for state in source.processes.values())
-    instances = {(state,): states[state] for state in ("reporting", "silent", "unloaded")}
+    instances: dict[tuple[str, ...], float] = {(state,): states[state] for state in ("reporting", "silent", "unloaded")}
     yield from _family("instances", "gauge", "Instrumented model instances.", ["state"], instances)
-    up = {(triton["url"],): triton["state"] == "up" for triton in tritons}
+    up: dict[tuple[str, ...], float] = {(triton.url,): triton.state == "up" for triton in window.history.tritons()}
     yield from _family("triton_up", "gauge", "Whether a watched Triton is ready.", ["url"], up)
+    store_ok = window.history.store_state().state == "ok"
     yield from _family("store_up", "gauge", "Whether traces are being stored.", [], {(): store_ok})
 
 
-def _family(name: str, kind: str, text: str, labels: Iterable[str], values: Mapping[Any, float]) -> Iterator[str]:
+def _label_values(labels: tuple[str, ...]) -> Callable[[keys.Key], tuple[str, ...]]:
+    """Each label is the key's field of the same name."""
+    read: Callable[[keys.Key], Any] = attrgetter(*labels)
+    return read if len(labels) > 1 else lambda key: (read(key),)
+
+
+def _family(
+    name: str, kind: str, text: str, labels: Iterable[str], values: Mapping[tuple[str, ...], float]
+) -> Iterator[str]:
     yield _heading(name, kind, text)
     for key, value in values.items():
         yield _sample(name, _series(labels, key), value)

@@ -17,8 +17,7 @@ _STAGING_NS, _STAGING_NS_PER_BYTE = 50_000_000, 10
 
 class ServerCopies:
     def __init__(self) -> None:
-        self.probe: ProbeState | None = None
-        self.lost = 0
+        self._probe: ProbeState | None = None
         self._settled_ns = 0
         self._heard_ns = 0
         self._copies: list[MeasuredCopy] = []
@@ -29,7 +28,7 @@ class ServerCopies:
         self._activity: deque[tuple[int, int, str]] = deque(maxlen=5000)
 
     def add(self, report: ServerReport, now_ns: int) -> None:
-        self.probe, self.lost, self._heard_ns = report.probe, report.lost, now_ns
+        self._probe, self._heard_ns = report.probe, now_ns
         self._settled_ns = max(self._settled_ns, report.settled_ns)
         for copy in report.copies:
             position = bisect_right(self._times, copy.asked_ns)
@@ -42,7 +41,7 @@ class ServerCopies:
 
     def still_expected(self, until_ns: int, now_ns: int) -> bool:
         """Whether copies made before `until_ns`, on the server's clock, may yet be forwarded."""
-        forwarding = self.probe is not None and self.probe.state == "on"
+        forwarding = self._probe is not None and self._probe.state == "on"
         return forwarding and now_ns - self._heard_ns < _FORWARDER_GONE_NS and self._settled_ns < until_ns
 
     def expire(self, closing: bool) -> Iterator[MeasuredCopy]:

@@ -12,7 +12,7 @@ import msgspec
 from tensorhop.wire import RELEASE
 from tensorhop_app.ingest.processes import Cursor
 from tensorhop_app.model.wire import BadBatch, Count, Snapshot, decode_batch
-from tensorhop_app.pipeline.source import Source
+from tensorhop_app.pipeline.source import SourcePipeline
 
 FORMAT, VERSION = "tensorhop-recording", 1
 _MAX_LINE_BYTES = 64 * 2**20
@@ -46,7 +46,7 @@ class _Named(msgspec.Struct):
     version: int
 
 
-class Tap:
+class Subscription:
     """Gathers the events of a live service for one reader."""
 
     def __init__(self, source: str | None, recorded_at: str, cursors: dict[str, Cursor]) -> None:
@@ -81,10 +81,10 @@ def save(path: Path, chunks: Iterable[bytes]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def replay(path: Path, source: Source) -> None:
+def replay(path: Path, pipeline: SourcePipeline) -> None:
     lines = _lines(path)
     header = _header(path, next(lines, (1, b""))[1])
-    source.recorded_at = header.recorded_at
+    pipeline.record.recorded_at = header.recorded_at
     decode = msgspec.json.Decoder(Event).decode
     now_ns = 0
     for line_number, line in lines:
@@ -98,12 +98,12 @@ def replay(path: Path, source: Source) -> None:
             raise BadRecording(f"{path} is damaged at line {line_number}: {error}") from None
         if event.at_ns - now_ns >= _TICK_NS:
             now_ns = event.at_ns
-            source.tick(now_ns)
+            pipeline.tick(now_ns)
         if batch is not None:
-            source.add_batch(batch, event.at_ns, header.cursors.get)
+            pipeline.add_batch(batch, event.at_ns, header.cursors.get)
         if event.snapshot is not None:
-            source.add_snapshot(event.snapshot, event.at_ns)
-    source.tick(source.last_ns, closing=True)
+            pipeline.add_snapshot(event.snapshot, event.at_ns)
+    pipeline.tick(pipeline.record.last_ns, closing=True)
 
 
 def _header(path: Path, line: bytes) -> Header:

@@ -6,19 +6,20 @@ Time is always given, never read, so that a recording replays to the same result
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Literal, NamedTuple, TypeVar
+from typing import TypeVar
 
-from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.trace import Observed, Trace
 from tensorhop_app.analysis.tree import assumed_trace, build_trace
+from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
 from tensorhop_app.ingest.ensembles import EnsembleJoiner, Request
 from tensorhop_app.ingest.processes import Cursor, ProcessState
 from tensorhop_app.ingest.server_copies import ServerCopies
 from tensorhop_app.model.wire import Batch, Counters, ModelStatistics, Snapshot
 from tensorhop_app.pipeline.occurrences import tally_occurrences
-from tensorhop_app.totals.keys import Key, KeyTable
+from tensorhop_app.totals import keys
 from tensorhop_app.totals.tally import tally
 from tensorhop_app.totals.timeline import Timeline
 
@@ -33,14 +34,6 @@ _DRIFT_NS = 20_000
 _T = TypeVar("_T")
 
 
-class Finished(NamedTuple):
-    source: "Source"
-    trace: Trace
-    received_ns: int
-    findings: list[Key]
-    preview: bool
-
-
 def _remember(known: dict[str, _T], cited: dict[str, _T]) -> None:
     """Every batch repeats what it cites, so what is still in use comes back."""
     if len(known) >= _MAX_CITED:
@@ -48,23 +41,15 @@ def _remember(known: dict[str, _T], cited: dict[str, _T]) -> None:
     known.update(cited)
 
 
-class Source:
-    def __init__(
-        self, name: str, kind: Literal["live", "recording"], table: KeyTable, on_trace: Callable[[Finished], None]
-    ) -> None:
-        self.name = name
-        self.kind = kind
-        self.gpu: str | None = None
-        self.recorded_at: str | None = None
-        self.first_ns = self.last_ns = 0
-        self.catalog = Catalog()
-        self.timeline = Timeline(table)
-        self.processes: dict[str, ProcessState] = {}
-        self.server_copies = ServerCopies()
-        self.snapshot: Snapshot | None = None
+class SourcePipeline:
+    def __init__(self, record: SourceRecord, timeline: Timeline, on_trace: Callable[[Finished], None]) -> None:
+        self.record = record
+        self.catalog = record.catalog
+        self._timeline = timeline
+        self._server_copies = ServerCopies()
         self._on_trace = on_trace
         self._statistics: dict[str, ModelStatistics] | None = None
-        self._assembler = Assembler(lambda reason: self.timeline.add(self.last_ns, ("dropped", reason), 1))
+        self._assembler = Assembler(lambda reason: self._timeline.add(self.record.last_ns, keys.Dropped(reason), 1))
         self._ensembles = EnsembleJoiner(self.catalog)
         self._waiting: deque[tuple[Trace, Request | None, int]] = deque()
         self._clock_offset_ns = 0
@@ -73,12 +58,12 @@ class Source:
 
     def add_batch(self, batch: Batch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
         """False for a batch that has been counted already."""
-        process = batch.process
-        state = self.processes.get(process.id)
+        process, processes = batch.process, self.record.processes
+        state = processes.get(process.id)
         if state is None:
-            if len(self.processes) >= MAX_PROCESSES:
-                del self.processes[min(self.processes, key=lambda key: self.processes[key].heard_ns)]
-            state = self.processes[process.id] = ProcessState(process, stored_cursor(process.id) or Cursor())
+            if len(processes) >= MAX_PROCESSES:
+                del processes[min(processes, key=lambda key: processes[key].heard_ns)]
+            state = processes[process.id] = ProcessState(process, stored_cursor(process.id) or Cursor())
         state.heard_ns = now_ns
         self._heard(now_ns)
         self._learn(batch)
@@ -87,21 +72,22 @@ class Source:
         self._follow_clock(now_ns - batch.sent_ns)
         self._count(process.model, state.advance(batch), self._local(batch.made_ns, now_ns))
         for report in batch.server_reports:
-            self.server_copies.add(report, now_ns)
+            self._server_copies.add(report, now_ns)
+            self.record.server_probe, self.record.server_lost_copies = report.probe, report.lost
         for span in batch.spans:
-            self.server_copies.saw(span)
+            self._server_copies.saw(span)
             self._assembler.add(Observed(span, process), now_ns)
         return True
 
     def add_snapshot(self, snapshot: Snapshot, now_ns: int) -> None:
-        self.snapshot = snapshot
+        self.record.snapshot = snapshot
         self._heard(now_ns)
         if snapshot.state == "down":
             # What it has served when it answers again is all new; but not if only the network was down.
             self._statistics = self._statistics or {}
             return
         catalog = self.catalog
-        reporting = {state.process.model for state in self.processes.values() if not state.unloaded}
+        reporting = self.record.loaded_models()
         for model, statistics in snapshot.models.items():
             if model not in reporting and (model in catalog.configs or len(catalog.configs) < _MAX_MODELS):
                 catalog.configs[model] = statistics.config
@@ -114,7 +100,7 @@ class Source:
         }
         self._ensembles.polled(rises)
         # A caller's trace accounts for an ensemble that it calls.
-        called = {callee for state in self.processes.values() for callee in state.cursor.counters.calls}
+        called = {callee for state in self.record.processes.values() for callee in state.cursor.counters.calls}
         for ensemble, steps in catalog.ensembles.items():
             unseen = ensemble not in called and all(step.model not in catalog.instrumented for step in steps)
             if rises.get(ensemble) and unseen:
@@ -149,38 +135,38 @@ class Source:
         for request in previews:
             trace = self._build(request)
             trace = follow_data(trace, self.catalog)
-            self._on_trace(Finished(self, trace, self._local(trace.end_ns, now_ns), [], True))
+            self._on_trace(Finished(self.record, trace, self._local(trace.end_ns, now_ns), [], True))
         if closing or now_ns >= self._next_upkeep_ns:
             self._next_upkeep_ns = now_ns + _SECOND_NS
-            for copy in self.server_copies.expire(closing):
-                self.timeline.add(self._local(copy.start_ns, now_ns), ("unattributed", copy.direction), 1, copy.bytes)
-            self.timeline.coarsen(now_ns)
+            for copy in self._server_copies.expire(closing):
+                self._timeline.add(self._local(copy.start_ns, now_ns), keys.Unattributed(copy.direction), 1, copy.bytes)
+            self._timeline.coarsen(now_ns)
 
     def _build(self, request: Request) -> Trace:
         return build_trace(request.id, request.spans, self.catalog, request.ensemble, request.join)
 
     def _awaits_copies(self, trace: Trace, now_ns: int) -> bool:
-        return self.server_copies.still_expected(max(trace.end_ns, trace.nodes[0].span.released_ns), now_ns)
+        return self._server_copies.still_expected(max(trace.end_ns, trace.nodes[0].span.released_ns), now_ns)
 
     def _finish(self, trace: Trace, now_ns: int) -> None:
         try:
             self._analyse(trace, now_ns)
         except Exception:
             # One strange trace must not take those behind it along.
-            self.timeline.add(now_ns, ("dropped", "analysis_fault"), len(trace.observed))
+            self._timeline.add(now_ns, keys.Dropped("analysis_fault"), len(trace.observed))
             if not self._logged_a_fault:
                 self._logged_a_fault = True
                 logging.getLogger(__name__).exception("A trace could not be analysed; such spans count as dropped.")
 
     def _analyse(self, trace: Trace, now_ns: int) -> None:
         if trace.gpu:
-            trace = follow_data(trace, self.catalog, self.server_copies.attribute(trace))
+            trace = follow_data(trace, self.catalog, self._server_copies.attribute(trace))
         received_ns = self._local(trace.end_ns, now_ns)
-        sums = self.timeline.at(received_ns)
+        sums = self._timeline.at(received_ns)
         tally(trace, sums)
         findings = tally_occurrences(trace, sums)
         if trace.id:
-            self._on_trace(Finished(self, trace, received_ns, findings, False))
+            self._on_trace(Finished(self.record, trace, received_ns, findings, False))
 
     def _follow_clock(self, offset_ns: int) -> None:
         """The server's clock may be anywhere. The quickest batches tell its offset best, until it is set anew."""
@@ -191,12 +177,12 @@ class Source:
         return max(0, min(server_ns + self._clock_offset_ns, now_ns))
 
     def _heard(self, now_ns: int) -> None:
-        self.first_ns = self.first_ns or now_ns
-        self.last_ns = now_ns
+        self.record.first_ns = self.record.first_ns or now_ns
+        self.record.last_ns = now_ns
 
     def _learn(self, batch: Batch) -> None:
         process, catalog = batch.process, self.catalog
-        self.gpu = process.gpu or self.gpu
+        self.record.gpu = process.gpu or self.record.gpu
         if process.model in catalog.configs or len(catalog.configs) < _MAX_MODELS:
             catalog.configs[process.model] = process.config
             catalog.instrumented.add(process.model)
@@ -206,25 +192,25 @@ class Source:
         _remember(catalog.rewrites, batch.rewrites)
 
     def _count(self, model: str, rise: Counters, at_ns: int) -> None:
-        add = self.timeline.add
-        add(at_ns, ("requests", model), rise.requests, rise.errors)
+        add = self._timeline.add
+        add(at_ns, keys.Requests(model), rise.requests, rise.errors)
         if rise.faults:
-            add(at_ns, ("faults", model), rise.faults)
+            add(at_ns, keys.Faults(model), rise.faults)
         for callee, calls in rise.calls.items():
-            add(at_ns, ("calls", model, callee), calls)
+            add(at_ns, keys.Calls(model, callee), calls)
         for reason, spans in rise.dropped.items():
-            add(at_ns, ("dropped", reason), spans)
+            add(at_ns, keys.Dropped(reason), spans)
         for direction, copies in rise.unattributed_copies.items():
-            add(at_ns, ("unattributed", direction), copies, rise.unattributed_bytes.get(direction, 0))
+            add(at_ns, keys.Unattributed(direction), copies, rise.unattributed_bytes.get(direction, 0))
 
     def _count_triton(self, model: str, old: ModelStatistics | None, new: ModelStatistics, now_ns: int) -> int:
         if old is None or new.requests < old.requests:  # loaded, or restarted
             old = ModelStatistics(new.config)
         requests, errors = new.requests - old.requests, max(0, new.errors - old.errors)
         if requests:
-            self.timeline.add(now_ns, ("triton_requests", model), requests, errors)
-            self.timeline.add(now_ns, ("triton_queue", model), requests - errors, max(0, new.queue_ns - old.queue_ns))
+            self._timeline.add(now_ns, keys.TritonRequests(model), requests, errors)
+            self._timeline.add(now_ns, keys.TritonQueue(model), requests - errors, max(0, new.queue_ns - old.queue_ns))
         for size, executions in new.batch_sizes.items():
             if executions > old.batch_sizes.get(size, 0):
-                self.timeline.add(now_ns, ("triton_batch", model, size), executions - old.batch_sizes.get(size, 0))
+                self._timeline.add(now_ns, keys.TritonBatches(model, size), executions - old.batch_sizes.get(size, 0))
         return requests

@@ -1,4 +1,4 @@
-"""The Hub over HTTP."""
+"""The service over HTTP."""
 
 from tensorhop_app.server.app import create_app
 from tensorhop_app.server.run import serve

@@ -7,19 +7,22 @@ from contextlib import ExitStack, asynccontextmanager, closing
 from fastapi import FastAPI
 
 from tensorhop_app.export.otlp import Forwarder
+from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.sqlite import Store
-from tensorhop_app.hub import Hub
+from tensorhop_app.pipeline.intake import Intake
 from tensorhop_app.pipeline.recording import BadRecording
 from tensorhop_app.server import reads
 from tensorhop_app.server.background import repeat
 from tensorhop_app.server.credentials import Credentials
 from tensorhop_app.server.events import add_events
 from tensorhop_app.server.guard import Guard
+from tensorhop_app.server.openapi import add_schema
 from tensorhop_app.server.pages import add_pages
 from tensorhop_app.server.responses import add_error_handlers
 from tensorhop_app.server.sign_in import add_sign_in
 from tensorhop_app.server.streams import add_streams
 from tensorhop_app.settings import Settings, StartupError
+from tensorhop_app.views.reader import Reader
 
 TICK_S = 0.05
 _WATCH_AGAIN_S = 1.0
@@ -32,11 +35,12 @@ def create_app(settings: Settings) -> FastAPI:
         store = Store(settings.data_dir, settings.retention_hours * 3600, settings.max_store_mb * 2**20)
         opening.callback(store.close)
         forwarder = opening.enter_context(closing(Forwarder(settings.otlp_url))) if settings.otlp_url else None
-        hub = Hub(store=store, triton_urls=settings.triton_urls, on_trace=forwarder.offer if forwarder else None)
-        opening.callback(hub.close)
+        history = LocalHistory(store)
+        intake = Intake(history, settings.triton_urls, on_trace=forwarder.offer if forwarder else None)
+        opening.callback(intake.close)
         for path in settings.recordings:
             try:
-                hub.open_recording(path)
+                intake.open_recording(path)
             except BadRecording as error:
                 raise StartupError(str(error)) from None
         parts = opening.pop_all()
@@ -44,15 +48,15 @@ def create_app(settings: Settings) -> FastAPI:
     async def tick() -> None:
         if forwarder:
             for reason, spans in forwarder.take_losses().items():
-                hub.count_dropped(reason, spans)
-        hub.tick()
+                intake.count_dropped(reason, spans)
+        intake.tick()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with parts:
             tasks = [
                 asyncio.create_task(repeat("Finishing traces", tick, TICK_S)),
-                asyncio.create_task(repeat("Watching Triton", hub.watch, _WATCH_AGAIN_S)),
+                asyncio.create_task(repeat("Watching Triton", intake.watch, _WATCH_AGAIN_S)),
             ]
             try:
                 yield
@@ -63,14 +67,16 @@ def create_app(settings: Settings) -> FastAPI:
 
     # FastAPI's docs pages load from a CDN, and its slash redirects are absolute, which breaks under a proxy.
     app = FastAPI(title="tensorhop", lifespan=lifespan, openapi_url=None, redirect_slashes=False)
-    app.state.hub = hub
+    app.state.intake = intake
+    app.state.reader = Reader(history)
     app.state.stopping = asyncio.Event()
     credentials = Credentials(settings.token) if settings.token else None
     app.add_middleware(Guard, settings=settings, credentials=credentials)
     add_error_handlers(app)
-    add_events(app, hub)
+    add_events(app, intake)
     app.include_router(reads.router)
-    add_streams(app, hub, app.state.stopping)
+    add_streams(app, intake, app.state.stopping)
+    add_schema(app, reads.ANSWERS)
     if credentials:
         add_sign_in(app, credentials)
     add_pages(app)

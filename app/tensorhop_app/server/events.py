@@ -2,21 +2,21 @@
 
 from fastapi import FastAPI, HTTPException, Request, Response
 
-from tensorhop_app.hub import Hub
+from tensorhop_app.pipeline.intake import Intake
 from tensorhop_app.server.body import MAX_NESTING, BodyReader, nests_too_deep
 
 MAX_BATCH_BYTES = 8 * 2**20
 MAX_ARRIVING_BYTES = 128 * 2**20
 
 
-def add_events(app: FastAPI, hub: Hub) -> None:
+def add_events(app: FastAPI, intake: Intake) -> None:
     reader = BodyReader(MAX_BATCH_BYTES, MAX_ARRIVING_BYTES)
 
     async def events(request: Request) -> Response:
         body = await reader.read(request)
         if nests_too_deep(body):
             raise HTTPException(400, f"The batch nests deeper than {MAX_NESTING} levels.")
-        hub.ingest(body)
+        intake.ingest(body)
         return Response(status_code=204)
 
     # A plain route: this is the hot one, and it has no parameters for FastAPI to resolve.

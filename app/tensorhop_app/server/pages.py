@@ -7,7 +7,7 @@ from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tensorhop_app.hub import NotFound
+from tensorhop_app.model.queries import NotFound
 from tensorhop_app.resources import web_dir
 
 _TEMPLATES = {
@@ -39,7 +39,7 @@ def add_pages(app: FastAPI) -> None:
     @app.get("/traces/{trace_id}", include_in_schema=False)
     async def request_page(request: Request, trace_id: str) -> HTMLResponse:
         try:
-            request.app.state.hub.trace(trace_id)
+            request.app.state.reader.trace(trace_id)
         except NotFound:
             template, status = "missing_request.html", 404
         else:

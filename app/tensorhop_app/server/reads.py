@@ -1,12 +1,15 @@
-"""The routes that read. All are async, because the Hub belongs to the event loop."""
+"""The routes that read. All are async, because the history belongs to the event loop."""
 
-from typing import Annotated
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
-from tensorhop_app.history.sqlite import TraceFilter
-from tensorhop_app.hub import Hub, Scope
+from tensorhop_app.export.metrics import render_metrics
+from tensorhop_app.model import api
+from tensorhop_app.model.queries import Scope, TraceFilter
 from tensorhop_app.server.responses import JsonResponse
+from tensorhop_app.views.reader import Reader
 
 MAX_WINDOW_S = 3600
 MAX_TRACES_LISTED = 1000
@@ -16,41 +19,49 @@ Ago = Annotated[float, Query(ge=0, le=10**9, allow_inf_nan=False)]
 Milliseconds = Annotated[float | None, Query(ge=0, le=10**12, allow_inf_nan=False)]
 
 
-async def _hub(request: Request) -> Hub:
-    hub: Hub = request.app.state.hub
-    return hub
+async def _reader(request: Request) -> Reader:
+    reader: Reader = request.app.state.reader
+    return reader
 
 
 async def _scope(source: str | None = None, window: Window = None, ago: Ago = 0.0) -> Scope:
     return Scope(source=source or None, window=window, ago=ago)
 
 
-TheHub = Annotated[Hub, Depends(_hub)]
+TheReader = Annotated[Reader, Depends(_reader)]
 TheScope = Annotated[Scope, Depends(_scope)]
 
 router = APIRouter()
+ANSWERS: dict[str, type[api.Answer]] = {}
+_Route = TypeVar("_Route", bound=Callable[..., Awaitable[Response]])
 
 
-@router.get("/api/v1/sources")
-async def sources(hub: TheHub) -> Response:
-    return JsonResponse(hub.sources())
+def _read(path: str, answer: type[api.Answer]) -> Callable[[_Route], _Route]:
+    """FastAPI can neither encode nor describe a Struct, so the answer's type is noted for the schema."""
+    ANSWERS[path] = answer
+    return router.get(path)
 
 
-@router.get("/api/v1/graph")
-async def graph(hub: TheHub, scope: TheScope) -> Response:
-    return JsonResponse(hub.graph(scope))
+@_read("/api/v1/sources", api.SourceList)
+async def sources(reader: TheReader) -> Response:
+    return JsonResponse(reader.sources())
 
 
-@router.get("/api/v1/detail")
+@_read("/api/v1/graph", api.Graph)
+async def graph(reader: TheReader, scope: TheScope) -> Response:
+    return JsonResponse(reader.graph(scope))
+
+
+@_read("/api/v1/detail", api.Detail)
 async def detail(
-    hub: TheHub, scope: TheScope, model: str, target: str | None = None, tensor: str | None = None
+    reader: TheReader, scope: TheScope, model: str, target: str | None = None, tensor: str | None = None
 ) -> Response:
-    return JsonResponse(hub.detail(scope, model, target=target or None, tensor=tensor or None))
+    return JsonResponse(reader.detail(scope, model, target=target or None, tensor=tensor or None))
 
 
-@router.get("/api/v1/traces")
+@_read("/api/v1/traces", api.TraceList)
 async def traces(
-    hub: TheHub,
+    reader: TheReader,
     scope: TheScope,
     model: str | None = None,
     request_id: str | None = None,
@@ -71,27 +82,27 @@ async def traces(
         max_duration_ns=_nanoseconds(max_duration_ms),
         limit=limit,
     )
-    return JsonResponse(hub.traces(scope, wanted))
+    return JsonResponse(reader.traces(scope, wanted))
 
 
-@router.get("/api/v1/traces/{trace_id}")
-async def trace(hub: TheHub, trace_id: str) -> Response:
-    return JsonResponse(hub.trace(trace_id))
+@_read("/api/v1/traces/{trace_id}", api.Trace)
+async def trace(reader: TheReader, trace_id: str) -> Response:
+    return JsonResponse(reader.trace(trace_id))
 
 
-@router.get("/api/v1/findings")
-async def findings(hub: TheHub, scope: TheScope) -> Response:
-    return JsonResponse(hub.findings(scope))
+@_read("/api/v1/findings", api.Findings)
+async def findings(reader: TheReader, scope: TheScope) -> Response:
+    return JsonResponse(reader.findings(scope))
 
 
-@router.get("/api/v1/summary")
-async def summary(hub: TheHub, scope: TheScope) -> Response:
-    return JsonResponse(hub.summary(scope))
+@_read("/api/v1/summary", api.Summary)
+async def summary(reader: TheReader, scope: TheScope) -> Response:
+    return JsonResponse(reader.summary(scope))
 
 
-@router.get("/api/v1/compare")
+@_read("/api/v1/compare", api.Comparison)
 async def compare(
-    hub: TheHub,
+    reader: TheReader,
     before: str | None = None,
     after: str | None = None,
     window: Window = None,
@@ -100,22 +111,22 @@ async def compare(
 ) -> Response:
     before_scope = Scope(source=before or None, window=window, ago=before_ago)
     after_scope = Scope(source=after or None, window=window, ago=after_ago)
-    return JsonResponse(hub.compare(before_scope, after_scope))
+    return JsonResponse(reader.compare(before_scope, after_scope))
 
 
-@router.get("/api/v1/status")
-async def status(hub: TheHub, scope: TheScope) -> Response:
-    return JsonResponse(hub.status(scope))
+@_read("/api/v1/status", api.Status)
+async def status(reader: TheReader, scope: TheScope) -> Response:
+    return JsonResponse(reader.status(scope))
 
 
-@router.get("/metrics")
-async def metrics(hub: TheHub) -> Response:
-    return Response(hub.metrics(), media_type="text/plain; version=0.0.4; charset=utf-8")
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(reader: TheReader) -> Response:
+    return Response(render_metrics(reader.all_live()), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-@router.get("/healthz")
+@_read("/healthz", api.Liveness)
 async def healthz() -> Response:
-    return JsonResponse({"status": "ok"})
+    return JsonResponse(api.Liveness("ok"))
 
 
 def _nanoseconds(milliseconds: float | None) -> int | None:

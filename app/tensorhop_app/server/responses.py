@@ -8,7 +8,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from tensorhop_app.hub import NotFound
+from tensorhop_app.model import api
+from tensorhop_app.model.queries import NotFound
 from tensorhop_app.model.wire import BadBatch
 
 
@@ -20,7 +21,7 @@ class JsonResponse(Response):
 
 
 def refusal(status: int, sentence: str, headers: Mapping[str, str] | None = None) -> Response:
-    return JsonResponse({"detail": sentence}, status, headers)
+    return JsonResponse(api.Refusal(sentence), status, headers)
 
 
 def add_error_handlers(app: FastAPI) -> None:

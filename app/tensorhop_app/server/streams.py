@@ -11,7 +11,7 @@ from fastapi import FastAPI, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tensorhop_app.hub import Hub
+from tensorhop_app.pipeline.intake import Intake
 from tensorhop_app.pipeline.recording import BadRecording
 
 MAX_UPDATE_STREAMS = 100
@@ -57,33 +57,33 @@ class _Stream(StreamingResponse):
             log.warning("A recording was cut short: %s", error)
 
 
-def add_streams(app: FastAPI, hub: Hub, stopping: asyncio.Event) -> None:
+def add_streams(app: FastAPI, intake: Intake, stopping: asyncio.Event) -> None:
     update_places = _Places(MAX_UPDATE_STREAMS, "update streams")
     recording_places = _Places(MAX_RECORDINGS, "recordings")
 
-    @app.get("/api/v1/stream")
+    @app.get("/api/v1/stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
     async def stream() -> Response:
         held = ExitStack()
         held.enter_context(update_places)
-        return _Stream(_updates(hub, stopping), "text/event-stream", held)
+        return _Stream(_updates(intake, stopping), "text/event-stream", held)
 
-    @app.get("/api/v1/record")
+    @app.get("/api/v1/record", response_class=Response, responses={200: {"content": {"application/x-ndjson": {}}}})
     async def record(
         seconds: Annotated[float, Query(ge=0, le=MAX_RECORDING_S, allow_inf_nan=False)] = 30.0,
         source: str | None = None,
     ) -> Response:
         with ExitStack() as held:
             held.enter_context(recording_places)
-            tap = held.enter_context(hub.tap(source or None))
-            return _Stream(_lines(tap.read, seconds, stopping), "application/x-ndjson", held.pop_all())
+            subscription = held.enter_context(intake.subscribe(source or None))
+            return _Stream(_lines(subscription.read, seconds, stopping), "application/x-ndjson", held.pop_all())
 
 
-async def _updates(hub: Hub, stopping: asyncio.Event) -> AsyncGenerator[bytes, None]:
+async def _updates(intake: Intake, stopping: asyncio.Event) -> AsyncGenerator[bytes, None]:
     yield b"retry: 1000\n\n"
     sent, sent_at = None, 0.0
     while not stopping.is_set():
-        if hub.revision != sent or time.monotonic() - sent_at >= KEEP_ALIVE_S:
-            sent, sent_at = hub.revision, time.monotonic()
+        if intake.revision != sent or time.monotonic() - sent_at >= KEEP_ALIVE_S:
+            sent, sent_at = intake.revision, time.monotonic()
             yield b'event: update\ndata: {"revision":%d}\n\n' % sent
         await asyncio.sleep(UPDATE_EVERY_S)
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from math import ceil, inf, log10
 
+from tensorhop_app.model import api
+
 BUCKETS_PER_DECADE = 30
 
 
@@ -43,7 +45,5 @@ class Histogram:
             counts.append(seen)
         return counts
 
-    def percentiles(self) -> dict[str, int | None] | None:
-        return (
-            {"p50": self.quantile(0.5), "p95": self.quantile(0.95), "p99": self.quantile(0.99)} if self.count else None
-        )
+    def percentiles(self) -> api.Percentiles | None:
+        return api.Percentiles(self.quantile(0.5), self.quantile(0.95), self.quantile(0.99)) if self.count else None

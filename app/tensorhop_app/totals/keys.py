@@ -1,88 +1,184 @@
-"""Every total is a count and a sum under a key: its kind, and then its labels."""
+"""Every total is a count and a sum under a key. A key's class says what is counted and summed."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Annotated
 
-Key = tuple[Any, ...]
+from msgspec import Struct
+
+# Stands for every value of a label that came after its limit was reached.
 OTHER = "other"
 
-MAX_KEYS = 200_000
-# Past a limit, a new value is counted as OTHER. Tensors, lines and variants are limited for each model, shapes for
-# each tensor.
-LIMITS = {"model": 2000, "tensor": 200, "shape": 32, "line": 200, "variant": 200, "text": 200, "size": 1024}
-
-# kind: (its labels), and in the comment what is counted and what is summed.
-LABELS: dict[str, tuple[str, ...]] = {
-    # From counters, and so exact.
-    "requests": ("model",),  # requests, errors
-    "faults": ("model",),
-    "calls": ("model", "model"),
-    "dropped": ("text",),  # spans
-    "unattributed": ("fixed",),  # copies by direction, bytes
-    # From Triton's statistics.
-    "triton_requests": ("model",),  # requests, errors
-    "triton_queue": ("model",),  # requests, ns
-    "triton_batch": ("model", "size"),  # executions
-    # From traces, weighted. The last label of a histogram is its bucket.
-    "sampled": (),  # traces that stand for several requests
-    "latency": ("model", "fixed"),  # spans, ns
-    "own": ("model",),  # spans, ns outside BLS calls
-    "batch": ("model", "size"),  # executions
-    "tensor": ("model", "fixed", "tensor", "text", "shape", "fixed"),  # role, name, dtype, shape, device; bytes
-    # source, target, ensemble, direction, name, dtype, shape, from device, to device; bytes
-    "hop": ("model", "model", "model", "fixed", "tensor", "text", "shape", "fixed", "fixed"),
-    "copy": ("model", "fixed", "fixed", "tensor"),  # direction, evidence, tensor; bytes
-    "copy_time": ("model", "fixed", "tensor", "fixed"),  # direction, tensor, bucket; ns
-    "trip": ("model", "fixed", "tensor", "model", "model"),  # cause, tensor, the edge's source and target; bytes
-    "fallback": ("model",),
-    "entry": ("model", "fixed"),  # whole requests, ns
-    "entry_trips": ("model",),  # traces, round trips
-    "entry_host_bytes": ("model",),  # copies of unknown size, bytes
-    "entry_copy_time": ("model",),  # copies of unknown time, ns
-    # model, rule, tensor, line, variant, measure, bucket
-    "finding": ("model", "fixed", "tensor", "line", "variant", "fixed", "fixed"),
-}
+# Labels that traffic can give any number of values. Each names its limit in `key_table.LIMITS`.
+Model = Annotated[str, "model"]
+OptionalModel = Annotated[str | None, "model"]
+TensorName = Annotated[str, "tensor"]
+OptionalTensorName = Annotated[str | None, "tensor"]
+Text = Annotated[str, "text"]
+Shape = Annotated[tuple[int, ...] | str, "shape"]
+Size = Annotated[int | str, "size"]
+Line = Annotated[str | None, "line"]
+Variant = Annotated[tuple[Hashable, ...] | str, "variant"]
 
 
-class KeyTable:
-    """Numbers the keys, so that a period's totals are compact arrays. Every source shares one table."""
+class Key(Struct, frozen=True, gc=False):
+    """A Struct, because dozens are made for each request, and a NamedTuple takes several times as long to make."""
 
-    def __init__(self) -> None:
-        self.keys: list[Key] = []
-        self.by_kind: dict[str, list[int]] = {kind: [] for kind in LABELS}
-        self._numbers: dict[Key, int] = {}
-        self._values: dict[tuple[Any, ...], set[Any]] = {}
 
-    def number(self, key: Key) -> int:
-        number = self._numbers.get(key)
-        if number is None:
-            key = self.fold(key)
-            number = self._numbers.get(key)
-        if number is None:
-            number = self._numbers[key] = len(self.keys)
-            self.keys.append(key)
-            self.by_kind[key[0]].append(number)
-        return number
+class ModelKey(Key, frozen=True):
+    model: Model
 
-    def fold(self, key: Key) -> Key:
-        folded = [key[0]]
-        model = tensor = None
-        for label, value in zip(LABELS[key[0]], key[1:], strict=False):
-            if label != "fixed" and value is not None:
-                scope = (label,) if label in ("model", "text", "size") else (label, model, tensor)
-                value = self._admit(scope, value)
-            if label == "model" and model is None:
-                model = value
-            elif label == "tensor":
-                tensor = value
-            folded.append(value)
-        return tuple(folded)
 
-    def _admit(self, scope: tuple[Any, ...], value: Any) -> Any:
-        # A full table still takes its models' exact counts, but no new detail.
-        if len(self.keys) >= MAX_KEYS and scope[0] != "model":
-            return OTHER
-        known = self._values.setdefault(scope, set())
-        if value not in known and len(known) >= LIMITS[scope[0]]:
-            return OTHER
-        known.add(value)
-        return value
+class HistogramKey(ModelKey, frozen=True):
+    """Counts the durations that fall in one bucket, and sums their nanoseconds."""
+
+    bucket: int
+
+
+# From the processes' counters, and so exact.
+
+
+class Requests(ModelKey, frozen=True):
+    """Counts requests, and sums those that failed."""
+
+
+class Faults(ModelKey, frozen=True):
+    """Counts faults in the mixin."""
+
+
+class Calls(Key, frozen=True):
+    """Counts BLS calls."""
+
+    caller: Model
+    callee: Model
+
+
+class Dropped(Key, frozen=True):
+    """Counts spans that were lost."""
+
+    reason: Text
+
+
+class Unattributed(Key, frozen=True):
+    """Counts measured copies that were tied to no request, and sums their bytes."""
+
+    direction: str
+
+
+# From Triton's statistics.
+
+
+class TritonRequests(ModelKey, frozen=True):
+    """Counts requests, and sums those that failed."""
+
+
+class TritonQueue(ModelKey, frozen=True):
+    """Counts requests that succeeded, and sums their nanoseconds in the queue."""
+
+
+class TritonBatches(ModelKey, frozen=True):
+    """Counts executions with so many items."""
+
+    size: Size
+
+
+# From traces, weighted by the sample rate.
+
+
+class Sampled(Key, frozen=True):
+    """Counts traces that stand for several requests."""
+
+
+class Latency(HistogramKey, frozen=True):
+    """Of a model's spans."""
+
+
+class OwnTime(ModelKey, frozen=True):
+    """Counts spans, and sums their nanoseconds outside BLS calls."""
+
+
+class Batches(ModelKey, frozen=True):
+    """Counts executions with so many requests."""
+
+    size: Size
+
+
+class Tensors(ModelKey, frozen=True):
+    """Counts sightings at a model's boundary, and sums their bytes."""
+
+    role: str
+    tensor: TensorName
+    dtype: Text
+    shape: Shape
+    device: str
+
+
+class Hops(Key, frozen=True):
+    """Counts tensors that crossed an edge, and sums their bytes."""
+
+    source: Model
+    target: Model
+    ensemble: OptionalModel
+    direction: str
+    tensor: TensorName
+    dtype: Text
+    shape: Shape
+    from_device: str
+    device: str
+
+
+class Copies(ModelKey, frozen=True):
+    """Counts copies, and sums their bytes."""
+
+    direction: str
+    evidence: str
+    tensor: OptionalTensorName
+
+
+class CopyTime(HistogramKey, frozen=True):
+    """Of measured copies."""
+
+    direction: str
+    tensor: OptionalTensorName
+
+
+class RoundTrips(ModelKey, frozen=True):
+    """Counts round trips, and sums their bytes. `source` and `target` are the edge on which they are shown."""
+
+    cause: str
+    tensor: OptionalTensorName
+    source: OptionalModel
+    target: Model
+
+
+class PoolFallbacks(ModelKey, frozen=True):
+    """Counts GPU tensors that a full pool put on the CPU."""
+
+
+class EntryLatency(HistogramKey, frozen=True):
+    """Of whole requests, under the model that the client called."""
+
+
+class EntryRoundTrips(ModelKey, frozen=True):
+    """Counts traces, and sums their round trips."""
+
+
+class EntryHostBytes(ModelKey, frozen=True):
+    """Counts host copies of unknown size, and sums the bytes of the others."""
+
+
+class EntryCopyTime(ModelKey, frozen=True):
+    """Counts host copies of unknown duration, and sums the nanoseconds of the others."""
+
+
+class Occurrences(ModelKey, frozen=True, cache_hash=True):
+    """Counts the requests in which a rule noted one thing, and sums the traces that showed it.
+
+    With a `measure`, it is one bucket of that measure's histogram instead.
+    """
+
+    rule: str
+    tensor: OptionalTensorName
+    line: Line
+    variant: Variant
+    measure: str | None = None
+    bucket: int = 0

@@ -2,6 +2,7 @@
 
 from tensorhop_app.analysis.trace import Edge, Hop, Node, RoundTrip, Trace
 from tensorhop_app.model.wire import Tensor
+from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.timeline import Sums
 
@@ -11,7 +12,7 @@ def tally(trace: Trace, sums: Sums) -> None:
     if weight == 0:
         return
     if weight != 1 and trace.id:
-        sums["sampled",][0] += 1
+        sums[keys.Sampled()].count += 1
     for node in trace.nodes:
         if node.reported:
             _tally_span(node, weight, sums)
@@ -22,9 +23,9 @@ def tally(trace: Trace, sums: Sums) -> None:
     has_entry = bool(trace.id) and trace.nodes[0].span.call_id is None and not trace.nodes[0].span.rescheduled
     if has_entry and not trace.fragment:
         duration_ns = trace.end_ns - trace.start_ns
-        cell = sums["entry", trace.model, bucket_of(duration_ns)]
-        cell[0] += weight
-        cell[1] += weight * duration_ns
+        cell = sums[keys.EntryLatency(trace.model, bucket_of(duration_ns))]
+        cell.count += weight
+        cell.sum += weight * duration_ns
     if trace.gpu or trace.fragment:
         _tally_copies(trace, weight, sums)
 
@@ -32,17 +33,17 @@ def tally(trace: Trace, sums: Sums) -> None:
 def _tally_span(node: Node, weight: float, sums: Sums) -> None:
     span, model = node.span, node.model
     duration_ns = span.end_ns - span.start_ns
-    cell = sums["latency", model, bucket_of(duration_ns)]
-    cell[0] += weight
-    cell[1] += weight * duration_ns
-    cell = sums["own", model]
-    cell[0] += weight
-    cell[1] += weight * (duration_ns - node.calling_ns if span.calls else duration_ns)
-    sums["batch", model, span.batch_size][0] += weight / span.batch_size
+    cell = sums[keys.Latency(model, bucket_of(duration_ns))]
+    cell.count += weight
+    cell.sum += weight * duration_ns
+    cell = sums[keys.OwnTime(model)]
+    cell.count += weight
+    cell.sum += weight * (duration_ns - node.calling_ns if span.calls else duration_ns)
+    sums[keys.Batches(model, span.batch_size)].count += weight / span.batch_size
     for tensor in span.tensors:
-        cell = sums["tensor", model, tensor.role, tensor.name, tensor.dtype, tensor.shape, tensor.device]
-        cell[0] += weight * tensor.count
-        cell[1] += weight * tensor.count * (tensor.bytes or 0)
+        cell = sums[keys.Tensors(model, tensor.role, tensor.name, tensor.dtype, tensor.shape, tensor.device)]
+        cell.count += weight * tensor.count
+        cell.sum += weight * tensor.count * (tensor.bytes or 0)
 
 
 def _tally_hop(hop: Hop, weight: float, sums: Sums) -> None:
@@ -56,38 +57,42 @@ def _tally_hop(hop: Hop, weight: float, sums: Sums) -> None:
 def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weight: float, sums: Sums) -> None:
     direction = "request" if received.call is None else "response"
     source, target, ensemble = edge
-    cell = sums[
-        ("hop", source, target, ensemble, direction, name, received.dtype, received.shape, sent.device, received.device)
-    ]
-    cell[0] += weight * received.count
-    cell[1] += weight * received.count * (received.bytes or 0)
+    key = keys.Hops(
+        source, target, ensemble, direction, name, received.dtype, received.shape, sent.device, received.device
+    )
+    cell = sums[key]
+    cell.count += weight * received.count
+    cell.sum += weight * received.count * (received.bytes or 0)
 
 
 def _tally_copies(trace: Trace, weight: float, sums: Sums) -> None:
-    host_bytes, copy_time = sums["entry_host_bytes", trace.model], sums["entry_copy_time", trace.model]
+    host_bytes, copy_time = sums[keys.EntryHostBytes(trace.model)], sums[keys.EntryCopyTime(trace.model)]
     for node in trace.nodes:
         for copy in trace.copies_in(node) if node.counted else ():
             seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
-            cell = sums["copy", node.model, direction, "measured" if seen else "inferred", copy.tensor]
-            cell[0] += weight
-            cell[1] += size
+            cell = sums[keys.Copies(node.model, direction, "measured" if seen else "inferred", copy.tensor)]
+            cell.count += weight
+            cell.sum += size
             if seen:
-                cell = sums["copy_time", node.model, direction, copy.tensor, bucket_of(seen.duration_ns)]
-                cell[0] += weight
-                cell[1] += weight * seen.duration_ns
+                cell = sums[keys.CopyTime(node.model, bucket_of(seen.duration_ns), direction, copy.tensor)]
+                cell.count += weight
+                cell.sum += weight * seen.duration_ns
             if direction in ("h2d", "d2h"):
-                host_bytes[0] += weight * (copy.bytes is None)
-                host_bytes[1] += size
-                copy_time[0 if seen is None else 1] += weight * (1 if seen is None else seen.duration_ns)
-    cell = sums["entry_trips", trace.model]
-    cell[0] += weight
-    cell[1] += weight * len(trace.round_trips)
+                host_bytes.count += weight * (copy.bytes is None)
+                host_bytes.sum += size
+                if seen is None:
+                    copy_time.count += weight
+                else:
+                    copy_time.sum += weight * seen.duration_ns
+    cell = sums[keys.EntryRoundTrips(trace.model)]
+    cell.count += weight
+    cell.sum += weight * len(trace.round_trips)
     for trip in trace.round_trips:
-        cell = sums[("trip", trip.model, trip.cause, trip.download.tensor, *_edge_of(trip, trace))]
-        cell[0] += weight
-        cell[1] += weight * (trip.bytes or 0)
+        cell = sums[keys.RoundTrips(trip.model, trip.cause, trip.download.tensor, *_edge_of(trip, trace))]
+        cell.count += weight
+        cell.sum += weight * (trip.bytes or 0)
     for hop in trace.fallbacks:
-        sums["fallback", hop.receiver.model][0] += weight
+        sums[keys.PoolFallbacks(hop.receiver.model)].count += weight
 
 
 def _edge_of(trip: RoundTrip, trace: Trace) -> tuple[str | None, str]:

@@ -1,24 +1,31 @@
 """One source's totals: since the start, and by period for the last two hours."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
-from tensorhop_app.totals.histogram import Histogram
-from tensorhop_app.totals.keys import Key, KeyTable
+from tensorhop_app.totals.key_table import KeyTable
+from tensorhop_app.totals.keys import Key
 
 # Periods older than so many seconds are merged into ones so many seconds long.
 _COARSENING = ((3600, 300), (600, 60), (60, 10))
 _KEEP_S = 7200
 
-Sums = defaultdict[Key, list[float]]
+
+class Total(Struct, gc=False):
+    count: float = 0.0
+    sum: float = 0.0
+
+    def add(self, count: float, total: float) -> None:
+        self.count += count
+        self.sum += total
 
 
-def _zeros() -> list[float]:
-    return [0.0, 0.0]
+Sums = defaultdict[Key, Total]
 
 
 class Period(NamedTuple):
@@ -36,22 +43,20 @@ class Timeline:
         self._all = np.zeros((2, 0))
 
     def at(self, time_ns: int) -> Sums:
-        """Add to a key's count, [0], and its sum, [1]."""
+        """The totals of that second, to be added to."""
         second = time_ns // 1_000_000_000
         sums = self._open.get(second)
         if sums is None:
-            sums = self._open[second] = defaultdict(_zeros)
+            sums = self._open[second] = defaultdict(Total)
         return sums
 
     def add(self, time_ns: int, key: Key, count: float, total: float = 0.0) -> None:
-        cell = self.at(time_ns)[key]
-        cell[0] += count
-        cell[1] += total
+        self.at(time_ns)[key].add(count, total)
 
     def flush(self) -> None:
         for second, sums in self._open.items():
             numbers = np.fromiter(map(self.table.number, sums), np.int32, len(sums))
-            values = np.array(list(sums.values())).reshape(-1, 2).T
+            values = np.array([[cell.count for cell in sums.values()], [cell.sum for cell in sums.values()]], float)
             if self._all.shape[1] < len(self.table.keys):
                 self._all = np.pad(self._all, ((0, 0), (0, 2 * len(self.table.keys) - self._all.shape[1])))
             for row, added in zip(self._all, values, strict=True):
@@ -89,41 +94,3 @@ class Timeline:
         counts = np.bincount(positions, np.concatenate([part.counts for part in parts])).astype(np.float32)
         sums = np.bincount(positions, np.concatenate([part.sums for part in parts])).astype(np.float64)
         self._periods[start_s] = Period(max(old.length_s, period.length_s), numbers, counts, sums)
-
-
-class Totals:
-    """The totals of some sources over some time, to be read."""
-
-    def __init__(self, table: KeyTable, whole: Iterable[NDArray[np.float64]], periods: Iterable[Period]) -> None:
-        self._table = table
-        size = len(table.keys)
-        self._values = np.zeros((2, size))
-        for values in whole:
-            self._values[:, : values.shape[1]] += values[:, :size]
-        for period in periods:
-            self._values[0, period.numbers] += period.counts
-            self._values[1, period.numbers] += period.sums
-
-    def rows(self, kind: str) -> Iterator[tuple[Key, float, float]]:
-        """Each key's labels, count and sum."""
-        numbers = np.array(self._table.by_kind[kind], dtype=np.int64)
-        numbers = numbers[numbers < self._values.shape[1]]
-        numbers = numbers[self._values[:, numbers].any(axis=0)]
-        keys = self._table.keys
-        counts, sums = self._values[:, numbers].tolist()
-        return zip([keys[number][1:] for number in numbers.tolist()], counts, sums, strict=True)
-
-    def by_model(self, kind: str) -> defaultdict[str, list[float]]:
-        totals: defaultdict[str, list[float]] = defaultdict(_zeros)
-        for labels, count, total in self.rows(kind):
-            cell = totals[labels[0]]
-            cell[0] += count
-            cell[1] += total
-        return totals
-
-    def histograms(self, kind: str) -> defaultdict[str, Histogram]:
-        """By model."""
-        histograms: defaultdict[str, Histogram] = defaultdict(Histogram)
-        for labels, count, total in self.rows(kind):
-            histograms[labels[0]].add(labels[-1], count, total)
-        return histograms

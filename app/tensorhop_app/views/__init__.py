@@ -1,1 +1,1 @@
-"""The answers of the HTTP API, as docs/api.md describes them."""
+"""The reading half of the service: the answers of the HTTP API, made from the history."""

@@ -1,102 +1,123 @@
 """One node, edge or tensor: its placement over time, its shapes and its copies."""
 
 from collections import defaultdict
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
+from tensorhop_app.model import api
+from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import Histogram
-from tensorhop_app.totals.keys import OTHER, Key
-from tensorhop_app.views.window import Json, Window, number
+from tensorhop_app.totals.timeline import Total
+from tensorhop_app.views.window import Window, listed_shape, number
 
 _STEPS_S = (1, 10, 60, 300)
 _MAX_POINTS = 400
 
+_Sighting = keys.Tensors | keys.Hops
 
-def detail_view(window: Window, model: str, target: str | None, tensor: str | None, findings: list[Json]) -> Json:
-    kind = "tensor" if target is None else "hop"
 
-    def sighting(labels: Key) -> tuple[str, str, str, Any, str] | None:
-        """The role, name, dtype, shape and device of a total that is part of the selection."""
-        if target is None:
-            owner, role, name, dtype, shape, device = labels
-            selected = owner == model
-        else:
-            source, callee, _, direction, name, dtype, shape, _, device = labels
-            selected, role = (source, callee) == (model, target), "input" if direction == "request" else "call_output"
-        return (role, name, dtype, shape, device) if selected and tensor in (None, name) else None
+class _Selection(NamedTuple):
+    model: str
+    target: str | None
+    tensor: str | None
 
-    tensors: dict[tuple[str, str, str], Json] = {}
-    for labels, count, _ in window.totals.rows(kind):
-        if seen := sighting(labels):
-            role, name, dtype, shape, device = seen
-            blank = {"name": name, "role": role, "dtype": dtype, "cpu": 0, "gpu": 0, "shapes": defaultdict(float)}
-            entry = tensors.setdefault((role, name, dtype), blank)
-            entry[device[:3]] = number(entry[device[:3]] + count)
-            entry["shapes"][shape] += count
-    for entry in tensors.values():
-        shapes = sorted(entry["shapes"].items(), key=lambda item: -item[1])
-        entry["shapes"] = [{"shape": None if s == OTHER else list(s), "count": number(count)} for s, count in shapes]
+    @property
+    def kind(self) -> type[_Sighting]:
+        return keys.Tensors if self.target is None else keys.Hops
 
-    sides: dict[str, list[int]] = {"cpu": [], "gpu": []}
-    for key_number in window.table.by_kind[kind]:
-        if seen := sighting(window.table.keys[key_number][1:]):
-            sides[seen[4][:3]].append(key_number)
-    models = {model, target}
-    names = {name for _, name, _ in tensors} if tensor or target else None
-    return {
-        "sampled": window.sampled,
-        "placement": _placement(window, sides),
-        "tensors": list(tensors.values()),
-        "batch_sizes": window.batch_sizes().get(target or model, {}),
-        "copies": _copies(window, target or model, names),
-        "findings": [
+    def holds(self, key: _Sighting) -> bool:
+        if isinstance(key, keys.Tensors):
+            return key.model == self.model and self.tensor in (None, key.tensor)
+        return key.source == self.model and key.target == self.target and self.tensor in (None, key.tensor)
+
+
+def detail_view(
+    window: Window, model: str, target: str | None, tensor: str | None, findings: list[api.Finding]
+) -> api.Detail:
+    selection = _Selection(model, target, tensor)
+    tensors = _tensors(window, selection)
+    names = {entry.name for entry in tensors} if tensor or target else None
+    return api.Detail(
+        sampled=window.sampled,
+        placement=_placement(window, selection),
+        tensors=tensors,
+        batch_sizes=window.batch_sizes().get(target or model, {}),
+        copies=_copies(window, target or model, names),
+        findings=[
             finding
             for finding in findings
-            if finding["model"] in models
-            and (names is None or finding["tensor"] in names or (not tensor and finding["model"] == target))
+            if finding.model in (model, target)
+            and (names is None or finding.tensor in names or (not tensor and finding.model == target))
         ],
-    }
+    )
 
 
-def _placement(window: Window, sides: dict[str, list[int]]) -> Json:
-    periods = list(window.periods())
-    if not periods:
-        return {"t": [], "cpu": [], "gpu": []}
-    first_s = min(start_s for start_s, _ in periods)
-    last_s = max(window.until_ns // 1_000_000_000, *(start_s for start_s, _ in periods))
+def _role(key: _Sighting) -> str:
+    if isinstance(key, keys.Tensors):
+        return key.role
+    return "input" if key.direction == "request" else "call_output"
+
+
+def _tensors(window: Window, selection: _Selection) -> list[api.TensorTotals]:
+    sightings: dict[tuple[str, str, str], list[tuple[_Sighting, float]]] = defaultdict(list)
+    for key, count, _ in window.totals.rows(selection.kind):
+        if selection.holds(key):
+            sightings[key.tensor, _role(key), key.dtype].append((key, count))
+    tensors = []
+    for (name, role, dtype), seen in sightings.items():
+        cpu: api.Amount = 0
+        gpu: api.Amount = 0
+        shapes: dict[keys.Shape, float] = defaultdict(float)
+        for key, count in seen:
+            if key.device == "cpu":
+                cpu = number(cpu + count)
+            else:
+                gpu = number(gpu + count)
+            shapes[key.shape] += count
+        commonest = sorted(shapes.items(), key=lambda item: -item[1])
+        counted = [api.ShapeCount(listed_shape(shape), number(count)) for shape, count in commonest]
+        tensors.append(api.TensorTotals(name, role, dtype, cpu, gpu, counted))
+    return tensors
+
+
+def _placement(window: Window, selection: _Selection) -> api.Placement:
+    intervals = window.intervals()
+    if not intervals:
+        return api.Placement([], [], [])
+    first_s = min(interval.start_s for interval in intervals)
+    last_s = max(window.between.until_s, *(interval.start_s for interval in intervals))
     # One step for the whole series, so that its points compare.
-    longest_s = max(period.length_s for _, period in periods)
+    longest_s = max(interval.length_s for interval in intervals)
     step_s = next((s for s in _STEPS_S if s >= longest_s and (last_s - first_s) / s <= _MAX_POINTS), _STEPS_S[-1])
     times = list(range(first_s - first_s % step_s, last_s + 1, step_s))
-    series: Json = {"t": times}
-    for side, numbers in sides.items():
-        chosen = np.zeros(len(window.table.keys), dtype=bool)
-        chosen[numbers] = True
+
+    def series(on_cpu: bool) -> list[api.Amount]:
+        def chosen(key: _Sighting) -> bool:
+            return (key.device == "cpu") == on_cpu and selection.holds(key)
+
         counts = [0.0] * len(times)
-        for start_s, period in periods:
-            counts[(start_s - times[0]) // step_s] += float(period.counts[chosen[period.numbers]].sum())
-        series[side] = [number(count) for count in counts]
-    return series
+        for interval, count in window.history.counts(window.sources, window.between, selection.kind, chosen):
+            counts[(interval.start_s - times[0]) // step_s] += count
+        return [number(count) for count in counts]
+
+    return api.Placement(times, series(on_cpu=True), series(on_cpu=False))
 
 
-def _copies(window: Window, model: str, names: set[str] | None) -> list[Json]:
+def _copies(window: Window, model: str, names: set[str] | None) -> list[api.CopyTotals]:
     times: dict[str, Histogram] = defaultdict(Histogram)
-    for (owner, direction, tensor, bucket), count, total in window.totals.rows("copy_time"):
-        if owner == model and (names is None or tensor in names):
-            times[direction].add(bucket, count, total)
-    copies: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for (owner, direction, _, tensor), count, size in window.totals.rows("copy"):
-        if owner == model and (names is None or tensor in names):
-            copies[direction][0] += count
-            copies[direction][1] += size
+    for timed, count, total in window.totals.rows(keys.CopyTime):
+        if timed.model == model and (names is None or timed.tensor in names):
+            times[timed.direction].add(timed.bucket, count, total)
+    copies: dict[str, Total] = defaultdict(Total)
+    for key, count, size in window.totals.rows(keys.Copies):
+        if key.model == model and (names is None or key.tensor in names):
+            copies[key.direction].add(count, size)
     return [
-        {
-            "direction": direction,
-            "count": number(count),
-            "bytes": round(size),
-            "measured": number(times[direction].count),
-            "duration_ns": times[direction].percentiles(),
-        }
-        for direction, (count, size) in sorted(copies.items())
+        api.CopyTotals(
+            direction=direction,
+            count=number(copied.count),
+            bytes=round(copied.sum),
+            measured=number(times[direction].count),
+            duration_ns=times[direction].percentiles(),
+        )
+        for direction, copied in sorted(copies.items())
     ]

@@ -2,31 +2,35 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable
 
+from tensorhop_app.model import api
 from tensorhop_app.rules import RULES, edits, words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.identity import identity
-from tensorhop_app.totals.keys import OTHER, Key
-from tensorhop_app.views.window import Json, Window, number
+from tensorhop_app.totals import keys
+from tensorhop_app.totals.timeline import Total
+from tensorhop_app.views.window import Window, number
 
 SEVERITIES = ("critical", "warning", "info")
 _LISTED = 12
 
+# The model, rule, tensor, line and fault: what makes occurrences one finding.
+_Fault = tuple[str, str, str | None, str | None, Hashable]
 
-def findings_view(window: Window, examples: Callable[[Key], list[str]]) -> Json:
-    findings = list_findings(window, examples)
+
+def findings_view(window: Window) -> api.Findings:
+    findings = list_findings(window)
     healthy = _healthy(window)
-    return {
-        "sampled": window.sampled,
-        "verdict": _verdict(window, findings, healthy),
-        "findings": findings,
-        "healthy": healthy,
-    }
+    return api.Findings(
+        sampled=window.sampled,
+        verdict=_verdict(window, findings, healthy),
+        findings=findings,
+        healthy=healthy,
+    )
 
 
-def list_findings(window: Window, examples: Callable[[Key], list[str]]) -> list[Json]:
+def list_findings(window: Window) -> list[api.Finding]:
     facts = _facts(window)
     groups = _groups(window, facts)
     facts.faults.update(groups)
@@ -38,12 +42,10 @@ def list_findings(window: Window, examples: Callable[[Key], list[str]]) -> list[
             name = identity(rule, group, facts.catalog.code)
             alike[name] += 1
             key = hashlib.sha1(f"{name}{alike[name]}".encode(), usedforsecurity=False).hexdigest()[:12]
-            found = examples(("finding", model, rule, tensor, line, group.variant))
+            found = window.history.examples(window.sources, keys.Occurrences(model, rule, tensor, line, group.variant))
             findings.append(_finding(key, rule, group, finding, found))
     rank = list(RULES).index
-    return sorted(
-        findings, key=lambda f: (SEVERITIES.index(f["severity"]), -(f["saving_ns"] or 0), rank(f["rule"]), f["id"])
-    )
+    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), -(f.saving_ns or 0), rank(f.rule), f.id))
 
 
 def _position(group: Group) -> list[tuple[int, str]]:
@@ -52,20 +54,20 @@ def _position(group: Group) -> list[tuple[int, str]]:
     return [(len(line), line) for line in (group.line, *fault) if isinstance(line, str)]
 
 
-def _groups(window: Window, facts: Facts) -> dict[Key, Group]:
-    groups: dict[Key, Group] = {}
-    commonest: dict[Key, float] = defaultdict(float)
-    weighted: dict[Key, float] = defaultdict(float)
-    for labels, count, total in window.totals.rows("finding"):
-        model, _, tensor, line, variant, measure, bucket = labels
-        if variant == OTHER:
+def _groups(window: Window, facts: Facts) -> dict[_Fault, Group]:
+    groups: dict[_Fault, Group] = {}
+    commonest: dict[_Fault, float] = defaultdict(float)
+    weighted: dict[_Fault, float] = defaultdict(float)
+    for noted, count, total in window.totals.rows(keys.Occurrences):
+        model, variant = noted.model, noted.variant
+        if isinstance(variant, str):  # past the model's limit on variants, so it cannot be explained
             continue
-        key = (*labels[:4], variant.fault if isinstance(variant, Detailed) else variant)
+        key = (model, noted.rule, noted.tensor, noted.line, variant.fault if isinstance(variant, Detailed) else variant)
         group = groups.get(key)
         if group is None:
-            group = groups[key] = Group(model, tensor, line, variant)
-        if measure is not None:
-            group.measures[measure].add(bucket, count, total)
+            group = groups[key] = Group(model, noted.tensor, noted.line, variant)
+        if noted.measure is not None:
+            group.measures[noted.measure].add(noted.bucket, count, total)
             continue
         if max(count, total) > commonest[key]:
             group.variant, commonest[key] = variant, max(count, total)
@@ -78,92 +80,95 @@ def _groups(window: Window, facts: Facts) -> dict[Key, Group]:
 
 def _facts(window: Window) -> Facts:
     totals = window.totals
-    latency = totals.histograms("latency")
+    latency = totals.histograms(keys.Latency)
     batching = {model for model, config in window.catalog.configs.items() if config.dynamic_batching}
-    shapes: dict[str, dict[str, dict[Any, float]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(float)))
-    for (model, role, name, _, shape, _), count, _ in totals.rows("tensor") if batching else ():
-        if role == "input" and model in batching:
-            shapes[model][name][shape] += count
+    shapes: dict[str, dict[str, dict[keys.Shape, float]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(float)))
+    for key, count, _ in totals.rows(keys.Tensors) if batching else ():
+        if key.role == "input" and key.model in batching:
+            shapes[key.model][key.tensor][key.shape] += count
     return Facts(
         window.catalog,
         latency,
-        {model: total / count for (model,), count, total in totals.rows("triton_queue") if count},
-        {m: count / latency[m].count for (m, size), count, _ in totals.rows("batch") if size == 1 and latency[m].count},
+        {key.model: total / count for key, count, total in totals.rows(keys.TritonQueue) if count},
+        {
+            key.model: count / latency[key.model].count
+            for key, count, _ in totals.rows(keys.Batches)
+            if key.size == 1 and latency[key.model].count
+        },
         shapes,
     )
 
 
-def _finding(key: str, rule: str, group: Group, finding: Finding, examples: list[str]) -> Json:
+def _finding(key: str, rule: str, group: Group, finding: Finding, examples: list[str]) -> api.Finding:
     saving_ns = group.median("saving_ns") if finding.saving_basis else None
-    return {
-        "id": key,
-        "rule": rule,
-        "severity": finding.severity,
-        "cause": finding.cause,
-        "certainty": finding.certainty,
-        "model": group.model,
-        "tensor": group.tensor,
-        "line": group.line,
-        "path": [{"line": step.line, "code": step.code} for step in finding.path],
-        "summary": finding.summary,
-        "count": number(group.count),
-        "share": group.share,
-        "cost_ns": group.median("cost_ns"),
-        "advice": finding.advice,
-        "fix": finding.advice and "\n\n".join(filter(None, (finding.advice, edits.as_text(finding.edits)))),
-        "edits": [edit._asdict() for edit in finding.edits],
-        "saving_ns": saving_ns,
-        "saving_is_upper_bound": finding.saving_is_upper_bound and saving_ns is not None,
-        "saving_basis": finding.saving_basis if saving_ns is not None else None,
-        "examples": examples,
-    }
+    return api.Finding(
+        id=key,
+        rule=rule,
+        severity=finding.severity,
+        cause=finding.cause,
+        certainty=finding.certainty,
+        model=group.model,
+        tensor=group.tensor,
+        line=group.line,
+        path=[api.PathStep(step.line, step.code) for step in finding.path],
+        summary=finding.summary,
+        count=number(group.count),
+        share=group.share,
+        cost_ns=group.median("cost_ns"),
+        advice=finding.advice,
+        fix=finding.advice and "\n\n".join(filter(None, (finding.advice, edits.as_text(finding.edits)))),
+        edits=[api.Edit(edit.file, edit.line, edit.before, edit.after) for edit in finding.edits],
+        saving_ns=saving_ns,
+        saving_is_upper_bound=finding.saving_is_upper_bound and saving_ns is not None,
+        saving_basis=finding.saving_basis if saving_ns is not None else None,
+        examples=examples,
+    )
 
 
-def _healthy(window: Window) -> Json:
-    arrivals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
-    for (model, role, name, _, _, device), count, size in window.totals.rows("tensor"):
-        if role in ("input", "call_output"):
-            cell = arrivals[model, name]
-            cell[0] += count
-            cell[1] += size
-            cell[2] += device == "cpu"
-    downloaded = {(model, tensor) for (model, _, tensor, _, _), _, _ in window.totals.rows("trip")}
-    on_gpu: list[Json] = [
-        {"model": model, "tensor": name, "bytes": round(size / count)}
-        for (model, name), (count, size, on_cpu) in arrivals.items()
-        if count and not on_cpu and (model, name) not in downloaded
+def _healthy(window: Window) -> api.Healthy:
+    arrivals: dict[tuple[str, str], Total] = defaultdict(Total)
+    on_host = {(trip.model, trip.tensor) for trip, _, _ in window.totals.rows(keys.RoundTrips)}
+    for key, count, size in window.totals.rows(keys.Tensors):
+        if key.role in ("input", "call_output"):
+            arrivals[key.model, key.tensor].add(count, size)
+            if key.device == "cpu":
+                on_host.add((key.model, key.tensor))
+    on_gpu = [
+        api.TensorOnGpu(model, name, round(arrived.sum / arrived.count))
+        for (model, name), arrived in arrivals.items()
+        if arrived.count and (model, name) not in on_host
     ]
-    own = [(model, count, total) for (model,), count, total in window.totals.rows("own") if count and total]
+    own = [(key.model, count, total) for key, count, total in window.totals.rows(keys.OwnTime) if count and total]
     whole = sum(total for _, _, total in own)
-    return {
-        "on_gpu": sorted(on_gpu, key=lambda row: (-row["bytes"], row["model"], row["tensor"]))[:_LISTED],
-        "time": [
-            {"model": model, "own_ns": round(total / count), "share": total / whole}
+    return api.Healthy(
+        on_gpu=sorted(on_gpu, key=lambda row: (-row.bytes, row.model, row.tensor))[:_LISTED],
+        time=[
+            api.OwnTime(model=model, own_ns=round(total / count), share=total / whole)
             for model, count, total in sorted(own, key=lambda row: -row[2])[:_LISTED]
         ],
-    }
+    )
 
 
-def _verdict(window: Window, findings: list[Json], healthy: Json) -> Json:
-    problems = [finding for finding in findings if finding["severity"] != "info"]
+def _verdict(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> api.Verdict:
+    problems = [finding for finding in findings if finding.severity != "info"]
     if problems:
         worst = problems[0]
-        amount = f"{'up to' if worst['saving_is_upper_bound'] else 'about'} {words.duration(worst['saving_ns'] or 0)}"
-        saving = f", where a fix saves {amount} a request" if worst["saving_ns"] else ""
+        amount = f"{'up to' if worst.saving_is_upper_bound else 'about'} {words.duration(worst.saving_ns or 0)}"
+        saving = f", where a fix saves {amount} a request" if worst.saving_ns else ""
         lead = "1 problem, in" if len(problems) == 1 else f"{len(problems)} problems; start with"
-        return {"level": worst["severity"], "text": f"{lead} {worst['model']}{saving}."}
-    if not healthy["time"] and not findings:
+        return api.Verdict(worst.severity, f"{lead} {worst.model}{saving}.")
+    if not healthy.time and not findings:
         served = any(count for count, _ in window.requests.values())
-        return {"level": "empty", "text": "Requests ran, but none has been recorded." if served else "No requests yet."}
-    possible = sum(finding["rule"] == "possible_round_trip" for finding in findings)
+        return api.Verdict("empty", "Requests ran, but none has been recorded." if served else "No requests yet.")
+    possible = sum(finding.rule == "possible_round_trip" for finding in findings)
     if possible:
         copies = f"{possible} possible host round trip{'s' * (possible > 1)} could be neither shown nor ruled out"
-    elif any(window.totals.rows("trip")):
+    elif any(window.totals.rows(keys.RoundTrips)):
         copies = "The only host round trips are small, or a library's own"
-    elif healthy["on_gpu"]:
-        names = list(dict.fromkeys(row["tensor"] for row in healthy["on_gpu"]))
+    elif healthy.on_gpu:
+        names = list(dict.fromkeys(row.tensor for row in healthy.on_gpu))
         copies = f"No host round trips: {', '.join(names[:3])}{' and more' if names[3:] else ''} stayed on the GPU"
     else:
-        copies = "No host round trips" if any(window.totals.rows("copy")) else "No tensor was seen on a GPU"
-    time = "".join(f"; {row['share']:.0%} of the models' time is in {row['model']}" for row in healthy["time"][:1])
-    return {"level": "info" if findings else "ok", "text": f"{copies}{time}."}
+        copies = "No host round trips" if any(window.totals.rows(keys.Copies)) else "No tensor was seen on a GPU"
+    time = "".join(f"; {row.share:.0%} of the models' time is in {row.model}" for row in healthy.time[:1])
+    return api.Verdict("info" if findings else "ok", f"{copies}{time}.")

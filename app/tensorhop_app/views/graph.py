@@ -1,93 +1,114 @@
 """The graph of models, with the tensors and round trips on each edge."""
 
 from collections import defaultdict
-from typing import Any
+from typing import NamedTuple
 
 from tensorhop_app.analysis.trace import Edge
-from tensorhop_app.totals.keys import OTHER
-from tensorhop_app.views.window import Json, Window, number, source_view
+from tensorhop_app.history.source_record import SourceRecord
+from tensorhop_app.model import api
+from tensorhop_app.totals import keys
+from tensorhop_app.totals.timeline import Total
+from tensorhop_app.views.window import Window, listed_shape, number
 
-# (direction, name, dtype, from device, device) -> shape -> [count, bytes]
-_Tensors = dict[tuple[Any, ...], dict[Any, list[float]]]
+
+class _Placed(NamedTuple):
+    """A tensor on an edge, in one placement."""
+
+    direction: str
+    name: str
+    dtype: str
+    from_device: str | None
+    device: str | None
 
 
-def graph_view(window: Window) -> Json:
+_Shapes = dict[keys.Shape, Total]  # sightings, and their bytes
+_Tensors = dict[_Placed, _Shapes]
+_Trips = list[tuple[keys.RoundTrips, float]]
+
+
+def source_view(source: SourceRecord) -> api.Source:
+    return api.Source(source.name, source.kind, source.gpu, source.recorded_at)
+
+
+def graph_view(window: Window) -> api.Graph:
     edges = _edges(window)
-    models = {*window.requests, *(edge[end] for edge in edges for end in ("source", "target"))}
+    models = {*window.requests, *(end for edge in edges for end in (edge.source, edge.target))}
     for source in window.sources:
-        models.update(state.process.model for state in source.processes.values() if not state.unloaded)
+        models.update(source.loaded_models())
         models.update(source.snapshot.models if source.snapshot else ())
-    return {
-        "sources": [source_view(source) for source in window.sources],
-        "seconds": window.seconds,
-        "sampled": window.sampled,
-        "nodes": _nodes(window, sorted(models)),
-        "edges": edges,
-    }
+    return api.Graph(
+        sources=[source_view(source) for source in window.sources],
+        seconds=window.seconds,
+        sampled=window.sampled,
+        nodes=_nodes(window, sorted(models)),
+        edges=edges,
+    )
 
 
-def _nodes(window: Window, models: list[str]) -> list[Json]:
+def _nodes(window: Window, models: list[str]) -> list[api.Node]:
     totals, catalog = window.totals, window.catalog
-    latency, queue, trips = totals.histograms("latency"), totals.by_model("triton_queue"), totals.by_model("trip")
+    latency = totals.histograms(keys.Latency)
+    queue, trips = totals.by_model(keys.TritonQueue), totals.by_model(keys.RoundTrips)
     batch_sizes = window.batch_sizes()
     nodes = []
     for model in models:
         requests, errors = window.requests.get(model, (0, 0))
         config = catalog.configs.get(model)
-        queued, queue_ns = queue[model]
+        queued = queue[model]
         is_model = config is not None and not config.steps
         nodes.append(
-            {
-                "model": model,
-                "requests": number(requests),
-                "errors": None if errors is None else number(errors),
-                "rate": requests / window.seconds,
-                "instrumented": model in catalog.instrumented,
-                "backend": config.backend if config else None,
-                "device": config.kind.lower() if config and is_model and config.kind in ("CPU", "GPU") else None,
-                "latency_ns": latency[model].percentiles(),
-                "queue_ns": round(queue_ns / queued) if queued and is_model else None,
-                "batch_sizes": batch_sizes.get(model, {}) if config is None or is_model else {},
-                "round_trips": number(trips[model][0]),
-            }
+            api.Node(
+                model=model,
+                requests=number(requests),
+                errors=None if errors is None else number(errors),
+                rate=requests / window.seconds,
+                instrumented=model in catalog.instrumented,
+                backend=config.backend if config else None,
+                device=config.kind.lower() if config and is_model and config.kind in ("CPU", "GPU") else None,
+                latency_ns=latency[model].percentiles(),
+                queue_ns=round(queued.sum / queued.count) if queued.count and is_model else None,
+                batch_sizes=batch_sizes.get(model, {}) if config is None or is_model else {},
+                round_trips=number(trips[model].count),
+            )
         )
     return nodes
 
 
-def _edges(window: Window) -> list[Json]:
+def _edges(window: Window) -> list[api.Edge]:
     totals = window.totals
     tensors: dict[Edge, _Tensors] = defaultdict(lambda: defaultdict(dict))
-    for (source, target, ensemble, direction, name, dtype, shape, *devices), count, size in totals.rows("hop"):
-        tensors[Edge(source, target, ensemble)][(direction, name, dtype, *devices)][shape] = [count, size]
-    calls = {Edge(caller, callee): count for (caller, callee), count, _ in totals.rows("calls")}
+    for hop, count, size in totals.rows(keys.Hops):
+        placed = _Placed(hop.direction, hop.tensor, hop.dtype, hop.from_device, hop.device)
+        tensors[Edge(hop.source, hop.target, hop.ensemble)][placed][hop.shape] = Total(count, size)
+    calls = {Edge(key.caller, key.callee): count for key, count, _ in totals.rows(keys.Calls)}
     calls |= _ensemble_edges(window, tensors)
-    trips: dict[tuple[str, str], list[tuple[str, str | None, float]]] = defaultdict(list)
-    for (_, cause, tensor, source, target), count, _ in totals.rows("trip"):
-        trips[source, target].append((cause, tensor, count))
+    trips: dict[tuple[str | None, str], _Trips] = defaultdict(list)
+    for trip, count, _ in totals.rows(keys.RoundTrips):
+        trips[trip.source, trip.target].append((trip, count))
 
     edges = []
     for edge in sorted(calls, key=lambda edge: (edge.source, edge.target, edge.ensemble or "")):
         # Two ensembles can join the same two steps; the round trips are shown on the one that had traffic.
         own_trips = trips.pop((edge.source, edge.target), []) if calls[edge] or edge in tensors else []
         causes: dict[str, float] = defaultdict(float)
-        for cause, _, count in own_trips:
-            causes[cause] += count
+        for trip, count in own_trips:
+            causes[trip.cause] += count
         requests = window.requests.get(edge.ensemble or edge.source, (0, None))[0]
         on_edge = tensors.get(edge, {})
         edges.append(
-            {
-                "source": edge.source,
-                "target": edge.target,
-                "kind": "bls" if edge.ensemble is None else "ensemble",
-                "ensemble": edge.ensemble,
-                "calls": number(calls[edge]),
-                "rate": calls[edge] / window.seconds,
-                "calls_per_request": number(calls[edge] / requests) if requests else None,
-                "bytes": round(sum(size for shapes in on_edge.values() for _, size in shapes.values())),
-                "round_trips": number(sum(causes.values())),
-                "causes": {cause: number(count) for cause, count in causes.items()},
-                "tensors": [_tensor(key, on_edge[key], own_trips) for key in sorted(on_edge, key=str)],
-            }
+            api.Edge(
+                source=edge.source,
+                target=edge.target,
+                kind="bls" if edge.ensemble is None else "ensemble",
+                ensemble=edge.ensemble,
+                calls=number(calls[edge]),
+                rate=calls[edge] / window.seconds,
+                calls_per_request=number(calls[edge] / requests) if requests else None,
+                bytes=round(sum(total.sum for shapes in on_edge.values() for total in shapes.values())),
+                round_trips=number(sum(causes.values())),
+                causes={cause: number(count) for cause, count in causes.items()},
+                tensors=[_tensor(placed, on_edge[placed], own_trips) for placed in sorted(on_edge, key=str)],
+            )
         )
     return edges
 
@@ -96,10 +117,10 @@ def _ensemble_edges(window: Window, tensors: dict[Edge, _Tensors]) -> dict[Edge,
     """From the configs. A tensor that no trace followed across its edge is given as the step last got it."""
     if not window.catalog.ensembles:
         return {}
-    inputs: dict[tuple[str, str], list[tuple[str, Any, str, float, float]]] = defaultdict(list)
-    for (model, role, name, dtype, shape, device), count, size in window.totals.rows("tensor"):
-        if role == "input":
-            inputs[model, name].append((dtype, shape, device, count, size))
+    inputs: dict[tuple[str, str], list[tuple[keys.Tensors, float, float]]] = defaultdict(list)
+    for key, count, size in window.totals.rows(keys.Tensors):
+        if key.role == "input":
+            inputs[key.model, key.tensor].append((key, count, size))
     calls = {}
     for ensemble, steps in window.catalog.ensembles.items():
         requests = window.requests.get(ensemble, (0, None))[0]
@@ -109,39 +130,40 @@ def _ensemble_edges(window: Window, tensors: dict[Edge, _Tensors]) -> dict[Edge,
             for own, name in step.inputs.items():
                 edge = Edge(made_by.get(name, ensemble), step.model, ensemble)
                 calls[edge] = requests
-                if any(key[1] == own for key in tensors[edge]):
+                if any(placed.name == own for placed in tensors[edge]):
                     continue
                 seen = inputs[step.model, own] if requests else []
                 # The step may serve others too.
-                share = min(1.0, requests / sum(row[3] for row in seen)) if seen else 0
-                for dtype, shape, device, count, size in seen:
-                    tensors[edge]["request", own, dtype, None, device][shape] = [count * share, size * share]
+                share = min(1.0, requests / sum(count for _, count, _ in seen)) if seen else 0
+                for key, count, size in seen:
+                    placed = _Placed("request", own, key.dtype, None, key.device)
+                    tensors[edge][placed][key.shape] = Total(count * share, size * share)
                 for declared in config.inputs if config and not seen else ():
                     if declared.name == own:
-                        tensors[edge]["request", own, declared.dtype, None, None][declared.dims] = [0, 0]
+                        tensors[edge][_Placed("request", own, declared.dtype, None, None)][declared.dims] = Total()
     return calls
 
 
-def _tensor(key: tuple[Any, ...], shapes: dict[Any, list[float]], trips: list[tuple[str, str | None, float]]) -> Json:
-    direction, name, dtype, from_device, device = key
-    shape = max(shapes, key=lambda shape: (shape != OTHER, shapes[shape][0]))
-    count, size = shapes[shape]
-    seen = sum(count for count, _ in shapes.values())
+def _tensor(placed: _Placed, shapes: _Shapes, trips: _Trips) -> api.EdgeTensor:
+    direction, name, dtype, from_device, device = placed
+    shape = max(shapes, key=lambda shape: (shape != keys.OTHER, shapes[shape].count))
+    count, size, dimensions = shapes[shape].count, shapes[shape].sum, listed_shape(shape)
+    seen = sum(total.count for total in shapes.values())
     # A download on the edge shows as a change of side; one inside the target, as a tensor that arrived on the GPU.
     left_gpu = from_device not in ("cpu", None) and (device == "cpu" or direction == "request")
     matching = (
         count
-        for cause, tensor, count in trips
-        if tensor == name and (device == "cpu" or cause in ("model_code", "cpu_step"))
+        for trip, count in trips
+        if trip.tensor == name and (device == "cpu" or trip.cause in ("model_code", "cpu_step"))
     )
-    return {
-        "name": name,
-        "direction": direction,
-        "dtype": dtype,
-        "shape": None if shape == OTHER else list(shape),
-        "bytes": round(size / count) if count and (size or (shape != OTHER and 0 in shape)) else None,
-        "from_device": from_device,
-        "device": device,
-        "count": number(seen),
-        "round_trips": number(min(seen, sum(matching))) if left_gpu else 0,
-    }
+    return api.EdgeTensor(
+        name=name,
+        direction=direction,
+        dtype=dtype,
+        shape=dimensions,
+        bytes=round(size / count) if count and (size or 0 in (dimensions or ())) else None,
+        from_device=from_device,
+        device=device,
+        count=number(seen),
+        round_trips=number(min(seen, sum(matching))) if left_gpu else 0,
+    )

@@ -5,8 +5,8 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import Any
 
+from tensorhop_app.model import api
 from tensorhop_app.settings import StartupError
 
 MAX_QUEUED_SPANS = 10_000
@@ -19,7 +19,7 @@ _IDLE_S = 0.25
 _CLOSE_WITHIN_S = 3
 _LOG_EVERY_S = 60
 
-View = Callable[[], dict[str, Any]]
+Render = Callable[[], api.Trace]
 
 log = logging.getLogger(__name__)
 
@@ -27,16 +27,16 @@ log = logging.getLogger(__name__)
 class Forwarder:
     def __init__(self, url: str) -> None:
         try:
-            from tensorhop_app.export.otlp.receiver import Receiver
+            from tensorhop_app.export.otlp.sender import Sender
         except ImportError as error:
             raise StartupError(
                 f"--otlp needs the OpenTelemetry libraries ({error}): install tensorhop with its otlp extra."
             ) from None
         try:
-            self._receiver = Receiver(url)
+            self._sender = Sender(url)
         except ValueError as error:
             raise StartupError(f"An OTEL_ variable is wrong ({error}): correct it or unset it.") from None
-        self._queue: deque[tuple[View, int]] = deque()
+        self._queue: deque[tuple[Render, int]] = deque()
         self._queued_spans = 0
         self._losses: Counter[str] = Counter()
         self._quiet_until = 0.0
@@ -45,13 +45,13 @@ class Forwarder:
         self._thread = threading.Thread(target=self._keep_sending, name="tensorhop-otlp", daemon=True)
         self._thread.start()
 
-    def offer(self, view: View, spans: int) -> None:
-        """Never waits. `view` is called later, in the forwarder's thread."""
+    def offer(self, render: Render, spans: int) -> None:
+        """Never waits. `render` is called later, in the forwarder's thread."""
         with self._lock:
             if self._queued_spans + spans > MAX_QUEUED_SPANS:
                 self._losses["otlp_overflow"] += spans
             else:
-                self._queue.append((view, spans))
+                self._queue.append((render, spans))
                 self._queued_spans += spans
 
     def take_losses(self) -> dict[str, int]:
@@ -68,7 +68,7 @@ class Forwarder:
             self._queue.clear()
         if unsent or self._thread.is_alive():
             log.warning("The OTLP receiver did not take the last traces in time.")
-        self._receiver.close()
+        self._sender.close()
 
     def _keep_sending(self) -> None:
         while self._queue or not self._closing.is_set():
@@ -85,7 +85,7 @@ class Forwarder:
                 return
             seconds = _IDLE_S
 
-    def _take_batch(self) -> list[tuple[View, int]]:
+    def _take_batch(self) -> list[tuple[Render, int]]:
         batch, spans = [], 0
         with self._lock:
             while self._queue and spans < SPANS_PER_REQUEST:
@@ -94,18 +94,18 @@ class Forwarder:
             self._queued_spans -= spans
         return batch
 
-    def _send(self, batch: list[tuple[View, int]]) -> None:
+    def _send(self, batch: list[tuple[Render, int]]) -> None:
         converted, at_stake = [], 0
-        for view, spans in batch:
+        for render, spans in batch:
             try:
-                converted += self._receiver.convert(view())
+                converted += self._sender.convert(render())
                 at_stake += spans
             except Exception as error:
                 self._lose(spans, f"a trace could not be converted: {error!r}")
             time.sleep(0)  # hands the GIL to the event loop, if that is waiting
         try:
             if converted:
-                self._receiver.send(converted)
+                self._sender.send(converted)
         except Exception as error:
             self._lose(at_stake, str(error))
 

@@ -1,8 +1,13 @@
 """Traces in the Trace Event Format, which Perfetto and chrome://tracing open."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import msgspec
+
+from tensorhop_app.model import api
 
 
 @dataclass(frozen=True)
@@ -12,38 +17,37 @@ class _Slice:
     category: str
     start_ns: int
     duration_ns: int | None
-    details: dict[str, Any]
+    details: api.Answer
 
 
-def render(traces: list[dict[str, Any]]) -> dict[str, Any]:
+def render(traces: list[api.Trace]) -> str:
     """Each request is a process, with tracks for each model's spans, BLS calls and copies, and for round trips."""
-    requests = [(trace, list(_slices(trace))) for trace in sorted(traces, key=lambda trace: trace["start_ns"])]
+    requests = [(trace, list(_slices(trace))) for trace in sorted(traces, key=lambda trace: trace.start_ns)]
     # Microseconds since 1970 leave a double no room for nanoseconds, so times count from the first event.
     origin = min((piece.start_ns for _, slices in requests for piece in slices), default=0)
     events: list[dict[str, Any]] = []
     threads = len(requests)  # Perfetto wants thread ids to be unique across processes, and apart from their ids.
     for pid, (trace, slices) in enumerate(requests, start=1):
-        events.append(_metadata("process_name", pid, pid, name=f"{trace['model']} {trace['id']}"))
+        events.append(_metadata("process_name", pid, pid, name=f"{trace.model} {trace.id}"))
         for track, lane in _lanes(slices):
             threads += 1
             events.append(_metadata("thread_name", pid, threads, name=track))
             events += (_event(piece, origin) | {"pid": pid, "tid": threads} for piece in lane)
-    return {"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"origin_unix_ns": str(origin)}}
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"origin_unix_ns": str(origin)}})
 
 
-def _slices(trace: dict[str, Any]) -> Iterator[_Slice]:
-    for span in trace["spans"]:
-        model = span["model"]
-        details = {key: value for key, value in span.items() if key not in ("calls", "copies")}
-        yield _Slice(model, model, "span", span["start_ns"], span["duration_ns"], details)
-        for call in span["calls"]:
-            yield _Slice(f"{model} calls", call["model"], "call", call["start_ns"], call["duration_ns"], call)
-        for copy in span["copies"]:
-            name = f"{copy['direction']} {copy['tensor'] or 'copy'} ({copy['evidence']})"
-            yield _Slice(f"{model} copies", name, "copy", copy["start_ns"], copy["duration_ns"], copy)
-    for trip in trace["round_trips"]:
-        name = f"{trip['cause']} {trip['tensor'] or ''}".rstrip()
-        yield _Slice("round trips", name, "round_trip", trip["start_ns"], trip["end_ns"] - trip["start_ns"], trip)
+def _slices(trace: api.Trace) -> Iterator[_Slice]:
+    for span in trace.spans:
+        model = span.model
+        yield _Slice(model, model, "span", span.start_ns, span.duration_ns, span)
+        for call in span.calls:
+            yield _Slice(f"{model} calls", call.model, "call", call.start_ns, call.duration_ns, call)
+        for copy in span.copies:
+            name = f"{copy.direction} {copy.tensor or 'copy'} ({copy.evidence})"
+            yield _Slice(f"{model} copies", name, "copy", copy.start_ns, copy.duration_ns, copy)
+    for trip in trace.round_trips:
+        name = f"{trip.cause} {trip.tensor or ''}".rstrip()
+        yield _Slice("round trips", name, "round_trip", trip.start_ns, trip.end_ns - trip.start_ns, trip)
 
 
 def _lanes(slices: list[_Slice]) -> Iterator[tuple[str, list[_Slice]]]:
@@ -64,7 +68,11 @@ def _event(piece: _Slice, origin: int) -> dict[str, Any]:
     # An unknown duration is a mark in time, not a slice of length 0.
     timing = {"ph": "i", "s": "t"} if piece.duration_ns is None else {"ph": "X", "dur": piece.duration_ns / 1000}
     start = (piece.start_ns - origin) / 1000
-    return {"name": piece.name, "cat": piece.category, "ts": start, "args": piece.details, **timing}
+    # A span's calls and copies are slices of their own.
+    details = {
+        key: value for key, value in msgspec.to_builtins(piece.details).items() if key not in ("calls", "copies")
+    }
+    return {"name": piece.name, "cat": piece.category, "ts": start, "args": details, **timing}
 
 
 def _metadata(kind: str, pid: int, tid: int, name: str) -> dict[str, Any]:

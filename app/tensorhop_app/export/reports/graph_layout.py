@@ -6,7 +6,8 @@ The dashboard's layout library needs a browser, and ticket systems show attachme
 import statistics
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+
+from tensorhop_app.model import api
 
 NODE_HEIGHT = 46
 _ROW = 62
@@ -22,7 +23,7 @@ _Slot = str | tuple[int, int]
 
 @dataclass(frozen=True)
 class Box:
-    node: dict[str, Any]
+    node: api.Node
     x: float
     y: float
     width: float
@@ -30,7 +31,7 @@ class Box:
 
 @dataclass(frozen=True)
 class Link:
-    edge: dict[str, Any]
+    edge: api.Edge
     path: str
 
 
@@ -42,15 +43,15 @@ class Layout:
     links: list[Link]
 
 
-def lay_out(graph: dict[str, Any]) -> Layout:
-    nodes = {node["model"]: node for node in graph["nodes"]}
-    edges = [edge for edge in graph["edges"] if edge["source"] in nodes and edge["target"] in nodes]
-    column = _columns(list(nodes), [(edge["source"], edge["target"]) for edge in edges])
+def lay_out(graph: api.Graph) -> Layout:
+    nodes = {node.model: node for node in graph.nodes}
+    edges = [edge for edge in graph.edges if edge.source in nodes and edge.target in nodes]
+    column = _columns(list(nodes), [(edge.source, edge.target) for edge in edges])
     routes: list[list[_Slot]] = []
     for index, edge in enumerate(edges):
-        passed = [(index, number) for number in range(column[edge["source"]] + 1, column[edge["target"]])]
+        passed = [(index, number) for number in range(column[edge.source] + 1, column[edge.target])]
         column.update({slot: slot[1] for slot in passed})
-        routes.append([edge["source"], *passed, edge["target"]])
+        routes.append([edge.source, *passed, edge.target])
 
     columns = _ordered(column, routes)
     rows = max(map(len, columns), default=0)
@@ -78,7 +79,7 @@ def lay_out(graph: dict[str, Any]) -> Layout:
 
     boxes = [Box(node, left[m], middle[m] - NODE_HEIGHT / 2, right[m] - left[m]) for m, node in nodes.items()]
     links = [Link(edge, path(route)) for edge, route in zip(edges, routes, strict=True)]
-    links.sort(key=lambda link: bool(link.edge["round_trips"]))  # Drawn last, so on top.
+    links.sort(key=lambda link: bool(link.edge.round_trips))  # Drawn last, so on top.
     return Layout(x - gap + _MARGIN, rows * _ROW + 2 * _MARGIN, boxes, links)
 
 

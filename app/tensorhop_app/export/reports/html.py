@@ -2,17 +2,18 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
+from msgspec.structs import asdict
 
 from tensorhop_app.export.reports import wording
 from tensorhop_app.export.reports.graph_layout import NODE_HEIGHT, lay_out
-from tensorhop_app.model import units
+from tensorhop_app.model import api, units
+from tensorhop_app.model.report import Report
 
 
-def render(report: dict[str, Any]) -> str:
+def render(report: Report) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -34,7 +35,7 @@ def render(report: dict[str, Any]) -> str:
     environment.tests["possible"] = wording.is_possible
     environment.globals.update(certainties=wording.CERTAINTIES, question=wording.QUESTION)
     template = environment.get_template("report.html")
-    return template.render(report, layout=lay_out(report["graph"]), node_height=NODE_HEIGHT)
+    return template.render(asdict(report), layout=lay_out(report.graph), node_height=NODE_HEIGHT)
 
 
 def _prose(sentence: str) -> Markup:
@@ -42,25 +43,25 @@ def _prose(sentence: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
-def _by_way(trips: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+def _by_way(trips: list[api.RoundTrip]) -> list[list[api.RoundTrip]]:
     """The trips of a loop together. Those from an older store have no way, and are left out."""
-    alike: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    alike: dict[tuple[str | None, ...], list[api.RoundTrip]] = {}
     for trip in trips:
-        if "way" in trip:
-            alike.setdefault((trip["model"], trip["line"], trip["certainty"], trip["way"]), []).append(trip)
+        if trip.way is not None:
+            alike.setdefault((trip.model, trip.line, trip.certainty, trip.way), []).append(trip)
     return list(alike.values())
 
 
-def _in_call_order(spans: list[dict[str, Any]]) -> list[tuple[int, dict[str, Any]]]:
+def _in_call_order(spans: list[api.Span]) -> list[tuple[int, api.Span]]:
     """Each span with its depth, directly followed by its callees."""
-    known = {span["id"] for span in spans}
-    children: dict[str | None, list[dict[str, Any]]] = {}
-    for span in sorted(spans, key=lambda span: span["start_ns"], reverse=True):
-        children.setdefault(span["parent_id"] if span["parent_id"] in known else None, []).append(span)
+    known = {span.id for span in spans}
+    children: dict[str | None, list[api.Span]] = {}
+    for span in sorted(spans, key=lambda span: span.start_ns, reverse=True):
+        children.setdefault(span.parent_id if span.parent_id in known else None, []).append(span)
     ordered = []
     stack = [(0, span) for span in children.pop(None, [])]
     while stack:
         depth, span = stack.pop()
         ordered.append((depth, span))
-        stack += [(depth + 1, child) for child in children.pop(span["id"], [])]
+        stack += [(depth + 1, child) for child in children.pop(span.id, [])]
     return ordered

@@ -1,9 +1,8 @@
 """How the text and the HTML report speak of a round trip's evidence."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from tensorhop_app.model import units
+from tensorhop_app.model import api, units
 
 # web/static/js/views/wording.js has the same sentences.
 CERTAINTIES = {
@@ -14,14 +13,13 @@ CERTAINTIES = {
 QUESTION = "Does this data come back to the GPU?"
 
 
-def is_possible(finding: Mapping[str, Any]) -> bool:
-    return bool(finding["rule"] == "possible_round_trip")
+def is_possible(finding: api.Finding) -> bool:
+    return finding.rule == "possible_round_trip"
 
 
-def certain(findings: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+def certain(findings: Iterable[api.Finding]) -> list[api.Finding]:
     return [finding for finding in findings if not is_possible(finding)]
 
 
-def saving(subject: Mapping[str, Any]) -> str:
-    """Of a finding or a round trip. Those of an older service or store do not say whether it is an upper bound."""
-    return f"{'up to' if subject.get('saving_is_upper_bound') else 'about'} {units.duration(subject['saving_ns'])}"
+def saving(subject: api.Finding | api.RoundTrip) -> str:
+    return f"{'up to' if subject.saving_is_upper_bound else 'about'} {units.duration(subject.saving_ns)}"

@@ -6,13 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from tensorhop_app.history.sqlite import schema
-from tensorhop_app.history.sqlite.entry import Entry, int64, unpack_view
-from tensorhop_app.history.sqlite.search import TraceFilter, search_statement
+from tensorhop_app.history.sqlite.entry import Entry, int64, unpack_trace
+from tensorhop_app.history.sqlite.search import search_statement
+from tensorhop_app.model import api
+from tensorhop_app.model.queries import TraceFilter
 
 MAX_CURSORS = 10_000
 # Without a share of their own, ordinary traces would be evicted on arrival once pinned ones fill the store.
@@ -39,12 +40,12 @@ class Database:
     def close(self) -> None:
         self._connections.close()
 
-    def view(self, trace_id: str) -> dict[str, Any] | None:
+    def trace(self, trace_id: str) -> api.Trace | None:
         found = self._read("SELECT view FROM traces WHERE id = ?", [trace_id])
-        return unpack_view(found[0]) if found else None
+        return unpack_trace(found[0]) if found else None
 
-    def search(self, wanted: TraceFilter) -> list[dict[str, Any]]:
-        return [msgspec.json.decode(row) for row in self._read(*search_statement(wanted))]
+    def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
+        return [msgspec.json.decode(row, type=api.TraceRow) for row in self._read(*search_statement(wanted))]
 
     def cursor(self, process_id: str) -> bytes | None:
         found = self._read("SELECT state FROM cursors WHERE process_id = ?", [process_id])

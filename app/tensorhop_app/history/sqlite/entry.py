@@ -2,32 +2,22 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
+from tensorhop_app.model import api
+
 _INT64_MAX = 2**63 - 1
-_ROW_KEYS = (
-    "id",
-    "source",
-    "model",
-    "request_id",
-    "start_ns",
-    "received_ns",
-    "duration_ns",
-    "error",
-    "partial",
-    "incomplete",
-)
 
 
 class Searchable(NamedTuple):
     """The columns that searches filter on, in the tables' order."""
 
     received_ns: int
-    source: str | None
-    request_id: str | None
-    duration_ns: int | None
+    source: str
+    request_id: str
+    duration_ns: int
     round_trip: bool
     error: bool
 
@@ -43,29 +33,26 @@ class Entry:
     view: bytes
 
     @classmethod
-    def of(cls, view: dict[str, Any], pinned: bool) -> "Entry":
-        row = {key: view[key] for key in _ROW_KEYS}
-        row.update(spans=len(view["spans"]), round_trips=len(view["round_trips"]))
-        duration_ns = view["duration_ns"]
+    def of(cls, trace: api.Trace, pinned: bool) -> "Entry":
         searchable = Searchable(
-            received_ns=int64(view["received_ns"]),
-            source=view["source"],
-            request_id=view["request_id"],
-            duration_ns=None if duration_ns is None else int64(duration_ns),
-            round_trip=bool(view["round_trips"]),
-            error=view["error"] not in (None, False),
+            received_ns=int64(trace.received_ns),
+            source=trace.source,
+            request_id=trace.request_id,
+            duration_ns=int64(trace.duration_ns),
+            round_trip=bool(trace.round_trips),
+            error=trace.error is not None,
         )
-        models = frozenset(model for model in (view["model"], *view["models"]) if model is not None)
-        packed = zlib.compress(msgspec.json.encode(view), 1)
-        return cls(view["id"], pinned, row["spans"], models, searchable, msgspec.json.encode(row), packed)
+        models = frozenset((trace.model, *trace.models))
+        packed = zlib.compress(msgspec.json.encode(trace), 1)
+        return cls(trace.id, pinned, len(trace.spans), models, searchable, msgspec.json.encode(trace.row()), packed)
 
     @property
     def size(self) -> int:
         return len(self.row) + len(self.view)
 
 
-def unpack_view(packed: bytes) -> dict[str, Any]:
-    return msgspec.json.decode(zlib.decompress(packed), type=dict[str, Any])
+def unpack_trace(packed: bytes) -> api.Trace:
+    return msgspec.json.decode(zlib.decompress(packed), type=api.Trace)
 
 
 def int64(number: float) -> int:

@@ -1,24 +1,7 @@
 """Searches, which run on the event loop: each reads one index, newest first, and stops at its limit."""
 
-from dataclasses import dataclass
-
 from tensorhop_app.history.sqlite.entry import int64
-
-
-@dataclass(frozen=True)
-class TraceFilter:
-    """None matches everything. Bounds are inclusive; `since_ns` and `until_ns` are on `received_ns`."""
-
-    model: str | None = None
-    request_id: str | None = None
-    round_trip: bool | None = None
-    error: bool | None = None
-    min_duration_ns: int | None = None
-    max_duration_ns: int | None = None
-    sources: tuple[str, ...] | None = None
-    since_ns: int | None = None
-    until_ns: int | None = None
-    limit: int = 100
+from tensorhop_app.model.queries import TraceFilter
 
 
 def search_statement(wanted: TraceFilter) -> tuple[str, list[str | int]]:

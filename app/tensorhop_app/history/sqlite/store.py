@@ -9,15 +9,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from tensorhop_app.history.sqlite.database import MAX_CURSORS, Database
 from tensorhop_app.history.sqlite.directory import DATABASE_NAME, claim
-from tensorhop_app.history.sqlite.entry import Entry, int64, unpack_view
+from tensorhop_app.history.sqlite.entry import Entry, int64, unpack_trace
 from tensorhop_app.history.sqlite.schema import NewerSchema
-from tensorhop_app.history.sqlite.search import TraceFilter
+from tensorhop_app.model import api
+from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.settings import StartupError
 
 WRITE_EVERY_S = 0.25
@@ -57,25 +58,25 @@ class Store:
         self._thread = threading.Thread(target=self._keep_writing, name="tensorhop-store", daemon=True)
         self._thread.start()
 
-    def put(self, view: dict[str, Any], pinned: bool) -> None:
+    def put(self, trace: api.Trace, pinned: bool) -> None:
         try:
-            entry = Entry.of(view, pinned)
-        except (KeyError, TypeError, ValueError, OverflowError):
+            entry = Entry.of(trace, pinned)
+        except (TypeError, ValueError, OverflowError):
             log.debug("A trace could not be encoded", exc_info=True)
             entry = None
         with self._lock:
             if entry is None or self._queued.size + entry.size > MAX_QUEUED_BYTES or self._closing.is_set():
-                self.lost += len(view.get("spans", ())) or 1
+                self.lost += len(trace.spans) or 1
             else:
                 self._queued.entries[entry.id] = entry
                 self._queued.size += entry.size
 
-    def get(self, id: str) -> dict[str, Any] | None:
+    def get(self, id: str) -> api.Trace | None:
         with self._lock:
             entry = self._queued.entries.get(id) or self._being_written.entries.get(id)
-        return unpack_view(entry.view) if entry else self._read(lambda database: database.view(id))
+        return unpack_trace(entry.view) if entry else self._read(lambda database: database.trace(id))
 
-    def search(self, wanted: TraceFilter) -> list[dict[str, Any]]:
+    def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         """Finds what has been written, which leaves out the last quarter of a second."""
         return self._read(lambda database: database.search(wanted)) or []
 
@@ -90,9 +91,9 @@ class Store:
             state = self._queued.cursors.get(process_id, self._being_written.cursors.get(process_id))
         return state if state is not None else self._read(lambda database: database.cursor(process_id))
 
-    def status(self) -> dict[str, str | None]:
+    def status(self) -> api.StoreState:
         message = self._abandoned or self._unwritable
-        return {"state": "failed" if message else "ok", "message": message}
+        return api.StoreState("failed" if message else "ok", message)
 
     def flush(self) -> None:
         """Writes what is queued and applies the limits, in the calling thread."""
@@ -199,5 +200,7 @@ class Store:
 
 
 def _is_damage(error: Exception) -> bool:
+    if isinstance(error, msgspec.ValidationError):
+        return False  # sound JSON in a form that this release does not know, which costs only that read
     # SQLite's "corrupt" and "not a database" are the errors that Python gives no subclass of DatabaseError.
     return type(error) is sqlite3.DatabaseError or isinstance(error, zlib.error | msgspec.DecodeError | UnicodeError)

@@ -1,14 +1,16 @@
 """Which traces are kept to be looked at: the latest in memory, and in the store the telling ones and a sample."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
 
-from tensorhop_app.history.sqlite import Store, TraceFilter
-from tensorhop_app.pipeline.source import Finished, Source
-from tensorhop_app.totals.keys import Key
-from tensorhop_app.views.trace import matches, trace_row, trace_view
+from tensorhop_app.history.finished import Finished, matches
+from tensorhop_app.history.rendering import render_row, render_trace
+from tensorhop_app.history.source_record import SourceRecord
+from tensorhop_app.history.sqlite import Store
+from tensorhop_app.model import api
+from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.totals.keys import Occurrences
 
 # In spans, which is what rendering and storing cost.
 SAMPLE_PER_SECOND, SAMPLE_BURST = 150, 5000
@@ -57,7 +59,7 @@ class Keeper:
         self._store = store
         self._live = _Recent(RECENT_SPANS)
         self._recorded: dict[str, _Recent] = {}
-        self._examples: dict[tuple[str, Key], deque[tuple[str, int]]] = {}
+        self._examples: dict[tuple[str, Occurrences], deque[tuple[str, int]]] = {}
         self._usual_ns: dict[str, float] = {}
         self._sample = _Allowance(SAMPLE_PER_SECOND, SAMPLE_BURST)
         self._telling = _Allowance(TELLING_PER_SECOND, TELLING_BURST)
@@ -79,25 +81,25 @@ class Keeper:
         telling = self._is_slow(trace.model, trace.end_ns - trace.start_ns) or trace.weight == 0 or trace.error
         pinned = example or bool(telling and self._telling.take(spans, now_ns))
         if pinned or self._sample.take(spans, now_ns):
-            self._store.put(trace_view(finished), pinned)
+            self._store.put(render_trace(finished), pinned)
 
-    def examples(self, sources: list[Source], group: Key) -> list[str]:
+    def examples(self, sources: Sequence[SourceRecord], group: Occurrences) -> list[str]:
         found = chain.from_iterable(self._examples.get((source.name, group), ()) for source in sources)
         return [trace_id for trace_id, _ in sorted(found, key=lambda example: -example[1])[:EXAMPLES]]
 
-    def get(self, trace_id: str) -> dict[str, Any] | None:
+    def get(self, trace_id: str) -> api.Trace | None:
         for recent in (self._live, *self._recorded.values()):
             if trace_id in recent.traces:
-                return trace_view(recent.traces[trace_id])
+                return render_trace(recent.traces[trace_id])
         return self._store.get(trace_id) if self._store else None
 
-    def search(self, wanted: TraceFilter, recording: Source | None) -> list[dict[str, Any]]:
+    def search(self, wanted: TraceFilter, recording: SourceRecord | None) -> list[api.TraceRow]:
         recent = self._live if recording is None else self._recorded.get(recording.name, _Recent(0))
-        rows = {row["id"]: row for row in self._store.search(wanted)} if self._store and recording is None else {}
-        rows.update((row["id"], row) for row in _search(recent, wanted))
-        return sorted(rows.values(), key=lambda row: (-row["received_ns"], row["id"]))[: wanted.limit]
+        rows = {row.id: row for row in self._store.search(wanted)} if self._store and recording is None else {}
+        rows.update((row.id, row) for row in _search(recent, wanted))
+        return sorted(rows.values(), key=lambda row: (-row.received_ns, row.id))[: wanted.limit]
 
-    def _note_example(self, key: tuple[str, Key], trace_id: str, now_ns: int, every_ns: int) -> bool:
+    def _note_example(self, key: tuple[str, Occurrences], trace_id: str, now_ns: int, every_ns: int) -> bool:
         examples = self._examples.get(key)
         if examples is None:
             if len(self._examples) >= _MAX_GROUPS:
@@ -117,11 +119,11 @@ class Keeper:
         return duration_ns > _SLOW_FACTOR * usual_ns
 
 
-def _search(recent: _Recent, wanted: TraceFilter) -> Iterator[dict[str, Any]]:
+def _search(recent: _Recent, wanted: TraceFilter) -> Iterator[api.TraceRow]:
     found = 0
     for finished in sorted(recent.traces.values(), key=lambda finished: -finished.received_ns):
         if found >= wanted.limit:
             return
         if matches(finished, wanted):
             found += 1
-            yield trace_row(finished)
+            yield render_row(finished)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -11,9 +10,10 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from tensorhop_app.export.otlp.spans import otel_spans
+from tensorhop_app.model import api
 
 
-class Receiver:
+class Sender:
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         endpoint = parts._replace(path="/v1/traces").geturl() if parts.path in ("", "/") else url
@@ -26,7 +26,7 @@ class Receiver:
         self._library_log = logging.getLogger(OTLPSpanExporter.__module__)
         self._library_log.addFilter(self._keep_complaint)
 
-    def convert(self, trace: dict[str, Any]) -> list[ReadableSpan]:
+    def convert(self, trace: api.Trace) -> list[ReadableSpan]:
         return otel_spans(trace, self._resource)
 
     def send(self, spans: Sequence[ReadableSpan]) -> None:

@@ -1,0 +1,23 @@
+"""What `tensorhop check` found, as `--json` prints it."""
+
+from msgspec import Struct
+
+from tensorhop_app.model import api
+
+
+class Check(Struct):
+    """One limit on one model."""
+
+    model: str
+    requests: api.Amount
+    budget: str
+    limit: float
+    value: api.Amount | None
+    state: str
+
+
+class CheckResult(Struct):
+    result: str
+    checks: list[Check]
+    without_traffic: list[str]
+    with_traffic: list[str]

@@ -1,0 +1,37 @@
+"""A trace as the pipeline hands it to the history."""
+
+from typing import NamedTuple
+
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.history.source_record import SourceRecord
+from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.totals.keys import Occurrences
+
+
+class Finished(NamedTuple):
+    source: SourceRecord
+    trace: Trace
+    received_ns: int
+    findings: list[Occurrences]  # those that it is an example of
+    preview: bool  # shown while it waits for more, and not yet counted
+
+
+def matches(finished: Finished, wanted: TraceFilter) -> bool:
+    trace, received_ns = finished.trace, finished.received_ns
+    duration_ns = trace.end_ns - trace.start_ns
+    return (
+        (wanted.sources is None or finished.source.name in wanted.sources)
+        and (wanted.since_ns is None or received_ns >= wanted.since_ns)
+        and (wanted.until_ns is None or received_ns <= wanted.until_ns)
+        and (wanted.min_duration_ns is None or duration_ns >= wanted.min_duration_ns)
+        and (wanted.max_duration_ns is None or duration_ns <= wanted.max_duration_ns)
+        and wanted.request_id in (None, trace.nodes[0].span.request_id)
+        and wanted.round_trip in (None, bool(trace.round_trips))
+        and (wanted.error is None or wanted.error == (trace.error is not None))
+        and (wanted.model is None or wanted.model in models_in(trace))
+    )
+
+
+def models_in(trace: Trace) -> set[str]:
+    called = {call.model for node in trace.nodes for call in node.span.calls}
+    return {trace.model, *called, *(node.model for node in trace.nodes if node.reported or node.counted)}

@@ -1,0 +1,184 @@
+"""An analysed trace in the API's form, in which it is also stored and forwarded."""
+
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.flows import follow_data
+from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
+from tensorhop_app.history.finished import Finished, models_in
+from tensorhop_app.model import api
+from tensorhop_app.model.wire import Call
+from tensorhop_app.rules.route import route_of
+
+
+def render_row(finished: Finished) -> api.TraceRow:
+    trace = finished.trace
+    return api.TraceRow(
+        id=trace.id,
+        source=finished.source.name,
+        model=trace.model,
+        request_id=trace.nodes[0].span.request_id,
+        start_ns=trace.start_ns,
+        received_ns=finished.received_ns,
+        duration_ns=trace.end_ns - trace.start_ns,
+        spans=len(trace.observed),
+        round_trips=len(trace.round_trips),
+        error=trace.error,
+        partial=trace.weight == 0,
+        incomplete=trace.incomplete,
+    )
+
+
+def render_trace(finished: Finished) -> api.Trace:
+    trace, catalog = finished.trace, finished.source.catalog
+    if not trace.flows:  # Without a GPU they are of no use to the totals, so they are numbered only now.
+        trace = follow_data(trace, catalog)
+    observed = trace.observed
+    copy_ids: dict[Copy | None, str] = {}
+    copies: dict[Node, list[api.Copy]] = {node: [] for node in observed}
+    for node in trace.nodes:
+        legs_only = not node.counted
+        for copy in trace.copies_in(node):
+            if legs_only and not (copy.round_trip and trace.round_trips):
+                continue
+            copy_ids[copy] = f"c{len(copy_ids) + 1}"
+            copies[_shown_in(node, observed)].append(_copy(copy, copy_ids[copy], node.model, catalog.code))
+    row = render_row(finished)
+    return api.Trace(
+        id=row.id,
+        source=row.source,
+        model=row.model,
+        request_id=row.request_id,
+        start_ns=row.start_ns,
+        received_ns=row.received_ns,
+        duration_ns=row.duration_ns,
+        error=row.error,
+        partial=row.partial,
+        incomplete=row.incomplete,
+        models=sorted(models_in(trace)),
+        weight=trace.weight,
+        otel_trace_id=observed[0].span.otel_trace_id,
+        spans=[_span(node, trace, copies[node]) for node in observed],
+        round_trips=[_round_trip(trip, copy_ids, catalog) for trip in trace.round_trips],
+        possible_round_trips=[_round_trip(trip, copy_ids, catalog) for trip in trace.possible_round_trips],
+    )
+
+
+def _shown_in(node: Node, observed: list[Node]) -> Node:
+    """A model that does not report has no span, so its copies are listed under its caller or the nearest step."""
+    if node.reported:
+        return node
+    return node.parent or min(observed, key=lambda other: abs(other.span.start_ns - node.span.end_ns))
+
+
+def _span(node: Node, trace: Trace, copies: list[api.Copy]) -> api.Span:
+    span, process = node.span, node.process
+    assert process is not None
+    copied = {index for copy in trace.copies_in(node) if copy.by == "model" for index in (copy.source, copy.target)}
+    copied_names = {copy.tensor for copy in trace.copies_in(node) if copy.by == "model" and copy.measured is None}
+    return api.Span(
+        id=span.id,
+        parent_id=node.parent.span.id if node.parent else None,
+        call_id=node.call.id if node.call else None,
+        model=node.model,
+        version=process.version,
+        instance=process.instance,
+        ensemble=node.ensemble,
+        start_ns=span.start_ns,
+        duration_ns=node.duration_ns,
+        error=span.error,
+        cancelled=span.cancelled,
+        rescheduled=span.rescheduled,
+        truncated=span.truncated,
+        join=node.join,
+        batch_size=span.batch_size,
+        responses=span.responses,
+        first_response_ns=span.first_response_ns and span.first_response_ns - span.start_ns,
+        probed=span.probed,
+        calls=[_call(call) for call in span.calls],
+        tensors=[
+            api.Tensor(
+                name=tensor.name,
+                role=tensor.role,
+                dtype=tensor.dtype,
+                shape=list(tensor.shape),
+                bytes=tensor.bytes,
+                device=tensor.device,
+                at_ns=tensor.at_ns,
+                count=tensor.count,
+                call_id=None if tensor.call is None else span.calls[tensor.call].id,
+                flow=trace.flows[node].get(index),
+                zero_copy=(tensor.dlpack or tensor.device != "cpu")
+                and index not in copied
+                and tensor.name not in copied_names,
+            )
+            for index, tensor in enumerate(span.tensors)
+        ],
+        copies=copies,
+    )
+
+
+def _call(call: Call) -> api.Call:
+    return api.Call(
+        id=call.id,
+        model=call.model,
+        start_ns=call.start_ns,
+        duration_ns=call.end_ns and max(0, call.end_ns - call.start_ns),
+        error=call.error,
+        responses=call.responses,
+        line=call.line,
+        preferred_memory=call.preferred_memory,
+        shared=call.shared,
+    )
+
+
+def _copy(copy: Copy, copy_id: str, model: str, code: dict[str, str]) -> api.Copy:
+    seen = copy.measured
+    on_host = "cpu" in (copy.from_device, copy.to_device)
+    return api.Copy(
+        id=copy_id,
+        direction=copy.direction,
+        bytes=copy.bytes,
+        from_device=copy.from_device,
+        to_device=copy.to_device,
+        tensor=copy.tensor,
+        flow=copy.flow,
+        evidence=copy.evidence,
+        start_ns=copy.start_ns,
+        duration_ns=seen.duration_ns if seen else copy.wall_ns,
+        estimated=copy.wall_ns is not None,
+        wait_ns=max(0, seen.start_ns - seen.asked_ns) if seen and seen.returned_ns else None,
+        pinned=seen.pinned if seen and on_host else None,
+        gb_per_s=round(seen.bytes / seen.duration_ns, 3) if seen and seen.duration_ns else None,
+        model=model,
+        by=copy.by,
+        line=copy.line,
+        code=code.get(copy.line or "") or None,
+        library=copy.library,
+        shared=bool(seen and seen.shared),
+        round_trip=copy.round_trip,
+    )
+
+
+def _round_trip(trip: RoundTrip, copy_ids: dict[Copy | None, str], catalog: Catalog) -> api.RoundTrip:
+    download, upload, route = trip.download, trip.upload, route_of(trip)
+    measured = download.copy is not None and download.copy.measured and upload.measured
+    return api.RoundTrip(
+        cause=trip.cause,
+        certainty=trip.certainty,
+        steers=trip.steers,
+        tensor=download.tensor,
+        bytes=trip.bytes,
+        model=trip.model,
+        returned="same_size" if trip.bytes == upload.bytes else "after_host_work",
+        returned_bytes=upload.bytes,
+        evidence="measured" if measured else "inferred",
+        line=trip.line,
+        path=[api.PathStep(step.line, step.code) for step in route.path(catalog)],
+        way=route.sentence(catalog),
+        flow=download.flow,
+        download_id=copy_ids.get(download.copy),
+        upload_id=copy_ids.get(upload),
+        start_ns=trip.start_ns,
+        end_ns=trip.end_ns,
+        saving_ns=trip.saving_ns,
+        saving_is_upper_bound=trip.saving_is_upper_bound and trip.saving_ns is not None,
+    )

@@ -1,0 +1,70 @@
+"""The answers of the HTTP API, which docs/api.md describes and /api/v1/openapi.json gives as a schema.
+
+The store and the command line read these from other releases too. So a key that is added after a release needs a
+default, and a word such as a state or a cause is a `str`, which also takes a word that a later release adds.
+"""
+
+from tensorhop_app.model.api.base import Amount, Answer, PathStep, Percentiles, Refusal
+from tensorhop_app.model.api.detail import CopyTotals, Detail, Placement, ShapeCount, TensorTotals
+from tensorhop_app.model.api.findings import Edit, Finding, Findings, Healthy, OwnTime, TensorOnGpu, Verdict
+from tensorhop_app.model.api.graph import Edge, EdgeTensor, Graph, Node, Source, SourceList
+from tensorhop_app.model.api.status import (
+    Instance,
+    Liveness,
+    Probe,
+    Server,
+    Status,
+    StoreState,
+    TritonState,
+    Unattributed,
+    UnreportedModel,
+)
+from tensorhop_app.model.api.summary import ComparedModel, Comparison, Summary, SummaryRow
+from tensorhop_app.model.api.trace import Call, Copy, RoundTrip, Span, Tensor, Trace, TraceList, TraceRow
+
+__all__ = [
+    "Amount",
+    "Answer",
+    "Call",
+    "ComparedModel",
+    "Comparison",
+    "Copy",
+    "CopyTotals",
+    "Detail",
+    "Edge",
+    "EdgeTensor",
+    "Edit",
+    "Finding",
+    "Findings",
+    "Graph",
+    "Healthy",
+    "Instance",
+    "Liveness",
+    "Node",
+    "OwnTime",
+    "PathStep",
+    "Percentiles",
+    "Placement",
+    "Probe",
+    "Refusal",
+    "RoundTrip",
+    "Server",
+    "ShapeCount",
+    "Source",
+    "SourceList",
+    "Span",
+    "Status",
+    "StoreState",
+    "Summary",
+    "SummaryRow",
+    "Tensor",
+    "TensorOnGpu",
+    "TensorTotals",
+    "Trace",
+    "TraceList",
+    "TraceRow",
+    "TritonState",
+    "Unattributed",
+    "UnreportedModel",
+    "Verdict",
+]

@@ -1,0 +1,78 @@
+"""Who reports, who doesn't, and what has been lost."""
+
+from tensorhop_app.model.api.base import Amount, Answer
+
+
+class Probe(Answer):
+    """Whether copies are measured in a process."""
+
+    state: str
+    reason: str | None
+    remedy: str | None
+
+
+class Instance(Answer):
+    """A model instance that has reported."""
+
+    source: str
+    model: str
+    version: str
+    instance: str
+    kind: str
+    pid: int
+    state: str
+    last_seen_s: float
+    probe: Probe
+    sample: str
+    sample_rate: float
+    dropped: dict[str, int]
+    faults: int
+    lost_copies: int
+
+
+class Unattributed(Answer):
+    """Measured copies that were tied to no recorded request."""
+
+    copies: int
+    bytes: int
+
+
+class Server(Answer):
+    """The tritonserver process of a source."""
+
+    source: str
+    probe: Probe
+    unattributed: Unattributed
+    lost_copies: int
+
+
+class UnreportedModel(Answer):
+    source: str
+    model: str
+
+
+class TritonState(Answer):
+    """A Triton whose HTTP API is polled."""
+
+    url: str
+    state: str
+    error: str | None
+
+
+class StoreState(Answer):
+    state: str
+    message: str | None
+
+
+class Status(Answer):
+    instances: list[Instance]
+    servers: list[Server]
+    unreported: list[UnreportedModel]
+    dropped: dict[str, Amount]
+    tritons: list[TritonState]
+    store: StoreState
+    version: str
+
+
+class Liveness(Answer):
+    status: str

@@ -1,0 +1,169 @@
+"""One request: as a row of the list, and in full. The store keeps both in this form."""
+
+from msgspec import field
+
+from tensorhop_app.model.api.base import Answer, PathStep
+
+
+class Call(Answer):
+    """A BLS call, as its caller saw it."""
+
+    id: str
+    model: str
+    start_ns: int
+    duration_ns: int | None
+    error: str | None
+    responses: int
+    line: str | None
+    preferred_memory: str | None
+    shared: bool
+
+
+class Tensor(Answer):
+    """A sighting of a tensor at a model's boundary."""
+
+    name: str
+    role: str
+    dtype: str
+    shape: list[int]
+    bytes: int | None
+    device: str
+    at_ns: int
+    count: int
+    call_id: str | None
+    flow: int | None
+    zero_copy: bool
+
+
+class Copy(Answer, kw_only=True):
+    """A transfer to, from or on a GPU."""
+
+    id: str
+    direction: str
+    bytes: int | None
+    from_device: str
+    to_device: str
+    tensor: str | None
+    flow: int | None
+    evidence: str
+    start_ns: int
+    duration_ns: int | None
+    estimated: bool
+    wait_ns: int | None
+    pinned: bool | None
+    gb_per_s: float | None
+    model: str
+    by: str
+    line: str | None
+    code: str | None
+    library: str | None = None
+    shared: bool
+    round_trip: bool
+
+
+class Span(Answer):
+    """One request in one model."""
+
+    id: str
+    parent_id: str | None
+    call_id: str | None
+    model: str
+    version: str
+    instance: str
+    ensemble: str | None
+    start_ns: int
+    duration_ns: int
+    error: str | None
+    cancelled: bool
+    rescheduled: bool
+    truncated: bool
+    join: str | None
+    batch_size: int
+    responses: int
+    first_response_ns: int | None
+    probed: bool
+    calls: list[Call]
+    tensors: list[Tensor]
+    copies: list[Copy]
+
+
+class RoundTrip(Answer, kw_only=True):
+    """Data left a GPU, and it or what was computed from it returned to one."""
+
+    cause: str
+    certainty: str | None = None
+    steers: bool = False
+    tensor: str | None
+    bytes: int | None
+    model: str
+    returned: str
+    returned_bytes: int | None
+    evidence: str
+    line: str | None
+    path: list[PathStep] = field(default_factory=list)
+    way: str | None = None
+    flow: int
+    download_id: str | None
+    upload_id: str | None
+    start_ns: int
+    end_ns: int
+    saving_ns: int | None
+    saving_is_upper_bound: bool = False
+
+
+class TraceRow(Answer):
+    """A request in a list, with its spans and round trips counted."""
+
+    id: str
+    source: str
+    model: str
+    request_id: str
+    start_ns: int
+    received_ns: int
+    duration_ns: int
+    spans: int
+    round_trips: int
+    error: str | None
+    partial: bool
+    incomplete: bool
+
+
+class TraceList(Answer):
+    traces: list[TraceRow]
+
+
+class Trace(Answer):
+    """A request in full."""
+
+    id: str
+    source: str
+    model: str
+    request_id: str
+    start_ns: int
+    received_ns: int
+    duration_ns: int
+    spans: list[Span]
+    round_trips: list[RoundTrip]
+    error: str | None
+    partial: bool
+    incomplete: bool
+    models: list[str]
+    weight: float
+    otel_trace_id: str | None
+    possible_round_trips: list[RoundTrip] = field(default_factory=list)
+
+    def row(self) -> TraceRow:
+        return TraceRow(
+            id=self.id,
+            source=self.source,
+            model=self.model,
+            request_id=self.request_id,
+            start_ns=self.start_ns,
+            received_ns=self.received_ns,
+            duration_ns=self.duration_ns,
+            spans=len(self.spans),
+            round_trips=len(self.round_trips),
+            error=self.error,
+            partial=self.partial,
+            incomplete=self.incomplete,
+        )
