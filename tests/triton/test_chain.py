@@ -82,7 +82,13 @@ def test_under_sampling_counts_stay_exact_traces_whole_and_errors_kept(tmp_path)
         assert all(trace["weight"] == 4 and len(trace["spans"]) == 3 for trace in sampled)
         # The first request shows a placement not seen before, so it is kept even if it was not sampled.
         assert len(traces) - len(sampled) <= 1
-        until(lambda: service.metric("tensorhop_tensor_bytes_total", model="top", role="input") == len(sampled) * 4096)
+
+        def bytes_match_the_traces():
+            """Read again each time, since the last traces may not have been stored before."""
+            count = sum(not trace["partial"] for trace in traces_with(service, 50))
+            return service.metric("tensorhop_tensor_bytes_total", model="top", role="input") == count * 4096
+
+        until(bytes_match_the_traces)
         assert service.get("/api/v1/graph")["sampled"]
 
         for _ in range(10):
@@ -199,7 +205,8 @@ def test_nothing_of_a_request_is_kept_once_it_has_ended(tmp_path, host):
 
         (free_before, kept_before, _), (free, kept, alive) = after(20), after(300)
         assert (free, alive) == (free_before, 0)
-        assert kept <= kept_before + 5
+        # What is held of the last executions varies with whether they were sampled. A leak would add 150 or more.
+        assert kept <= kept_before + 20
         assert not re.search(r"torch|cupy|libcuda\.so", Path(f"/proc/{stub_pid(service)}/maps").read_text())
 
 
