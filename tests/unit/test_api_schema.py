@@ -9,6 +9,7 @@ import msgspec
 import pytest
 from starlette.testclient import TestClient
 
+from tensorhop_app.model import api
 from tensorhop_app.resources import gpu_recording
 from tensorhop_app.server import create_app, reads
 from tensorhop_app.settings import Settings
@@ -78,3 +79,11 @@ def test_the_schema_needs_the_token_and_has_no_page_that_loads_from_elsewhere() 
         assert client.get(SCHEMA_PATH).status_code == 401
         client.headers["Authorization"] = "Bearer secret"
         assert [client.get(path).status_code for path in (SCHEMA_PATH, "/docs", "/redoc")] == [200, 404, 404]
+
+
+def test_findings_from_a_service_of_the_release_can_be_read(client: TestClient) -> None:
+    answer = client.get("/api/v1/findings").json()
+    for finding in answer["findings"]:
+        del finding["certainty"], finding["path"], finding["saving_is_upper_bound"]
+    first = msgspec.convert(answer, api.Findings).findings[0]
+    assert (first.certainty, first.path, first.saving_is_upper_bound) == (None, [], False)

@@ -1,6 +1,6 @@
 """A trace as the pipeline hands it to the history."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.history.source_record import SourceRecord
@@ -8,7 +8,7 @@ from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.totals.keys import Occurrences
 
 
-class Finished(NamedTuple):
+class Finished(Struct, frozen=True):
     source: SourceRecord
     trace: Trace
     received_ns: int

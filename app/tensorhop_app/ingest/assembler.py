@@ -1,7 +1,8 @@
 """Gathers spans by trace, until every span that a call promised has come."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from tensorhop_app.analysis.trace import Observed
 
@@ -15,8 +16,7 @@ _DOUBT_NS = 600_000_000
 _REMEMBERED = 20_000
 
 
-@dataclass(slots=True, eq=False)
-class Pending:
+class Pending(Struct, eq=False):
     id: str
     spans: dict[str, Observed] = field(default_factory=dict)
     # By call id: spans promised, less spans come.

@@ -5,7 +5,8 @@ Triton tells a step nothing of its ensemble. What there is to go on is a shared 
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Observed
@@ -21,7 +22,7 @@ _RUN_TIMEOUT_NS = 10_000_000_000
 _QUIET_NS = 2_000_000_000
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     id: str
     spans: list[Observed]
     ensemble: str | None = None

@@ -347,21 +347,33 @@ def _problem(span: Span) -> tuple[str, str] | None:
         return "A span cannot end before it starts", "end_ns"
     if span.batch_index >= span.batch_size:
         return "Expected an index below `batch_size`", "batch_index"
+    linked = bool(span.notes)
     for index, tensor in enumerate(span.tensors):
         call = tensor.call
         if (call is None) == (tensor.role[0] == "c") or (call is not None and call >= len(span.calls)):
             return "Expected the index of a call, on a call's tensors alone", f"tensors[{index}].call"
         if tensor.same_as is not None and tensor.same_as >= index:
             return "Expected the index of an earlier tensor", f"tensors[{index}].same_as"
+        if tensor.links:
+            linked = True
     for index, copy in enumerate(span.copies):
-        for field, value in (("source", copy.source), ("target", copy.target)):
-            if value is not None and value >= len(span.tensors):
-                return "Expected the index of a tensor", f"copies[{index}].{field}"
+        if copy.source is not None and copy.source >= len(span.tensors):
+            return "Expected the index of a tensor", f"copies[{index}].source"
+        if copy.target is not None and copy.target >= len(span.tensors):
+            return "Expected the index of a tensor", f"copies[{index}].target"
+        if copy.links:
+            linked = True
+    return _link_problem(span) if linked else None
+
+
+def _link_problem(span: Span) -> tuple[str, str] | None:
+    """Most spans have no link, and are spared this."""
     sizes = {"tensor": len(span.tensors), "copy": len(span.copies), "note": len(span.notes)}
     parts: dict[str, tuple[Tensor | MeasuredCopy | Note, ...]]
     parts = {"tensors": span.tensors, "copies": span.copies, "notes": span.notes}
     for field, listed in parts.items():
         for index, part in enumerate(listed):
-            if part.links and any(link.index >= sizes[link.origin] for link in part.links):
-                return "Expected the index of a tensor, a copy or a note", f"{field}[{index}].links"
+            for link in part.links or ():
+                if link.index >= sizes[link.origin]:
+                    return "Expected the index of a tensor, a copy or a note", f"{field}[{index}].links"
     return None

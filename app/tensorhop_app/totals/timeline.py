@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from tensorhop_app.totals.key_table import KeyTable
@@ -16,7 +16,8 @@ _COARSENING = ((3600, 300), (600, 60), (60, 10))
 _KEEP_S = 7200
 
 
-class Total(Struct, gc=False):
+@dataclass(slots=True)  # quicker to add to than a Struct
+class Total:
     count: float = 0.0
     sum: float = 0.0
 
