@@ -63,7 +63,7 @@ class _Follower:
         events: list[tuple[int, Node, _Held, int, Tensor | Copy]] = []
         for node in self._trace.nodes:
             held = self._held[node] = _Held("probe" in node.witnesses)
-            for copy in self._known_copies(node, held):
+            for copy in self._known_copies(node, held) if self._trace.gpu else ():
                 events.append((copy.asked_ns, node, held, 0, copy))
             for index, tensor in enumerate(node.span.tensors):
                 events.append((tensor.at_ns, node, held, index, tensor))
@@ -112,6 +112,8 @@ class _Follower:
         hop = self._hops.get((node, index))
         sent = self._held[hop.sender].tensors.get(hop.sent_index) if hop else None
         data = HostData(sent.flow if sent else next(self._flows), tensor.bytes, tensor)
+        if not self._trace.gpu:
+            return data
         if hop and sent and tensor.bytes != 0 and (tensor.device == "cpu" or tensor.device != hop.sent.device):
             self._cross(hop, sent, data)
         if tensor.device != "cpu":
@@ -122,7 +124,7 @@ class _Follower:
 
     def _cross(self, hop: Hop, sent: HostData, data: HostData) -> None:
         origin, destination = hop.sent.device, hop.received.device
-        lineages = self._trips.carried(hop, sent.lineages)
+        lineages = self._trips.carried(hop, sent.lineages) if sent.lineages else ()
         if origin == destination == "cpu":
             data.lineages = lineages
         elif origin == "cpu":
@@ -154,9 +156,10 @@ class _Follower:
         return copy
 
     def _leave(self, node: Node, held: _Held, index: int, tensor: Tensor) -> HostData:
-        same = held.tensors.get(tensor.same_as) if tensor.same_as is not None else None
         if not self._trace.gpu:
             same = host.namesake(tensor, held.tensors)
+            return HostData(same.flow if same else next(self._flows), tensor.bytes, tensor)
+        same = held.tensors.get(tensor.same_as) if tensor.same_as is not None else None
         source = same or held.results.get(index)
         carries_data = not is_scalar(tensor.bytes) and tensor.dtype != "BYTES"
         if source is None and not held.watched and carries_data:
@@ -180,7 +183,7 @@ class _Follower:
             lineages = host.unexcluded([likely] if likely else held.on_host)
             return HostData(likely.flow if likely else next(self._flows), size, None, lineages)
         origins = [(link, data) for link in links if (data := held.origin_of(link))]
-        lineages = host.best_first(lineage.through(link) for link, data in origins for lineage in data.lineages)
+        lineages = host.best_first([lineage.through(link) for link, data in origins for lineage in data.lineages])
         own = [data for link, data in origins if link.certainty != "possible" and not link.steers]
         for data in own:
             data.used = True

@@ -1,6 +1,6 @@
 """Data that a node holds, and what is known of the downloads that it comes from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -50,8 +50,10 @@ def weight(data: HostData) -> tuple[bool, int]:
     return bool(data.lineages), data.bytes or 0
 
 
-def best_first(lineages: Iterable[Lineage]) -> tuple[Lineage, ...]:
+def best_first(lineages: list[Lineage]) -> tuple[Lineage, ...]:
     """One for each download. The first is the one that a round trip is named after."""
+    if len(lineages) < 2:
+        return tuple(lineages)
     ranked = sorted(lineages, key=lambda one: (one.certainty == "possible", one.steers, -(one.download.bytes or 0)))
     best: dict[Download, Lineage] = {}
     for lineage in ranked:
@@ -62,7 +64,7 @@ def best_first(lineages: Iterable[Lineage]) -> tuple[Lineage, ...]:
 def unexcluded(held: list[HostData]) -> tuple[Lineage, ...]:
     """Where nothing says what a piece of data comes from, it may come from any of these."""
     recent = held[: -_RECENT - 1 : -1]
-    return best_first(lineage._replace(certainty="possible") for data in recent for lineage in data.lineages)
+    return best_first([lineage._replace(certainty="possible") for data in recent for lineage in data.lineages])
 
 
 def is_surely(upload: Copy, source: HostData) -> bool:
