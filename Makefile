@@ -1,4 +1,4 @@
-# Every target does its own set-up, in .venv. Needed: Python 3.10 to 3.12 and make.
+# Every target does its own set-up, in .venv. Needed: Python 3.10 to 3.12 and make; for lint, npm.
 
 # The demo's Triton needs NumPy 1, which has no wheels for Python 3.13.
 SUITABLE := import sys, ensurepip; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))

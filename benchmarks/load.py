@@ -6,6 +6,7 @@ import multiprocessing
 import re
 import socket
 import statistics
+import struct
 import time
 from collections.abc import Iterator, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,6 +29,8 @@ class Client:
         ).encode() + (head + data)
         self._socket = socket.create_connection(("127.0.0.1", port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # A server that has crashed must not hang the run. Python's own timeout would add a system call to each request.
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 120, 0))
 
     def send(self) -> int:
         """Returns the latency in nanoseconds."""

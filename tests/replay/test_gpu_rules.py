@@ -28,6 +28,8 @@ def test_the_printed_fix_removes_the_finding_and_saves_what_was_predicted(runs, 
 def test_no_fix_is_advised_for_small_tensors(runs):
     findings = runs.replay("fixes", "slow_4KiB").findings
     assert [(f["severity"], f["fix"], f["edits"], f["saving_ns"]) for f in findings] == [("info", None, [], None)] * 4
+    traces = runs.replay("fixes", "slow_4KiB").traces
+    assert {trip["saving_ns"] for trace in traces for trip in trace["round_trips"]} == {None}
 
 
 def test_pool_fallback(runs):

@@ -6,6 +6,7 @@ from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
 from tensorhop_app.history.finished import Finished, models_in
 from tensorhop_app.model import api
 from tensorhop_app.model.wire import Call
+from tensorhop_app.rules.host_round_trip import advised_saving_ns
 from tensorhop_app.rules.route import route_of
 
 
@@ -160,6 +161,7 @@ def _copy(copy: Copy, copy_id: str, model: str, code: dict[str, str]) -> api.Cop
 
 def _round_trip(trip: RoundTrip, copy_ids: dict[Copy | None, str], catalog: Catalog) -> api.RoundTrip:
     download, upload, route = trip.download, trip.upload, route_of(trip)
+    saving_ns = advised_saving_ns(trip)
     measured = download.copy is not None and download.copy.measured and upload.measured
     return api.RoundTrip(
         cause=trip.cause,
@@ -179,6 +181,6 @@ def _round_trip(trip: RoundTrip, copy_ids: dict[Copy | None, str], catalog: Cata
         upload_id=copy_ids.get(upload),
         start_ns=trip.start_ns,
         end_ns=trip.end_ns,
-        saving_ns=trip.saving_ns,
-        saving_is_upper_bound=trip.saving_is_upper_bound and trip.saving_ns is not None,
+        saving_ns=saving_ns,
+        saving_is_upper_bound=trip.saving_is_upper_bound and saving_ns is not None,
     )

@@ -42,7 +42,8 @@ def as_text(edits: tuple[Edit, ...]) -> str:
     for edit in edits:
         place = f"{edit.file}:{edit.line}" if edit.line else edit.file
         if edit.before is None:
-            parts.append(f"Add to {edit.file}:\n    {edit.after}")
+            where = "the imports of " if edit.after.startswith("import ") else ""
+            parts.append(f"Add to {where}{edit.file}:\n    {edit.after}")
         elif edit.after:
             parts.append(f"In {place}, replace\n    {edit.before}\nwith\n    {edit.after}")
         else:

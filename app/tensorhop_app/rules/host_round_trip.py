@@ -16,15 +16,16 @@ NEEDS_GPU = True
 WORTH_FIXING_BYTES = 512 * 1024
 
 _WHY = {
-    "forced_cpu_input": "because {model} takes its inputs on the CPU, as Python models do by default",
-    "preferred_memory": "because {model} asks for it on the CPU{at}",
-    "model_code": "because {model} downloads it{at}",
-    "cpu_step": "because {model} works on the CPU, between two GPU steps",
+    "forced_cpu_input": ", because {model} takes its inputs on the CPU, as Python models do by default",
+    "preferred_memory": ", because {model} asks for it on the CPU{at}",
+    "model_code": "",
+    "cpu_step": ", because {model} works on the CPU, between two GPU steps",
 }
+_OPENS = '`FORCE_CPU_ONLY_INPUT_TENSORS` set to "no"'
 _ADVICE = {
-    "forced_cpu_input": 'Let {model} receive GPU tensors, by setting FORCE_CPU_ONLY_INPUT_TENSORS to "no" in its '
-    "config. Every input must then be read with {read}, since as_numpy() raises on the GPU.",
-    "preferred_memory": "Don't ask for this output on the CPU, and read it with {read}.",
+    "forced_cpu_input": f"Let {{model}} receive GPU tensors, with {_OPENS} in its config. Every input must then be "
+    "read with `{read}`, since `as_numpy()` raises on the GPU.",
+    "preferred_memory": "Don't ask for this output on the CPU, and read it with `{read}`.",
     "model_code": "Keep the data on the GPU{at}.",
     "cpu_step": "Run {model} on the GPU, or move it before the first GPU step or after the last.",
 }
@@ -64,9 +65,21 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             cost_ns = _away_ns(trips)
             saving_ns = sum(trip.saving_ns or 0 for trip in trips)
             saving_ns = min(saving_ns, cost_ns) if trips[1:] else saving_ns
-        sizes = [trip.bytes and max(trip.bytes, 0 if trip.steers else trip.upload.bytes or 0) for trip in trips]
+        sizes = [_size(trip) for trip in trips]
         size = sum(filter(None, sizes)) if None not in sizes else None
         yield Occurrence(trips[0].download.node, route.tensor, route.line, variant, cost_ns, saving_ns, size)
+
+
+def advised_saving_ns(trip: RoundTrip) -> int | None:
+    """None where no fix is advised for this trip by itself."""
+    size = _size(trip)
+    return (
+        None if (size is not None and size < WORTH_FIXING_BYTES) or route_of(trip).is_a_librarys_own else trip.saving_ns
+    )
+
+
+def _size(trip: RoundTrip) -> int | None:
+    return trip.bytes and max(trip.bytes, 0 if trip.steers else trip.upload.bytes or 0)
 
 
 def _away_ns(trips: list[RoundTrip]) -> int:
@@ -85,7 +98,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     route, plan, is_upper_bound = group.variant[1]
     size, catalog = group.median("amount"), facts.catalog
     why = _WHY[route.cause].format(model=group.model, at=words.at(group.line))
-    summary = f"{route.sentence(catalog)} It goes to the host ({words.size(size)}) {why}."
+    summary = f"{route.sentence(catalog)} It goes to the host ({words.size(size)}){why}."
     finding = Finding("info", summary, None, cause=route.cause, certainty=route.certainty, path=route.path(catalog))
     small = size is not None and size < WORTH_FIXING_BYTES
     if route.is_a_librarys_own:
@@ -111,6 +124,6 @@ def _advice(route: Route, plan: Plan, facts: Facts) -> str:
     if calls := route.calls(facts.catalog):
         parts.append(f"The work on the host is {words.listed(calls)}; do that in {name}, on the GPU.")
     if route.cause in ("model_code", "cpu_step") and (route.uploader != route.model or route.cause == "cpu_step"):
-        parts.append(f"Hand the result on with {build}, and read it with {read}.")
-        parts += [f'{model} needs FORCE_CPU_ONLY_INPUT_TENSORS set to "no" for that.' for model in plan.opened]
+        parts.append(f"Hand the result on with `{build}`, and read it with `{read}`.")
+        parts += [f"{model} needs {_OPENS} for that." for model in plan.opened]
     return " ".join(parts)

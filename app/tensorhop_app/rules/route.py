@@ -47,13 +47,13 @@ class Route(NamedTuple):
         ways, calls = self.known_ways(catalog), self.calls(catalog)
         name = (ways[0].variable if ways and self.start else None) or self.tensor
         leaves = f"{f'`{name}`' if name else 'Data'} leaves the GPU"
-        if self.library is not None:
-            leaves += f" inside {self.library}, called"
         leaves += self._at(self.start) or f" {'in' if self.cause == 'model_code' else 'on its way to'} {self.model}"
+        if self.library is not None:
+            leaves += f" (inside {self.library})"
         end = (ways[-1].end if ways and self.upload_line else None) or self.upload_line
         where = f" for {self.uploader}" if self.uploaded_by_triton else self._at(end) or f" in {self.uploader}"
         if self.upload_library is not None:
-            where += f", inside {self.upload_library}"
+            where += f" (inside {self.upload_library})"
         if self.certainty == "possible":
             return f"{leaves}, and something is then uploaded{where}."
         if self._goes_backwards(end):

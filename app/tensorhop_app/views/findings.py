@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from tensorhop_app.model import api
+from tensorhop_app.model import api, units
 from tensorhop_app.rules import RULES, edits, words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.identity import identity
@@ -170,5 +170,5 @@ def _verdict(window: Window, findings: list[api.Finding], healthy: api.Healthy) 
         copies = f"No host round trips: {', '.join(names[:3])}{' and more' if names[3:] else ''} stayed on the GPU"
     else:
         copies = "No host round trips" if any(window.totals.rows(keys.Copies)) else "No tensor was seen on a GPU"
-    time = "".join(f"; {row.share:.0%} of the models' time is in {row.model}" for row in healthy.time[:1])
+    time = "".join(f"; {units.percent(row.share)} of the models' time is in {row.model}" for row in healthy.time[:1])
     return api.Verdict("info" if findings else "ok", f"{copies}{time}.")
