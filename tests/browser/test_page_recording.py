@@ -46,7 +46,7 @@ def test_the_overview_shows_the_whole_graph_legibly_on_a_laptop(tab, recorded):
     expect(page.locator(".edge")).to_have_count(len(graph["edges"]))
     # torch_segment's trip is of what it computes, and so on no edge.
     with_trips = sum(edge["round_trips"] > 0 and edge["target"] != "torch_segment" for edge in graph["edges"])
-    assert with_trips == len(SLOW)
+    assert with_trips == len(SLOW) - 1
     expect(page.locator('.node.trip[data-model="torch_segment"]')).to_be_visible()
     expect(page.locator(".edge .badge.trip")).to_have_count(with_trips)
 

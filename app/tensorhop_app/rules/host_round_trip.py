@@ -16,10 +16,11 @@ NEEDS_GPU = True
 WORTH_FIXING_BYTES = 512 * 1024
 
 _WHY = {
-    "forced_cpu_input": ", because {model} takes its inputs on the CPU, as Python models do by default",
-    "preferred_memory": ", because {model} asks for it on the CPU{at}",
+    "forced_cpu_input": ", and goes to the host because {model} takes its inputs on the CPU, as Python models do "
+    "by default",
+    "preferred_memory": ", and goes to the host because {model} asks for it on the CPU{at}",
     "model_code": "",
-    "cpu_step": ", because {model} works on the CPU, between two GPU steps",
+    "cpu_step": ", and goes to the host because {model} works on the CPU, between two GPU steps",
 }
 _OPENS = '`FORCE_CPU_ONLY_INPUT_TENSORS` set to "no"'
 _ADVICE = {
@@ -98,7 +99,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     route, plan, is_upper_bound = group.variant[1]
     size, catalog = group.median("amount"), facts.catalog
     why = _WHY[route.cause].format(model=group.model, at=words.at(group.line))
-    summary = f"{route.sentence(catalog)} It goes to the host ({words.size(size)}){why}."
+    amount = "Its size is unknown" if size is None else f"It is {words.size(size)}"
+    summary = f"{route.sentence(catalog)} {amount}{why}."
     finding = Finding("info", summary, None, cause=route.cause, certainty=route.certainty, path=route.path(catalog))
     small = size is not None and size < WORTH_FIXING_BYTES
     if route.is_a_librarys_own:
@@ -106,7 +108,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     if route.steers:
         return finding._replace(severity="info" if small else "warning", advice=_STEERS)
     if small:
-        return finding._replace(summary=f"{summary} It is too small for a fix to save time.")
+        return finding._replace(summary=f"{summary} That is too small for a fix to save time.")
     return finding._replace(
         severity="warning",
         advice=_advice(route, plan, facts),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+# Imported by another thread in the middle of a fork, it would run the second half of its fork handlers alone.
+import concurrent.futures.thread  # noqa: F401
 import contextlib
 import ctypes
 import functools

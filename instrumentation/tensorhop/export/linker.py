@@ -54,8 +54,8 @@ class Linker:
         self._stack_of = functools.lru_cache(maxsize=_MAX_FRAMES_CACHED)(stack_of)
         self._sources = Sources(lines.repository, [os.path.dirname(model_file), lines.model])
         self._sources.hold(model_file)
-        # Letting go of the GIL keeps the model from waiting for the analysis.
         has_cupy = PathFinder.find_spec("cupy") is not None
+        # Letting go of the GIL keeps the model from waiting for the analysis.
         self._flow = DataFlow(self._sources, model_file, has_cupy, functools.partial(time.sleep, 0))
         self._frames: dict[tuple[int, int], tuple[Frame, CodeType]] = {}
 
