@@ -1,4 +1,4 @@
-"""The fixtures that stand for other backends and for a GPU do what they say, on a real Triton."""
+"""The fixtures that stand for other backends do what they say, on a real Triton."""
 
 import queue
 import time
