@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from tensorhop_app.server.events import MAX_BATCH_BYTES
-from tensorhop_app.server.streams import MAX_RECORDINGS, MAX_UPDATE_STREAMS
+from tensorhop_app.server.streams import MAX_RECORDINGS, MAX_UPDATE_STREAMS, UPDATE_EVERY_S
 from tests.support.batches import Stub, span
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.service import Service
@@ -183,8 +183,9 @@ def test_a_recording_whose_reader_stalls_is_cut_and_not_passed_off_as_whole(serv
     with service.http.stream("GET", "/api/v1/record", params={"seconds": 600}) as response:
         for number in range(30):
             service.http.post("/api/v1/events", content=stub.batch(padding="x" * 4_000_000)).raise_for_status()
-            if number == 5:
-                time.sleep(0.5)  # for the stream to fill the socket's buffers
+            # The stream stalls at its second write: the first one only fills the socket's buffers.
+            if number < 6:
+                time.sleep(2 * UPDATE_EVERY_S)
         with pytest.raises(httpx.RemoteProtocolError):
             response.read()
     assert "fell too far behind" in service.log_text()
