@@ -255,10 +255,15 @@ def test_it_keeps_and_drops_no_reference(tmp_path, host):
             time.sleep(1)
             return triton.infer("watching", {"X": np.ones(1, np.float32)})["Y"]
 
-        # Caches fill once, but a leak grows in every period.
-        blocks, *references = np.abs(np.diff([after(700) for _ in range(4)], axis=0)).min(axis=0)
-    # The rarest way through is taken about 35 times in a period, and the usual ones 175 times.
-    assert blocks < 130 and max(references) < 20, (blocks, references)
+        # A leak moves a count in every period. Caches and the background threads move it too, but not for ever.
+        # The rarest way through is taken about 35 times in a period, and the usual ones 175 times.
+        counts = [after(700)]
+        for _ in range(10):
+            counts.append(after(700))
+            blocks, *references = np.abs(np.diff(counts, axis=0)).min(axis=0)
+            if blocks < 130 and max(references) < 20:
+                return
+    pytest.fail(f"These counts never came to rest:\n{np.array(counts)[:, np.ptp(counts, axis=0) > 0]}")
 
 
 CONFIGURATIONS = [(host, sample) for host in ("cpu_host", "gpu_host") for sample in ("1", "0")]
