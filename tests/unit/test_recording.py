@@ -46,7 +46,7 @@ def test_one_that_was_cut_short_opens_with_a_warning(tmp_path, lines, caplog):
     [
         (lambda text: b"", "not a tensorhop recording"),
         (lambda text: b"\x00\xff" + text, "not a tensorhop recording"),
-        (lambda text: text.replace(b'"version":1', b'"version":2', 1), "format version 2"),
+        (lambda text: text.replace(b'"version":2', b'"version":3', 1), "format version 3"),
         (lambda text: text.replace(b'"end_ns"', b'"other"', 1), "line 2: .*end_ns"),
     ],
 )

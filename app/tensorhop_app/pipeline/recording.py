@@ -14,7 +14,7 @@ from tensorhop_app.ingest.processes import Cursor
 from tensorhop_app.model.wire import BadBatch, Count, Snapshot, decode_batch
 from tensorhop_app.pipeline.source import SourcePipeline
 
-FORMAT, VERSION = "tensorhop-recording", 1
+FORMAT, VERSION = "tensorhop-recording", 2
 _MAX_LINE_BYTES = 64 * 2**20
 _MAX_UNREAD_BYTES = 64 * 2**20
 _TICK_NS = 50_000_000
@@ -109,13 +109,13 @@ def replay(path: Path, pipeline: SourcePipeline) -> None:
 def _header(path: Path, line: bytes) -> Header:
     try:
         named = msgspec.json.decode(line, type=_Named)
-        if named.format == FORMAT and named.version == VERSION:
+        if named.format == FORMAT and 1 <= named.version <= VERSION:
             return msgspec.json.decode(line, type=Header)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         named = _Named("", 0)
     if named.format != FORMAT:
         raise BadRecording(f"{path} is not a tensorhop recording; `tensorhop record` makes one.")
-    raise BadRecording(f"{path} has format version {named.version}, and this tensorhop reads {VERSION}; upgrade it.")
+    raise BadRecording(f"{path} has format version {named.version}; this tensorhop reads 1 to {VERSION}. Upgrade it.")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:

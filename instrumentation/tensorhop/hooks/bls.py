@@ -122,7 +122,7 @@ class _Hooks:
             if call.recorded:
                 call.expected_spans, call.cached = callee
             if callee.spans:
-                value = context_for(recorder, span, call.id) if call.recorded else recorder.unrecorded_context
+                value = context_for(recorder, span, call.id if call.recorded else "")
         if value == construction.context:
             return call, request
         return call, self._requests.twin(request, arguments, inputs, value)

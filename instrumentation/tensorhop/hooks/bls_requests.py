@@ -173,7 +173,7 @@ class BlsRequests:
 
 
 def context_for(recorder: Recorder, span: Span, call_id: str) -> str:
-    if span.weight is None:
+    if span.weight is None or not call_id:
         return recorder.unrecorded_context
     return context.recorded(span.trace_id, call_id, span.weight, recorder.caller_key)
 
