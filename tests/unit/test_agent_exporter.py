@@ -1,6 +1,7 @@
 """The exporter's threads, between a recorder over fake pb_utils classes and a fake transport."""
 
 import json
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -44,8 +45,9 @@ def quick_and_forgiving(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     monkeypatch.setattr(timing, "TICK_S", 0.005)
     monkeypatch.setattr(faults, "count", 0)
     monkeypatch.setattr(faults, "_strict", False)
+    before = set(sys._current_frames())
     yield
-    until(lambda: not any(thread.name.startswith("tensorhop-") for thread in threading.enumerate()))
+    until(lambda: set(sys._current_frames()) <= before)
 
 
 def started(stub: Stub, transport: Any, request_ids: str, **options: Any) -> Exporter:
@@ -119,6 +121,16 @@ def test_a_span_is_sent_even_if_it_cannot_be_linked() -> None:
     transport = FakeTransport()
     started(Stub(), transport, "a", link=lambda _: 1 / 0).close()
     assert (transport.request_ids(), transport.batches[-1]["counters"]["faults"]) == (["a"], 1)
+
+
+def test_its_threads_are_not_listed_even_after_code_on_them_has_asked_for_the_current_one() -> None:
+    before, transport = threading.enumerate(), FakeTransport()
+    exporter = started(Stub(), transport, "a", link=lambda _: threading.current_thread() and None)
+    try:
+        until(transport.request_ids)
+        until(lambda: threading.enumerate() == before)
+    finally:
+        exporter.close()
 
 
 def test_each_relays_reports_go_into_its_own_field() -> None:

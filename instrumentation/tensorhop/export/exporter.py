@@ -12,6 +12,7 @@ from tensorhop import faults
 from tensorhop.export.encoding import encode_span, to_json
 from tensorhop.export.pacer import Pacer
 from tensorhop.export.relay import Relay
+from tensorhop.export.threads import UnlistedThread, stay_unlisted
 from tensorhop.export.transport import REFUSED, RETRY, Transport
 from tensorhop.probe import states
 from tensorhop.recording.outbox import Item, Outbox
@@ -52,10 +53,7 @@ class Exporter:
         self._all_collected = False
         self._held: list[Span] = []
         self._sequence = 0
-        self._threads = [
-            threading.Thread(target=target, name=f"tensorhop-{name}", daemon=True)
-            for name, target in (("encoder", self._encode_forever), ("sender", self._send_forever))
-        ]
+        self._threads = [UnlistedThread(self._encode_forever), UnlistedThread(self._send_forever)]
 
     def start(self) -> None:
         for thread in self._threads:
@@ -65,8 +63,7 @@ class Exporter:
         self._closing.set()
         deadline = time.monotonic() + FLUSH_DEADLINE_S
         for thread in self._threads:
-            if thread.is_alive():
-                thread.join(max(0.0, deadline - time.monotonic()))
+            thread.join(max(0.0, deadline - time.monotonic()))
 
     def _encode_forever(self) -> None:
         while not self._all_collected:
@@ -80,6 +77,7 @@ class Exporter:
             finally:
                 self._all_collected = closing
                 self._collected.set()
+                stay_unlisted()
         if self._forwarder is not None:
             self._forwarder.close()
 
@@ -134,6 +132,7 @@ class Exporter:
                     sent_counters, next_heartbeat = counters, time.monotonic() + HEARTBEAT_S
             except Exception:
                 faults.report()
+            stay_unlisted()
             if self._outbox.is_empty and not self._all_collected:
                 self._collected.wait(2 * TICK_S)
         self._transport.close()
@@ -178,6 +177,7 @@ class Exporter:
         while (outcome := self._transport.post(b'%s,"sent_ns":%d}' % (body, time.time_ns()))) == RETRY:
             if tried_while_closing:
                 return
+            stay_unlisted()
             tried_while_closing = self._closing.wait(backoff_s * random.SystemRandom().uniform(0.5, 1.0))
             backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
         if outcome == REFUSED and parts["spans"]:
