@@ -9,6 +9,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Callable
 
 from tensorhop import faults
+from tensorhop.spans.transparent import hide_our_frames, transparent
 from tensorhop.triton.server import in_stub
 
 if TYPE_CHECKING:
@@ -28,7 +29,11 @@ class TensorHopMixin:
         # hide no method of a later base.
         instrument(cls)
         create = super().__new__
-        return create(cls) if create is object.__new__ else create(cls, *args, **kwargs)
+        try:
+            return create(cls) if create is object.__new__ else create(cls, *args, **kwargs)
+        except BaseException:
+            hide_our_frames()
+            raise
 
 
 def current_instance() -> Instance | None:
@@ -56,11 +61,11 @@ def _method(cls: Any, name: str) -> Callable[..., Any]:
             found = vars(base)[name]
             break
     else:
-        return functools.partial(_delegated, name)
+        return functools.partial(transparent(_delegated), name)
     if type(found) is type(_method):
         return found
     bind = getattr(type(found), "__get__", lambda found, model, cls: found)
-    return lambda model, *args, **kwargs: bind(found, model, type(model))(*args, **kwargs)
+    return transparent(lambda model, *args, **kwargs: bind(found, model, type(model))(*args, **kwargs))
 
 
 def _delegated(name: str, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -77,7 +82,11 @@ def _wrap_initialize(original: Callable[..., Any]) -> Callable[..., Any]:
     def initialize(model: Any, *args: Any, **kwargs: Any) -> Any:
         global _model, _instance
         if _model is not None or len(args) != 1 or not isinstance(args[0], dict) or "model_config" not in args[0]:
-            return original(model, *args, **kwargs)
+            try:
+                return original(model, *args, **kwargs)
+            except BaseException:
+                hide_our_frames()
+                raise
         _model = model
         try:
             from tensorhop.instance import Instance
@@ -106,8 +115,8 @@ def _wrap_model(model: Any, instance: Instance) -> None:
     cls = type(model)
     for name, wrap in (("execute", functools.partial(_wrap_execute, instance)), ("finalize", _wrap_finalize)):
         if name in getattr(model, "__dict__", ()):
-            own = vars(model)[name]
-            vars(model)[name] = functools.partial(wrap(lambda _, *args, own=own, **kw: own(*args, **kw)), model)
+            own = transparent(lambda _, *args, own=vars(model)[name], **kwargs: own(*args, **kwargs))  # noqa: B008
+            vars(model)[name] = functools.partial(wrap(own), model)
         elif hasattr(model, name) or name == "finalize":
             setattr(cls, name, wrap(_method(cls, name)))
 
@@ -119,7 +128,11 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
     def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
         # Triton calls from C, with no frame above ours. A call of the model's own is part of that request.
         if model is not _model or sys._getframe().f_back is not None:
-            return original(model, *args, **kwargs)
+            try:
+                return original(model, *args, **kwargs)
+            except BaseException:
+                hide_our_frames()
+                raise
         execution = None
         try:
             execution = shortcut.begin(args[0], time_ns())
@@ -186,6 +199,11 @@ def _wrap_finalize(original: Callable[..., Any]) -> Callable[..., Any]:
         last = model is _model and sys._getframe().f_back is None
         try:
             return original(model, *args, **kwargs)
+        except BaseException as error:
+            if last:
+                raise _without_our_frames(error)  # noqa: B904
+            hide_our_frames()
+            raise
         finally:
             if last:
                 _close()
@@ -207,7 +225,7 @@ def _without_our_frames(error: BaseException) -> BaseException:
     try:
         from tensorhop.spans.tracebacks import without_our_frames
 
-        error.__traceback__ = without_our_frames(error)
+        BaseException.with_traceback(error, without_our_frames(error))
     except Exception:
         faults.report()
     return error

@@ -6,6 +6,7 @@ from typing import Any, Callable
 
 from tensorhop.recording.recorder import Recorder
 from tensorhop.shortcut.handover import Shortcut
+from tensorhop.spans.transparent import hide_our_frames
 from tensorhop.triton.pb_utils import PbUtils
 
 
@@ -30,6 +31,25 @@ def patch(owner: Any, name: str, make_hook: Callable[[Any], Any]) -> None:
     """Does nothing where this Triton lacks the class or the method."""
     original = getattr(owner, name, None) if owner is not None else None
     if original is not None:
-        hook = make_hook(original)
+        hook = _failing_as(original, make_hook(original))
         hook.__name__, hook.__doc__ = name, original.__doc__
         setattr(owner, name, hook)
+
+
+def _failing_as(original: Any, hook: Any) -> Any:
+    """The hook, with errors that read as the original's: none of our frames, and its own words for bad arguments."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            try:
+                return hook(*args, **kwargs)
+            except TypeError as error:
+                hook_was_entered = error.__traceback__ is None or error.__traceback__.tb_next is not None
+                if hook_was_entered:
+                    raise
+            return original(*args, **kwargs)
+        except BaseException:
+            hide_our_frames()
+            raise
+
+    return call

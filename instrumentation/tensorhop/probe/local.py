@@ -13,6 +13,7 @@ from tensorhop.probe.attribution import Attribution
 from tensorhop.ring.reader import Ring
 from tensorhop.spans.copies import CopyRecord
 from tensorhop.spans.span import Execution, Origin, Span, no_request
+from tensorhop.spans.transparent import transparent
 
 if TYPE_CHECKING:
     from tensorhop.code.positions import Frame
@@ -146,7 +147,7 @@ class LocalProbe:
             library.tensorhop_probe_stop()
             return prepare(*args, **kwargs)
 
-        self._makes_way, profiler._prepare_profiler = True, stop_and_prepare
+        self._makes_way, profiler._prepare_profiler = True, transparent(stop_and_prepare)
 
     def _line_up(self, before_ns: int) -> None:
         """Tells each execution when the next began."""

@@ -7,12 +7,12 @@ cannot be changed, so the error gets stand-in frames that have the same files, n
 from __future__ import annotations
 
 import functools
-import os
 from collections import deque
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, Callable
 
-_OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep  # the whole package
+from tensorhop.spans.transparent import is_ours
+
 _MAX_FRAMES = 200
 _CALL = "def stand_in(inner): inner()"
 # The outermost is a generator, since a frame has no parent only while it is suspended.
@@ -52,7 +52,7 @@ def without_our_frames(error: BaseException) -> TracebackType | None:
     frame = trace.tb_frame if trace else None
     theirs: list[FrameType] = []
     while frame is not None:
-        if not frame.f_code.co_filename.startswith(_OUR_FOLDER):
+        if not is_ours(frame):
             theirs.append(frame)
         frame = frame.f_back
     if not 0 < len(theirs) <= _MAX_FRAMES:
