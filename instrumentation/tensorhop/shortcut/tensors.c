@@ -2,6 +2,7 @@
 #include "core.h"
 
 #include <stdint.h>
+#include <string.h>
 
 #define MAX_DIMENSIONS 16
 #define MAX_NAMES 1024
@@ -55,14 +56,27 @@ static PyObject *describe_for_probe(Core *core, PyObject *tensor, PyObject *name
   return result;
 }
 
+/* Clears the error of to_dlpack, and gives back the reference that it may have kept. triton/dlpack.py says why. */
+static void undo_refusal(PyObject *tensor, Py_ssize_t references) {
+  int kept = Py_REFCNT(tensor) > references;
+  PyObject *error = take_error(), *text = kept ? PyObject_Str(error) : NULL;
+  PyObject *encoded = text ? PyUnicode_AsUTF8String(text) : NULL;
+  if (encoded && strstr(PyBytes_AsString(encoded), "DType code")) Py_DECREF(tensor);
+  Py_XDECREF(encoded);
+  Py_XDECREF(text);
+  Py_DECREF(error);
+  PyErr_Clear();
+}
+
 static PyObject *describe_one(Core *core, PyObject *tensor, PyObject *name, int incoming) {
   /* Strings have no DLPack form, and Triton says so with a C++ exception, which is too slow to provoke every time. */
   int refused = PySet_Contains(core->without_dlpack, name);
   if (refused) return refused < 0 ? NULL : describe_in_full(core, tensor, incoming);
+  Py_ssize_t references = Py_REFCNT(tensor);
   PyObject *capsule = CALL(core->to_dlpack, tensor);
   if (!capsule) {
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
-    PyErr_Clear();
+    undo_refusal(tensor, references);
     if (PySet_Size(core->without_dlpack) < MAX_NAMES && PySet_Add(core->without_dlpack, name) < 0) return NULL;
     return describe_in_full(core, tensor, incoming);
   }

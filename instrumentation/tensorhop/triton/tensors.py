@@ -7,6 +7,7 @@ import math
 import struct
 from typing import Any, Callable, Sequence, Tuple
 
+from tensorhop.triton.dlpack import Capsules
 from tensorhop.triton.pb_utils import DLPACK_CUDA, ON_CPU, PbUtils
 
 # Name, dtype, shape, bytes, place, address and fingerprint. A plain tuple, since it is made on the model's thread.
@@ -37,7 +38,7 @@ class Describer:
 
     def __init__(self, pb_utils: PbUtils, fingerprint: Callable[[int, int], int] | None) -> None:
         self._as_numpy = pb_utils.as_numpy
-        self._to_dlpack = pb_utils.to_dlpack
+        self._capsules = Capsules(pb_utils.to_dlpack)
         self._device = pb_utils.device
         self._fingerprint = fingerprint
         self._dtypes: dict[Any, str] = {}
@@ -67,15 +68,13 @@ class Describer:
         return self._dtypes[dtype]
 
     def _from_capsule(self, tensor: Any, place: tuple[int, int]) -> TensorFacts:
-        shape = tensor.shape()
-        try:
-            capsule = self._to_dlpack(tensor)
-        except Exception:
-            # Triton has no DLPack form for some types, such as BF16 in older releases.
-            return tensor.name(), "UNKNOWN", shape, 0, place, 0, 0
+        name, shape = tensor.name(), tensor.shape()
+        capsule = self._capsules.of(tensor, name, len(shape))
+        if capsule is None:
+            return name, "UNKNOWN", shape, 0, place, 0, 0
         fields = _DLTensorBytes.from_address(_capsule_pointer(capsule, b"dltensor"))
         address, device_type, device_id, code, bits = _DL_TENSOR.unpack(fields)
-        return (tensor.name(), *from_dlpack(device_type, device_id, code, bits, shape), address, 0)
+        return (name, *from_dlpack(device_type, device_id, code, bits, shape), address, 0)
 
 
 def from_dlpack(
