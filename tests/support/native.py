@@ -15,6 +15,7 @@ concern a whole batch are taken from its first request.
     final=               With the last response, unless "flags" (by SendFlags) or "never".
     reschedule=N         Executes N + 1 times. A decoupled model responds each time, and any other the last time.
     call=MODEL           A BLS call in the compute phase, whose Y it returns. `pass_trace` gives it a child trace.
+                         A model with one instance that calls itself waits for ever.
 
 On a GPU, one d2d copy in the compute phase stands for the kernels, and:
 

@@ -26,7 +26,11 @@ static bool output_goes_to_host(struct batch *batch) {
 
 static void compute_on_gpu(struct batch *batch) {
   const struct settings *settings = &batch->items->settings;
-  if (batch->result.memory != GPU) move_result(batch, GPU);
+  if (batch->result.memory != GPU) {
+    /* The upload, and then the kernels: the copy that stood for them was made on the host. */
+    move_result(batch, GPU);
+    move_result(batch, GPU);
+  }
   if (settings->cpu_operation) {
     move_result(batch, CPU);
     move_result(batch, GPU);
