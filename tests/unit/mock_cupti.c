@@ -20,7 +20,9 @@ int main(int count, char **arguments) {
 }
 #else
 enum { RECORD_BYTES = 104 };
-static const char *const names[] = {NULL, "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoH_v2", "cuLaunchKernel", "cuMemcpyPeer"};
+static const char *const names[] = {
+    NULL, "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoH_v2", "cuLaunchKernel", "cuMemcpyPeer", "cuMemcpyDtoDAsync_v2",
+};
 static void (*callback)(void *, int, uint32_t, const void *);
 static void (*request)(uint8_t **, size_t *, size_t *);
 static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
@@ -28,13 +30,13 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *buffer;
 static size_t size, used;
 static uint32_t correlation;
-int mock_subscribe_result, mock_enabled[5], mock_dropped;
+int mock_subscribe_result, mock_enabled[6], mock_dropped;
 
 int cuptiSubscribe(void **subscriber, void *given, void *user) { return callback = given, mock_subscribe_result; }
 int cuptiUnsubscribe(void *subscriber) { return callback = NULL, memset(mock_enabled, 0, sizeof mock_enabled), 0; }
 int cuptiEnableCallback(uint32_t on, void *subscriber, int domain, uint32_t id) { return mock_enabled[id] = on, 0; }
 int cuptiGetCallbackState(uint32_t *on, void *subscriber, int domain, uint32_t id) { return *on = mock_enabled[id], 0; }
-int cuptiGetCallbackName(int domain, uint32_t id, const char **name) { return id > 4 || !(*name = names[id]); }
+int cuptiGetCallbackName(int domain, uint32_t id, const char **name) { return id > 5 || !(*name = names[id]); }
 int cuptiActivityRegisterCallbacks(void *first, void *second) { return request = first, complete = second, 0; }
 int cuptiActivityEnable(int kind) { return 0; }
 int cuptiActivityDisable(int kind) { return 0; }
@@ -61,9 +63,10 @@ int cuptiActivityFlushAll(uint32_t flags) {
 
 #define PUT(type, base, offset, value) (*(type *)((base) + (offset)) = (value))
 
-/* `kind` is CUPTI's: 1 h2d, 2 d2h, 10 peer. The transfer takes a nanosecond for each byte. */
-void mock_copy(int kind, uint64_t target, uint64_t source, uint64_t bytes) {
-  int peer = kind == 10, id = peer ? 4 : kind, result = 0;
+/* `kind` is CUPTI's: 1 h2d, 2 d2h, 8 d2d, 10 peer. The transfer takes a nanosecond for each byte. */
+void mock_copy_on(int kind, uint64_t target, uint64_t source, uint64_t bytes, int device, int pinned) {
+  int peer = kind == 10, id = peer ? 4 : kind == 8 ? 5 : kind, host = pinned ? 2 : 1, result = 0;
+  if (!request) return; /* No profiler is in this process. */
   uint32_t own = __atomic_add_fetch(&correlation, 1, __ATOMIC_SEQ_CST);
   uint64_t parameters[] = {target, source, bytes}, words[9] = {0, (uint64_t)names[id], (uint64_t)parameters};
   words[3] = (uint64_t)&result;
@@ -81,15 +84,20 @@ void mock_copy(int kind, uint64_t target, uint64_t source, uint64_t bytes) {
   used += RECORD_BYTES;
   PUT(uint32_t, record, 0, peer ? 22 : 1);
   PUT(uint8_t, record, 4, kind);
-  PUT(uint8_t, record, 5, kind == 1 ? 2 : 3);
-  PUT(uint8_t, record, 6, kind == 2 ? 1 : 3);
+  PUT(uint8_t, record, 5, kind == 1 ? host : 3);
+  PUT(uint8_t, record, 6, kind == 2 ? host : 3);
   PUT(uint64_t, record, 8, bytes);
   PUT(uint64_t, record, 16, start);
   PUT(uint64_t, record, 24, start + bytes);
-  PUT(uint32_t, record, 32, 1);
+  PUT(uint32_t, record, 32, device);
   PUT(uint32_t, record, 44, peer ? 2 : own);
   PUT(uint32_t, record, 52, 3);
   PUT(uint32_t, record, 60, own);
   pthread_mutex_unlock(&lock);
+}
+
+/* On GPU 1, from pinned memory or to pageable memory. */
+void mock_copy(int kind, uint64_t target, uint64_t source, uint64_t bytes) {
+  mock_copy_on(kind, target, source, bytes, 1, kind == 1);
 }
 #endif
