@@ -52,6 +52,10 @@ struct cupti {
   int (*ActivityGetNumDroppedRecords)(void *context, uint32_t stream, size_t *dropped);
 };
 
-int cupti_load(struct cupti *cupti, const char *candidates);
+/* `python_path` is the process's sys.path, joined by colons, or NULL. */
+int cupti_load(struct cupti *cupti, const char *python_path);
+void *cupti_open(const char *python_path);
+/* One that is loaded already or that TENSORHOP_CUPTI names, whatever the process's packages hold. */
+void *cupti_open_settled(void);
 
 #endif

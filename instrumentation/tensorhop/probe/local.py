@@ -81,6 +81,8 @@ class LocalProbe:
             self._make_way_for_torch_profiler()
             if self._ring or self._obstacle or self._library is None:
                 return
+            if self.gpu_name:
+                locate.suggest_packages(self._library)  # initialize may have added to sys.path.
             address = self._library.tensorhop_probe_start() if self.gpu_name else self._library.tensorhop_probe_ring()
             if address:
                 self._ring = locate.ring_at(address)

@@ -14,6 +14,7 @@ from tensorhop.triton.server import has_gpu
 
 _LIBRARY = "libtensorhop_probe.so"
 _INJECTION = "CUDA_INJECTION64_PATH"
+_SPARE_CUPTI = "_TENSORHOP_SPARE_CUPTI"  # for a process that has none of its own
 _CUPTI_IN_PACKAGES = ("nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12")
 
 
@@ -23,14 +24,21 @@ def library_path() -> str | None:
 
 
 def cupti_candidates() -> list[str]:
-    """Python packages come before the toolkit: PyTorch needs its own copy to be the one that is loaded."""
-    paths = os.environ.get("TENSORHOP_CUPTI", "").split(":")
-    paths += [os.path.join(folder, name) for name in _CUPTI_IN_PACKAGES for folder in sys.path if folder]
-    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    paths += [
-        f"{toolkit}/{folder}/libcupti.so.{major}" for major in (13, 12) for folder in ("lib64", "extras/CUPTI/lib64")
-    ]
-    return [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
+    """Those that come before the system's in this process. search.c makes the choice."""
+    return [*filter(os.path.isfile, os.environ.get("TENSORHOP_CUPTI", "").split(":")), *_cupti_in_packages()]
+
+
+def _cupti_in_packages() -> list[str]:
+    paths = (os.path.join(folder, name) for name in _CUPTI_IN_PACKAGES for folder in _python_path())
+    return list(filter(os.path.isfile, paths))
+
+
+def _python_path() -> list[str]:
+    return [folder for folder in sys.path if isinstance(folder, str) and folder]
+
+
+def suggest_packages(library: ctypes.CDLL) -> None:
+    library.tensorhop_probe_suggest(os.fsencode(":".join(_python_path())))
 
 
 def server_environment() -> dict[str, str]:
@@ -38,7 +46,7 @@ def server_environment() -> dict[str, str]:
     path = library_path()
     if path is None or os.environ.get(_INJECTION, path) != path:
         return {}
-    return {_INJECTION: path, "TENSORHOP_CUPTI": ":".join(cupti_candidates())}
+    return {_INJECTION: path, _SPARE_CUPTI: ":".join(_cupti_in_packages())}
 
 
 def load() -> ctypes.CDLL | None:
@@ -54,7 +62,7 @@ def load() -> ctypes.CDLL | None:
     library.tensorhop_probe_start.restype = library.tensorhop_probe_ring.restype = ctypes.c_void_p
     library.tensorhop_probe_file.restype = ctypes.c_wchar_p
     library.tensorhop_probe_stack.restype = ctypes.POINTER(ctypes.c_int)
-    library.tensorhop_probe_suggest(os.fsencode(":".join(cupti_candidates())))
+    suggest_packages(library)
     return library
 
 

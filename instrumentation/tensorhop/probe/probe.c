@@ -1,6 +1,6 @@
 /* Measures every CUDA copy of a process with CUPTI, without synchronising the GPU.
  *
- * Nothing here takes the GIL, calls into CUDA, or blocks for longer than one of its own short locks.
+ * Nothing here waits for the GIL, calls into CUDA, or blocks for longer than one of its own short locks.
  */
 #include "cupti.h"
 
@@ -34,7 +34,7 @@ static pthread_t flusher;
 static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
 static pid_t owner;
 static int running, refused;
-static char *cupti_candidates;
+static char *python_path;
 
 static int is_running(void) { return __atomic_load_n(&running, __ATOMIC_ACQUIRE); }
 
@@ -181,7 +181,7 @@ static void at_exit(void) {
 static void in_forked_child(void) { running = 0; }
 
 static enum state start(void) {
-  if (!cupti_load(&cupti, cupti_candidates)) return STATE_NO_CUPTI;
+  if (!cupti_load(&cupti, python_path)) return STATE_NO_CUPTI;
   int result = ring->error = cupti.Subscribe(&subscriber, on_call, NULL);
   if (result) return result == ERROR_MULTIPLE_SUBSCRIBERS ? STATE_TAKEN : STATE_FAILED;
   running = 1;
@@ -209,8 +209,13 @@ static struct ring *start_once(int shared) {
   return ring;
 }
 
-/* Where to look for libcupti besides TENSORHOP_CUPTI: paths, separated by colons. */
-EXPORT void tensorhop_probe_suggest(const char *candidates) { cupti_candidates = strdup(candidates); }
+/* Where this process's own packages are: sys.path, joined by colons. */
+EXPORT void tensorhop_probe_suggest(const char *path) {
+  pthread_mutex_lock(&switch_lock);
+  char *earlier = __atomic_exchange_n(&python_path, strdup(path), __ATOMIC_RELAXED);
+  pthread_mutex_unlock(&switch_lock);
+  free(earlier);
+}
 
 EXPORT struct ring *tensorhop_probe_start(void) { return start_once(0); }
 
@@ -224,8 +229,15 @@ EXPORT void tensorhop_probe_stop(void) {
   pthread_mutex_unlock(&switch_lock);
 }
 
+static void start_with_path(const char *path) {
+  tensorhop_probe_suggest(path);
+  start_once(1);
+}
+
 /* The CUDA driver calls this in every process that inherits CUDA_INJECTION64_PATH. Only Triton's own are watched. */
 EXPORT int InitializeInjection(void) {
+  int needs_path = in_stub() && !__atomic_load_n(&python_path, __ATOMIC_RELAXED) && !cupti_open_settled();
+  if (needs_path && python_path_soon(start_with_path)) return 1;
   if (in_stub() || strstr(program_invocation_short_name, "tritonserver")) start_once(1);
   return 1;
 }

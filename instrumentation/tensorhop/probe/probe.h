@@ -29,6 +29,9 @@ void calls_take(uint32_t correlation, struct copy *copy);
 uint64_t calls_oldest_pending(uint64_t now, unsigned *expired);
 uint64_t now_ns(void);
 
+/* Whether `receive` will be called, without the GIL, when Python's main thread next runs. */
+int python_path_soon(void (*receive)(const char *python_path));
+
 EXPORT uint32_t tensorhop_probe_user_line(uint16_t *file, uint32_t *stack);
 EXPORT uint64_t tensorhop_probe_fingerprint(uint64_t address, uint64_t bytes);
 
