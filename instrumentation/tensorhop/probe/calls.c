@@ -15,11 +15,12 @@
 
 static struct call {
   uint32_t correlation, line, stack;
-  uint16_t file, pending;
+  uint16_t file;
+  uint8_t pending, batch, maybe_captured;
   uint64_t start_ns, end_ns, source, target, thread, fingerprint;
 } calls[SLOTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned pending_count;
+static unsigned pending_count, open_captures;
 
 uint64_t now_ns(void) {
   struct timespec now;
@@ -64,6 +65,19 @@ static int is_linear(const char *variant) {
          !strncmp(variant, "DtoH", 4) || !strncmp(variant, "DtoD", 4);
 }
 
+void calls_capture_began(void) {
+  pthread_mutex_lock(&lock);
+  open_captures++;
+  pthread_mutex_unlock(&lock);
+}
+
+/* It may have begun before the probe did. */
+void calls_capture_ended(void) {
+  pthread_mutex_lock(&lock);
+  open_captures -= open_captures > 0;
+  pthread_mutex_unlock(&lock);
+}
+
 void calls_enter(uint32_t correlation, const char *function, const void *parameters) {
   struct call call = {.correlation = correlation, .pending = 1, .thread = (uint64_t)pthread_self()};
   const char *variant = function + strlen("cuMemcpy");
@@ -74,8 +88,11 @@ void calls_enter(uint32_t correlation, const char *function, const void *paramet
     call.source = words[1];
     if (!strncmp(variant, "HtoD", 4)) call.fingerprint = tensorhop_probe_fingerprint(words[1], words[2]);
   }
+  call.batch = strstr(variant, "Batch") != NULL;
   call.line = tensorhop_probe_user_line(&call.file, &call.stack);
   pthread_mutex_lock(&lock);
+  /* Only CUDA knows which streams have joined a capture, and a callback must not ask it. */
+  call.maybe_captured = open_captures && strstr(variant, "Async");
   call.start_ns = now_ns();
   struct call *slot = &calls[correlation % SLOTS];
   for (unsigned i = 1; i < SEARCH && slot->pending; i++) slot = &calls[(correlation + i) % SLOTS];
@@ -100,9 +117,10 @@ void calls_exit(uint32_t correlation, const char *function, const void *paramete
 }
 
 /* The call stays in its slot afterwards, since one call can give several records. */
-void calls_take(uint32_t correlation, struct copy *copy) {
+int calls_take(uint32_t correlation, struct copy *copy) {
   pthread_mutex_lock(&lock);
   struct call *call = find(correlation);
+  int batch = call && call->batch;
   if (call) {
     copy->call_start_ns = call->start_ns;
     copy->call_end_ns = call->end_ns;
@@ -116,6 +134,7 @@ void calls_take(uint32_t correlation, struct copy *copy) {
     settle(call);
   }
   pthread_mutex_unlock(&lock);
+  return batch;
 }
 
 uint64_t calls_oldest_pending(uint64_t now, unsigned *expired) {
@@ -125,7 +144,7 @@ uint64_t calls_oldest_pending(uint64_t now, unsigned *expired) {
     if (!call->pending) continue;
     if (call->end_ns && call->end_ns + PATIENCE_NS < now) {
       settle(call);
-      ++*expired;
+      *expired += !call->maybe_captured;
     } else if (call->start_ns < oldest) {
       oldest = call->start_ns;
     }

@@ -8,6 +8,7 @@
 enum { ACTIVITY_MEMCPY = 1, ACTIVITY_PEER_MEMCPY = 22 };
 enum { KIND_HTOD = 1, KIND_DTOH = 2, KIND_HTOA = 3, KIND_ATOH = 4, KIND_HTOH = 9, KIND_PTOP = 10 };
 enum { MEMORY_PINNED = 2, DOMAIN_DRIVER = 1, SITE_ENTER = 0, FLUSH_FORCED = 1, ERROR_MULTIPLE_SUBSCRIBERS = 39 };
+enum { CUDA_CAPTURE_INVALIDATED = 901, CUDA_CAPTURE_UNJOINED = 904 };
 
 struct activity {
   uint32_t kind;
@@ -20,6 +21,12 @@ struct activity {
       uint32_t source_device, source_context, target_device, target_context, correlation;
     } peer;
   };
+};
+
+/* From CUPTI 12.8, which brought batches, a record that is not a peer's goes on like this. */
+struct batch_activity {
+  uint8_t leading[88];
+  uint64_t copy_count;
 };
 
 struct api_call {

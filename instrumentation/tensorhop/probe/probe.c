@@ -16,6 +16,8 @@
 #define MAX_BUFFERS 256
 #define FLUSH_US 50000
 #define MAX_CALLBACK_ID 2048
+#define MAX_BATCH 1024 /* so that one record cannot overrun the ring */
+#define DAY_NS 86400000000000ull
 
 static const struct ring_kind copies = {
     .suffix = "ring",
@@ -61,22 +63,46 @@ static uint8_t direction_of(uint8_t kind) {
   return kind == KIND_PTOP ? P2P : D2D;
 }
 
+/* On WSL, CUPTI's clock is CLOCK_MONOTONIC_RAW. Elsewhere a record is never a day older than Unix time says. */
+static uint64_t offset_to_unix_time(uint64_t timestamp) {
+  uint64_t now = now_ns();
+  struct timespec raw;
+  if (timestamp + DAY_NS > now || clock_gettime(CLOCK_MONOTONIC_RAW, &raw)) return 0;
+  uint64_t raw_ns = raw.tv_sec * 1000000000ull + raw.tv_nsec;
+  return timestamp < raw_ns + DAY_NS ? now - raw_ns : 0;
+}
+
+/* CUPTI gives only the totals of the copies that the driver merged, so each gets an equal share. */
+static void append_shares(struct copy rest, uint64_t count) {
+  if (count > rest.bytes) count = rest.bytes;
+  for (count = count < MAX_BATCH ? count : MAX_BATCH; count > 1; count--) {
+    struct copy share = rest;
+    share.bytes = rest.bytes / count;
+    share.end_ns = rest.start_ns + (rest.end_ns - rest.start_ns) / count;
+    ring_append(&writer, &share);
+    rest.bytes -= share.bytes;
+    rest.start_ns = share.end_ns;
+  }
+  ring_append(&writer, &rest);
+}
+
 static void keep_record(const struct activity *record) {
   int peer = record->kind == ACTIVITY_PEER_MEMCPY;
   if (!peer && record->kind != ACTIVITY_MEMCPY) return;
+  uint64_t offset = offset_to_unix_time(record->start);
   struct copy copy = {
-      .start_ns = record->start,
-      .end_ns = record->end,
+      .start_ns = record->start + offset,
+      .end_ns = record->end + offset,
       .bytes = record->bytes,
       .direction = direction_of(record->copy_kind),
       .pinned = record->source_kind == MEMORY_PINNED || record->target_kind == MEMORY_PINNED,
       .from_gpu = peer ? record->peer.source_device : record->device,
       .to_gpu = peer ? record->peer.target_device : record->device,
   };
-  calls_take(peer ? record->peer.correlation : record->correlation, &copy);
+  int batch = calls_take(peer ? record->peer.correlation : record->correlation, &copy);
   if (record->copy_kind == KIND_HTOH) return;
   if (record->start && record->end >= record->start)
-    ring_append(&writer, &copy);
+    append_shares(copy, batch && !peer ? ((const struct batch_activity *)record)->copy_count : 1);
   else
     __atomic_add_fetch(&ring->lost, 1, __ATOMIC_RELAXED);
 }
@@ -95,14 +121,33 @@ static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t 
   free(buffer);
 }
 
+static int begins_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+
+static int is_copy(const char *function) { return begins_with(function, "cuMemcpy"); }
+
+static int begins_capture(const char *function) {
+  return begins_with(function, "cuStreamBeginCapture") || begins_with(function, "cuStreamBeginRecapture");
+}
+
+static int ends_capture(const char *function) { return begins_with(function, "cuStreamEndCapture"); }
+
+/* A copy that is captured into a graph is not made, and so has no record. A capture that has failed ends too. */
+static void follow_capture(const char *function, int result) {
+  if (begins_capture(function) && !result) calls_capture_began();
+  if (ends_capture(function) && (!result || result == CUDA_CAPTURE_INVALIDATED || result == CUDA_CAPTURE_UNJOINED))
+    calls_capture_ended();
+}
+
 static void on_call(void *user, int domain, uint32_t id, const struct api_call *call) {
   (void)user, (void)id;
-  if (domain != DOMAIN_DRIVER || !is_running() || strncmp(call->function, "cuMemcpy", 8)) return;
-  int saved_errno = errno;
-  if (call->site == SITE_ENTER)
+  if (domain != DOMAIN_DRIVER || !is_running()) return;
+  int saved_errno = errno, entering = call->site == SITE_ENTER, result = !entering && call->result ? *call->result : 0;
+  if (is_copy(call->function) && entering)
     calls_enter(call->correlation, call->function, call->parameters);
-  else
-    calls_exit(call->correlation, call->function, call->parameters, call->result && *call->result);
+  else if (is_copy(call->function))
+    calls_exit(call->correlation, call->function, call->parameters, result);
+  else if (!entering)
+    follow_capture(call->function, result);
   errno = saved_errno;
 }
 
@@ -139,7 +184,9 @@ static int watch_copy_calls(void) {
   int result = 0;
   for (uint32_t id = 1; id < MAX_CALLBACK_ID && !result; id++) {
     const char *name = NULL;
-    if (cupti.GetCallbackName(DOMAIN_DRIVER, id, &name) || !name || strncmp(name, "cuMemcpy", 8)) continue;
+    if (cupti.GetCallbackName(DOMAIN_DRIVER, id, &name) || !name) continue;
+    if (begins_capture(name) || ends_capture(name)) cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
+    if (!is_copy(name)) continue;
     result = cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
     a_watched_callback = id;
   }

@@ -25,7 +25,10 @@ struct copy {
 
 void calls_enter(uint32_t correlation, const char *function, const void *parameters);
 void calls_exit(uint32_t correlation, const char *function, const void *parameters, int failed);
-void calls_take(uint32_t correlation, struct copy *copy);
+/* Returns whether the call asked for a batch of copies. */
+int calls_take(uint32_t correlation, struct copy *copy);
+void calls_capture_began(void);
+void calls_capture_ended(void);
 uint64_t calls_oldest_pending(uint64_t now, unsigned *expired);
 uint64_t now_ns(void);
 
