@@ -1,4 +1,4 @@
-"""Compiles the copy probe and the shortcut into the wheel. Where one cannot be compiled, the build goes on without."""
+"""Compiles the probe, the tap and the shortcut into the wheel. Where one does not compile, the build goes on."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ LIBRARIES = {
     "tensorhop/probe/libtensorhop_probe.so": (
         ("probe", "ring"),
         "The copy probe was not built, so copies will be inferred, not measured",
+    ),
+    "tensorhop/tap/libtensorhop_tap.so": (
+        ("tap", "ring"),
+        "The tap was not built, so only Python models will be seen",
     ),
     "tensorhop/shortcut/_core.abi3.so": (
         ("shortcut",),

@@ -24,6 +24,7 @@ from tensorhop.spans.lines import Lines
 from tensorhop.spans.sampling import Sampler
 from tensorhop.spans.span import new_id
 from tensorhop.triton.children import Children
+from tensorhop.triton.lead import ask_to_be_led, has_tap
 from tensorhop.triton.registry import Registry
 from tensorhop.triton.server import Server, has_gpu
 from tensorhop.wire import RELEASE, describe_config
@@ -48,7 +49,11 @@ class Instance:
         self._config = config
         self._hooked = hooks.install()
         self.shortcut = self._hooked.shortcut
-        self._registry = Registry(server, folder, model_folder)
+        described, tapped = describe_config(config), has_tap(server)
+        # A model that reports to another service than the tap does must join its own spans.
+        led = tapped and folder is not None and chosen.url == settings.read({}).url
+        led = led and ask_to_be_led(folder or "", args, described["decoupled"], chosen.sample)
+        self._registry = Registry(server, folder, model_folder, led)
         self._identity: dict[str, Any] = {
             "id": new_id(),
             "server": server.name,
@@ -60,7 +65,8 @@ class Instance:
             "kind": args["model_instance_kind"],
             "device_id": int(args["model_instance_device_id"]),
             "sample": "auto" if chosen.sample is None else str(chosen.sample),
-            "config": describe_config(config),
+            "config": described,
+            "led": led,
         }
         self._gpu_numbers = GpuNumbers()
         self._children: Children | None = None
@@ -69,18 +75,19 @@ class Instance:
         self._outbox = Outbox(chosen.buffer_bytes)
         self.recorder = Recorder(
             args["model_name"],
-            self._identity["config"],
+            described,
             self._hooked.pb_utils,
-            Sampler(chosen.sample),
+            Sampler(0.0 if led else chosen.sample),
             Ownership(functools.partial(track_ownership, self._hooked.pb_utils)),
             self._registry,
             self._outbox,
             lines,
             self._probe,
             server.may_trace,
+            led,
         )
         self._hooked.attach(self.recorder)
-        forwarder = Forwarder(server.pid, folder, [COPIES]) if folder and self._probe else None
+        forwarder = Forwarder(server.pid, folder, [COPIES]) if folder and self._probe and not tapped else None
         relays = [Relay("server_reports", "copies", functools.partial(server_report, forwarder))] if forwarder else []
         transport = Transport(chosen.url, chosen.token)
         self._linker = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable, NamedTuple, TypeVar
+from typing import Any, Callable, Mapping, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from tensorhop import faults
@@ -49,6 +49,15 @@ def read(parameters: dict[str, Any]) -> Settings:
 
 def disabled_in_environment() -> bool:
     return _SWITCHES.get(os.environ.get("TENSORHOP_DISABLED", "").strip().lower(), False)
+
+
+def tap_wanted(environment: Mapping[str, str]) -> bool:
+    """A value that is not understood leaves the server alone, as it does a model."""
+    tap = environment.get("TENSORHOP_TAP", "").strip().lower()
+    if tap and tap not in _SWITCHES:
+        faults.warn_once("TENSORHOP_TAP", "TENSORHOP_TAP must be 1 or 0. It is taken as 0.")
+    given = {name: {"string_value": value} for name, value in environment.items()}
+    return _SWITCHES.get(tap or "1", False) and not read(given).disabled
 
 
 def shortcut_wanted() -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 RELEASE = "0.1.0"
 BATCH_VERSION = 1
+TAP_BATCH_VERSION = 2
 EVENTS_PATH = "/api/v1/events"
 DEFAULT_URL = "http://127.0.0.1:7600"
 HEARTBEAT_S = 5.0
@@ -16,6 +17,7 @@ MAX_WEIGHT = 1e9
 SCALAR_BYTES = 16
 MAX_LINKS = 64
 MAX_GPUS = 64
+MAX_TREE_SPANS = 10_000
 
 # Triton's wire names, with the size of one element. Strings have none.
 DTYPE_SIZES = {

@@ -8,6 +8,7 @@ from tensorhop.cli.bundled_server import find_bundled_server
 from tensorhop.cli.errors import CommandError
 from tensorhop.cli.loopback import answers, free_port
 from tensorhop.cli.process_group import ProcessGroup
+from tensorhop.tap.locate import preloaded
 from tests.support.machine import clean_environment, missing
 from tests.support.wait import until
 
@@ -40,6 +41,7 @@ class Triton:
     `grpc=True` opens `.grpc_port`. `graceful=True` lets models finalize on exit, which takes seconds longer than the
     default kill. `allow_faults=True` is for tests that provoke an internal fault; with env={"TENSORHOP_STRICT": None}
     the mixin then swallows it as in production. `ready=False` waits only for a live server, not for every model.
+    `tap=True`, or the path of another build, loads the tap as `tensorhop run` does, but instruments no model.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Triton:
         allow_faults=False,
         ready=True,
         port=None,
+        tap=False,
     ):
         self.repository = Path(repository)
         self.port = port or free_port()
@@ -64,6 +67,7 @@ class Triton:
         self._args = [str(arg) for arg in args]
         self._log = log and Path(log)
         self._graceful = graceful
+        self._tap = tap
         self._allow_faults = allow_faults
         self._health = f"{self.url}/v2/health/{'ready' if ready else 'live'}"
         self._scratch = self._group = None
@@ -86,6 +90,8 @@ class Triton:
         server = require_triton()
         self._scratch = Path(tempfile.mkdtemp(prefix="tensorhop-test-"))
         command, environment = server.prepare(self._scratch, clean_environment(self._env))
+        if self._tap:
+            environment = preloaded(environment, None if self._tap is True else str(self._tap))
         grpc = ["--grpc-address=127.0.0.1", f"--grpc-port={self.grpc_port}"] if self.grpc_port else ["--allow-grpc=0"]
         command += [f"--model-repository={self.repository}", "--http-address=127.0.0.1", f"--http-port={self.port}"]
         command += [*grpc, "--allow-metrics=0", *self._args]

@@ -89,7 +89,7 @@ def test_a_batch_with_any_one_field_changed_is_refused_whole_or_breaks_nothing(d
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        (lambda batch: batch.update(version=2, spans=7), r"version 1, not 2 - at `\$.version`"),
+        (lambda batch: batch.update(version=3, spans=7), r"version 1 and 2, not 3 - at `\$.version`"),
         (lambda batch: batch["process"].pop("model"), r"`model` - at `\$.process`"),
         (lambda batch: batch["spans"][0]["tensors"][0].update(device="tpu"), r"\$.spans\[0\].tensors\[0\].device"),
         (lambda batch: batch["spans"][0]["tensors"][1].update(call=1), r"\$.spans\[0\].tensors\[1\].call"),

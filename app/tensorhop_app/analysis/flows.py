@@ -15,6 +15,7 @@ from tensorhop_app.analysis.trips import Trips
 from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
 
 _START = attrgetter("start_ns")
+_WITH_WORK = ("model_code", "cpu_step", "cpu_operation", "cpu_output")
 
 
 class _Held(Entity):
@@ -43,7 +44,7 @@ def follow_data(trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNod
     for trip in followed.round_trips + followed.possible_round_trips:
         ways = [catalog.ways[key] for key in trip.ways if key in catalog.ways]
         trip.start = ways[0].start if ways else None
-        trip.saving_is_upper_bound = trip.cause in ("model_code", "cpu_step") or any(way.calls for way in ways)
+        trip.saving_is_upper_bound = trip.cause in _WITH_WORK or any(way.calls for way in ways)
         trip.saving_ns = None if trip.certainty == "possible" else estimate_saving(trip, trace)
     return followed
 
@@ -62,7 +63,8 @@ class _Follower:
     def run(self) -> Trace:
         events: list[tuple[int, Node, _Held, int, Tensor | Copy]] = []
         for node in self._trace.nodes:
-            held = self._held[node] = _Held("probe" in node.witnesses)
+            held = self._held[node] = _Held("probe" in node.witnesses or (node.reported and not node.ran))
+            held.uses_gpu = node.is_compiled and node.on_gpu
             for copy in self._known_copies(node, held) if self._trace.gpu else ():
                 events.append((copy.asked_ns, node, held, 0, copy))
             for index, tensor in enumerate(node.span.tensors):
@@ -114,8 +116,11 @@ class _Follower:
         data = HostData(sent.flow if sent else next(self._flows), tensor.bytes, tensor)
         if not self._trace.gpu:
             return data
-        if hop and sent and tensor.bytes != 0 and (tensor.device == "cpu" or tensor.device != hop.sent.device):
-            self._cross(hop, sent, data)
+        if hop and sent and tensor.bytes != 0:
+            if tensor.device != "cpu" and _fell_back(hop):
+                self._uploaded_on(hop, data, self._downloaded_on(hop, data))
+            elif tensor.device == "cpu" or tensor.device != hop.sent.device:
+                self._cross(hop, sent, data)
         if tensor.device != "cpu":
             held.gpu = tensor.device
         if not is_scalar(tensor.bytes) and tensor.dtype != "BYTES":
@@ -128,21 +133,27 @@ class _Follower:
         if origin == destination == "cpu":
             data.lineages = lineages
         elif origin == "cpu":
-            copy = self._copy_on(hop, "h2d", data)
-            assert copy is not None
-            self._uploaded(hop.receiver, copy, HostData(sent.flow, sent.bytes, None, lineages))
+            self._uploaded_on(hop, data, lineages)
         elif destination == "cpu" and hop.received.dtype != "BYTES":
-            cause = _cause_on(hop)
-            # When the pool is full the download itself can fail, so only a measured one is shown.
-            copy = self._copy_on(hop, "d2h", data, infer=cause != "pool_fallback")
-            if cause == "pool_fallback" and hop.receiver.counted:
-                self._fallbacks.append(hop)
-            if not is_scalar(data.bytes):
-                start_ns = copy.start_ns if copy and copy.measured else hop.sent.at_ns
-                download = Download(cause, hop.receiver, hop.received.name, data.bytes, data.flow, start_ns, copy, hop)
-                data.lineages = (Lineage(download),)
+            data.lineages = self._downloaded_on(hop, data)
         elif origin != destination != "cpu" and hop.sender.reported and hop.receiver.reported:
             self._copy_on(hop, "p2p", data)
+
+    def _uploaded_on(self, hop: Hop, data: HostData, lineages: tuple[Lineage, ...]) -> None:
+        copy = self._copy_on(hop, "h2d", data)
+        assert copy is not None
+        self._uploaded(hop.receiver, copy, HostData(data.flow, hop.sent.bytes, None, lineages))
+
+    def _downloaded_on(self, hop: Hop, data: HostData) -> tuple[Lineage, ...]:
+        cause = _cause_on(hop)
+        # When the pool is full the download itself can fail, so only a measured one is shown.
+        copy = self._copy_on(hop, "d2h", data, infer=cause != "pool_fallback")
+        if cause == "pool_fallback" and hop.receiver.counted:
+            self._fallbacks.append(hop)
+        if is_scalar(data.bytes):
+            return ()
+        start_ns = copy.start_ns if copy and copy.measured else hop.sent.at_ns
+        return (Lineage(Download(cause, hop.receiver, hop.received.name, data.bytes, data.flow, start_ns, copy, hop)),)
 
     def _copy_on(self, hop: Hop, direction: str, data: HostData, infer: bool = True) -> Copy | None:
         copy = self._held[hop.receiver].by_triton.get((hop.received_index, direction))
@@ -150,12 +161,17 @@ class _Follower:
         if copy is None and infer:
             sent, received = hop.sent, hop.received
             by = "server" if hop.call is None or direction == "h2d" else "stub"
-            copy = Copy(direction, received.bytes, sent.device, received.device, received.at_ns, by, received.name)
+            origin = "cpu" if direction == "h2d" else sent.device
+            copy = Copy(direction, received.bytes, origin, received.device, received.at_ns, by, received.name)
             copy.flow = data.flow
             self._held[hop.receiver].copies.append(copy)
         return copy
 
     def _leave(self, node: Node, held: _Held, index: int, tensor: Tensor) -> HostData:
+        if node.reported and not node.ran:
+            maker, made = self._trace.makers.get((node, index), (node, index))
+            data = self._held[maker].tensors.get(made)
+            return HostData(data.flow if data else next(self._flows), tensor.bytes, tensor)
         if not self._trace.gpu:
             same = host.namesake(tensor, held.tensors)
             return HostData(same.flow if same else next(self._flows), tensor.bytes, tensor)
@@ -171,7 +187,13 @@ class _Follower:
         data = HostData(data.flow if data else next(self._flows), tensor.bytes, tensor, data.lineages if data else ())
         if data.lineages and tensor.role == "output" and not held.uses_gpu:
             data.lineages = tuple(host.after_step_without_gpu(lineage, node) for lineage in data.lineages)
+        upload = held.by_triton.get((index, "h2d"))
+        if upload is not None and upload.measured and upload.measured.phase and not self._has_receiver(node, index):
+            self._uploaded(node, upload, data)  # into a client's CUDA shared memory
         return data
+
+    def _has_receiver(self, node: Node, index: int) -> bool:
+        return any(hop.sender is node and hop.sent_index == index for hop in self._trace.hops)
 
     def _made_of(
         self, held: _Held, links: Links, same: HostData | None, size: int | None, likely: HostData | None = None
@@ -241,7 +263,8 @@ class _Follower:
         if not is_scalar(copy.bytes):
             # Only an incoming tensor's name is sure: the GPU buffer of any other may have been freed and used again.
             name = source.tensor.name if source and source.tensor and source.tensor.role in host.INCOMING else None
-            data.lineages = (Lineage(Download("model_code", node, name, copy.bytes, data.flow, copy.start_ns, copy)),)
+            cause: Cause = "cpu_operation" if node.is_compiled and copy.measured else "model_code"
+            data.lineages = (Lineage(Download(cause, node, name, copy.bytes, data.flow, copy.start_ns, copy)),)
             self._held[node].on_host.append(data)
         return data
 
@@ -254,7 +277,15 @@ class _Follower:
         return HostData(copy.flow, copy.bytes)
 
 
+def _fell_back(hop: Hop) -> bool:
+    """An ensemble keeps a step's output where it was made, if its pool has room."""
+    on_host = hop.received.memory in ("cpu", "pinned")
+    return on_host and hop.sent.device != "cpu" and hop.edge.ensemble is not None and hop.received.dtype != "BYTES"
+
+
 def _cause_on(hop: Hop) -> Cause:
+    if _fell_back(hop):
+        return "pool_fallback"
     if hop.call is not None:
         return "preferred_memory" if hop.call.preferred_memory == "cpu" else "pool_fallback"
     config = hop.receiver.config

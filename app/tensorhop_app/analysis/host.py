@@ -107,7 +107,7 @@ def after_step_without_gpu(lineage: Lineage, node: Node) -> Lineage:
     no_gpu = "probe" in node.witnesses or (node.config is not None and node.config.kind == "CPU")
     if by_input and no_gpu and not span.calls and not lineage.steers:
         lineage = lineage._replace(certainty=lineage.arrived)
-    its_own = download.cause == "forced_cpu_input" or (download.cause == "model_code" and not node.on_gpu)
+    its_own = download.cause == "forced_cpu_input" or (download.hop is None and not node.on_gpu)
     return lineage._replace(cpu_step=lineage.cpu_step or (download.node is node and its_own))
 
 

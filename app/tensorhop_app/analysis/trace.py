@@ -5,10 +5,13 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from tensorhop_app.model.tap import Served
 from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Process, Span, Tensor
 
-Witness = Literal["mixin", "probe"]
-Cause = Literal["forced_cpu_input", "preferred_memory", "model_code", "cpu_step", "pool_fallback"]
+Witness = Literal["tap", "mixin", "probe"]
+Cause = Literal[
+    "forced_cpu_input", "preferred_memory", "model_code", "cpu_step", "cpu_operation", "cpu_output", "pool_fallback"
+]
 
 
 class Entity(Struct, eq=False, gc=False):
@@ -81,6 +84,7 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
     join: str | None = None
     # False for an assumed step that another trace accounts for.
     counted: bool = True
+    served: Served | None = None  # where the tap is a witness; `span` then has the mixin's times, if it is one too
 
     @property
     def reported(self) -> bool:
@@ -103,7 +107,19 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
         return total
 
     @property
+    def ran(self) -> bool:
+        """Whether it is known to have run in an instance, unlike an ensemble or a request that was refused."""
+        return self.reported and (self.served is None or self.served.execution is not None)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the tap saw it run in a backend other than Python's."""
+        return self.served is not None and self.ran and self.config is not None and not self.config.is_python
+
+    @property
     def on_gpu(self) -> bool:
+        if self.served is not None:
+            return self.served.execution is not None and self.served.execution.kind == "GPU"
         return (self.process.kind if self.process else self.config and self.config.kind) == "GPU"
 
 
@@ -214,6 +230,7 @@ class Trace(Entity):
     fragment: bool = False  # some steps of its ensemble request are in other traces
     gpu: bool = False  # whether anything in it touched a GPU
     observed: list[Node] = []
+    makers: dict[tuple[Node, int], tuple[Node, int]] = {}  # the step's output that each of an ensemble's is
     # These are empty until the data has been followed.
     copies: dict[Node, list[Copy]] = {}
     flows: dict[Node, dict[int, int]] = {}  # by each tensor's index
@@ -226,4 +243,6 @@ class Trace(Entity):
 
     @property
     def error(self) -> str | None:
+        if self.nodes[0].served is not None:
+            return self.nodes[0].served.error
         return next((node.span.error for node in self.nodes if node.reported and node.span.error), None)

@@ -38,7 +38,7 @@ def build_trace(
         trace.nodes += added
         trace.hops += hops
         trace.fragment = any(node.model in catalog.instrumented for node in added)
-    trace.gpu = any(map(_touches_gpu, trace.nodes))
+    trace.gpu = any(map(touches_gpu, trace.nodes))
     return trace
 
 
@@ -48,7 +48,7 @@ def assumed_trace(ensemble: str, requests: int, at_ns: int, catalog: Catalog) ->
     return Trace("", ensemble, nodes, hops, requests, at_ns, at_ns, gpu=True)
 
 
-def _touches_gpu(node: Node) -> bool:
+def touches_gpu(node: Node) -> bool:
     for tensor in node.span.tensors:
         if tensor.device != "cpu":
             return True
@@ -87,6 +87,8 @@ def _connect_calls(trace: Trace, caller: Node, callees: dict[str | None, list[No
             node = assumed_callee(call, config, [tensors[i] for i in sent], [tensors[i] for i in received])
             node.parent, node.call = caller, call
             node.counted = not nodes and not _reports(call.model, catalog)
+            # It has spans, or steps that have, but they got no context and so are in traces of their own.
+            trace.incomplete |= not (nodes or node.counted or call.error or call.cached or trace.weight == 0)
             trace.nodes.append(node)
             _connect_callee(trace, caller, node, sent, received, edge)
 

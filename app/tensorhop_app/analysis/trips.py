@@ -56,6 +56,8 @@ class Trips:
 
 def _trip(lineage: Lineage, node: Node, upload: Copy) -> RoundTrip:
     cause = "cpu_step" if lineage.cpu_step else lineage.download.cause
+    if cause == "cpu_operation" and (lineage.hops or upload.by != "model"):
+        cause = "cpu_output"
     return RoundTrip(
         cause, lineage.download, upload, node, lineage.hops, lineage.certainty, lineage.steers, lineage.ways
     )

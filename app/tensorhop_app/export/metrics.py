@@ -24,11 +24,15 @@ class _Histogram(NamedTuple):
     labels: tuple[str, ...]
     help: str
     decades: tuple[int, int]  # the powers of ten of nanoseconds that its buckets span
+    chosen: Callable[[Any], bool] | None = None
 
 
 _COUNTERS = {
     "requests": _Counter(keys.Requests, ("model",), "Requests that instrumented models ran."),
     "request_errors": _Counter(keys.Requests, ("model",), "Requests that ended in an error.", summed=True),
+    "served_requests": _Counter(keys.Served, ("model",), "Requests for models of any backend."),
+    "served_errors": _Counter(keys.Served, ("model",), "Those that failed or were refused.", summed=True),
+    "refused_requests": _Counter(keys.Refused, ("model",), "Those that failed before any instance got them."),
     "bls_calls": _Counter(keys.Calls, ("caller", "callee"), "BLS calls."),
     "tensor_bytes": _Counter(
         keys.Tensors, ("model", "tensor", "role", "device"), "Bytes at model boundaries.", summed=True
@@ -47,7 +51,19 @@ _COUNTERS = {
 _HISTOGRAMS = {
     "copy_seconds": _Histogram(keys.CopyTime, ("model", "direction"), "Transfer time of measured copies.", (4, 9)),
     "request_seconds": _Histogram(
-        keys.Latency, ("model",), "Time from the start of execute to the last response.", (5, 10)
+        keys.Latency,
+        ("model",),
+        "Time from the start of execute to the last response.",
+        (5, 10),
+        attrgetter("by_mixin"),
+    ),
+    "latency_seconds": _Histogram(keys.ServedLatency, ("model",), "Time from arrival to the last response.", (5, 11)),
+    "client_latency_seconds": _Histogram(
+        keys.ClientLatency, ("model",), "Time from arrival to the last response, of clients' requests.", (5, 11)
+    ),
+    "queue_seconds": _Histogram(keys.QueueTime, ("model",), "Time from arrival until an instance begins.", (5, 11)),
+    "first_response_seconds": _Histogram(
+        keys.FirstResponse, ("model",), "Time from arrival to the first response of a stream.", (5, 11)
     ),
 }
 _number: Callable[[float], str] = floatToGoString
@@ -68,11 +84,12 @@ def _counters(window: Window) -> Iterator[str]:
 
 
 def _histograms(window: Window) -> Iterator[str]:
-    for name, (kind, labels, text, (low, high)) in _HISTOGRAMS.items():
+    for name, (kind, labels, text, (low, high), chosen) in _HISTOGRAMS.items():
         histograms: dict[tuple[str, ...], Histogram] = defaultdict(Histogram)
         series_of = _label_values(labels)
         for key, count, total in window.totals.rows(kind):
-            histograms[series_of(key)].add(key.bucket, count, total)
+            if chosen is None or chosen(key):
+                histograms[series_of(key)].add(key.bucket, count, total)
         ends = range(low * BUCKETS_PER_DECADE, high * BUCKETS_PER_DECADE + 1, BUCKETS_PER_DECADE // 3)
         bounds = [*(f"{10 ** (end / BUCKETS_PER_DECADE - 9):.5g}" for end in ends), "+Inf"]
         yield _heading(name, "histogram", text)
@@ -90,6 +107,14 @@ def _gauges(window: Window) -> Iterator[str]:
     states = Counter(state.state(window.now_ns) for source in window.sources for state in source.processes.values())
     instances: dict[tuple[str, ...], float] = {(state,): states[state] for state in ("reporting", "silent", "unloaded")}
     yield from _family("instances", "gauge", "Instrumented model instances.", ["state"], instances)
+    taps = Counter(source.tap.state(window.now_ns) for source in window.sources if source.tap)
+    by_state: dict[tuple[str, ...], float] = {(state,): taps[state] for state in ("on", "off", "silent", "ended")}
+    yield from _family("taps", "gauge", "Taps in tritonserver.", ["state"], by_state)
+    oldest: dict[tuple[str, ...], float] = {}
+    for source in window.sources:
+        for request in source.tap.open if source.tap and source.tap.state(window.now_ns) == "on" else ():
+            oldest[request.model,] = max(oldest.get((request.model,), 0), request.age_ns / 1e9)
+    yield from _family("oldest_open_request_seconds", "gauge", "Its age, if above a second.", ["model"], oldest)
     up: dict[tuple[str, ...], float] = {(triton.url,): triton.state == "up" for triton in window.history.tritons()}
     yield from _family("triton_up", "gauge", "Whether a watched Triton is ready.", ["url"], up)
     store_ok = window.history.store_state().state == "ok"

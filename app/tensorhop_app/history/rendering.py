@@ -1,10 +1,13 @@
 """An analysed trace in the API's form, in which it is also stored and forwarded."""
 
+from itertools import pairwise
+
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
 from tensorhop_app.history.finished import Finished, models_in
 from tensorhop_app.model import api
+from tensorhop_app.model.tap import Served
 from tensorhop_app.model.wire import Call
 from tensorhop_app.rules.host_round_trip import advised_saving_ns
 from tensorhop_app.rules.route import route_of
@@ -56,7 +59,7 @@ def render_trace(finished: Finished) -> api.Trace:
         incomplete=row.incomplete,
         models=sorted(models_in(trace)),
         weight=trace.weight,
-        otel_trace_id=observed[0].span.otel_trace_id,
+        otel_trace_id=next(filter(None, (node.span.otel_trace_id for node in observed)), None),
         spans=[_span(node, trace, copies[node]) for node in observed],
         round_trips=[_round_trip(trip, copy_ids, catalog) for trip in trace.round_trips],
         possible_round_trips=[_round_trip(trip, copy_ids, catalog) for trip in trace.possible_round_trips],
@@ -71,50 +74,80 @@ def _shown_in(node: Node, observed: list[Node]) -> Node:
 
 
 def _span(node: Node, trace: Trace, copies: list[api.Copy]) -> api.Span:
-    span, process = node.span, node.process
-    assert process is not None
-    copied = {index for copy in trace.copies_in(node) if copy.by == "model" for index in (copy.source, copy.target)}
-    copied_names = {copy.tensor for copy in trace.copies_in(node) if copy.by == "model" and copy.measured is None}
+    span, process, served = node.span, node.process, node.served
+    execution = served.execution if served else None
+    # Where the tap saw the request, its times are Triton's, which take in the handling of inputs and outputs.
+    start_ns, end_ns = (served.start_ns, served.end_ns) if served else (span.start_ns, span.end_ns)
+    first_ns = (served and served.first_response_ns) or span.first_response_ns
     return api.Span(
         id=span.id,
         parent_id=node.parent.span.id if node.parent else None,
         call_id=node.call.id if node.call else None,
         model=node.model,
-        version=process.version,
-        instance=process.instance,
+        version=process.version if process else served.version if served else "",
+        instance=process.instance if process else execution.instance if execution else "",
         ensemble=node.ensemble,
-        start_ns=span.start_ns,
-        duration_ns=node.duration_ns,
-        error=span.error,
-        cancelled=span.cancelled,
+        start_ns=start_ns,
+        duration_ns=end_ns - start_ns,
+        error=span.error or (served.error if served else None),
+        cancelled=span.cancelled or bool(served and served.cancelled),
         rescheduled=span.rescheduled,
         truncated=span.truncated,
         join=node.join,
         batch_size=span.batch_size,
         responses=span.responses,
-        first_response_ns=span.first_response_ns and span.first_response_ns - span.start_ns,
+        first_response_ns=first_ns and first_ns - start_ns,
         probed=span.probed,
         calls=[_call(call) for call in span.calls],
-        tensors=[
+        tensors=_tensors(node, trace),
+        copies=copies,
+        backend=node.config.backend if node.config else None,
+        queue_ns=start_ns - served.arrived_ns if served else None,
+        witnesses=list(node.witnesses),
+        phases=_phases(served) if served else None,
+        batch_id=f"{execution.instance}@{execution.start_ns}" if execution else None,
+        refused=bool(served and served.refused),
+        cached=bool(served and served.cached),
+        response_ns=[at_ns - start_ns for at_ns in served.response_ns] if served else [],
+    )
+
+
+def _phases(served: Served) -> api.Phases | None:
+    """None unless they fit the span: a stream outlasts them, and a rescheduled request has several."""
+    execution = served.execution
+    if execution is None or execution.times > 1 or served.first_response_ns:
+        return None
+    times = [execution.start_ns, execution.input_end_ns, min(execution.output_start_ns, served.end_ns), served.end_ns]
+    return api.Phases(*(end - start for start, end in pairwise(times))) if times == sorted(times) else None
+
+
+def _tensors(node: Node, trace: Trace) -> list[api.Tensor]:
+    span = node.span
+    own = [copy for copy in trace.copies_in(node) if copy.by == "model"]
+    copied = {index for copy in own for index in (copy.source, copy.target)}
+    copied_names = {copy.tensor for copy in own if copy.measured is None}
+    tensors = []
+    for index, tensor in enumerate(span.tensors):
+        # An input is shown as Triton handed it over, before its backend moved it.
+        handed = tensor.held_on if tensor.role == "input" else None
+        moved = index in copied or tensor.name in copied_names
+        tensors.append(
             api.Tensor(
                 name=tensor.name,
                 role=tensor.role,
                 dtype=tensor.dtype,
                 shape=list(tensor.shape),
                 bytes=tensor.bytes,
-                device=tensor.device,
-                at_ns=tensor.at_ns,
+                device=handed or tensor.device,
+                at_ns=span.start_ns if handed else tensor.at_ns,
                 count=tensor.count,
                 call_id=None if tensor.call is None else span.calls[tensor.call].id,
                 flow=trace.flows[node].get(index),
-                zero_copy=(tensor.dlpack or tensor.device != "cpu")
-                and index not in copied
-                and tensor.name not in copied_names,
+                zero_copy=(tensor.dlpack or tensor.device != "cpu") and not moved and "mixin" in node.witnesses,
+                memory=tensor.memory,
             )
-            for index, tensor in enumerate(span.tensors)
-        ],
-        copies=copies,
-    )
+        )
+    return tensors
 
 
 def _call(call: Call) -> api.Call:
@@ -156,6 +189,7 @@ def _copy(copy: Copy, copy_id: str, model: str, code: dict[str, str]) -> api.Cop
         library=copy.library,
         shared=bool(seen and seen.shared),
         round_trip=copy.round_trip,
+        phase=seen.phase if seen else None,
     )
 
 

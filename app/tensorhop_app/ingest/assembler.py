@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct, field
 
+from tensorhop.wire import MAX_TREE_SPANS
 from tensorhop_app.analysis.trace import Observed
 
-MAX_SPANS_IN_TRACE = 10_000
+MAX_SPANS_IN_TRACE = MAX_TREE_SPANS
 MAX_UNFINISHED_SPANS = 50_000
 # Longer than the mixin's longest back-off, and than most streams.
 GIVE_UP_NS = 120_000_000_000

@@ -8,7 +8,7 @@ from tensorhop.wire import HEARTBEAT_S
 from tensorhop_app.model.wire import Batch, Counters, Process
 
 _MAX_GAPS = 1024
-_SILENT_AFTER_NS = int(3 * HEARTBEAT_S * 1e9)
+SILENT_AFTER_NS = int(3 * HEARTBEAT_S * 1e9)
 
 
 class Cursor(msgspec.Struct):
@@ -51,7 +51,7 @@ class ProcessState:
     def state(self, now_ns: int) -> str:
         if self.unloaded:
             return "unloaded"
-        return "silent" if now_ns - self.heard_ns > _SILENT_AFTER_NS else "reporting"
+        return "silent" if now_ns - self.heard_ns > SILENT_AFTER_NS else "reporting"
 
 
 def _rise(old: int | dict[str, int], new: int | dict[str, int]) -> int | dict[str, int]:

@@ -64,7 +64,8 @@ class TritonWatcher:
         try:
             versions = client.get_inference_statistics()["model_stats"]
         except InferenceServerException as error:
-            return Snapshot(self._url, "down", f"Its statistics cannot be read: {error}"[:200])
+            # It answers, but may keep them to itself, as under PyTriton.
+            return Snapshot(self._url, "up" if ready else "starting", f"Its statistics cannot be read: {error}"[:200])
         names = {version["name"] for version in versions}
         stale = list(self._configs)[:_CONFIGS_REFRESHED_EACH_POLL]
         self._configs = {name: config for name, config in self._configs.items() if name in names and name not in stale}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from tensorhop.wire import BATCH_VERSION, MAX_GPUS, MAX_LINKS, MAX_WEIGHT
+from tensorhop.wire import BATCH_VERSION, MAX_GPUS, MAX_LINKS, MAX_WEIGHT, TAP_BATCH_VERSION
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Id = Annotated[str, Meta(min_length=1, max_length=64)]
@@ -25,11 +25,18 @@ class BadBatch(ValueError):
     pass
 
 
-class _Wire(msgspec.Struct, omit_defaults=True, gc=False):
+class OtherVersion(BadBatch):
+    def __init__(self, version: int) -> None:
+        known = f"{BATCH_VERSION} and {TAP_BATCH_VERSION}"
+        super().__init__(f"This service reads batches of version {known}, not {version} - at `$.version`")
+        self.version = version
+
+
+class Wire(msgspec.Struct, omit_defaults=True, gc=False):
     pass
 
 
-class Link(_Wire):
+class Link(Wire):
     """Data that an upload or an outgoing tensor comes from: one of its span's tensors, copies or notes."""
 
     origin: Literal["tensor", "copy", "note"]
@@ -50,7 +57,7 @@ class CitedLine(msgspec.Struct, frozen=True, gc=False):
     code: Text | None
 
 
-class Way(_Wire):
+class Way(Wire):
     """How data gets from a link's origin to its end, within one model."""
 
     path: Annotated[tuple[CitedLine, ...], Meta(max_length=128)] = ()
@@ -72,7 +79,7 @@ class Splice(msgspec.Struct, frozen=True, gc=False):
     text: Text
 
 
-class Rewrite(_Wire):
+class Rewrite(Wire):
     """For one download or read. None where no change is sure to work; empty where none is needed."""
 
     library: Name | None = None
@@ -80,7 +87,7 @@ class Rewrite(_Wire):
     fetch: tuple[Splice, ...] | None = None
 
 
-class Tensor(_Wire):
+class Tensor(Wire):
     name: Name
     role: Literal["input", "output", "call_input", "call_output"]
     dtype: Annotated[str, Meta(max_length=16)]
@@ -94,9 +101,12 @@ class Tensor(_Wire):
     dlpack: bool = False
     links: Links = None
     rewrites: RewriteIds = ()
+    # From the tap: the kind of Triton's buffer, and its device if that is not where the model had the tensor.
+    memory: Literal["cpu", "pinned", "gpu", "system_shm", "cuda_shm"] | None = None
+    held_on: Device | None = None
 
 
-class Call(_Wire):
+class Call(Wire):
     id: Id
     model: Name
     start_ns: Count
@@ -111,7 +121,7 @@ class Call(_Wire):
     preferred_line: Text | None = None
 
 
-class MeasuredCopy(_Wire):
+class MeasuredCopy(Wire):
     direction: Direction
     bytes: Count
     from_device: Device
@@ -131,12 +141,13 @@ class MeasuredCopy(_Wire):
     library: Name | None = None
     links: Links = None
     rewrites: RewriteIds = ()
+    phase: Literal["input", "compute", "output", "delivery"] | None = None  # from the tap
     # In a server report:
     thread: Annotated[int, Meta(ge=0)] = 0
     model: Name | None = None
 
 
-class Note(_Wire):
+class Note(Wire):
     kind: Literal["numpy", "numpy_error", "to_numpy", "to_cupy"]
     tensor: Name
     at_ns: Count
@@ -148,7 +159,7 @@ class Note(_Wire):
     rewrites: RewriteIds = ()
 
 
-class Span(_Wire):
+class Span(Wire):
     id: Id
     trace_id: Id
     start_ns: Count
@@ -176,14 +187,14 @@ class Span(_Wire):
     notes: Annotated[tuple[Note, ...], Meta(max_length=5_000)] = ()
 
 
-class TensorConfig(_Wire):
+class TensorConfig(Wire):
     name: Name
     dtype: Name
     dims: tuple[int, ...]
     ragged: bool = False
 
 
-class Step(_Wire):
+class Step(Wire):
     """`inputs` and `outputs` map the model's tensor names to the ensemble's."""
 
     model: Name
@@ -191,7 +202,7 @@ class Step(_Wire):
     outputs: dict[Name, Name]
 
 
-class Config(_Wire):
+class Config(Wire):
     backend: Name = "python"
     kind: Name = "CPU"
     gpu_inputs: bool = False
@@ -210,13 +221,13 @@ class Config(_Wire):
         return self.backend == "python" or self.runtime.endswith(".py")
 
 
-class ProbeState(_Wire, omit_defaults=False):
+class ProbeState(Wire, omit_defaults=False):
     state: Literal["on", "waiting", "off"]
     reason: Text | None = None
     remedy: Text | None = None
 
 
-class Process(_Wire):
+class Process(Wire):
     id: Id
     server: Annotated[str, Meta(min_length=1, max_length=512)]
     model: Annotated[str, Meta(min_length=1, max_length=1024)]
@@ -234,9 +245,10 @@ class Process(_Wire):
     # The server's number for each of this process's GPUs, or None if it is not known. Empty where both number alike.
     gpu_numbers: Annotated[tuple[GpuNumber | None, ...], Meta(max_length=MAX_GPUS)] = ()
     has_children: bool = False
+    led: bool = False  # by the tap, which then decides what is recorded, and names each span's request
 
 
-class Counters(_Wire):
+class Counters(Wire):
     """Each counts from the start of the process."""
 
     requests: Count = 0
@@ -249,14 +261,14 @@ class Counters(_Wire):
     unattributed_bytes: dict[Direction, Count] = {}
 
 
-class ServerReport(_Wire):
+class ServerReport(Wire):
     probe: ProbeState
     settled_ns: Count = 0
     lost: Count = 0
     copies: tuple[MeasuredCopy, ...] = ()
 
 
-class Batch(_Wire):
+class Batch(Wire):
     version: int
     sequence: Count
     made_ns: Count
@@ -271,7 +283,7 @@ class Batch(_Wire):
     last: bool = False
 
 
-class ModelStatistics(_Wire):
+class ModelStatistics(Wire):
     config: Config
     requests: Count = 0
     errors: Count = 0
@@ -279,7 +291,7 @@ class ModelStatistics(_Wire):
     batch_sizes: dict[int, Count] = {}
 
 
-class Snapshot(_Wire):
+class Snapshot(Wire):
     """What one poll of Triton's API found."""
 
     url: Text
@@ -338,7 +350,7 @@ def _renumber(span: Span, numbers: tuple[int | None, ...]) -> None:
 
 def _check_version(version: int) -> None:
     if version != BATCH_VERSION:
-        raise BadBatch(f"This service reads batches of version {BATCH_VERSION}, not {version} - at `$.version`")
+        raise OtherVersion(version)
 
 
 def _problem(span: Span) -> tuple[str, str] | None:

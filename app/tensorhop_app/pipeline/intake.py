@@ -17,7 +17,8 @@ from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.triton_watch import TritonWatcher, normal_url
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import NotFound
-from tensorhop_app.model.wire import Snapshot, decode_batch
+from tensorhop_app.model.tap import Rises, TapBatch, decode_any_batch
+from tensorhop_app.model.wire import Batch, Snapshot
 from tensorhop_app.pipeline.recording import Event, Subscription, replay
 from tensorhop_app.pipeline.source import SourcePipeline
 from tensorhop_app.pipeline.triton_names import source_name
@@ -53,18 +54,34 @@ class Intake:
             self._note_triton(Snapshot(normal_url(url), "starting"))
 
     def ingest(self, body: bytes) -> None:
-        batch, now_ns = decode_batch(body), self._clock()
+        batch, now_ns = decode_any_batch(body), self._clock()
+        source = self._add_tap_batch(batch, now_ns) if isinstance(batch, TapBatch) else self._add_batch(batch, now_ns)
+        for subscription in self._subscriptions if source else ():
+            subscription.add(Event(now_ns, source or "", batch=msgspec.Raw(body)))
+
+    def _add_tap_batch(self, batch: TapBatch, now_ns: int) -> str | None:
+        """Returns the name of its source, unless it had been counted already."""
+        pipeline = self._pipeline_of(batch.tap.server)
+        source = pipeline.record
+        before = source.tap and (source.tap.tap, source.tap.loaded, source.tap.open)
+        if not pipeline.add_tap_batch(batch, now_ns, self._history.cursor) or source.tap is None:
+            return None
+        if batch.rises != Rises() or batch.trees or batch.last or before != (batch.tap, source.tap.loaded, batch.open):
+            self.revision += 1
+            self._history.put_cursor(batch.tap.id, source.tap.cursor)
+        return source.name
+
+    def _add_batch(self, batch: Batch, now_ns: int) -> str | None:
         pipeline = self._pipeline_of(batch.process.server)
         source, process_id = pipeline.record, batch.process.id
         state = source.processes.get(process_id)
         before = state and (state.cursor.counters, state.process.probe)
         if not pipeline.add_batch(batch, now_ns, self._history.cursor):
-            return
+            return None
         if batch.spans or batch.last or before != (batch.counters, batch.process.probe):
             self.revision += 1
             self._history.put_cursor(process_id, source.processes[process_id].cursor)
-        for subscription in self._subscriptions:
-            subscription.add(Event(now_ns, source.name, batch=msgspec.Raw(body)))
+        return source.name
 
     def add_snapshot(self, snapshot: Snapshot) -> None:
         now_ns = self._clock()
@@ -73,7 +90,7 @@ class Intake:
         pipeline = self._pipeline_of(source_name(snapshot, self._live_sources(), len(self._tritons) == 1))
         source = pipeline.record
         for other in self._live_sources():
-            if other is not source and other.snapshot and other.snapshot.url == snapshot.url and not other.processes:
+            if other is not source and other.snapshot and other.snapshot.url == snapshot.url and not other.reports:
                 # What it was called before any of its models reported.
                 del self._live[other.name]
                 self._history.forget_source(other)

@@ -11,7 +11,8 @@ import msgspec
 
 from tensorhop.wire import RELEASE
 from tensorhop_app.ingest.processes import Cursor
-from tensorhop_app.model.wire import BadBatch, Count, Snapshot, decode_batch
+from tensorhop_app.model.tap import TapBatch, decode_any_batch
+from tensorhop_app.model.wire import BadBatch, Count, Snapshot
 from tensorhop_app.pipeline.source import SourcePipeline
 
 FORMAT, VERSION = "tensorhop-recording", 2
@@ -90,7 +91,7 @@ def replay(path: Path, pipeline: SourcePipeline) -> None:
     for line_number, line in lines:
         try:
             event = decode(line)
-            batch = decode_batch(event.batch) if len(event.batch) else None
+            batch = decode_any_batch(event.batch) if len(event.batch) else None
         except (msgspec.DecodeError, BadBatch, UnicodeError, RecursionError) as error:
             if not line.endswith(b"\n"):
                 _logger.warning("%s is cut off at line %d; what comes before has been read.", path, line_number)
@@ -99,7 +100,9 @@ def replay(path: Path, pipeline: SourcePipeline) -> None:
         if event.at_ns - now_ns >= _TICK_NS:
             now_ns = event.at_ns
             pipeline.tick(now_ns)
-        if batch is not None:
+        if isinstance(batch, TapBatch):
+            pipeline.add_tap_batch(batch, event.at_ns, header.cursors.get)
+        elif batch is not None:
             pipeline.add_batch(batch, event.at_ns, header.cursors.get)
         if event.snapshot is not None:
             pipeline.add_snapshot(event.snapshot, event.at_ns)

@@ -3,12 +3,14 @@
 Time is always given, never read, so that a recording replays to the same result.
 """
 
+import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from tensorhop_app.analysis.flows import follow_data
+from tensorhop_app.analysis.served import build_served_trace
 from tensorhop_app.analysis.trace import Observed, Trace
 from tensorhop_app.analysis.tree import assumed_trace, build_trace
 from tensorhop_app.history.finished import Finished
@@ -17,14 +19,20 @@ from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
 from tensorhop_app.ingest.ensembles import EnsembleJoiner, Request
 from tensorhop_app.ingest.processes import Cursor, ProcessState
 from tensorhop_app.ingest.server_copies import ServerCopies
-from tensorhop_app.model.wire import Batch, Counters, ModelStatistics, Snapshot
+from tensorhop_app.ingest.tap_state import TapState
+from tensorhop_app.ingest.trees import TreeJoiner
+from tensorhop_app.model.tap import TapBatch
+from tensorhop_app.model.wire import Batch, Config, Counters, ModelStatistics, Process, Snapshot
 from tensorhop_app.pipeline.occurrences import tally_occurrences
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.rises import tally_rises
 from tensorhop_app.totals.tally import tally
 from tensorhop_app.totals.timeline import Timeline
 
 MAX_PROCESSES = 5000
 _MAX_MODELS = 5000
+_MAX_TAPS = 16
+_TAP_GONE_NS = 15_000_000_000
 _MAX_CITED = 20_000
 _MAX_WAITING = 20_000
 _COPIES_WAIT_NS = 7_000_000_000
@@ -51,6 +59,8 @@ class SourcePipeline:
         self._statistics: dict[str, ModelStatistics] | None = None
         self._assembler = Assembler(lambda reason: self._timeline.add(self.record.last_ns, keys.Dropped(reason), 1))
         self._ensembles = EnsembleJoiner(self.catalog)
+        self._trees = TreeJoiner(lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans))
+        self._taps: dict[str, TapState] = {}
         self._waiting: deque[tuple[Trace, Request | None, int]] = deque()
         self._clock_offset_ns = 0
         self._next_upkeep_ns = 0
@@ -70,30 +80,54 @@ class SourcePipeline:
         if not state.cursor.admit(batch.sequence):
             return False
         self._follow_clock(now_ns - batch.sent_ns)
-        self._count(process.model, state.advance(batch), self._local(batch.made_ns, now_ns))
+        self._count(process, state.advance(batch), self._local(batch.made_ns, now_ns))
         for report in batch.server_reports:
             self._server_copies.add(report, now_ns)
             self.record.server_probe, self.record.server_lost_copies = report.probe, report.lost
         for span in batch.spans:
-            self._server_copies.saw(span)
-            self._assembler.add(Observed(span, process), now_ns)
+            if process.led:
+                self._trees.add_span(Observed(span, process), now_ns)
+            else:
+                self._server_copies.saw(span)
+                self._assembler.add(Observed(span, process), now_ns)
+        return True
+
+    def add_tap_batch(self, batch: TapBatch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
+        """False for a batch that has been counted already."""
+        record, tap = self.record, batch.tap
+        if tap.id not in self._taps:
+            if len(self._taps) >= _MAX_TAPS:
+                del self._taps[min(self._taps, key=lambda key: self._taps[key].heard_ns)]
+            self._taps[tap.id] = TapState(tap, stored_cursor(tap.id) or Cursor())
+        state = record.tap = self._taps[tap.id]
+        state.heard_ns = now_ns
+        self._heard(now_ns)
+        self._learn_configs(batch.configs)
+        if not state.cursor.admit(batch.sequence):
+            return False
+        if batch.sequence == state.cursor.highest:
+            state.advance(batch)
+        if tap.state.state == "on":
+            record.server_probe, record.server_lost_copies = tap.probe, tap.lost_copies
+        self._follow_clock(now_ns - batch.sent_ns)
+        tally_rises(batch.rises, self._timeline.at(self._local(batch.made_ns, now_ns)))
+        for tree in batch.trees:
+            self._trees.add_tree(tree, now_ns)
         return True
 
     def add_snapshot(self, snapshot: Snapshot, now_ns: int) -> None:
         self.record.snapshot = snapshot
         self._heard(now_ns)
-        if snapshot.state == "down":
+        if snapshot.state == "down" or snapshot.error:
             # What it has served when it answers again is all new; but not if only the network was down.
             self._statistics = self._statistics or {}
             return
-        catalog = self.catalog
-        reporting = self.record.loaded_models()
-        for model, statistics in snapshot.models.items():
-            if model not in reporting and (model in catalog.configs or len(catalog.configs) < _MAX_MODELS):
-                catalog.configs[model] = statistics.config
-        catalog.index_ensembles()
+        catalog, tap = self.catalog, self.record.tap
+        self._learn_configs({model: statistics.config for model, statistics in snapshot.models.items()})
         before, self._statistics = self._statistics, snapshot.models
-        if before is None:
+        # A tap counts the same requests, also those of a time in which it could not reach us.
+        tapped = tap is not None and tap.tap.state.state == "on" and now_ns - tap.heard_ns < _TAP_GONE_NS
+        if before is None or tapped or self._has_led_models():
             return
         rises = {
             model: self._count_triton(model, before.get(model), now, now_ns) for model, now in snapshot.models.items()
@@ -107,6 +141,7 @@ class SourcePipeline:
                 self._finish(assumed_trace(ensemble, rises[ensemble], now_ns - self._clock_offset_ns, catalog), now_ns)
 
     def tick(self, now_ns: int, closing: bool = False) -> None:
+        self._finish_trees(now_ns, closing)
         requests = [
             Request(pending.id, list(pending.spans.values()))
             for pending in self._assembler.take_finished(now_ns, closing)
@@ -133,14 +168,30 @@ class SourcePipeline:
                 unshown = None
             self._waiting.append((trace, unshown, since_ns))
         for request in previews:
-            trace = self._build(request)
-            trace = follow_data(trace, self.catalog)
-            self._on_trace(Finished(self.record, trace, self._local(trace.end_ns, now_ns), [], True))
+            self._preview(self._build(request), now_ns)
         if closing or now_ns >= self._next_upkeep_ns:
             self._next_upkeep_ns = now_ns + _SECOND_NS
             for copy in self._server_copies.expire(closing):
                 self._timeline.add(self._local(copy.start_ns, now_ns), keys.Unattributed(copy.direction), 1, copy.bytes)
             self._timeline.coarsen(now_ns)
+
+    def _finish_trees(self, now_ns: int, closing: bool) -> None:
+        for enriched in self._trees.take_finished(now_ns, closing):
+            with self._containing_faults(len(enriched.tree.requests), now_ns):
+                self._analyse(build_served_trace(enriched, self.catalog), now_ns)
+        for enriched in self._trees.take_previews(now_ns):
+            with self._containing_faults(0, now_ns):
+                self._preview(build_served_trace(enriched, self.catalog), now_ns)
+        for seen in self._trees.take_unclaimed(now_ns, closing) if closing or now_ns >= self._next_upkeep_ns else ():
+            self._finish(build_trace(seen.span.id, [seen], self.catalog), now_ns)
+
+    def _preview(self, trace: Trace, now_ns: int) -> None:
+        trace = follow_data(trace, self.catalog)
+        self._on_trace(Finished(self.record, trace, self._local(trace.end_ns, now_ns), [], True))
+
+    def _has_led_models(self) -> bool:
+        states = self.record.processes.values()
+        return any(state.process.led and state.state(self.record.last_ns) == "reporting" for state in states)
 
     def _build(self, request: Request) -> Trace:
         return build_trace(request.id, request.spans, self.catalog, request.ensemble, request.join)
@@ -149,18 +200,24 @@ class SourcePipeline:
         return self._server_copies.still_expected(max(trace.end_ns, trace.nodes[0].span.released_ns), now_ns)
 
     def _finish(self, trace: Trace, now_ns: int) -> None:
-        try:
+        with self._containing_faults(len(trace.observed), now_ns):
             self._analyse(trace, now_ns)
+
+    @contextlib.contextmanager
+    def _containing_faults(self, spans: int, now_ns: int) -> Iterator[None]:
+        """One strange trace must not take those behind it along."""
+        try:
+            yield
         except Exception:
-            # One strange trace must not take those behind it along.
-            self._timeline.add(now_ns, keys.Dropped("analysis_fault"), len(trace.observed))
+            self._timeline.add(now_ns, keys.Dropped("analysis_fault"), spans)
             if not self._logged_a_fault:
                 self._logged_a_fault = True
                 logging.getLogger(__name__).exception("A trace could not be analysed; such spans count as dropped.")
 
     def _analyse(self, trace: Trace, now_ns: int) -> None:
         if trace.gpu:
-            trace = follow_data(trace, self.catalog, self._server_copies.attribute(trace))
+            by_server = None if trace.nodes[0].served else self._server_copies.attribute(trace)
+            trace = follow_data(trace, self.catalog, by_server)
         received_ns = self._local(trace.end_ns, now_ns)
         sums = self._timeline.at(received_ns)
         tally(trace, sums)
@@ -180,6 +237,16 @@ class SourcePipeline:
         self.record.first_ns = self.record.first_ns or now_ns
         self.record.last_ns = now_ns
 
+    def _learn_configs(self, configs: dict[str, Config]) -> None:
+        """A model that reports knows its own best."""
+        known = self.catalog.configs
+        changed = {model: config for model, config in configs.items() if known.get(model) != config}
+        for model in changed.keys() - self.record.loaded_models() if changed else ():
+            if model in known or len(known) < _MAX_MODELS:
+                known[model] = changed[model]
+        if changed:
+            self.catalog.index_ensembles()
+
     def _learn(self, batch: Batch) -> None:
         process, catalog = batch.process, self.catalog
         self.record.gpu = process.gpu or self.record.gpu
@@ -191,13 +258,13 @@ class SourcePipeline:
         _remember(catalog.ways, batch.ways)
         _remember(catalog.rewrites, batch.rewrites)
 
-    def _count(self, model: str, rise: Counters, at_ns: int) -> None:
-        add = self._timeline.add
-        add(at_ns, keys.Requests(model), rise.requests, rise.errors)
+    def _count(self, process: Process, rise: Counters, at_ns: int) -> None:
+        add, model = self._timeline.add, process.model
+        add(at_ns, keys.Requests(model, process.led), rise.requests, rise.errors)
         if rise.faults:
             add(at_ns, keys.Faults(model), rise.faults)
         for callee, calls in rise.calls.items():
-            add(at_ns, keys.Calls(model, callee), calls)
+            add(at_ns, keys.Calls(model, callee, process.led), calls)
         for reason, spans in rise.dropped.items():
             add(at_ns, keys.Dropped(reason), spans)
         for direction, copies in rise.unattributed_copies.items():

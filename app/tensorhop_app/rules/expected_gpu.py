@@ -28,7 +28,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         call, tensor = hop.call, hop.received
         if call is None or tensor.device != "cpu" or tensor.dtype == "BYTES" or (tensor.bytes or 0) <= SCALAR_BYTES:
             continue
-        if not hop.receiver.on_gpu or hop in trace.fallbacks:
+        if not hop.receiver.on_gpu or hop.receiver.is_compiled or hop in trace.fallbacks:
             continue
         if any(hop in (trip.download.hop, *trip.host_hops) for trip in trace.round_trips + trace.possible_round_trips):
             continue

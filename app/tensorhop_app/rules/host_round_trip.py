@@ -21,6 +21,8 @@ _WHY = {
     "preferred_memory": ", and goes to the host because {model} asks for it on the CPU{at}",
     "model_code": "",
     "cpu_step": ", and goes to the host because {model} works on the CPU, between two GPU steps",
+    "cpu_operation": ", and goes to the host because an operation in {model}'s graph runs on the CPU",
+    "cpu_output": ", and goes to the host because {model} produces that output on the CPU",
 }
 _OPENS = '`FORCE_CPU_ONLY_INPUT_TENSORS` set to "no"'
 _ADVICE = {
@@ -29,6 +31,15 @@ _ADVICE = {
     "preferred_memory": "Don't ask for this output on the CPU, and read it with `{read}`.",
     "model_code": "Keep the data on the GPU{at}.",
     "cpu_step": "Run {model} on the GPU, or move it before the first GPU step or after the last.",
+    "cpu_operation": "Find the operation of {model} that runs on the CPU, and replace it or move it to either end.",
+    "cpu_output": "Have {model} leave that output on the GPU.",
+}
+_IN_BACKEND = {
+    "onnxruntime": "Start Triton with --log-verbose=1: ONNX Runtime then lists the nodes that it placed on "
+    "CPUExecutionProvider, and the Memcpy nodes that it added. Another opset or dtype often has a CUDA kernel.",
+    "pytorch": "Look for .cpu(), .to('cpu'), .numpy() or .tolist() in the code that was exported, and for tensors "
+    "that it creates without a device.",
+    "tensorrt": "TensorRT's own layers stay on the GPU, so look at the engine's plugins and shape tensors.",
 }
 # By library: its name, how it reads a tensor, and how it returns one.
 _IDIOMS = {
@@ -121,6 +132,10 @@ def explain(group: Group, facts: Facts) -> Finding | None:
 def _advice(route: Route, plan: Plan, facts: Facts) -> str:
     name, read, build = _IDIOMS[library_of(plan, facts.catalog)]
     parts = [_ADVICE[route.cause].format(model=route.model, at=words.at(route.start), read=read)]
+    config = facts.catalog.configs.get(route.model)
+    if config is not None and not config.is_python:
+        in_graph = route.cause in ("cpu_operation", "cpu_output")
+        return " ".join(filter(None, (*parts, _IN_BACKEND.get(config.backend) if in_graph else None)))
     if route.library is not None:
         parts.append(f"The download is made inside {route.library}: look for its option to return GPU tensors.")
     if calls := route.calls(facts.catalog):

@@ -12,7 +12,7 @@ _OTHER_SIZE = "another size on axis "
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.nodes:
         span, config = node.span, node.config
-        if not node.reported or config is None:
+        if not node.ran or config is None:
             continue
         for name in span.missing:
             in_place = any(tensor.name == name and tensor.role == "input" for tensor in span.tensors)

@@ -7,6 +7,8 @@ from tensorhop_app.analysis.trace import Cause, RoundTrip
 from tensorhop_app.model.wire import Certainty, CitedLine, Way
 from tensorhop_app.rules import words
 
+_INSIDE = ("model_code", "cpu_operation", "cpu_output")
+
 
 class Route(NamedTuple):
     """A round trip, less all that differs from one request to the next."""
@@ -47,7 +49,7 @@ class Route(NamedTuple):
         ways, calls = self.known_ways(catalog), self.calls(catalog)
         name = (ways[0].variable if ways and self.start else None) or self.tensor
         leaves = f"{f'`{name}`' if name else 'Data'} leaves the GPU"
-        leaves += self._at(self.start) or f" {'in' if self.cause == 'model_code' else 'on its way to'} {self.model}"
+        leaves += self._at(self.start) or f" {'in' if self.cause in _INSIDE else 'on its way to'} {self.model}"
         if self.library is not None:
             leaves += f" (inside {self.library})"
         end = (ways[-1].end if ways and self.upload_line else None) or self.upload_line

@@ -14,7 +14,7 @@ _TINY_BYTES = 1024
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.nodes:
-        if len(trace.copies_in(node)) < _MANY:
+        if len(trace.copies_in(node)) < _MANY or node.is_compiled:
             continue
         reads = [
             copy

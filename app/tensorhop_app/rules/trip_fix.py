@@ -59,6 +59,8 @@ def library_of(plan: Plan, catalog: Catalog) -> str | None:
 
 
 def edits_for(route: Route, plan: Plan, catalog: Catalog) -> tuple[Edit, ...]:
+    if route.cause in ("cpu_operation", "cpu_output"):
+        return ()
     keep, fetch = ([catalog.rewrites.get(key) for key in keys] for keys in (plan.keep, plan.fetch))
     # Code that has chosen no library is given CuPy, which a PyTorch user may not have.
     if library_of(plan, catalog) == "torch" and any(one and one.keep and one.library is None for one in keep):

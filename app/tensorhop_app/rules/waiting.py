@@ -10,14 +10,15 @@ _NOTICEABLE_NS = 1_000_000
 
 
 def back_to_back(trace: Trace) -> Iterator[tuple[Node, int | None]]:
-    """Spans that began as soon as their instance was free, each with its wait where a caller's span shows it."""
+    """Spans that began as soon as their instance was free, each with its wait where the tap or a caller shows it."""
     for node in trace.nodes:
         span = node.span
         idle_ns = span.start_ns - span.idle_since_ns
         duration_ns = span.end_ns - span.start_ns
-        if idle_ns < _HANDOVER_NS + duration_ns // 10 and node.reported and node.config and not node.config.decoupled:
+        if idle_ns < _HANDOVER_NS + duration_ns // 10 and node.ran and node.config and not node.config.decoupled:
             direct = node.call is not None and node.ensemble is None
-            yield node, max(0, span.idle_since_ns - node.call.start_ns) if direct and node.call else None
+            waited_ns = max(0, span.idle_since_ns - node.call.start_ns) if direct and node.call else None
+            yield node, node.served.start_ns - node.served.arrived_ns if node.served else waited_ns
 
 
 def queue_ns(group: Group, facts: Facts) -> float | None:

@@ -38,7 +38,9 @@ class HistogramKey(ModelKey, frozen=True):
 
 
 class Requests(ModelKey, frozen=True):
-    """Counts requests, and sums those that failed."""
+    """Counts requests, and sums those that failed. A tap counts those that are `tapped` too."""
+
+    tapped: bool = False
 
 
 class Faults(ModelKey, frozen=True):
@@ -50,6 +52,7 @@ class Calls(Key, frozen=True):
 
     caller: Model
     callee: Model
+    tapped: bool = False
 
 
 class Dropped(Key, frozen=True):
@@ -62,6 +65,48 @@ class Unattributed(Key, frozen=True):
     """Counts measured copies that were tied to no request, and sums their bytes."""
 
     direction: str
+
+
+# From the taps' counters, and so exact.
+
+
+class Served(ModelKey, frozen=True):
+    """Counts requests of any backend, and sums those that failed or were refused."""
+
+
+class Refused(ModelKey, frozen=True):
+    """Counts requests that failed before any instance got them."""
+
+
+class FromClients(ModelKey, frozen=True):
+    """Counts requests that are neither BLS calls nor steps, and sums those that failed or were refused."""
+
+
+class ServedCalls(Key, frozen=True):
+    """Counts BLS calls."""
+
+    caller: Model
+    callee: Model
+
+
+class ServedLatency(HistogramKey, frozen=True):
+    """From arrival to the last response."""
+
+
+class ClientLatency(HistogramKey, frozen=True):
+    """The same, of clients' requests alone."""
+
+
+class QueueTime(HistogramKey, frozen=True):
+    """From arrival until an instance begins."""
+
+
+class ComputeTime(HistogramKey, frozen=True):
+    """From then to the last response."""
+
+
+class FirstResponse(HistogramKey, frozen=True):
+    """From arrival to the first response of a stream."""
 
 
 # From Triton's statistics.
@@ -90,6 +135,13 @@ class Sampled(Key, frozen=True):
 
 class Latency(HistogramKey, frozen=True):
     """Of a model's spans."""
+
+    tapped: bool = False
+    by_mixin: bool = True
+
+
+class UntappedFirstResponse(HistogramKey, frozen=True):
+    """From the start of `execute` to the first response that it sent."""
 
 
 class OwnTime(ModelKey, frozen=True):
@@ -156,6 +208,8 @@ class PoolFallbacks(ModelKey, frozen=True):
 
 class EntryLatency(HistogramKey, frozen=True):
     """Of whole requests, under the model that the client called."""
+
+    tapped: bool = False
 
 
 class EntryRoundTrips(ModelKey, frozen=True):

@@ -13,9 +13,12 @@ def tally(trace: Trace, sums: Sums) -> None:
         return
     if weight != 1 and trace.id:
         sums[keys.Sampled()].count += 1
+    tapped = trace.nodes[0].served is not None
     for node in trace.nodes:
+        if node.ran:
+            _tally_span(node, tapped, weight, sums)
         if node.reported:
-            _tally_span(node, weight, sums)
+            _tally_tensors(node, weight, sums)
     for hop in trace.hops:
         if hop.receiver.counted or hop.edge.ensemble is None:
             _tally_hop(hop, weight, sums)
@@ -23,25 +26,33 @@ def tally(trace: Trace, sums: Sums) -> None:
     has_entry = bool(trace.id) and trace.nodes[0].span.call_id is None and not trace.nodes[0].span.rescheduled
     if has_entry and not trace.fragment:
         duration_ns = trace.end_ns - trace.start_ns
-        cell = sums[keys.EntryLatency(trace.model, bucket_of(duration_ns))]
+        cell = sums[keys.EntryLatency(trace.model, bucket_of(duration_ns), tapped)]
         cell.count += weight
         cell.sum += weight * duration_ns
     if trace.gpu or trace.fragment:
         _tally_copies(trace, weight, sums)
 
 
-def _tally_span(node: Node, weight: float, sums: Sums) -> None:
+def _tally_span(node: Node, tapped: bool, weight: float, sums: Sums) -> None:
     span, model = node.span, node.model
     duration_ns = span.end_ns - span.start_ns
-    cell = sums[keys.Latency(model, bucket_of(duration_ns))]
+    cell = sums[keys.Latency(model, bucket_of(duration_ns), tapped, node.process is not None)]
     cell.count += weight
     cell.sum += weight * duration_ns
     cell = sums[keys.OwnTime(model)]
     cell.count += weight
     cell.sum += weight * (duration_ns - node.calling_ns if span.calls else duration_ns)
     sums[keys.Batches(model, span.batch_size)].count += weight / span.batch_size
-    for tensor in span.tensors:
-        cell = sums[keys.Tensors(model, tensor.role, tensor.name, tensor.dtype, tensor.shape, tensor.device)]
+    if span.first_response_ns and not tapped:
+        first_ns = max(0, span.first_response_ns - span.start_ns)
+        sums[keys.UntappedFirstResponse(model, bucket_of(first_ns))].add(weight, weight * first_ns)
+
+
+def _tally_tensors(node: Node, weight: float, sums: Sums) -> None:
+    model = node.model
+    for tensor in node.span.tensors:
+        device = tensor.held_on if tensor.held_on and tensor.role == "input" else tensor.device
+        cell = sums[keys.Tensors(model, tensor.role, tensor.name, tensor.dtype, tensor.shape, device)]
         cell.count += weight * tensor.count
         cell.sum += weight * tensor.count * (tensor.bytes or 0)
 
@@ -68,6 +79,10 @@ def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weigh
 def _tally_copies(trace: Trace, weight: float, sums: Sums) -> None:
     host_bytes, copy_time = sums[keys.EntryHostBytes(trace.model)], sums[keys.EntryCopyTime(trace.model)]
     for node in trace.nodes:
+        if node.is_compiled and node.on_gpu and "probe" not in node.witnesses:
+            # Its copies for a client, and those inside it, cannot be inferred.
+            host_bytes.count += weight
+            copy_time.count += weight
         for copy in trace.copies_in(node) if node.counted else ():
             seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
             cell = sums[keys.Copies(node.model, direction, "measured" if seen else "inferred", copy.tensor)]

@@ -1,7 +1,7 @@
 """The totals of some sources over some time, to be read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from tensorhop_app.totals.keys import HistogramKey, Key, ModelKey
 from tensorhop_app.totals.timeline import Period, Total
 
 K = TypeVar("K", bound=Key)
+H = TypeVar("H", bound=HistogramKey)
 
 
 class Totals:
@@ -41,9 +42,10 @@ class Totals:
             totals[key.model].add(count, total)
         return totals
 
-    def histograms(self, kind: type[HistogramKey]) -> defaultdict[str, Histogram]:
+    def histograms(self, kind: type[H], chosen: Callable[[H], bool] | None = None) -> defaultdict[str, Histogram]:
         """By model."""
         histograms: defaultdict[str, Histogram] = defaultdict(Histogram)
         for key, count, total in self.rows(kind):
-            histograms[key.model].add(key.bucket, count, total)
+            if chosen is None or chosen(key):
+                histograms[key.model].add(key.bucket, count, total)
         return histograms

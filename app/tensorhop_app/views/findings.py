@@ -89,7 +89,7 @@ def _facts(window: Window) -> Facts:
     return Facts(
         window.catalog,
         latency,
-        {key.model: total / count for key, count, total in totals.rows(keys.TritonQueue) if count},
+        window.mean_queue_ns,
         {
             key.model: count / latency[key.model].count
             for key, count, _ in totals.rows(keys.Batches)

@@ -35,7 +35,7 @@ def graph_view(window: Window) -> api.Graph:
     models = {*window.requests, *(end for edge in edges for end in (edge.source, edge.target))}
     for source in window.sources:
         models.update(source.loaded_models())
-        models.update(source.snapshot.models if source.snapshot else ())
+        models.update(source.served_models())
     return api.Graph(
         sources=[source_view(source) for source in window.sources],
         seconds=window.seconds,
@@ -47,14 +47,14 @@ def graph_view(window: Window) -> api.Graph:
 
 def _nodes(window: Window, models: list[str]) -> list[api.Node]:
     totals, catalog = window.totals, window.catalog
-    latency = totals.histograms(keys.Latency)
-    queue, trips = totals.by_model(keys.TritonQueue), totals.by_model(keys.RoundTrips)
+    trips, refused = totals.by_model(keys.RoundTrips), totals.by_model(keys.Refused)
+    tapped = {*totals.by_model(keys.Served), *(model for source in window.sources for model in source.tapped_models())}
     batch_sizes = window.batch_sizes()
     nodes = []
     for model in models:
         requests, errors = window.requests.get(model, (0, 0))
         config = catalog.configs.get(model)
-        queued = queue[model]
+        queue_ns = window.mean_queue_ns.get(model)
         is_model = config is not None and not config.steps
         nodes.append(
             api.Node(
@@ -65,10 +65,14 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
                 instrumented=model in catalog.instrumented,
                 backend=config.backend if config else None,
                 device=config.kind.lower() if config and is_model and config.kind in ("CPU", "GPU") else None,
-                latency_ns=latency[model].percentiles(),
-                queue_ns=round(queued.sum / queued.count) if queued.count and is_model else None,
+                latency_ns=window.latency[model].percentiles(),
+                queue_ns=round(queue_ns) if queue_ns is not None and is_model else None,
                 batch_sizes=batch_sizes.get(model, {}) if config is None or is_model else {},
                 round_trips=number(trips[model].count),
+                compute_ns=window.compute[model].percentiles(),
+                first_response_ns=window.first_response[model].percentiles(),
+                refused=number(refused[model].count) if model in tapped else None,
+                witnesses=["tap"] * (model in tapped) + ["mixin"] * (model in catalog.instrumented),
             )
         )
     return nodes
@@ -80,7 +84,7 @@ def _edges(window: Window) -> list[api.Edge]:
     for hop, count, size in totals.rows(keys.Hops):
         placed = _Placed(hop.direction, hop.tensor, hop.dtype, hop.from_device, hop.device)
         tensors[Edge(hop.source, hop.target, hop.ensemble)][placed][hop.shape] = Total(count, size)
-    calls = {Edge(key.caller, key.callee): count for key, count, _ in totals.rows(keys.Calls)}
+    calls = {Edge(*edge): count for edge, count in window.calls.items()}
     calls |= _ensemble_edges(window, tensors)
     trips: dict[tuple[str | None, str], _Trips] = defaultdict(list)
     for trip, count, _ in totals.rows(keys.RoundTrips):
@@ -154,7 +158,7 @@ def _tensor(placed: _Placed, shapes: _Shapes, trips: _Trips) -> api.EdgeTensor:
     matching = (
         count
         for trip, count in trips
-        if trip.tensor == name and (device == "cpu" or trip.cause in ("model_code", "cpu_step"))
+        if trip.tensor == name and (device == "cpu" or trip.cause not in ("forced_cpu_input", "preferred_memory"))
     )
     return api.EdgeTensor(
         name=name,

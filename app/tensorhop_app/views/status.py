@@ -3,8 +3,9 @@
 from tensorhop.wire import RELEASE
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.processes import ProcessState
+from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model import api
-from tensorhop_app.model.wire import ProbeState
+from tensorhop_app.model.wire import ProbeState, Process
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.timeline import Total
 from tensorhop_app.views.window import Window, number
@@ -21,18 +22,43 @@ def status_view(window: Window) -> api.Status:
                 source.processes.values(), key=lambda s: (s.process.model, s.process.instance, s.heard_ns)
             )
         ],
-        servers=[_server(window, source) for source in window.sources if source.processes],
+        servers=[_server(window, source) for source in window.sources if source.processes or source.tap],
         unreported=[
             api.UnreportedModel(source=source.name, model=model)
             for source in window.sources
-            for model, statistics in sorted(source.snapshot.models.items() if source.snapshot else ())
-            if statistics.config.is_python and model not in source.loaded_models()
+            for model, config in sorted(source.served_models().items())
+            if config.is_python and model not in source.loaded_models()
         ],
         dropped={key.reason: number(spans) for key, spans, _ in window.totals.rows(keys.Dropped)},
         tritons=window.history.tritons(),
         store=window.history.store_state(),
         version=RELEASE,
+        taps=[_tap(source.name, source.tap, window.now_ns) for source in window.sources if source.tap],
     )
+
+
+def _tap(source: str, state: TapState, now_ns: int) -> api.Tap:
+    tap, reporting = state.tap, state.state(now_ns) == "on"
+    return api.Tap(
+        source=source,
+        state=state.state(now_ns),
+        reason=tap.state.reason,
+        remedy=tap.state.remedy,
+        pid=tap.pid,
+        last_seen_s=round(max(0, now_ns - state.heard_ns) / 1e9, 1),
+        sample=tap.sample,
+        faults=tap.faults,
+        open_count=state.open_count if reporting else 0,
+        open=[
+            api.OpenRequest(one.id, one.parent_id, one.model, one.state, one.age_ns, one.quiet_ns, one.responses)
+            for one in (state.open if reporting else ())
+        ],
+    )
+
+
+def _sample_rate(source: SourceRecord, process: Process) -> float:
+    """The tap decides for the mixins that it leads."""
+    return source.tap.sample_rates.get(process.model, 1.0) if process.led and source.tap else process.sample_rate
 
 
 def _probe(probe: ProbeState) -> api.Probe:
@@ -52,7 +78,7 @@ def _instance(source: SourceRecord, state: ProcessState, now_ns: int) -> api.Ins
         last_seen_s=round(max(0, now_ns - state.heard_ns) / 1e9, 1),
         probe=_probe(process.probe),
         sample=process.sample,
-        sample_rate=process.sample_rate,
+        sample_rate=_sample_rate(source, process),
         dropped=dict(counters.dropped),
         faults=counters.faults,
         lost_copies=counters.lost_copies,

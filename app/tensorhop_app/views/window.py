@@ -9,6 +9,7 @@ from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import Scope
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.totals import Totals
 
 
@@ -70,19 +71,73 @@ class Window:
         return merged
 
     @cached_property
-    def calls_to(self) -> defaultdict[str, float]:
-        calls: defaultdict[str, float] = defaultdict(float)
+    def calls(self) -> dict[tuple[str, str], float]:
+        """BLS calls, by caller and callee."""
+        calls = {(key.caller, key.callee): count for key, count, _ in self.totals.rows(keys.ServedCalls)}
         for key, count, _ in self.totals.rows(keys.Calls):
-            calls[key.callee] += count
+            edge = (key.caller, key.callee)
+            # A call that never reached Triton, as to a model that is not loaded, only the mixin has counted.
+            if not key.tapped:
+                calls[edge] = calls.get(edge, 0) + count
+            elif key.callee not in self.catalog.configs:
+                calls.setdefault(edge, count)
         return calls
 
     @cached_property
-    def requests(self) -> dict[str, tuple[float, float | None]]:
-        """Each model's requests and errors, from the best witness: itself, Triton, or its callers."""
-        counts: dict[str, tuple[float, float | None]] = {model: (calls, None) for model, calls in self.calls_to.items()}
+    def untapped_calls_to(self) -> defaultdict[str, float]:
+        calls: defaultdict[str, float] = defaultdict(float)
+        for key, count, _ in self.totals.rows(keys.Calls):
+            if not key.tapped:
+                calls[key.callee] += count
+        return calls
+
+    @cached_property
+    def untapped_requests(self) -> dict[str, tuple[float, float | None]]:
+        """On servers without a tap, from the best witness: the model itself, Triton, or its callers."""
+        counts: dict[str, tuple[float, float | None]] = {
+            model: (calls, None) for model, calls in self.untapped_calls_to.items()
+        }
         counts.update((key.model, (count, errors)) for key, count, errors in self.totals.rows(keys.TritonRequests))
-        counts.update((key.model, (count, errors)) for key, count, errors in self.totals.rows(keys.Requests))
+        own = self.totals.rows(keys.Requests)
+        counts.update((key.model, (count, errors)) for key, count, errors in own if not key.tapped)
         return counts
+
+    @cached_property
+    def requests(self) -> dict[str, tuple[float, float | None]]:
+        """Each model's requests and errors."""
+        counts = dict(self.untapped_requests)
+        for key, count, errors in self.totals.rows(keys.Served):
+            untapped, its_errors = counts.get(key.model, (0, 0))
+            counts[key.model] = (untapped + count, None if its_errors is None else its_errors + errors)
+        return counts
+
+    @cached_property
+    def latency(self) -> defaultdict[str, Histogram]:
+        """With the queue, where a tap saw it."""
+        return self._exact_or_sampled(keys.ServedLatency, keys.Latency)
+
+    @cached_property
+    def compute(self) -> defaultdict[str, Histogram]:
+        return self._exact_or_sampled(keys.ComputeTime, keys.Latency)
+
+    @cached_property
+    def first_response(self) -> defaultdict[str, Histogram]:
+        return self._exact_or_sampled(keys.FirstResponse, keys.UntappedFirstResponse)
+
+    @cached_property
+    def mean_queue_ns(self) -> dict[str, float]:
+        queued = self.totals.by_model(keys.TritonQueue)
+        for key, count, total in self.totals.rows(keys.QueueTime):
+            queued[key.model].add(count, total)
+        return {model: cell.sum / cell.count for model, cell in queued.items() if cell.count}
+
+    def _exact_or_sampled(
+        self, exact: type[keys.HistogramKey], sampled: type[keys.HistogramKey]
+    ) -> defaultdict[str, Histogram]:
+        histograms = self.totals.histograms(sampled, lambda key: not getattr(key, "tapped", False))
+        for key, count, total in self.totals.rows(exact):
+            histograms[key.model].add(key.bucket, count, total)
+        return histograms
 
     def batch_sizes(self) -> dict[str, dict[str, api.Amount]]:
         """By model. Triton counts items, where the mixin can only count requests."""

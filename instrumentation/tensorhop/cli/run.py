@@ -1,4 +1,4 @@
-"""`tensorhop run`: a Triton server with every Python model instrumented and the copy probe loaded."""
+"""`tensorhop run`: a Triton server with the tap and the copy probe loaded, and every Python model instrumented."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from tensorhop.cli.service_address import DEFAULT_HELP, service_url
 from tensorhop.cli.service_support import why_service_cannot_run
 from tensorhop.cli.terminal import interrupt_on_stop_signals, tell
 from tensorhop.probe.locate import library_path, server_environment
+from tensorhop.tap import locate as tap
 
 # Triton gives requests 30 s to finish, then unloads its models.
 _SERVER_GRACE_S = 60
@@ -65,7 +66,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def instrumented_environment(url: str) -> dict[str, str]:
-    return {**os.environ, **server_environment(), "TENSORHOP_AUTO": "1", "TENSORHOP_URL": url}
+    return tap.preloaded({**os.environ, **server_environment(), "TENSORHOP_AUTO": "1", "TENSORHOP_URL": url})
 
 
 def _server(
@@ -101,6 +102,8 @@ def _warn(options: argparse.Namespace, command: list[str], environment: dict[str
         tell("The copy probe is not built, so copies will be inferred; install tensorhop again with a C compiler.")
     elif environment.get("CUDA_INJECTION64_PATH") != library_path():
         tell("CUDA_INJECTION64_PATH is already set and stays so; tritonserver's own copies will be inferred.")
+    if tap.library_path() is None:
+        tell("The tap is not built, so only Python models will be seen; install tensorhop again with a C compiler.")
     if options.no_check:
         return
     for check in [

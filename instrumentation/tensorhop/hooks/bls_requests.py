@@ -139,6 +139,8 @@ class BlsRequests:
             return False
         call_id = "" if span.weight is None else new_id()
         value = context_for(recorder, span, call_id)
+        if value is None:
+            return False
         try:
             self._construct(request, inputs=inputs, parameters={**(own or {}), context.KEY: value}, **arguments)
         except Exception:
@@ -172,9 +174,10 @@ class BlsRequests:
         return self._sweep_at
 
 
-def context_for(recorder: Recorder, span: Span, call_id: str) -> str:
+def context_for(recorder: Recorder, span: Span, call_id: str) -> str | None:
     if span.weight is None or not call_id:
-        return recorder.unrecorded_context
+        led_request = span.origin.call_id if recorder.caller_key == context.LED else ""
+        return context.unrecorded(context.LED, led_request) if led_request else recorder.unrecorded_context
     return context.recorded(span.trace_id, call_id, span.weight, recorder.caller_key)
 
 

@@ -16,20 +16,24 @@ _TRACEPARENT = re.compile(r"\b00-([0-9a-f]{32})-")
 
 
 class Origins:
-    def __init__(self, pb_utils: PbUtils, sampler: Sampler, traced: bool) -> None:
+    def __init__(self, pb_utils: PbUtils, sampler: Sampler, traced: bool, led: bool = False) -> None:
         self._pb_utils = pb_utils
         self._sampler = sampler
         self._traced = traced
-        self.unsampled_callers: dict[str, str] = {}  # by the whole text of a request's parameters
+        self._led = led
+        # By the whole text of a request's parameters.
+        self.unsampled_callers: dict[str, str] = {"{}": context.LED} if led else {}
         self.sampled_callers: dict[str, tuple[float, str]] = {}  # by what follows the ids in that text
 
     def origin_of(self, request: Any, parameters: str, request_id: str, now: int) -> OriginFields:
         """Takes the caller's trace and its decision, or else decides."""
         found = context.find(parameters)
-        if found is not None:
+        if found is not None and not (self._led and self._traced):
             return self._inherited(found)
         match = _TRACEPARENT.search(self._pb_utils.trace_context(request) or "") if self._traced else None
         otel_trace_id, sampler = match[1] if match else None, self._sampler
+        if found is not None:
+            return (*self._inherited(found)[:4], otel_trace_id, False)
         return sampler.weigh(now, otel_trace_id or request_id), "", "", "", otel_trace_id, sampler.id_repeated
 
     def _inherited(self, found: re.Match[str]) -> OriginFields:
@@ -38,10 +42,10 @@ class Origins:
         parameters = found.string
         worth_knowing = len(parameters) < 200 and len(self.unsampled_callers) + len(self.sampled_callers) < _MAX_CALLERS
         if not (trace_id and call_id):
-            if worth_knowing:
+            if worth_knowing and not call_id:
                 self.unsampled_callers[parameters] = caller
-            return None, caller, "", "", None, False
+            return None, caller, "", call_id, None, False
         weight = min(float(weight_text), MAX_WEIGHT)
-        if worth_knowing and found.start(1) == len(context.HEAD):
+        if worth_knowing and found.start(1) == len(context.HEAD) and not (self._led and self._traced):
             self.sampled_callers[parameters[found.end(2) :]] = (weight, caller)
         return weight, caller, trace_id, call_id, None, False

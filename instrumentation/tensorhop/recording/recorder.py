@@ -52,15 +52,16 @@ class Recorder:
         lines: Lines,
         probe: LocalProbe | None,
         traced: bool,
+        led: bool = False,
     ) -> None:
         self.sampler = sampler
         self.registry = registry
         self.lines = lines
         self.probe = probe
         self.ownership = ownership
-        self.origins = Origins(pb_utils, sampler, traced)
+        self.origins = Origins(pb_utils, sampler, traced, led)
         self.decoupled: bool = config["decoupled"]
-        self.caller_key = model_key(model)
+        self.caller_key = context.LED if led else model_key(model)
         self.requests = self.errors = 0
         # Iterators, since advancing one needs no lock.
         self.call_counters: dict[str, Iterator[int]] = {}
@@ -72,7 +73,7 @@ class Recorder:
         self.sole_output = min(self._output_names) if len(self._output_names) == 1 else None
         self.placements: dict[str, set[object]] = {role: set() for role in ROLES}
         self._counting = threading.Lock()
-        self.unrecorded_context = context.unrecorded(self.caller_key)
+        self.unrecorded_context = None if led else context.unrecorded(self.caller_key)
 
     def begin(self, requests: list[Any], now: int, idle_since_ns: int, decided: Origin | None = None) -> Execution:
         """`decided` is for a request that has been counted already, and is not to be recorded."""

@@ -44,5 +44,6 @@ struct ring *ring_open(struct ring_writer *writer, int shared);
 void ring_append(struct ring_writer *writer, const void *record);
 void ring_unlink(struct ring_writer *writer);
 int in_stub(void);
+int make_server_folder(char *folder, size_t size);
 
 #endif

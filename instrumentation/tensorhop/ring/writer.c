@@ -27,7 +27,7 @@ static unsigned long long start_ticks(pid_t pid) {
 }
 
 /* triton/server.py derives the same name. */
-static int make_server_folder(char *folder, size_t size) {
+int make_server_folder(char *folder, size_t size) {
   const char *bases[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
   pid_t server = in_stub() ? getppid() : getpid();
   struct stat namespace, status;

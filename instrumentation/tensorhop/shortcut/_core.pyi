@@ -58,7 +58,7 @@ class Core:
     call_counters: dict[str, Iterator[int]]
     user_files: dict[str, str]
     without_dlpack: set[str]
-    unrecorded_context: str
+    unrecorded_context: str | None
     sole_output: str | None
 
     # Python that some models need for every request.

@@ -7,7 +7,10 @@ import re
 KEY = "tensorhop_context"
 HEAD = f'{{"{KEY}":"'  # how Triton begins the parameters of a request that has ours first
 
-# trace:call:weight:caller. The first two are empty for a request that is not recorded.
+LED = "00000000"  # in place of a caller, between a stub and the tap that leads it
+
+# trace:call:weight:caller. The first two are empty for a request that is not recorded. Under the tap's lead, a stub
+# gets its request's id as both, or as the second alone, and gives it back in the same place.
 _VALUE = r"([0-9a-f]{16}|):([0-9a-f]{16}|):(\d{1,10}(?:\.\d{1,20})?):([0-9a-f]{8})"
 FIND = re.compile(f'"{KEY}": ?"{_VALUE}"').search
 
@@ -20,8 +23,8 @@ def tail(weight: float, caller: str) -> str:
     return f":{weight}:{caller}"
 
 
-def unrecorded(caller: str) -> str:
-    return f"::0:{caller}"
+def unrecorded(caller: str, request: str = "") -> str:
+    return f":{request}:0:{caller}"
 
 
 def find(parameters: str) -> re.Match[str] | None:

@@ -167,7 +167,7 @@ class Span:
 
     def start_recording(self, weight: float, span_id: str = "") -> None:
         self.id = span_id or new_id()
-        self.trace_id = self.origin.trace_id or self.id
+        self.trace_id = self.origin.trace_id or self.origin.call_id or self.id
         self.tensors, self.calls, self.notes, self.records = [], [], [], []
         self.weight = weight
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import re
 import time
@@ -28,10 +29,12 @@ class Callee(NamedTuple):
 
 
 UNKNOWN = Callee(0, False)
+_VIA_TAP = Callee(1, False)
 
 
 class Registry:
-    def __init__(self, server: Server, folder: str | None, model_folder: str) -> None:
+    def __init__(self, server: Server, folder: str | None, model_folder: str, led: bool = False) -> None:
+        self._led = led
         self._server = server
         self._folder = folder
         self._model_folder = model_folder
@@ -40,7 +43,7 @@ class Registry:
         self._ensembles: dict[str, list[tuple[str, int]]] = {}
 
     def register(self, model: str, version: int, config: dict[str, Any]) -> None:
-        if self._folder is None:
+        if self._folder is None or self._led:
             return
         folder = self._model_folder
         served = config.get("version_policy", {}).get("specific", {}).get("versions") or os.listdir(folder)
@@ -70,6 +73,10 @@ class Registry:
                 os.rmdir(self._folder)
 
     def callee(self, model: str, version: int) -> Callee:
+        if self._led:  # The tap takes the context out again, so it can go with any call.
+            if len(self.answers) < _MAX_CACHED:
+                self.answers[model, version] = (math.inf, _VIA_TAP)
+            return _VIA_TAP
         now = time.monotonic()
         expires, answer = self.answers.get((model, version), (0.0, UNKNOWN))
         if now >= expires:

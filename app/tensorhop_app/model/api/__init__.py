@@ -11,16 +11,18 @@ from tensorhop_app.model.api.graph import Edge, EdgeTensor, Graph, Node, Source,
 from tensorhop_app.model.api.status import (
     Instance,
     Liveness,
+    OpenRequest,
     Probe,
     Server,
     Status,
     StoreState,
+    Tap,
     TritonState,
     Unattributed,
     UnreportedModel,
 )
 from tensorhop_app.model.api.summary import ComparedModel, Comparison, Summary, SummaryRow
-from tensorhop_app.model.api.trace import Call, Copy, RoundTrip, Span, Tensor, Trace, TraceList, TraceRow
+from tensorhop_app.model.api.trace import Call, Copy, Phases, RoundTrip, Span, Tensor, Trace, TraceList, TraceRow
 
 __all__ = [
     "Amount",
@@ -41,9 +43,11 @@ __all__ = [
     "Instance",
     "Liveness",
     "Node",
+    "OpenRequest",
     "OwnTime",
     "PathStep",
     "Percentiles",
+    "Phases",
     "Placement",
     "Probe",
     "Refusal",
@@ -57,6 +61,7 @@ __all__ = [
     "StoreState",
     "Summary",
     "SummaryRow",
+    "Tap",
     "Tensor",
     "TensorOnGpu",
     "TensorTotals",

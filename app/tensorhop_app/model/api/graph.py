@@ -30,6 +30,10 @@ class Node(Answer):
     queue_ns: int | None
     batch_sizes: dict[str, Amount]
     round_trips: Amount
+    compute_ns: Percentiles | None
+    first_response_ns: Percentiles | None
+    refused: Amount | None
+    witnesses: list[str]
 
 
 class EdgeTensor(Answer):

@@ -1,5 +1,7 @@
 """Who reports, who doesn't, and what has been lost."""
 
+from msgspec import field
+
 from tensorhop_app.model.api.base import Amount, Answer
 
 
@@ -46,6 +48,33 @@ class Server(Answer):
     lost_copies: int
 
 
+class OpenRequest(Answer):
+    """A request that has been in Triton for more than a second."""
+
+    id: str
+    parent_id: str | None
+    model: str
+    state: str
+    age_ns: int
+    quiet_ns: int
+    responses: int
+
+
+class Tap(Answer):
+    """The tap in the tritonserver of a source."""
+
+    source: str
+    state: str
+    reason: str | None
+    remedy: str | None
+    pid: int
+    last_seen_s: float
+    sample: str
+    faults: int
+    open_count: int
+    open: list[OpenRequest]
+
+
 class UnreportedModel(Answer):
     source: str
     model: str
@@ -72,6 +101,7 @@ class Status(Answer):
     tritons: list[TritonState]
     store: StoreState
     version: str
+    taps: list[Tap] = field(default_factory=list)
 
 
 class Liveness(Answer):

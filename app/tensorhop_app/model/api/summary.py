@@ -5,7 +5,7 @@ from tensorhop_app.model.api.findings import Finding
 
 
 class SummaryRow(Answer):
-    """A model that clients call. The last three figures are means for a request."""
+    """A model that clients call. Round trips, host bytes and copy time are means for a request."""
 
     model: str
     requests: Amount
@@ -13,6 +13,9 @@ class SummaryRow(Answer):
     round_trips: Amount | None
     host_bytes: Amount | None
     copy_ns: Amount | None
+    errors: Amount | None = None
+    compute_ns: Percentiles | None = None
+    first_response_ns: Percentiles | None = None
 
 
 class Summary(Answer):

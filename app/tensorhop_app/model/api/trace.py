@@ -33,6 +33,7 @@ class Tensor(Answer):
     call_id: str | None
     flow: int | None
     zero_copy: bool
+    memory: str | None = None
 
 
 class Copy(Answer, kw_only=True):
@@ -59,6 +60,15 @@ class Copy(Answer, kw_only=True):
     library: str | None = None
     shared: bool
     round_trip: bool
+    phase: str | None = None
+
+
+class Phases(Answer):
+    """The parts of a span, as its backend reported them."""
+
+    input_ns: int
+    compute_ns: int
+    output_ns: int
 
 
 class Span(Answer):
@@ -85,6 +95,14 @@ class Span(Answer):
     calls: list[Call]
     tensors: list[Tensor]
     copies: list[Copy]
+    backend: str | None = None
+    queue_ns: int | None = None
+    witnesses: list[str] = field(default_factory=lambda: ["mixin"])
+    phases: Phases | None = None
+    batch_id: str | None = None
+    refused: bool = False
+    cached: bool = False
+    response_ns: list[int] = field(default_factory=list)
 
 
 class RoundTrip(Answer, kw_only=True):

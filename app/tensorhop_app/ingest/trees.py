@@ -1,0 +1,130 @@
+"""Gives the tap's trees the spans of the mixins that it leads. Either can come first."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tensorhop_app.analysis.served import Enriched
+from tensorhop_app.analysis.trace import Observed
+from tensorhop_app.ingest.assembler import MAX_UNFINISHED_SPANS, PREVIEW_NS
+from tensorhop_app.model.tap import Served, Tree
+
+# Longer than a mixin's longest back-off.
+_SPANS_WAIT_NS = 12_000_000_000
+# A mixin records an unsampled request only if something in it was amiss, and a failed one may not have reached it.
+_DOUBT_NS = 700_000_000
+_PARTIAL_WAIT_NS = 3_000_000_000
+# A tree is sent when all of it has ended, which for a stream can be long after one of its spans.
+_TREE_WAIT_NS = 600_000_000_000
+_MAX_PARTIAL = 5000
+_PREVIEWS_PER_TICK = 20
+
+_Place = tuple[str, str, int]  # a model, its instance, and a request's index in its batch
+
+
+@dataclass(slots=True)
+class _Waiting:
+    tree: Tree
+    since_ns: int
+    previewed: bool = False
+
+
+class TreeJoiner:
+    def __init__(self, drop: Callable[[str, int], None]) -> None:
+        self._drop = drop
+        self._trees: list[_Waiting] = []
+        self._requests = 0
+        # By the tap's id for their request, with when the first came. The oldest are first.
+        self._spans: dict[str, tuple[int, list[Observed]]] = {}
+        # Partial spans, whose mixin was told no id.
+        self._nameless: dict[_Place, list[tuple[int, Observed]]] = {}
+        self._nameless_count = 0
+
+    def add_tree(self, tree: Tree, now_ns: int) -> None:
+        self._trees.append(_Waiting(tree, now_ns))
+        self._requests += len(tree.requests)
+
+    def add_span(self, seen: Observed, now_ns: int) -> None:
+        span, process = seen
+        if span.call_id is not None:
+            self._spans.setdefault(span.call_id, (now_ns, []))[1].append(seen)
+            if len(self._spans) > MAX_UNFINISHED_SPANS:
+                self._drop("no_tree", len(self._spans.pop(next(iter(self._spans)))[1]))
+        elif self._nameless_count < _MAX_PARTIAL:
+            self._nameless.setdefault((process.model, process.instance, span.batch_index), []).append((now_ns, seen))
+            self._nameless_count += 1
+        else:
+            self._drop("partial_limit", 1)
+
+    def take_finished(self, now_ns: int, closing: bool) -> Iterator[Enriched]:
+        waiting, self._trees = self._trees, []
+        for held in waiting:
+            crowded = self._requests > MAX_UNFINISHED_SPANS
+            if closing or crowded or now_ns - held.since_ns >= self._wait_ns(held.tree):
+                self._requests -= len(held.tree.requests)
+                yield self._enrich(held.tree, keep=False)
+            else:
+                self._trees.append(held)
+
+    def take_previews(self, now_ns: int) -> Iterator[Enriched]:
+        """Trees that still lack a span. They are shown now, and counted when finished."""
+        due = [held for held in self._trees if not held.previewed and now_ns - held.since_ns > PREVIEW_NS]
+        for held in due[:_PREVIEWS_PER_TICK]:
+            held.previewed = True
+            yield self._enrich(held.tree, keep=True)
+
+    def take_unclaimed(self, now_ns: int, closing: bool) -> Iterator[Observed]:
+        """Partial spans of requests in which the tap saw nothing amiss. Each can stand alone."""
+        alone: list[Observed] = []
+        for key, (since_ns, spans) in list(self._spans.items()):
+            partial = not spans[0].span.weight
+            if closing or now_ns - since_ns > (_PARTIAL_WAIT_NS if partial else _TREE_WAIT_NS):
+                del self._spans[key]
+                alone += spans if partial else []
+                if not partial and not closing:
+                    self._drop("no_tree", len(spans))
+        for place, nameless in list(self._nameless.items()):
+            while nameless and (closing or now_ns - nameless[0][0] > _PARTIAL_WAIT_NS):
+                alone.append(nameless.pop(0)[1])
+                self._nameless_count -= 1
+            if not nameless:
+                del self._nameless[place]
+        for span, process in alone:
+            calls = tuple(replace(call, expected_spans=0) for call in span.calls)
+            yield Observed(replace(span, trace_id=span.id, call_id=None, calls=calls), process)
+
+    def _wait_ns(self, tree: Tree) -> int:
+        wait_ns = 0
+        for served in tree.requests:
+            execution = served.execution
+            if execution is None or not execution.led:
+                continue
+            if len(self._spans.get(served.id, (0, ()))[1]) < execution.mixin_spans:
+                if served.error is None:
+                    return _SPANS_WAIT_NS
+                wait_ns = 3 * _DOUBT_NS
+            elif not execution.mixin_spans:
+                wait_ns = max(wait_ns, _DOUBT_NS)
+        return wait_ns
+
+    def _enrich(self, tree: Tree, keep: bool) -> Enriched:
+        spans = {}
+        for served in tree.requests:
+            named = self._spans.get(served.id) if keep else self._spans.pop(served.id, None)
+            found = named[1] if named else self._nameless_of(served, keep)
+            if found:
+                spans[served.id] = list(found)
+        return Enriched(tree, spans)
+
+    def _nameless_of(self, served: Served, keep: bool) -> list[Observed]:
+        """Such an instance runs one request at a time, so the one that began within this one's time is this one."""
+        execution = served.execution
+        nameless = execution and self._nameless.get((served.model, execution.instance, execution.batch_index))
+        for index, (_, seen) in enumerate(nameless or ()):
+            if served.start_ns <= seen.span.start_ns <= served.end_ns and seen.process.version == served.version:
+                if nameless and not keep:
+                    del nameless[index]
+                    self._nameless_count -= 1
+                return [seen]
+        return []

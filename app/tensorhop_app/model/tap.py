@@ -1,0 +1,194 @@
+"""The batch that a tap's relay sends, as checked types. docs/formats.md describes the fields."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from tensorhop.wire import MAX_TREE_SPANS, MAX_WEIGHT, TAP_BATCH_VERSION
+from tensorhop_app.model.wire import (
+    BadBatch,
+    Batch,
+    Config,
+    Count,
+    Counts,
+    Direction,
+    GpuNumber,
+    Id,
+    MeasuredCopy,
+    Name,
+    OtherVersion,
+    ProbeState,
+    Tensor,
+    Text,
+    Wire,
+    decode_batch,
+)
+
+# By bucket: a count, and a sum of nanoseconds.
+Durations = dict[Annotated[int, Meta(ge=0, le=600)], tuple[Count, Count]]
+
+
+class Execution(Wire):
+    """The batch in which a backend first ran a request."""
+
+    start_ns: Count
+    input_end_ns: Count = 0
+    output_start_ns: Count = 0
+    idle_since_ns: Count = 0
+    instance: Name = ""
+    kind: Name = "CPU"
+    device_id: GpuNumber = 0
+    batch_size: Annotated[int, Meta(ge=1, le=2**32)] = 1
+    batch_index: Count = 0
+    times: Count = 1
+    led: bool = False
+    mixin_spans: Count = 0
+
+
+class Served(Wire):
+    """One request in one model, as tritonserver handled it."""
+
+    id: Id
+    model: Name
+    arrived_ns: Count
+    end_ns: Count
+    parent_id: Id | None = None
+    call_id: Id | None = None
+    caller: Name | None = None
+    step: bool = False
+    parent_guessed: bool = False
+    version: Name = ""
+    request_id: Name = ""
+    error: Text | None = None
+    cancelled: bool = False
+    cached: bool = False
+    has_steps: bool = False
+    truncated: bool = False
+    probed: bool = False
+    responses: Count = 0
+    first_response_ns: Count | None = None
+    response_ns: Annotated[tuple[Count, ...], Meta(max_length=5_000)] = ()
+    missing: tuple[Name, ...] = ()
+    tensors: Annotated[tuple[Tensor, ...], Meta(max_length=10_000)] = ()
+    copies: Annotated[tuple[MeasuredCopy, ...], Meta(max_length=5_000)] = ()
+    execution: Execution | None = None
+
+    @property
+    def start_ns(self) -> int:
+        """When its queue ended. A request that never ran spent all its time there, unless it was an ensemble's."""
+        if self.execution is not None:
+            return self.execution.start_ns
+        return self.arrived_ns if self.has_steps or self.cached else self.end_ns
+
+    @property
+    def refused(self) -> bool:
+        return self.error is not None and self.execution is None and not (self.has_steps or self.cancelled)
+
+
+class Tree(Wire):
+    """The root comes first, and every other request after its parent."""
+
+    requests: Annotated[tuple[Served, ...], Meta(min_length=1, max_length=MAX_TREE_SPANS)]
+    weight: Annotated[float, Meta(ge=0, le=MAX_WEIGHT)] = 1.0
+    whole: bool = True
+
+
+class ModelRises(Wire):
+    requests: Count = 0
+    errors: Count = 0
+    refused: Count = 0
+    from_clients: Count = 0
+    client_errors: Count = 0
+    latency: Durations = field(default_factory=dict)
+    client_latency: Durations = field(default_factory=dict)
+    queue: Durations = field(default_factory=dict)
+    compute: Durations = field(default_factory=dict)
+    first_response: Durations = field(default_factory=dict)
+    batch_sizes: dict[int, Count] = field(default_factory=dict)
+
+
+class Rises(Wire):
+    """Since the batch before."""
+
+    models: dict[Name, ModelRises] = field(default_factory=dict)
+    calls: tuple[tuple[Name, Name, Count], ...] = ()
+    dropped: Counts = field(default_factory=dict)
+    unattributed: dict[Direction, tuple[Count, Count]] = field(default_factory=dict)
+
+
+class OpenRequest(Wire):
+    id: Id
+    model: Name
+    state: Literal["queued", "running", "streaming"]
+    age_ns: Count
+    quiet_ns: Count
+    parent_id: Id | None = None
+    responses: Count = 0
+
+
+class Tap(Wire):
+    id: Id
+    server: Annotated[str, Meta(min_length=1, max_length=512)]
+    state: ProbeState
+    probe: ProbeState
+    pid: Count = 0
+    release: Name = ""
+    sample: Name = "auto"
+    lost_copies: Count = 0
+    faults: Count = 0
+
+
+class TapBatch(Wire):
+    version: int
+    sequence: Count
+    made_ns: Count
+    sent_ns: Count
+    tap: Tap
+    rises: Rises = field(default_factory=Rises)
+    configs: dict[Name, Config] = field(default_factory=dict)
+    lists_all: bool = False  # `configs` has every model that is loaded
+    trees: tuple[Tree, ...] = ()
+    open: Annotated[tuple[OpenRequest, ...], Meta(max_length=1000)] = ()
+    open_count: Count = 0
+    last: bool = False
+
+
+_decode = msgspec.json.Decoder(TapBatch).decode
+
+
+def decode_any_batch(body: bytes | msgspec.Raw) -> Batch | TapBatch:
+    try:
+        return decode_batch(body)
+    except OtherVersion as other:
+        if other.version != TAP_BATCH_VERSION:
+            raise
+    try:
+        batch = _decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadBatch(str(error)) from None
+    for number, tree in enumerate(batch.trees):
+        ids: set[str] = set()
+        for index, served in enumerate(tree.requests):
+            problem = _problem(served, ids)
+            if problem:
+                raise BadBatch(f"{problem[0]} - at `$.trees[{number}].requests[{index}].{problem[1]}`")
+            ids.add(served.id)
+    return batch
+
+
+def _problem(served: Served, earlier: set[str]) -> tuple[str, str] | None:
+    """What types cannot say."""
+    if served.id in earlier:
+        return "Expected an id that no other request has", "id"
+    if not served.arrived_ns <= served.start_ns <= served.end_ns:
+        return "A request must arrive, start and end in that order", "end_ns"
+    for index, tensor in enumerate(served.tensors):
+        if tensor.role[0] == "c" or tensor.call is not None or tensor.same_as is not None or tensor.links:
+            return "Expected a plain input or output", f"tensors[{index}]"
+    for index, copy in enumerate(served.copies):
+        if copy.links or max(copy.source or 0, copy.target or 0) >= max(len(served.tensors), 1):
+            return "Expected the index of a tensor, and no links", f"copies[{index}]"
+        if not served.tensors and (copy.source, copy.target) != (None, None):
+            return "Expected the index of a tensor", f"copies[{index}]"
+    return None

@@ -1,0 +1,135 @@
+"""Takes the tap's finished trees, gives them their copies, and looks at the requests that are still open."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from typing import Any, Iterator
+
+from tensorhop.probe import states
+from tensorhop.probe.copies import COPIES
+from tensorhop.ring.forwarder import Forwarder
+from tensorhop.tap.attribution import Attribution
+from tensorhop.tap.rises import Rises
+from tensorhop.tap.shared import Flag, Node, Record, Shared
+from tensorhop.tap.trees import Tree, read_tree
+from tensorhop.triton.server import command_line, has_gpu, is_alive
+from tensorhop.wire import MAX_TREE_SPANS
+
+_SECOND_NS = 1_000_000_000
+_COPIES_WAIT_NS, _COPIES_KEPT_NS, _COPIES_KEPT_AT_MOST_NS = 7 * _SECOND_NS, 2 * _SECOND_NS, 120 * _SECOND_NS
+_MAX_WAITING, _MAX_TREES_AT_ONCE, _MAX_EARLY_RECORDS, _LISTED_OPEN = 10_000, 2000, 200_000, 100
+_STUB_INSTANCE_ARGUMENT = 8
+
+
+def _clock_offset_ns() -> int:
+    """From Triton's monotonic clock to Unix time. The quickest reading is the least disturbed."""
+    readings = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(5)]
+    before, unix, after = min(readings, key=lambda reading: reading[2] - reading[0])
+    return unix - (before + after) // 2
+
+
+class Collector:
+    def __init__(self, shared: Shared, rises: Rises, forwarder: Forwarder | None) -> None:
+        injected = "tensorhop" in os.environ.get("CUDA_INJECTION64_PATH", "")
+        self.probe = states.NO_GPU if not has_gpu() else states.WAITING if injected else states.NOT_INJECTED
+        self.lost_copies = 0
+        self.open_count = 0
+        self.open: list[dict[str, Any]] = []
+        self._shared = shared
+        self._rises = rises
+        self._forwarder = forwarder
+        self._attribution = Attribution()
+        self._waiting: deque[Tree] = deque()
+        self._settled_ns = self._oldest_open_ns = 0
+        # Records of long requests, read before they can be overwritten: by the latest, and whether they are whole.
+        self._early: dict[int, tuple[list[Record], bool]] = {}
+
+    def finished(self, closing: bool) -> Iterator[Tree]:
+        offset_ns = _clock_offset_ns()
+        for _ in range(_MAX_TREES_AT_ONCE):
+            chain = len(self._waiting) < _MAX_WAITING and self._shared.take_notice()
+            if not chain:
+                break
+            tree = read_tree(*self._read(chain), self._shared.name_of, offset_ns)
+            if tree is None:
+                self._rises.drop("buffer_full")
+                continue
+            if len(tree.requests) > MAX_TREE_SPANS:
+                self._rises.drop("trace_limit", len(tree.requests) - MAX_TREE_SPANS)
+                tree = Tree(tree.requests[:MAX_TREE_SPANS], False)
+            self._waiting.append(tree)
+        self._read_copies()
+        now_ns = time.time_ns()
+        while self._waiting:
+            end_ns, measuring = self._waiting[0].end_ns, self.probe is states.ON
+            if measuring and self._settled_ns < end_ns and now_ns - end_ns < _COPIES_WAIT_NS and not closing:
+                break
+            tree = self._waiting.popleft()
+            if measuring:
+                self._attribution.attribute(tree)
+                for request in tree.requests:
+                    seen = self._attribution.complete_since_ns <= request.start_ns and end_ns <= self._settled_ns
+                    request.probed = seen and not request.truncated
+            yield tree
+        wanted = [now_ns - _COPIES_KEPT_NS, *(tree.requests[0].arrived_ns for tree in self._waiting)]
+        wanted += [self._oldest_open_ns] if self._oldest_open_ns else []
+        before_ns = max(min(wanted) - _COPIES_KEPT_NS, now_ns - _COPIES_KEPT_AT_MOST_NS)
+        self._attribution.expire(now_ns if closing else before_ns, self._rises.add_unattributed)
+
+    def _read(self, chain: int) -> tuple[list[Record], bool]:
+        """Goes on from where the chain was read to before, if it was."""
+        records, whole, stop = self._shared.read_chain(chain, self._early)
+        earlier, was_whole = self._early.pop(stop, ([], True))
+        return records + earlier, whole and was_whole
+
+    def _read_copies(self) -> None:
+        if self._forwarder is None:
+            return
+        readings = self._forwarder.read(COPIES) or []
+        settled = []
+        for reading in readings:
+            state, stub = states.of_ring(reading.header), None
+            if reading.pid == self._forwarder.server_pid:
+                self.probe = state
+            elif reading.records:
+                stub = (reading.model or "", "".join(command_line(reading.pid)[_STUB_INSTANCE_ARGUMENT:][:1]))
+            if state is states.ON and is_alive(reading.pid):
+                settled.append(reading.header.settled_ns)
+            for record in reading.records:
+                self._attribution.add(record, stub)
+        self._settled_ns = min(settled, default=0)
+        self.lost_copies = max(self.lost_copies, sum(reading.lost for reading in readings))
+
+    def look_at_open(self) -> None:
+        nodes, now_ns = dict(self._shared.nodes()), time.monotonic_ns()
+        oldest_first = sorted(nodes.items(), key=lambda item: item[1].arrived_ns)
+        self._oldest_open_ns = oldest_first[0][1].arrived_ns + _clock_offset_ns() if nodes else 0
+        old = [(index, node) for index, node in oldest_first if now_ns - node.arrived_ns > _SECOND_NS]
+        unanswered = [node for _, node in old if not node.flags & Flag.ANSWERED]
+        self.open_count = len(unanswered)
+        self.open = [self._describe(node, nodes, now_ns) for node in unanswered[:_LISTED_OPEN]]
+        # What is known of a tree that has ended is kept until its notice has surely been taken.
+        header = self._shared.header()
+        early = {} if header.notices_read == header.notices_written else dict(self._early)
+        room = _MAX_EARLY_RECORDS - sum(len(records) for records, _ in early.values())
+        for index, node in old:
+            if node.root == index and node.chain and room > 0:
+                records, whole = self._read(node.chain)
+                early[node.chain] = (records, whole)
+                room -= len(records)
+        self._early = early
+
+    def _describe(self, node: Node, nodes: dict[int, Node], now_ns: int) -> dict[str, Any]:
+        salt, parent = self._shared.header().salt, nodes.get(node.parent, node)
+        running = node.flags & (Flag.EXECUTED | Flag.HAS_STEPS)
+        return {
+            "id": f"{node.id ^ salt:016x}",
+            "parent_id": None if parent is node else f"{parent.id ^ salt:016x}",
+            "model": self._shared.name_of(node.model),
+            "state": "streaming" if node.responses else "running" if running else "queued",
+            "age_ns": now_ns - node.arrived_ns,
+            "quiet_ns": max(0, now_ns - node.active_ns),
+            "responses": node.responses,
+        }

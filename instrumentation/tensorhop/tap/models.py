@@ -1,0 +1,59 @@
+"""What is loaded, with its configs and batch sizes, as the tap's thread gets them from Triton."""
+
+from __future__ import annotations
+
+import json
+import socket
+import struct
+from typing import Any, Callable
+
+from tensorhop.wire import describe_config
+
+_LENGTH = struct.Struct("=I")
+# A reload can change a config and leave no sign in the statistics.
+_CONFIGS_REFRESHED_EACH_POLL = 10
+
+
+class Models:
+    def __init__(self, connection: socket.socket) -> None:
+        self.configs: dict[str, dict[str, Any]] = {}  # least recently read first
+        self.changed = True
+        self._connection = connection
+        self._answers = connection.makefile("rb")
+        self._executions: dict[tuple[str, str, int], int] = {}
+
+    def _ask(self, model: str) -> Any:
+        """None if the server has no answer, or has gone."""
+        question = model.encode()
+        try:
+            self._connection.sendall(_LENGTH.pack(len(question)) + question)
+            (length,) = _LENGTH.unpack(self._answers.read(_LENGTH.size))
+            return json.loads(self._answers.read(length).decode(errors="replace")) if length else None
+        except (OSError, struct.error, ValueError):
+            return None
+
+    def poll(self, on_batches: Callable[[str, int, int], None]) -> None:
+        statistics = self._ask("")
+        if statistics is None:
+            return
+        versions = statistics.get("model_stats", [])
+        names = {version["name"] for version in versions}
+        for name in set(self.configs) - names:
+            del self.configs[name]
+            self.changed = True
+        for name in [*list(self.configs)[:_CONFIGS_REFRESHED_EACH_POLL], *sorted(names - set(self.configs))]:
+            self.read_config(name)
+        before, self._executions = self._executions, {}
+        for version in versions:
+            for batch in version.get("batch_stats", ()):
+                key, count = (version["name"], version["version"], batch["batch_size"]), batch["compute_infer"]["count"]
+                self._executions[key], known = count, before.get(key, 0)
+                if count != known:
+                    on_batches(key[0], key[2], count - known if count > known else count)
+
+    def read_config(self, name: str) -> None:
+        config = self._ask(name) if name else None
+        if config is not None:
+            known = self.configs.pop(name, None)
+            self.configs[name] = describe_config(config)
+            self.changed |= self.configs[name] != known

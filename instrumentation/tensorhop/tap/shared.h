@@ -1,0 +1,81 @@
+/* The memory that the tap shares with its relay. shared.py mirrors it, so every number is one 64-bit word. */
+#ifndef TENSORHOP_SHARED_H
+#define TENSORHOP_SHARED_H
+
+#include "triton.h"
+
+#define MAGIC 0x31504154u /* "TAP1"; the digit is the layout's version */
+#define LOG_BYTES (16u << 20)
+enum { NAME_BYTES = 256, TEXT_BYTES = 512, MAX_WORDS = 80, MAX_RECORD_BYTES = 2048, MAX_OUTPUTS = 4000 };
+enum { MODELS = 2048, CALL_EDGES = 8192, CALL_COUNT_BITS = 40, NODES = 32768, NOTICES = 65536 };
+/* As the service's: 30 in a decade. The first ends at 1 µs, and the last takes all from 1,000 s up. */
+enum { BUCKETS = 272, BUCKET_COUNT_SHIFT = 40, BUCKET_STEPS = 65535 };
+enum histogram { LATENCY, CLIENT_LATENCY, QUEUE, COMPUTE, FIRST_RESPONSE, HISTOGRAMS };
+
+struct model {
+  u64 named;
+  char name[NAME_BYTES];
+  u64 requests, errors, refused, from_clients, client_errors;
+  /* Count and sum are one word, so that they are never read apart. The sum is of steps from the bucket's start. */
+  u64 histograms[HISTOGRAMS][BUCKETS];
+};
+
+enum node_flag {
+  STEP = 1 << 0,
+  FROM_FRONTEND = 1 << 1,
+  PARENT_GUESSED = 1 << 2, /* the first of a batch, any of whose requests may have called */
+  CALLED = 1 << 3,         /* by a model, even if its request is not known */
+  BY_CALLBACK = 1 << 4,    /* its responses are seen where its caller gets them */
+  EXECUTED = 1 << 5,
+  HAS_STEPS = 1 << 6,
+  RELEASED = 1 << 7,
+  ANSWERED = 1 << 8,
+  FAILED = 1 << 9,
+  CANCELLED = 1 << 10,
+  TURNED_AWAY = 1 << 11, /* it never reached a queue */
+  CACHED = 1 << 12,
+  STREAMED = 1 << 13,
+  UNSEEN_RESPONSES = 1 << 14,
+  KEEP = 1 << 15, /* on a root: the tree is reported, sampled or not */
+  FOR_MIXIN = 1 << 16, /* on a root: a mixin has begun to record it */
+  HAS_CONTEXT = 1 << 17,
+  MIXIN_RECORDS = 1 << 18,
+};
+
+/* One request in one model, from its arrival until it and all that it began have ended. */
+struct node {
+  u64 holds, id, flags, model, caller;
+  u64 parent, root; /* indexes of nodes; a root is its own parent */
+  u64 weight;       /* in millionths; 0 unless it is sampled */
+  u64 arrived_ns, started_ns, input_end_ns, output_start_ns, first_response_ns, active_ns, ended_ns;
+  u64 responses, outputs, executions, factories, instance, thread;
+  u64 chain; /* on a root: the position of the tree's latest record */
+};
+
+enum record_kind { BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED };
+
+/* Words and then text follow. */
+struct record {
+  u64 position, previous, node, at_ns;
+  uint16_t kind, words;
+  u32 text_bytes;
+};
+
+struct shared {
+  u64 magic, on, salt, relays;
+  u64 log_written, notices_written, notices_read;
+  u64 untracked, over_limit, ring_full;
+  u64 model_count;
+  char reason[NAME_BYTES]; /* why it is not on */
+  u64 bucket_ends[BUCKETS];
+  u64 calls[CALL_EDGES];  /* an edge's number, above its count */
+  u64 notices[NOTICES];   /* the chains of trees to report */
+  u64 node_ids[NODES];
+  struct node nodes[NODES];
+  /* Every request's records go here, since it is known only at its end whether they are wanted. The oldest are
+   * overwritten. A record that would wrap around runs on into the extra room. */
+  unsigned char log[LOG_BYTES + MAX_RECORD_BYTES];
+  struct model models[MODELS];
+};
+
+#endif

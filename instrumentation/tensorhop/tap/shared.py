@@ -1,0 +1,160 @@
+"""Reads the memory that the tap shares. shared.h holds the layout, and says what each part is."""
+
+from __future__ import annotations
+
+import enum
+import mmap
+import struct
+from typing import Container, Iterator, NamedTuple, Sequence
+
+MAGIC = 0x31504154
+LOG_BYTES, NAME_BYTES, MAX_RECORD_BYTES, MAX_OUTPUTS = 16 << 20, 256, 2048, 4000
+MODELS, CALL_EDGES, CALL_COUNT_BITS, NODES, NOTICES = 2048, 8192, 40, 32768, 65536
+BUCKETS, BUCKET_COUNT_SHIFT, BUCKET_STEPS, FIRST_BUCKET = 272, 40, 65535, 90
+HISTOGRAMS = ("latency", "client_latency", "queue", "compute", "first_response")
+COUNTS = ("requests", "errors", "refused", "from_clients", "client_errors")
+NO_MODEL, WEIGHT_ONE = 2**64 - 1, 1_000_000
+BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED = range(10)
+
+
+class Flag(enum.IntEnum):
+    STEP = 1 << 0
+    FROM_FRONTEND = 1 << 1
+    PARENT_GUESSED = 1 << 2
+    CALLED = 1 << 3
+    BY_CALLBACK = 1 << 4
+    EXECUTED = 1 << 5
+    HAS_STEPS = 1 << 6
+    ANSWERED = 1 << 8
+    FAILED = 1 << 9
+    CANCELLED = 1 << 10
+    CACHED = 1 << 12
+    STREAMED = 1 << 13
+
+
+class Header(NamedTuple):
+    magic: int
+    on: int
+    salt: int
+    relays: int
+    log_written: int
+    notices_written: int
+    notices_read: int
+    untracked: int
+    over_limit: int
+    ring_full: int
+    models: int
+
+
+class Node(NamedTuple):
+    holds: int
+    id: int
+    flags: int
+    model: int
+    caller: int
+    parent: int
+    root: int
+    weight: int
+    arrived_ns: int
+    started_ns: int
+    input_end_ns: int
+    output_start_ns: int
+    first_response_ns: int
+    active_ns: int
+    ended_ns: int
+    responses: int
+    outputs: int
+    executions: int
+    factories: int
+    instance: int
+    thread: int
+    chain: int
+
+
+class Record(NamedTuple):
+    position: int
+    node: int
+    at_ns: int
+    kind: int
+    words: tuple[int, ...]
+    text: str
+
+
+_RECORD = struct.Struct("=4Q2HI")
+_WORDS = [struct.Struct(f"={count}Q") for count in range(81)]
+_NAME_WORDS, _NODE_WORDS = NAME_BYTES // 8, len(Node._fields)
+_MODEL_WORDS = 1 + _NAME_WORDS + len(COUNTS) + len(HISTOGRAMS) * BUCKETS
+
+
+def _text(data: bytes) -> str:
+    return data.partition(b"\0")[0].decode(errors="replace")
+
+
+class Shared:
+    def __init__(self, file: int) -> None:
+        rest = memoryview(mmap.mmap(file, 0)).cast("Q")
+        sizes = (len(Header._fields), _NAME_WORDS, BUCKETS, CALL_EDGES, NOTICES, NODES, NODES * _NODE_WORDS)
+        parts = []
+        for size in (*sizes, (LOG_BYTES + MAX_RECORD_BYTES) // 8, MODELS * _MODEL_WORDS):
+            parts.append(rest[:size])
+            rest = rest[size:]
+        self._header, self._reason, ends, self.calls, self._notices, self._ids, self._nodes, log, self._models = parts
+        if len(rest) or self.header().magic != MAGIC:
+            raise ValueError("the tap is of another release")
+        self._log = log.cast("B")
+        self.bucket_ends: Sequence[int] = ends.tolist()
+        self._names: dict[int, str] = {}
+
+    def header(self) -> Header:
+        return Header._make(self._header)
+
+    def reason(self) -> str:
+        return _text(self._reason.tobytes())
+
+    def name_of(self, model: int) -> str:
+        start = model * _MODEL_WORDS
+        if model not in self._names and self._models[start]:
+            self._names[model] = _text(self._models[start + 1 : start + 1 + _NAME_WORDS].tobytes())
+        return self._names.get(model, "other")
+
+    def model_count(self) -> int:
+        return min(self.header().models, MODELS)
+
+    def counts_of(self, model: int) -> memoryview:
+        """`COUNTS`, and then each of `HISTOGRAMS`."""
+        return self._models[model * _MODEL_WORDS + 1 + _NAME_WORDS : (model + 1) * _MODEL_WORDS]
+
+    def take_notice(self) -> int:
+        """The chain of the next tree to report, or 0."""
+        place = Header._fields.index("notices_read")
+        read = self._header[place]
+        chain = self._notices[read % NOTICES]
+        if chain:
+            self._notices[read % NOTICES] = 0
+            self._header[place] = read + 1
+        return int(chain)
+
+    def nodes(self) -> Iterator[tuple[int, Node]]:
+        """Those that exist, with their indexes. Triton's threads are changing them meanwhile."""
+        for index, known in enumerate(self._ids.tolist()):
+            if known:
+                node = Node._make(self._nodes[index * _NODE_WORDS : (index + 1) * _NODE_WORDS].tolist())
+                if node.holds and node.id == known == self._ids[index]:
+                    yield index, node
+
+    def read_chain(self, position: int, known: Container[int]) -> tuple[list[Record], bool, int]:
+        """The records back to a `known` position, latest first; whether none was overwritten; and that position."""
+        records, log = [], self._log
+        while position and position not in known:
+            start = position % LOG_BYTES
+            own, previous, node, at_ns, kind, count, length = _RECORD.unpack_from(log, start)
+            text_at = start + _RECORD.size + 8 * count
+            if own != position or count >= len(_WORDS) or text_at + length - start > MAX_RECORD_BYTES:
+                break
+            words = _WORDS[count].unpack_from(log, start + _RECORD.size)
+            text = str(log[text_at : text_at + length], "utf-8", "replace") if length else ""
+            records.append(Record(position, node, at_ns, kind, words, text))
+            position = previous
+        oldest_intact = self.header().log_written - LOG_BYTES
+        intact = [record for record in records if record.position >= oldest_intact]
+        return intact, (not position or position in known) and len(intact) == len(records), position

@@ -1,0 +1,185 @@
+/* Requests as their callers make them: the frontends, a program that embeds Triton, and models that call others. */
+#include "tap.h"
+
+enum { CALLBACKS = 16 };
+
+/* The request that this thread is putting together. */
+static __thread struct building {
+  void *request, *allocator, *user;
+  u64 model;
+  struct context context;
+  int from_frontend, by_callback, asked_of_decoupled;
+} building;
+
+/* A request that never got a trace has no id of Triton's. */
+static void refuse(u64 model, error failure) {
+  static u64 refusals;
+  u64 now = now_ns(), id = (u64)1 << 63 | ADD(refusals, 1);
+  struct node *node = node_begin(id, model, NULL, NO_MODEL, FROM_FRONTEND | TURNED_AWAY, now);
+  building = (struct building){0};
+  if (!node) return;
+  log_began(node, 0, 0, NULL);
+  node_fail_with(node, failure, 0);
+  node_reached(node, ANSWERED | RELEASED);
+  node_drop(node);
+}
+
+/* The frontends ask this first, so it is where a request for an unknown model ends. */
+EXPORT error TRITONSERVER_ServerModelTransactionProperties(void *server, text name, int64_t version, u32 *flags,
+                                                           void **reserved) {
+  error failure = SERVER(ServerModelTransactionProperties)(server, name, version, flags, reserved);
+  if (!is_on() || !is_in_frontend(__builtin_return_address(0))) return failure;
+  building = (struct building){.model = model_number(name, !failure)};
+  if (failure) refuse(building.model, failure);
+  else building.asked_of_decoupled = (*flags & TRANSACTION_DECOUPLED) != 0;
+  return failure;
+}
+
+EXPORT error TRITONSERVER_InferenceRequestNew(void **request, void *server, text name, int64_t version) {
+  building = (struct building){0};
+  error failure = SERVER(InferenceRequestNew)(request, server, name, version);
+  if (!is_on()) return failure;
+  building.from_frontend = is_in_frontend(__builtin_return_address(0));
+  building.model = model_number(name, !failure);
+  if (!failure) building.request = *request;
+  else if (building.from_frontend) refuse(building.model, failure);
+  return failure;
+}
+
+/* A frontend that reads an error while it has a request half built is about to send that error to its client. */
+EXPORT text TRITONSERVER_ErrorMessage(error failure) {
+  text message = SERVER(ErrorMessage)(failure);
+  int gives_up = building.from_frontend || (building.asked_of_decoupled && strstr(message, "decoupled"));
+  if (gives_up && is_in_frontend(__builtin_return_address(0))) refuse(building.model, failure);
+  return message;
+}
+
+EXPORT error TRITONSERVER_InferenceRequestSetStringParameter(void *request, text key, text value) {
+  struct context context;
+  if (building.from_frontend || !context_read(key, value, &context))
+    return SERVER(InferenceRequestSetStringParameter)(request, key, value);
+  if (request == building.request) building.context = context;
+  return NULL;
+}
+
+static u32 log_delivered(struct node *node, void *response, u64 now) {
+  u32 count = 0;
+  succeeded(SERVER(InferenceResponseOutputCount)(response, &count));
+  /* Where a backend made them, they were seen there. */
+  for (u32 i = 0; i < count && !HAS(node, EXECUTED) && ADD(node->outputs, 1) < MAX_OUTPUTS; i++) {
+    text name;
+    const int64_t *shape;
+    const void *address;
+    void *user;
+    int dtype, memory;
+    int64_t device;
+    u64 rank;
+    size_t bytes;
+    if (!succeeded(SERVER(InferenceResponseOutput)(response, i, &name, &dtype, &shape, &rank, &address, &bytes, &memory,
+                                                   &device, &user)))
+      continue;
+    u64 output = log_tensor(node, OUTPUT, now, WORDS(dtype, (uintptr_t)response), name, shape, rank);
+    log_write(node, BUFFER, now,
+              WORDS(output, (uintptr_t)address, bytes, memory, device, is_in_client_region(address), memory, device),
+              NULL);
+    if (i + 1 == count) log_write(node, RESPONSE, now, WORDS((uintptr_t)response), NULL);
+  }
+  return count;
+}
+
+/* The header says that the response owns its error, but Triton makes a new one each time. Asking twice tells. */
+static int note_failure(struct node *node, void *response) {
+  error failure = SERVER(InferenceResponseError)(response);
+  if (!failure) return 0;
+  node_fail_with(node, failure, 0);
+  error again = SERVER(InferenceResponseError)(response);
+  if (again != failure) succeeded(failure), succeeded(again);
+  return 1;
+}
+
+static void on_response(void *response, u32 flags, void *user) {
+  struct node *node = flags & RESPONSE_FINAL ? unbind_pointer(user) : bound_node(user);
+  if (!node) return;
+  u64 now = now_ns();
+  int has_outputs = response && !note_failure(node, response) && log_delivered(node, response, now);
+  if (has_outputs && !HAS(node, EXECUTED | HAS_STEPS)) MARK(node, CACHED);
+  node_responded(node, has_outputs, flags, now);
+  node_drop(node);
+}
+
+/* As with traces, the user's pointer stays, and the stand-in says whose function to call. */
+static response_fn callbacks[CALLBACKS];
+#define CALLBACK(n)                                                                                                   \
+  static void callback_##n(void *response, u32 flags, void *user) {                                                   \
+    on_response(response, flags, user);                                                                               \
+    GET(callbacks[n])(response, flags, user);                                                                         \
+  }
+EIGHT(CALLBACK, 00) EIGHT(CALLBACK, 01)
+#define CALLBACK_ENTRY(n) callback_##n,
+static const response_fn stand_ins[CALLBACKS] = {EIGHT(CALLBACK_ENTRY, 00) EIGHT(CALLBACK_ENTRY, 01)};
+
+EXPORT error TRITONSERVER_InferenceRequestSetResponseCallback(void *request, void *allocator, void *allocator_user,
+                                                              response_fn callback, void *user) {
+  if (request == building.request) building.allocator = allocator, building.user = user, building.by_callback = 0;
+  for (int i = 0; i < CALLBACKS && callback && request == building.request && !building.by_callback; i++) {
+    response_fn known = NULL;
+    building.by_callback = SWAP(callbacks[i], known, callback) || known == callback;
+    if (building.by_callback) callback = stand_ins[i];
+  }
+  return SERVER(InferenceRequestSetResponseCallback)(request, allocator, allocator_user, callback, user);
+}
+
+/* The best witness first: the user's own trace, the mixin, and then the instance that is calling. */
+static struct node *find_caller(const struct building *built, void *trace, u64 *caller, u64 *flags) {
+  struct instance *instance = instance_of_allocator(built->allocator) ?: executing_instance;
+  u64 parent_id = 0;
+  if (built->from_frontend) return NULL;
+  succeeded(SERVER(InferenceTraceParentId)(trace, &parent_id));
+  struct node *parent = node_find(built->context.parent_id) ?: node_find(parent_id);
+  if (!parent && instance) parent = instance_caller(instance, flags);
+  if (parent || instance) *caller = parent ? parent->model : instance->model, *flags |= CALLED;
+  if (parent && built->context.recorded && !parent->weight) node_keep(parent, FOR_MIXIN);
+  return parent;
+}
+
+static struct node *begin(const struct building *built, void *trace) {
+  u64 id = 0, caller = NO_MODEL, flags = built->from_frontend ? FROM_FRONTEND : 0;
+  succeeded(SERVER(InferenceTraceId)(trace, &id));
+  struct node *parent = find_caller(built, trace, &caller, &flags);
+  struct node *node = node_begin(id, built->model, parent, caller, flags, now_ns());
+  node_drop(parent);
+  if (!node || !built->by_callback) return node;
+  /* Requests that share a user pointer cannot be told apart by it. */
+  struct node *other = unbind_pointer(built->user);
+  if (other && !HAS(other, ANSWERED)) __atomic_fetch_and(&other->flags, ~(u64)BY_CALLBACK, __ATOMIC_ACQ_REL);
+  else if (bind_pointer(built->user, node)) MARK(node, BY_CALLBACK);
+  node_drop(other);
+  return node;
+}
+
+EXPORT error TRITONSERVER_ServerInferAsync(void *server, void *request, void *users_trace) {
+  struct building built = building;
+  building = (struct building){0};
+  if (!is_on()) return SERVER(ServerInferAsync)(server, request, users_trace);
+  /* Only on the thread that made a request is its model known before Triton has taken it. */
+  int can_follow = built.request == request && (!users_trace || users_traces_are_shared());
+  void *trace = can_follow ? users_trace ?: own_trace() : NULL;
+  if (!trace) return ADD(shared->untracked, 1), SERVER(ServerInferAsync)(server, request, users_trace);
+
+  struct submission submission = {request, trace, begin(&built, trace), built.context.call_id, 0, 0};
+  struct submission *outer = submitting;
+  struct node *node = submission.node;
+  submitting = &submission;
+  error failure = SERVER(ServerInferAsync)(server, request, trace);
+  submitting = outer;
+  /* Triton takes the trace only from a request that has passed its checks. */
+  if (failure && !users_trace && !submission.trace_released) succeeded(SERVER(InferenceTraceDelete)(trace));
+  if (failure && node) {
+    node_drop(unbind_pointer(built.user));
+    if (!submission.began) log_began(node, 0, submission.call_id, NULL);
+    node_fail_with(node, failure, TURNED_AWAY);
+    node_reached(node, ANSWERED | RELEASED);
+  }
+  node_drop(node);
+  return failure;
+}

@@ -1,0 +1,91 @@
+/* Finds Triton's own functions, and redirects single calls of its objects. */
+#include "tap.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static struct triton api;
+static struct dl_phdr_info core, frontend;
+
+static int note_object(struct dl_phdr_info *object, size_t size, void *count) {
+  (void)size;
+  if (!(*(int *)count)++ && strstr(program_invocation_short_name, "tritonserver")) frontend = *object;
+  text slash = strrchr(object->dlpi_name, '/');
+  if (core.dlpi_phdr || strncmp(slash ? slash + 1 : object->dlpi_name, "libtritonserver", 15)) return 0;
+  core = *object;
+  return 0;
+}
+
+/* A program that embeds Triton may have loaded it privately, out of RTLD_NEXT's sight. */
+static void *find(void *library, text name) {
+  void *found = dlsym(RTLD_NEXT, name);
+  if (!found && library) found = dlsym(library, name);
+  if (!found && !api.missing) api.missing = name;
+  return found;
+}
+
+static void find_all(void) {
+  int count = 0;
+  dl_iterate_phdr(note_object, &count);
+  void *library = core.dlpi_phdr ? dlopen(core.dlpi_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+#define FIND_IN_SERVER(result, name, ...) api.server.name = find(library, "TRITONSERVER_" #name);
+#define FIND_IN_BACKEND(result, name, ...) api.backend.name = find(library, "TRITONBACKEND_" #name);
+  SERVER_API(FIND_IN_SERVER)
+  BACKEND_API(FIND_IN_BACKEND)
+  dlerror();
+}
+
+const struct triton *triton(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, find_all);
+  return &api;
+}
+
+static const ElfW(Phdr) *segment_of(const struct dl_phdr_info *object, u32 type, uintptr_t address) {
+  for (int i = 0; i < object->dlpi_phnum; i++) {
+    const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+    if (segment->p_type == type && (!address || address - object->dlpi_addr - segment->p_vaddr < segment->p_memsz))
+      return segment;
+  }
+  return NULL;
+}
+
+int is_in_frontend(const void *code) { return segment_of(&frontend, PT_LOAD, (uintptr_t)code) != NULL; }
+
+static int overwrite(const struct dl_phdr_info *object, void **entry, void *ours) {
+  uintptr_t bytes = sysconf(_SC_PAGESIZE), page = (uintptr_t)entry & -bytes;
+  /* The loader protects only the whole pages of that segment. */
+  int read_only = segment_of(object, PT_GNU_RELRO, page + bytes - 1) != NULL;
+  if (read_only && mprotect((void *)page, bytes, PROT_READ | PROT_WRITE)) return 0;
+  SET(*entry, ours);
+  if (read_only) mprotect((void *)page, bytes, PROT_READ);
+  return 1;
+}
+
+/* Changes where one object's calls of `name` go. Standing in for a function of libc would change everyone's. */
+static int redirect(const struct dl_phdr_info *object, text name, void *ours) {
+  const ElfW(Phdr) *dynamic = segment_of(object, PT_DYNAMIC, 0);
+  uintptr_t tags[DT_NUM] = {0};
+  int changed = 0;
+  if (!dynamic) return 0;
+  for (const ElfW(Dyn) *entry = (void *)(object->dlpi_addr + dynamic->p_vaddr); entry->d_tag; entry++)
+    if (entry->d_tag > 0 && entry->d_tag < DT_NUM) tags[entry->d_tag] = entry->d_un.d_ptr;
+  const int lists[][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
+  if (!segment_of(object, PT_LOAD, tags[DT_SYMTAB]) || !tags[DT_SYMTAB] || tags[DT_PLTREL] == DT_REL) return 0;
+  for (int list = 0; list < 2; list++) {
+    const ElfW(Rela) *relocations = (void *)tags[lists[list][0]];
+    for (size_t i = 0; i < tags[lists[list][1]] / sizeof *relocations; i++) {
+      const ElfW(Sym) *symbol = (const ElfW(Sym) *)tags[DT_SYMTAB] + ELF64_R_SYM(relocations[i].r_info);
+      if (!strcmp((text)tags[DT_STRTAB] + symbol->st_name, name))
+        changed |= overwrite(object, (void **)(object->dlpi_addr + relocations[i].r_offset), ours);
+    }
+  }
+  return changed;
+}
+
+int redirect_in_core(text name, void *ours) { return redirect(&core, name, ours); }
+
+int redirect_in_frontend(text name, void *ours) { return redirect(&frontend, name, ours); }

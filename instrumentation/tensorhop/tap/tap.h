@@ -1,0 +1,127 @@
+/* What the tap's source files share.
+ *
+ * On a request's way nothing here takes a lock, allocates, waits or does I/O, and whether Triton gets its calls and
+ * callbacks never depends on our tables.
+ */
+#ifndef TENSORHOP_TAP_H
+#define TENSORHOP_TAP_H
+
+#include "../ring/ring.h"
+#include "shared.h"
+
+#include <string.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define GET(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define SET(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+#define ADD(place, amount) __atomic_fetch_add(&(place), amount, __ATOMIC_ACQ_REL)
+#define MARK(node, bits) __atomic_fetch_or(&(node)->flags, bits, __ATOMIC_ACQ_REL)
+#define HAS(node, bits) (GET((node)->flags) & (bits))
+#define SWAP(place, old, new) __atomic_compare_exchange_n(&(place), &(old), new, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)
+#define WORDS(...) (u64[]){__VA_ARGS__}, sizeof((u64[]){__VA_ARGS__}) / sizeof(u64)
+#define EIGHT(X, high) X(high##0) X(high##1) X(high##2) X(high##3) X(high##4) X(high##5) X(high##6) X(high##7)
+
+#define CONTEXT_KEY "tensorhop_context"
+#define WEIGHT_ONE 1000000
+#define SAMPLE_AUTO UINT64_MAX
+#define NO_MODEL UINT64_MAX
+
+/* start.c */
+extern struct shared *shared;
+extern char server_folder[PATH_MAX];
+int is_on(void);
+void turn_off(text reason, text detail);
+u64 now_ns(void);
+
+/* symbols.c */
+int is_in_frontend(const void *code);
+int redirect_in_core(text name, void *ours);
+int redirect_in_frontend(text name, void *ours);
+
+/* relay.c */
+int relay_start(int memory_file);
+void relay_serve(void *server);
+
+/* tables.c: a key is never 0, and -1 is "none" */
+int slot_claim(u64 *keys, u32 size, u64 key);
+int slot_find(u64 *keys, u32 size, u64 key);
+u64 hash_text(u64 hash, text value);
+int bind_pointer(const void *pointer, struct node *node);
+struct node *bound_node(const void *pointer);
+struct node *unbind_pointer(const void *pointer);
+void forget_dead_pointers(void);
+
+/* counts.c */
+void counts_start(u64 sample);
+u64 model_number(text name, int is_loaded);
+void set_sample(u64 model, u64 sample);
+u64 draw_weight(u64 model, u64 now);
+void count_call(u64 caller, u64 callee);
+int count_request(struct node *node);
+
+/* log.c */
+u64 log_write(struct node *node, enum record_kind kind, u64 at_ns, const u64 *words, size_t count, text value);
+u64 log_tensor(struct node *node, enum record_kind kind, u64 at_ns, const u64 *words, size_t count, text name,
+               const int64_t *shape, u64 rank);
+void log_began(struct node *node, u64 version, u64 call_id, text request_id);
+void log_inputs(struct node *node, void *request, u64 at_ns);
+void log_report(struct node *root);
+
+/* nodes.c: whoever is given a node holds it, and must drop it */
+struct node *node_begin(u64 id, u64 model, struct node *parent, u64 caller, u64 flags, u64 now);
+struct node *node_find(u64 id);
+void node_drop(struct node *node);
+void node_keep(struct node *node, u64 more_flags);
+void node_fail(struct node *node, text message, u64 more_flags);
+void node_fail_with(struct node *node, error failure, u64 more_flags);
+void node_responded(struct node *node, int has_outputs, u32 flags, u64 now);
+void node_reached(struct node *node, u64 stage);
+void end_abandoned_nodes(void);
+static inline struct node *root_of(struct node *node) { return &shared->nodes[node->root]; }
+
+/* traces.c */
+struct submission {
+  void *request, *trace;
+  struct node *node;
+  u64 call_id;
+  int began, trace_released;
+};
+extern __thread struct submission *submitting;
+void *own_trace(void);
+int users_traces_are_shared(void);
+struct node *node_of_request(void *request);
+
+/* instances.c */
+enum { LED = 1, LED_STREAMING };
+struct instance {
+  u64 model, kind, device, led;
+  u64 executing, batch_size; /* the id of the first request of the batch that is running */
+  u64 open, open_ids;        /* how many are unanswered, and their ids combined by exclusive or */
+  u64 idle_since_ns, allocator;
+  text name;
+};
+extern __thread struct instance *executing_instance;
+struct instance *instance_open(void *handle);
+void instance_opened(void *handle, struct instance *instance);
+void instance_close(void *handle);
+struct instance *instance_of(void *handle);
+struct instance *instance_of_allocator(void *allocator);
+void instance_take(struct instance *instance, struct node *node);
+void instance_let_go(struct node *node);
+struct node *instance_caller(struct instance *instance, u64 *flags);
+
+/* backends.c */
+void *backend_symbol(void *library, text name);
+
+/* context.c */
+struct context {
+  u64 parent_id, call_id;
+  int recorded;
+};
+int context_read(text key, text value, struct context *context);
+
+/* regions.c */
+void watch_client_regions(void);
+int is_in_client_region(const void *address);
+
+#endif

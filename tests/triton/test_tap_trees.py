@@ -1,0 +1,346 @@
+"""The tap's trees and counts, through ensembles that mix backends and BLS, with no request id and no `--triton`."""
+
+import contextlib
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import pytest
+import tritonclient.http as http
+from tritonclient.utils import InferenceServerException, shared_memory
+
+from tests.support import native
+from tests.support.repository import DECOUPLED, ON_CPU, Repository
+from tests.support.service import Service
+from tests.support.tapped import (
+    X,
+    grpc_client,
+    grpc_inputs,
+    grpc_stream,
+    nodes,
+    outline,
+    statistics,
+    stream,
+    whole_traces,
+)
+from tests.support.triton import Triton
+from tests.support.wait import until
+
+PIPELINE = "pipeline(first, caller(inner(leaf, relay(last)), last), nested(last, leaf))"
+PASS_ON = 'return renamed(get(request), "Y")'
+BATCHING = ON_CPU + "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 20000 }\n"
+
+
+def write(path):
+    repository = Repository(path)
+    native.model(repository, "first", instances=2, delay=100)
+    native.model(repository, "last", instances=2)
+    native.model(repository, "relay", call="last", instances=2)
+    repository.model("leaf", PASS_ON, mixin=True)
+    calls = 'return first(bls("last", renamed(first(bls("inner", get(request)).exec()))).exec())'
+    repository.model("caller", calls, config=ON_CPU.replace("{", "{ count: 2"), mixin=True)
+    repository.ensemble("inner", ["leaf", "relay"])
+    repository.ensemble("nested", ["last", "leaf"])
+    repository.ensemble("pipeline", ["first", "caller", "nested"])
+
+    flatten = 'first(bls("alone", tensor("X", get(request).as_numpy()[0])).exec())\n' + PASS_ON
+    repository.model("batcher", flatten, config=BATCHING, mixin=True)
+    repository.model("bare_batcher", flatten, config=BATCHING)
+    repository.model("bare", 'return first(bls("alone", get(request)).exec())')
+    repository.model("tolerant", 'bls("fails", get(request)).exec()\n' + PASS_ON, mixin=True)
+    repository.model("shows", 'return tensor("Y", np.array([len(request.parameters())], "f"))', mixin=True)
+    native.model(repository, "alone")
+    native.model(repository, "batches", batch=8, batch_wait=200_000)
+    native.model(repository, "fails", fail="response")
+    native.model(repository, "gives_up", fail="execute")
+    native.model(repository, "misshapen", output="wrong_shape")
+    native.model(repository, "silent", output="missing")
+    native.model(repository, "streams", stream=3, gap=20_000)
+    native.model(repository, "repeats", reschedule=2)
+    native.model(repository, "cached", config="response_cache { enable: true }\n")
+    repository.ensemble("failing", ["alone", "fails", "alone"])
+    repository.ensemble("failing_inside", ["alone", "failing"])
+    repository.ensemble("giving_up", ["gives_up"])
+    repository.ensemble("caching", ["cached", "alone"])
+    native.ensemble(repository, "streaming", ["streams", "alone"], decoupled=True)
+    queue = "dynamic_batching { default_queue_policy { max_queue_size: 1 } }\nmax_batch_size: 1\n"
+    repository.model("narrow", "time.sleep(0.3)\n" + PASS_ON, config=ON_CPU + queue)
+    native.ensemble(repository, "crowded", ["narrow"], batch=1)
+    late = """
+        class TritonPythonModel(__import__("tensorhop").TensorHopMixin):
+            def execute(self, requests):
+                for request in requests:
+                    threading.Thread(target=self.answer, args=(request, request.get_response_sender())).start()
+            def answer(self, request, sender):
+                time.sleep(0.2)
+                sender.send(respond(first(bls("alone", get(request)).exec())), flags=1)
+        """
+    repository.source("late", late, config=ON_CPU + DECOUPLED)
+    native.model(repository, "hangs", stream=1, final="never")
+    return repository
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    """Explicit control, under which a stub cannot trust the configs on disk."""
+    args = ["--model-control-mode=explicit", "--load-model=*", "--cache-config=local,size=1048576"]
+    with Service() as service:
+        env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1"}
+        with Triton(write(tmp_path_factory.mktemp("models")), env, args, grpc=True, tap=True) as triton:
+            yield triton, service
+
+
+def ones(*shape):
+    return {"X": np.ones(shape, np.float32)}
+
+
+def error_of(triton, model, inputs=X, **options):
+    with pytest.raises(InferenceServerException) as raised:
+        triton.infer(model, inputs, **options)
+    return raised.value.message()
+
+
+def test_a_thousand_concurrent_requests_give_exactly_their_trees_and_counts(running):
+    triton, service = running
+    # Each request has a size of its own, which shows on any span that has strayed into another's tree.
+    with grpc_client(triton) as client, ThreadPoolExecutor(64) as pool:
+        over_grpc = [pool.submit(client.infer, "pipeline", grpc_inputs(ones(n)["X"])) for n in range(1, 1001, 2)]
+        with ThreadPoolExecutor(64) as others:
+            list(others.map(lambda n: triton.infer("pipeline", ones(n)), range(2, 1001, 2)))
+        assert all(future.result() for future in over_grpc)
+    each = {"pipeline": 1, "first": 1, "caller": 1, "inner": 1, "leaf": 2, "relay": 1, "last": 3, "nested": 1}
+    until(lambda: service.metric("tensorhop_request_seconds_count", model="caller") == 1000, timeout=60)
+    traces = whole_traces(service, 400, "pipeline")
+    sizes = [{tensor["bytes"] for span in trace["spans"] for tensor in span["tensors"]} for trace in traces]
+    assert all(len(own) == 1 for own in sizes) and len(set(map(min, sizes))) == len(traces)
+    assert {outline(trace) for trace in traces} == {PIPELINE}
+
+    counted, tritons = nodes(service), statistics(triton)
+    for model, times in each.items():
+        own = tritons[model]
+        assert counted[model]["requests"] == own["success"]["count"] == 1000 * times, model
+        if model not in ("pipeline", "inner", "nested"):
+            assert counted[model]["queue_ns"] == pytest.approx(own["queue"]["ns"] / 1000 / times, rel=0.02, abs=1e5)
+    edges = service.get("/api/v1/graph")["edges"]
+    calls = {(edge["source"], edge["target"]): edge["calls"] for edge in edges if edge["kind"] == "bls"}
+    assert calls == {("caller", "inner"): 1000, ("caller", "last"): 1000, ("relay", "last"): 1000}
+    # Every tensor of every request was followed across every edge, which is 4 bytes times 1 + 2 + ... + 1000.
+    steps = {(edge["source"], edge["target"]): edge["bytes"] for edge in edges if edge["ensemble"] == "pipeline"}
+    assert steps == dict.fromkeys(
+        [("pipeline", "first"), ("first", "caller"), ("caller", "last"), ("last", "leaf")], 2002000
+    )
+    assert [(row["model"], row["requests"]) for row in service.get("/api/v1/summary")["models"]] == [("pipeline", 1000)]
+    assert service.get("/api/v1/status")["dropped"] == {}
+
+
+def test_a_span_has_the_facts_of_both_witnesses(running):
+    triton, service = running
+    triton.infer("pipeline", X, "mine")
+    (trace,) = whole_traces(service, 1, "pipeline", request_id="mine")
+    spans = {span["model"]: span for span in reversed(trace["spans"])}
+    root, compiled, python = spans["pipeline"], spans["first"], spans["caller"]
+    assert (root["backend"], root["queue_ns"], root["duration_ns"]) == ("ensemble", 0, trace["duration_ns"])
+    assert (compiled["backend"], compiled["version"], compiled["witnesses"]) == ("native", "1", ["tap"])
+    assert compiled["instance"].startswith("first_0") and compiled["ensemble"] == "pipeline"
+    assert sum(compiled["phases"].values()) == compiled["duration_ns"] and compiled["phases"]["compute_ns"] >= 100_000
+    assert [(t["name"], t["role"], t["dtype"], t["shape"], t["memory"]) for t in compiled["tensors"]] == [
+        ("X", "input", "FP32", [3], "cpu"),
+        ("Y", "output", "FP32", [3], "cpu"),
+    ]
+    assert python["witnesses"] == ["tap", "mixin"]
+    assert [call["line"].split(":")[0] for call in python["calls"]] == ["caller/1/model.py"] * 2
+    assert spans["inner"]["call_id"] == python["calls"][0]["id"]
+    by_id = {span["id"]: span for span in trace["spans"]}
+    for span in trace["spans"][1:]:
+        parent = by_id[span["parent_id"]]
+        assert parent["start_ns"] <= span["start_ns"] - span["queue_ns"] <= span["start_ns"]
+        assert span["start_ns"] + span["duration_ns"] <= parent["start_ns"] + parent["duration_ns"]
+    assert compiled["tensors"][1]["flow"] == python["tensors"][0]["flow"]
+
+
+def test_a_model_never_sees_the_context(running):
+    triton, service = running
+    assert triton.infer("shows", X)["Y"] == len("{}")
+    assert triton.infer("shows", X, parameters={"a": 1})["Y"] == len('{"a":1}')
+    assert all(trace["spans"][0]["witnesses"] == ["tap", "mixin"] for trace in whole_traces(service, 2, "shows"))
+
+
+def test_a_call_goes_to_its_own_request_of_a_batch_or_says_that_it_is_the_batchs(running):
+    triton, service = running
+    for model in ("batcher", "bare_batcher"):
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _, model=model: triton.infer(model, ones(1, 3)), range(16)))
+    exact = whole_traces(service, 16, "batcher")
+    assert {outline(trace) for trace in exact} == {"batcher(alone)"}
+    assert max(trace["spans"][0]["batch_size"] for trace in exact) > 1
+    bare = whole_traces(service, 16, "bare_batcher")
+    assert sum(len(trace["spans"]) - 1 for trace in bare) == 16
+    for trace in bare:
+        wanted = "batch" if trace["spans"][0]["batch_size"] > 1 else "tap"
+        assert all(span["join"] == wanted for span in trace["spans"][1:])
+    triton.infer("bare", X)
+    assert outline(whole_traces(service, 1, "bare")[0]) == "bare(alone)"
+
+
+def test_a_call_from_a_thread_after_execute_goes_to_its_request(running):
+    triton, service = running
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: stream(triton, "late", ones(n)["X"]), range(1, 5)))
+    for trace in whole_traces(service, 4, "late"):
+        assert outline(trace) == "late(alone)"
+        assert len({tensor["bytes"] for span in trace["spans"] for tensor in span["tensors"]}) == 1
+
+
+def test_requests_that_ran_together_share_a_batch(running):
+    triton, service = running
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: triton.infer("batches", ones(2, 3)), range(4)))
+    spans = [trace["spans"][0] for trace in whole_traces(service, 4, "batches")]
+    sizes = Counter(span["batch_id"] for span in spans)
+    assert all(span["batch_size"] == sizes[span["batch_id"]] for span in spans) and len(sizes) < 4
+    wanted = dict(Counter(str(2 * size) for size in sizes.values()))
+    until(lambda: nodes(service)["batches"]["batch_sizes"] == wanted)
+
+
+@pytest.mark.parametrize(
+    ("model", "tree", "failed"),
+    [
+        ("failing", "failing(alone, fails)", ["failing", "fails"]),
+        ("failing_inside", "failing_inside(alone, failing(alone, fails))", ["failing_inside", "failing", "fails"]),
+        ("giving_up", "giving_up(gives_up)", ["giving_up", "gives_up"]),
+    ],
+)
+def test_a_failed_ensemble_is_a_failure_under_its_own_name(running, model, tree, failed):
+    triton, service = running
+    message = error_of(triton, model)
+    (trace,) = whole_traces(service, 1, model)
+    assert (trace["error"], outline(trace)) == (message, tree)
+    assert [span["model"] for span in trace["spans"] if span["error"]] == failed
+    assert not any(span["refused"] for span in trace["spans"])
+    assert next(row for row in service.get("/api/v1/summary")["models"] if row["model"] == model)["errors"] == 1
+
+
+def test_an_error_that_the_caller_handles_is_not_the_clients(running):
+    triton, service = running
+    triton.infer("tolerant", X)
+    (trace,) = whole_traces(service, 1, "tolerant")
+    assert trace["error"] is None and [bool(span["error"]) for span in trace["spans"]] == [False, True]
+
+
+def test_every_kind_of_refusal_is_counted_once_with_its_message(running):
+    triton, service = running
+    before = nodes(service)["alone"]
+    messages = [error_of(triton, "alone", inputs) for inputs in (ones(2, 2), {"Z": X["X"]}, {"X": np.ones(3, "i")})]
+    messages.append(error_of(triton, "alone", model_version="7"))
+    answer = httpx.post(f"{triton.url}/v2/models/alone/infer", content=b"{not json", trust_env=False)
+    messages.append(answer.json()["error"])
+    with grpc_client(triton) as client:
+        for model, inputs in (("alone", grpc_inputs(ones(2, 2)["X"])), ("absent", grpc_inputs(X["X"]))):
+            with pytest.raises(InferenceServerException) as raised:
+                client.infer(model, inputs)
+            messages += [raised.value.message()] * (model == "alone")
+    assert "decoupled" in error_of(triton, "streams")
+    error_of(triton, "absent")
+    triton.infer("alone", X)
+    until(lambda: nodes(service)["alone"]["requests"] == before["requests"] + 7)
+    counted = nodes(service)
+    assert (counted["alone"]["errors"], counted["alone"]["refused"]) == (6, 6)
+    assert (counted["absent"]["refused"], counted["streams"]["refused"]) == (2, 1)
+    assert service.metric("tensorhop_refused_requests_total", model="alone") == 6
+    traces = whole_traces(service, 6, "alone", error="true")
+    assert sorted(trace["error"] for trace in traces) == sorted(messages)
+    assert all(trace["spans"][0]["refused"] for trace in traces)
+
+
+def test_a_full_queue_refuses_a_step(running):
+    triton, service = running
+
+    def fails(_):
+        with contextlib.suppress(InferenceServerException):
+            return not triton.infer("crowded", ones(1, 3))
+        return True
+
+    with ThreadPoolExecutor(8) as pool:
+        failures = sum(pool.map(fails, range(8)))
+    traces = whole_traces(service, 8, "crowded")
+    assert 0 < failures == sum(trace["spans"][1]["refused"] for trace in traces)
+    assert all(("queue size" in (trace["error"] or "")) == trace["spans"][1]["refused"] for trace in traces)
+    assert (nodes(service)["narrow"]["refused"], nodes(service)["crowded"]["errors"]) == (failures, failures)
+
+
+def test_a_stream_has_each_response_and_a_step_for_each(running):
+    triton, service = running
+    assert len(stream(triton, "streaming")) == 3
+    (trace,) = whole_traces(service, 1, "streaming")
+    assert outline(trace) == "streaming(streams, alone, alone, alone)"
+    for span in trace["spans"][:2]:
+        assert span["responses"] == len(span["response_ns"]) == span["tensors"][1]["count"] == 3
+        assert min(np.diff(span["response_ns"])) > 0 and span["first_response_ns"] == span["response_ns"][0]
+    counted = nodes(service)
+    assert counted["streaming"]["first_response_ns"]["p50"] == pytest.approx(
+        trace["spans"][0]["first_response_ns"], 1e-3
+    )
+    assert counted["streaming"]["latency_ns"]["p50"] == pytest.approx(trace["duration_ns"], 1e-3)
+    assert counted["alone"]["first_response_ns"] is None
+
+
+def test_a_rescheduled_request_and_a_cached_one_each_count_once(running):
+    triton, service = running
+    triton.infer("repeats", X)
+    assert outline(whole_traces(service, 1, "repeats")[0]) == "repeats"
+    for model in ("caching", "caching", "cached"):
+        triton.infer(model, ones(5))
+    steps = [trace["spans"][1] for trace in whole_traces(service, 2, "caching")]
+    assert sorted((span["cached"], span["error"]) for span in steps) == [(False, None), (True, None)]
+    assert whole_traces(service, 1, "cached")[0]["spans"][0]["cached"]
+    counted = nodes(service)
+    assert (counted["repeats"]["requests"], counted["cached"]["requests"], counted["cached"]["errors"]) == (1, 3, 0)
+
+
+def test_output_mismatch_covers_a_compiled_backend(running):
+    triton, service = running
+    for model in ("misshapen", "silent", "alone"):
+        with contextlib.suppress(InferenceServerException):
+            triton.infer(model, X)
+
+    def mismatched():
+        findings = service.get("/api/v1/findings")["findings"]
+        return {finding["model"] for finding in findings if finding["rule"] == "output_mismatch"}
+
+    until(lambda: mismatched() >= {"misshapen", "silent"})
+    assert mismatched() == {"misshapen", "silent"}
+
+
+def test_a_clients_system_shared_memory_is_named(running):
+    triton, service = running
+    name = f"tensorhop_test_{triton.port}"
+    region = shared_memory.create_shared_memory_region(name, f"/{name}", 24)
+    try:
+        with http.InferenceServerClient(f"127.0.0.1:{triton.port}") as client:
+            client.register_system_shared_memory(name, f"/{name}", 24)
+            given, wanted = http.InferInput("X", [3], "FP32"), http.InferRequestedOutput("Y")
+            given.set_shared_memory(name, 12)
+            wanted.set_shared_memory(name, 12, 12)
+            client.infer("nested", [given], outputs=[wanted])
+            client.unregister_system_shared_memory(name)
+    finally:
+        shared_memory.destroy_shared_memory_region(region)
+    root, step, _ = whole_traces(service, 1, "nested")[0]["spans"]
+    assert [tensor["memory"] for tensor in root["tensors"] + step["tensors"]] == ["system_shm"] * 3 + ["cpu"]
+
+
+def test_a_request_that_is_still_open_is_reported_with_its_age(running):
+    triton, service = running
+
+    def still_open():
+        return service.get("/api/v1/status")["taps"][0]["open"]
+
+    until(lambda: not still_open())
+    with grpc_stream(triton) as (client, answers):
+        client.async_stream_infer("hangs", grpc_inputs(X["X"]))
+        answers.get(timeout=60)
+        (first,) = until(still_open)
+        assert (first["model"], first["state"], first["responses"]) == ("hangs", "streaming", 1)
+        until(lambda: still_open()[0]["age_ns"] > first["age_ns"])
+        assert service.metric("tensorhop_oldest_open_request_seconds", model="hangs") > 1
