@@ -21,6 +21,7 @@ from tensorhop.cli.loopback import answers, free_port
 from tensorhop.wire import HEARTBEAT_S
 from tensorhop_app.resources import models_dir
 from tests.gpu import case_models
+from tests.gpu.backends_scenario import backends
 from tests.gpu.corpus_scenario import corpus
 from tests.gpu.servers import LARGE_POOL, Oracle, digest, in_parallel, watched
 from tests.gpu.walkthrough import walkthrough
@@ -251,6 +252,7 @@ SCENARIOS = {
         pool,
         fixes,
         corpus,
+        backends,
     )
 }
 

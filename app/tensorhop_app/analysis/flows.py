@@ -121,6 +121,10 @@ class _Follower:
                 self._uploaded_on(hop, data, self._downloaded_on(hop, data))
             elif tensor.device == "cpu" or tensor.device != hop.sent.device:
                 self._cross(hop, sent, data)
+        elif tensor.memory == "cuda_shm" and not is_scalar(tensor.bytes) and (index, "d2h") in held.by_triton:
+            copy = held.by_triton[index, "d2h"]
+            cause: Cause = "cpu_step" if node.is_compiled else "forced_cpu_input"
+            data.lineages = (Lineage(Download(cause, node, tensor.name, data.bytes, data.flow, copy.start_ns, copy)),)
         if tensor.device != "cpu":
             held.gpu = tensor.device
         if not is_scalar(tensor.bytes) and tensor.dtype != "BYTES":

@@ -103,6 +103,7 @@ def after_step_without_gpu(lineage: Lineage, node: Node) -> Lineage:
         return lineage
     arrival = lineage.hops[-1] if lineage.hops else download.hop
     by_input = arrival is not None and arrival.receiver is node and arrival.call is None
+    by_input |= arrival is None and download.copy is not None and download.copy.by == "server"  # a client's
     # Such a step makes its outputs of its inputs, unless its source says otherwise.
     no_gpu = "probe" in node.witnesses or (node.config is not None and node.config.kind == "CPU")
     if by_input and no_gpu and not span.calls and not lineage.steers:

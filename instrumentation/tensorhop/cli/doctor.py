@@ -11,7 +11,7 @@ import shutil
 import textwrap
 from collections.abc import Iterator
 
-from tensorhop import __version__
+from tensorhop import __version__, settings
 from tensorhop.cli.bundled_server import find_bundled_server, stub_environment
 from tensorhop.cli.checks import Check
 from tensorhop.cli.environments import check_execution_environments, check_stub_environment
@@ -19,8 +19,9 @@ from tensorhop.cli.errors import CommandError
 from tensorhop.cli.service_address import DEFAULT_HELP, service_url
 from tensorhop.cli.service_checks import check_service, probe_check
 from tensorhop.cli.terminal import printable
-from tensorhop.probe.locate import cupti_candidates, diagnose, library_path
+from tensorhop.probe.locate import diagnose, library_path
 from tensorhop.shortcut.loading import compiled
+from tensorhop.tap import locate as tap
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +38,7 @@ def execute(options: argparse.Namespace) -> int:
         *_check_server(),
         *check_execution_environments(options.model_repository),
         *_check_probe(),
+        _check_tap(),
         _check_shortcut(),
         *check_service(url),
     ]
@@ -66,6 +68,15 @@ def _check_server() -> Iterator[Check]:
     yield check_stub_environment(environment)
 
 
+def _check_tap() -> Check:
+    if tap.library_path() is None:
+        remedy = "Install a C compiler, and then tensorhop again."
+        return Check("Tap", "warning", "It is not built, so only Python models are seen.", remedy)
+    if not settings.tap_wanted(os.environ):
+        return Check("Tap", "note", "A setting in this environment turns it off, so only Python models are seen.")
+    return Check("Tap", "ok", "It is built, so `tensorhop run` sees every request of every backend.")
+
+
 def _check_shortcut() -> Check:
     if compiled() is not None:
         return Check("Shortcut", "ok", "It is built, so the usual request runs next to no Python of tensorhop's.")
@@ -80,8 +91,7 @@ def _check_probe() -> Iterator[Check]:
     elif probe["state"] == "waiting":
         yield Check("Copy probe", "note", f"It is built, and was not tried. {probe['reason']}")
     else:
-        cupti = next(iter(cupti_candidates()), "the system's libcupti")
-        yield Check("Copy probe", "ok", f"{library_path()} can measure copies with {cupti}.")
+        yield Check("Copy probe", "ok", f"{library_path()} can measure copies.")
     injected = os.environ.get("CUDA_INJECTION64_PATH")
     if injected and injected != library_path():
         detail = f"It names {injected}, so the probe is not loaded into tritonserver."

@@ -43,6 +43,15 @@ def probe_check(name: str, probe: Mapping[str, Any]) -> Check:
     return Check(name, "warning", f"The probe is off. {probe['reason'] or ''}".rstrip(), probe["remedy"])
 
 
+def _tap_check(tap: dict[str, Any]) -> Check:
+    name = f"Tap on {tap['source']}"
+    if tap["state"] == "off":
+        return Check(name, "warning", f"It is off. {tap['reason']}", tap["remedy"])
+    if tap["state"] == "silent":
+        return Check(name, "warning", "It has stopped reporting.", "Check that its server runs and can reach us.")
+    return Check(name, "ok", "It sees every request." if tap["state"] == "on" else "Its server has shut down.")
+
+
 def _read_status(url: str, status: dict[str, Any]) -> Iterator[Check]:
     yield Check("Service", "ok", f"Version {status['version']} answers at {url}.")
     if status["store"]["state"] != "ok":
@@ -50,6 +59,8 @@ def _read_status(url: str, status: dict[str, Any]) -> Iterator[Check]:
     for triton in status["tritons"]:
         if triton["state"] != "up":
             yield Check(f"Triton at {triton['url']}", "warning", f"It is {triton['state']}.", triton["error"])
+    for tap in status.get("taps", ()):
+        yield _tap_check(tap)
     for server in status["servers"]:
         yield probe_check(f"tritonserver on {server['source']}", server["probe"])
     for instance in status["instances"]:

@@ -19,6 +19,12 @@ _read: ContextVar[tuple[Span, ...]] = ContextVar("tensorhop_read", default=())
 _batch: ContextVar[tuple[Span, ...]] = ContextVar("tensorhop_batch", default=())
 
 
+def _current_thread() -> threading.Thread:
+    """threading.current_thread() would list a library's own thread for good, as one that cannot be joined."""
+    listed: dict[int, threading.Thread] = threading._active  # type: ignore[attr-defined]
+    return listed.get(threading.get_ident()) or threading.main_thread()
+
+
 class Ownership:
     def __init__(self, install_hooks: Callable[[Ownership], None]) -> None:
         """`install_hooks` sees to it that inputs_read, response_built and thread_started are called from then on."""
@@ -80,7 +86,7 @@ class Ownership:
             self._by_thread[thread] = read[0]
 
     def response_sent(self, span: Span) -> None:
-        thread = threading.current_thread()
+        thread = _current_thread()
         if self._by_thread.get(thread, span) is not span:
             del self._by_thread[thread]
 
@@ -93,7 +99,7 @@ class Ownership:
         evidence = (
             sources if len(sources) == 1 else (),
             _read.get(),
-            (self._by_thread.get(threading.current_thread()),),
+            (self._by_thread.get(_current_thread()),),
             _batch.get(),
             spans,
         )

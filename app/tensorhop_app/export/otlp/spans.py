@@ -20,7 +20,10 @@ Key = tuple[object, ...]
 _SCOPE = InstrumentationScope("tensorhop")
 _INT64_MAX = 2**63 - 1
 _TRACE_KEYS = ("source", "request_id", "weight", "partial", "incomplete")
-_SPAN_KEYS = ("model", "version", "instance", "ensemble", "batch_size", "responses", "join", "cancelled", "probed")
+_SPAN_KEYS = (
+    *("model", "version", "instance", "ensemble", "batch_size", "responses", "join", "cancelled", "probed"),
+    *("backend", "queue_ns"),
+)
 _CALL_KEYS = ("model", "line", "preferred_memory", "responses", "shared")
 _COPY_KEYS = (
     *("direction", "bytes", "from_device", "to_device", "tensor", "evidence"),
@@ -67,7 +70,7 @@ def otel_spans(trace: api.Trace, resource: Resource) -> list[ReadableSpan]:
     known: set[Key] = {(span.id,) for span in spans}
     known.update((span.id, call.id) for span in spans for call in span.calls)
     parents = [_parent(span, known) for span in spans]
-    # Viewers want one root, and an ensemble has no span of its own.
+    # Viewers want one root, and without the tap an ensemble has no span of its own.
     root: Key | None = None
     if parents.count(None) > 1:
         root = ()

@@ -40,6 +40,8 @@ def _slices(trace: api.Trace) -> Iterator[_Slice]:
     for span in trace.spans:
         model = span.model
         yield _Slice(model, model, "span", span.start_ns, span.duration_ns, span)
+        if span.queue_ns:
+            yield _Slice(f"{model} queue", model, "queue", span.start_ns - span.queue_ns, span.queue_ns, span)
         for call in span.calls:
             yield _Slice(f"{model} calls", call.model, "call", call.start_ns, call.duration_ns, call)
         for copy in span.copies:

@@ -48,12 +48,13 @@ export const cardTip = (node, graph) =>
     format.dotted(`${format.count(node.requests)} requests`, node.errors > 0 && format.plural(node.errors, "error")),
     `Latency: median ${format.duration(node.latency_ns?.p50)}, p99 ${format.duration(node.latency_ns?.p99)}`,
     node.round_trips > 0 && `${format.total(format.plural(node.round_trips, "round trip"), graph)} to fix here`,
-    !node.instrumented && "Not instrumented: known from its callers or from Triton",
+    !node.witnesses.length && "Not instrumented: known from its callers or from Triton",
   );
 
 /** A trip of what the target itself computed is marked on its card: none of the edge's tensors makes it. */
 export const carriesTrip = (edge) =>
-  edge.round_trips > (edge.causes?.model_code ?? 0) || edge.tensors.some((tensor) => tensor.round_trips > 0);
+  edge.round_trips > (edge.causes?.model_code ?? 0) + (edge.causes?.cpu_operation ?? 0) ||
+  edge.tensors.some((tensor) => tensor.round_trips > 0);
 
 export function labelContent(edge, lines) {
   const each = (direction) => leadingTensor(edge.tensors.filter((tensor) => tensor.direction === direction));

@@ -21,7 +21,7 @@ export function cardElement(node, graph, box, look) {
   return viewLink(
     { model: node.model, target: null, tensor: null },
     {
-      ...placement(box, look, "node", node.round_trips > 0 && "trip", !node.instrumented && "outside"),
+      ...placement(box, look, "node", node.round_trips > 0 && "trip", !node.witnesses.length && "outside"),
       "data-key": `model ${node.model}`,
       "data-model": node.model,
       "data-tip": look.near && cardTip(node, graph),

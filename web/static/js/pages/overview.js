@@ -25,7 +25,9 @@ const selection = () => ({ model: parameter("model"), target: parameter("target"
 
 function recordingOffer(status, scope) {
   const hasGpu =
-    scope.shown.some((source) => source.gpu) || status.instances.some((instance) => instance.kind === "GPU");
+    scope.shown.some((source) => source.gpu) ||
+    status.instances.some((instance) => instance.kind === "GPU") ||
+    status.servers.some((server) => server.probe.state === "on");
   const recording = scope.recordings.find((source) => source.gpu);
   if (!recording || scope.recording || hasGpu) return null;
   const open = html(

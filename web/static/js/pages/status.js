@@ -51,10 +51,29 @@ const instances = (status, scope) =>
     status.instances,
   );
 
+const tap = (found) =>
+  found
+    ? [state(found.state), found.reason && muted(` ${found.reason}`)]
+    : muted("Not loaded, so only Python models are seen. ", code("tensorhop run"), " loads it.");
+
+const openRequests = (open, scope) =>
+  table(
+    [
+      ["Model", (row) => html("strong", {}, row.model)],
+      scope.shown.length > 1 && ["Server", (row) => row.source],
+      ["State", (row) => state(row.state)],
+      ["Age", (row) => format.duration(row.age_ns), "number"],
+      ["Quiet for", (row) => format.duration(row.quiet_ns), "number"],
+      ["Responses", (row) => format.count(row.responses), "number"],
+    ],
+    open,
+  );
+
 const servers = (status) =>
   table(
     [
       ["Server", (row) => row.source],
+      ["Tap", (row) => tap(status.taps.find((one) => one.source === row.source))],
       ["Copy probe in tritonserver", (row) => probe(row.probe)],
       [
         "Copies tied to no request",
@@ -79,10 +98,11 @@ const service = (status) =>
           .join(", ") || "none",
       ],
       ...status.tritons.map((triton) => ["Triton", [code(triton.url), " ", state(triton.state), " ", triton.error]]),
-      !status.tritons.length && [
-        "Triton",
-        muted("Not watched. ", code("--triton URL"), " adds ensembles, other backends and queue times."),
-      ],
+      !status.tritons.length &&
+        !status.taps.length && [
+          "Triton",
+          muted("Not watched. ", code("--triton URL"), " adds ensembles, other backends and queue times."),
+        ],
     ]),
   );
 
@@ -98,10 +118,15 @@ const unreported = (status) =>
 function summary(status, problems, scope) {
   const serious = problems.filter((problem) => problem.tone !== "info");
   const reporting = status.instances.filter((instance) => scope.recording || instance.state === "reporting").length;
-  const heard = `${format.plural(reporting, "model instance")} ${scope.recording ? "in this recording" : "reporting"}`;
+  const tapped = status.taps.filter((one) => scope.recording || one.state === "on").length;
+  const who = [
+    tapped && format.plural(tapped, "server"),
+    (reporting || !tapped) && format.plural(reporting, "model instance"),
+  ];
+  const heard = `${who.filter(Boolean).join(" and ")} ${scope.recording ? "in this recording" : "reporting"}`;
   if (serious.length)
     return { level: serious[0].tone, text: `${heard}, and ${format.plural(serious.length, "problem")}.` };
-  return reporting
+  return reporting || tapped
     ? { level: "ok", text: `${heard}, and nothing is lost.` }
     : { level: "empty", text: "No model instance is reporting." };
 }
@@ -115,7 +140,9 @@ startPage({
       verdict(summary(status, problems, scope)),
       problems.map(({ tone, title, detail }) => notice(tone, [html("strong", {}, `${title}. `), detail])),
     );
-    byId("onboarding").hidden = status.instances.length > 0;
+    byId("onboarding").hidden = status.instances.length + status.taps.length > 0;
+    const open = status.taps.flatMap((one) => one.open.map((request) => ({ ...request, source: one.source })));
+    const openCount = format.count(status.taps.reduce((count, one) => count + one.open_count, 0));
     patch(
       byId("status"),
       html(
@@ -124,6 +151,7 @@ startPage({
         card("Service", service(status)),
         status.servers.length > 0 && card("Servers", servers(status)),
       ),
+      open.length > 0 && card(`Requests open for more than a second: ${openCount}`, openRequests(open, scope)),
       status.instances.length > 0 && card("Model instances", instances(status, scope)),
       status.unreported.length > 0 && card("Python models that never reported", unreported(status)),
     );

@@ -36,23 +36,24 @@ function heading({ model, target, tensor }) {
   );
 }
 
+const percentiles = (found) =>
+  found?.p50 == null ? format.UNKNOWN : ["p50", "p95", "p99"].map((key) => format.duration(found[key])).join(" · ");
+
 const nodeFacts = (node, graph) =>
   facts([
-    ["Runs on", [deviceChip(node.device), " ", node.backend, !node.instrumented && muted(" · not instrumented")]],
+    ["Runs on", [deviceChip(node.device), " ", node.backend, !node.witnesses.length && muted(" · not instrumented")]],
     [
       "Requests",
       format.dotted(
         format.count(node.requests),
         node.rate != null && format.rate(node.rate),
         node.errors > 0 && format.plural(node.errors, "error"),
+        node.refused > 0 && `${format.count(node.refused)} of them refused`,
       ),
     ],
-    [
-      "p50 · p95 · p99",
-      node.latency_ns?.p50 == null
-        ? format.UNKNOWN
-        : ["p50", "p95", "p99"].map((key) => format.duration(node.latency_ns[key])).join(" · "),
-    ],
+    ["p50 · p95 · p99", percentiles(node.latency_ns)],
+    node.witnesses.includes("tap") && node.queue_ns != null && ["Without the queue", percentiles(node.compute_ns)],
+    node.first_response_ns && ["First response", percentiles(node.first_response_ns)],
     ["Mean in queue", format.duration(node.queue_ns)],
     node.round_trips > 0 && ["Round trips", tripBadge(format.total(format.count(node.round_trips), graph))],
   ]);

@@ -66,6 +66,7 @@ const tensorEntry = (tensor) =>
       code(format.tensorType(tensor)),
       muted(format.bytes(tensor.bytes), tensor.count > 1 && ` × ${format.count(tensor.count)}`),
     ),
+    ![null, "cpu", "gpu"].includes(tensor.memory) && muted(`Triton's buffer: ${wording.memory(tensor.memory)}`),
   );
 
 const tensorList = (title, tensors) =>
@@ -81,7 +82,10 @@ export function rowInspector({ model, span, call, caller }) {
       error && notice("critical", error),
       facts([
         call && ["The whole call", format.duration(call.duration_ns)],
+        span?.queue_ns > 0 && ["In the queue", format.duration(span.queue_ns)],
         span && ["In the model", format.duration(span.duration_ns)],
+        span?.phases && ["Inputs · compute · outputs", Object.values(span.phases).map(format.duration).join(" · ")],
+        span?.backend && ["Backend", span.backend],
         span && [
           "Instance",
           format.dotted(span.instance, span.version != null && `version ${span.version}`) || format.UNKNOWN,

@@ -6,8 +6,11 @@ const FOLD_FROM = 6;
 export const endOf = (item) => item.start_ns + (item.duration_ns ?? 0);
 const byStart = (a, b) => a.start_ns - b.start_ns;
 
+export const queueOf = (span) => ({ start_ns: span.start_ns - (span.queue_ns ?? 0), duration_ns: span.queue_ns ?? 0 });
+const withQueue = (span) => ({ ...queueOf(span), duration_ns: span.duration_ns + (span.queue_ns ?? 0) });
+
 function row(key, model, parts) {
-  const whole = parts.call ?? parts.span;
+  const whole = parts.call ?? withQueue(parts.span);
   return { key, model, start_ns: whole.start_ns, duration_ns: whole.duration_ns, children: [], ...parts };
 }
 

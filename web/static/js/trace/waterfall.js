@@ -3,11 +3,12 @@ import { html, icon, svg } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { badge, tripBadge, viewLink } from "../views/widgets.js";
 import { copyTip } from "./copy-text.js";
-import { endOf, everyRow } from "./rows.js";
+import { endOf, everyRow, queueOf } from "./rows.js";
 import { gridLines } from "./time-axis.js";
 
 const HEIGHT = 30;
 const BAR = { top: 6, height: 13 };
+const QUEUE = { top: 10, height: 5 };
 const TICK = { top: 20, height: 7 };
 // With more copies than this in a row, they are drawn as one shape.
 const SEPARATE_COPIES = 24;
@@ -65,7 +66,18 @@ function track(row, scale, trips) {
         d: `M${left} ${middle - 4}v8m0 -4H${scale.x(endOf(call))}m0 -4v8`,
       }),
     row.loop && svg("path", { class: "bar own", d: blocks(row.children, scale, BAR, 0.6) }),
-    span && svg("path", { class: ["bar own", failed && "failed"], d: blocks([span], scale, BAR) }),
+    span?.queue_ns > 0 &&
+      svg("path", {
+        class: "bar queued",
+        d: blocks([queueOf(span)], scale, QUEUE, 0),
+        "data-tip": `In the queue\n${format.duration(span.queue_ns)}`,
+      }),
+    span &&
+      svg("path", {
+        // An ensemble has no code of its own, and only waits for its steps.
+        class: ["bar", span.backend === "ensemble" ? "waiting" : "own", failed && "failed"],
+        d: blocks([span], scale, BAR),
+      }),
     span && svg("path", { class: "bar waiting", d: blocks(span.calls, scale, BAR, 0) }),
     firstResponse &&
       svg("circle", {
@@ -87,6 +99,8 @@ function label(row, selected) {
     members.some((entry) => entry.span?.copies.some((copy) => copy.round_trip)) && tripBadge(),
     members.some((entry) => entry.span?.error || entry.call?.error) && badge("critical", "error"),
     row.span?.cancelled && badge("", "cancelled"),
+    row.span?.refused && badge("", "refused"),
+    row.span?.cached && badge("", "from the cache"),
     row.span?.rescheduled && badge("", "rescheduled"),
     row.span?.join === "inferred" && badge("inferred", "joined by id"),
     html("span", { class: "unseen" }, format.duration(row.duration_ns)),

@@ -26,6 +26,15 @@ export function findProblems(status, scope) {
     );
   }
 
+  for (const tap of status.taps) {
+    if (tap.state === "off")
+      problems.push(problem("warning", `The tap is off at ${tap.source}`, tap.reason, tap.remedy));
+    if (tap.state === "silent" && !scope.recording) {
+      const cause = "The server ended without shutting down, or cannot reach this service";
+      problems.push(problem("warning", `The tap at ${tap.source} stopped reporting`, cause));
+    }
+  }
+
   const dropped = Object.entries(status.dropped).filter(([, spans]) => spans > 0);
   if (dropped.length) {
     const reasons = dropped.map(([reason, spans]) => `${reason} (${format.count(spans)})`).join(", ");

@@ -9,6 +9,8 @@ export const cause = words({
   preferred_memory: "CPU output requested",
   model_code: "Download in model code",
   cpu_step: "CPU step in between",
+  cpu_operation: "CPU operation in a GPU model",
+  cpu_output: "Output left on the CPU",
   pool_fallback: "CUDA memory pool full",
 });
 
@@ -54,9 +56,17 @@ export const direction = words({ h2d: "Host → GPU", d2h: "GPU → host", d2d: 
 
 export const role = words({ call_input: "BLS input", call_output: "BLS output" });
 
+export const memory = words({
+  pinned: "pinned",
+  system_shm: "the client's shared memory",
+  cuda_shm: "the client's CUDA shared memory",
+});
+
 export const copier = words({ model: "model code", stub: "Python stub", server: "tritonserver" });
 
 export const join = words({
+  tap: "the tap",
+  batch: "its caller's batch: any request of that may have made the call",
   context: "tensorhop's context",
   trace_context: "Triton's trace context",
   inferred: "inferred from the request id",
