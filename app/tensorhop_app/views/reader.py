@@ -41,7 +41,8 @@ class Reader:
         return summary_view(self._window(scope))
 
     def compare(self, before: Scope, after: Scope) -> api.Comparison:
-        return compare(self._window(before), self._window(after))
+        old, new = self._window(before), self._window(after)
+        return compare(summary_view(old), summary_view(new), list_findings(old), list_findings(new))
 
     def status(self, scope: Scope) -> api.Status:
         sources = self._sources_in(scope)
