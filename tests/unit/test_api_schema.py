@@ -1,4 +1,4 @@
-"""The served schema describes the real answers, and docs/api.md describes the schema."""
+"""The served schema describes the real answers, and docs/api*.md describe the schema."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from tensorhop_app.resources import gpu_recording
 from tensorhop_app.server import create_app, reads
 from tensorhop_app.settings import Settings
 
-PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+PAGE = "\n".join(page.read_text() for page in sorted((Path(__file__).parents[2] / "docs").glob("api*.md")))
 SCHEMA_PATH = "/api/v1/openapi.json"
 ROUTE = re.compile(r"`(GET|POST) (/[^`]*)`")
 # Under each table's heading, the names in the first column.
@@ -55,7 +55,7 @@ def test_the_page_and_the_schema_give_each_route_the_same_parameters_and_answer(
         table = re.search(r"^\| Parameter \|.*\n\|---.*\n((?:\|.*\n)+)", section, re.MULTILINE)
         own = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| ([^|]*)\|", table[1], re.MULTILINE))) if table else []
         served = [parameter["name"] for parameter in operation.get("parameters", []) if parameter["in"] == "query"]
-        assert sorted(own + common * ("(#scope)" in section)) == sorted(served), route[2]
+        assert sorted(own + common * ("#scope)" in section)) == sorted(served), route[2]
         if route[2] in reads.ANSWERS:
             reference = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
             first_table = re.search(r"^\| `(\w+)` \|.*\n\|---", section, re.MULTILINE)
