@@ -2,7 +2,10 @@
 
 import argparse
 import functools
+import os
+import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 from tensorhop.cli.public import BUDGET_BROKEN, NO_TRAFFIC, CommandError, service_url
@@ -34,6 +37,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    """Python ends with status 1 after an exception, and so does Rich after a broken pipe. That reads as a verdict."""
+    try:
+        status = _check(options)
+        sys.stdout.flush()
+        return status
+    except CommandError:
+        raise
+    except SystemExit:
+        failure = "its output was closed"
+    except MemoryError:
+        failure = "it ran out of memory"
+    except OSError as error:
+        failure = str(error)
+    except Exception as error:
+        traceback.print_exc()
+        failure = repr(error)
+    # Only here has the traceback let go of what filled the memory.
+    _discard_unwritable_output()
+    raise CommandError(f"The check could not be finished ({failure}), which says nothing of the budget.")
+
+
+def _discard_unwritable_output() -> None:
+    """Python flushes once more at exit, and a failure then would replace the status."""
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _check(options: argparse.Namespace) -> int:
     budget = read_budget(options.budget) if options.budget else Budget()
     budget.general.update({lim.key: amount for lim in LIMITS if (amount := getattr(options, lim.key)) is not None})
     if not budget.general and not any(budget.models.values()):
