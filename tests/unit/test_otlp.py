@@ -9,7 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tensorhop_app.export.otlp import Forwarder, forwarder
@@ -22,6 +25,7 @@ from tests.support.service import Service
 from tests.support.wait import until
 
 TRITONS_ID = "0af7651916cd43dd8448eb211c80319c"
+PROTOBUF = "application/x-protobuf"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -30,7 +34,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.exports.put((self.path, export))
         self.server.thawed.wait()
         self.send_response(self.server.status)
+        self.send_header("Content-Type", self.server.kind)
         self.end_headers()
+        self.wfile.write(self.server.body)
 
     def log_message(self, *_):
         pass
@@ -41,6 +47,7 @@ def receiver():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.exports, server.thawed, server.status = queue.Queue(), threading.Event(), 200
+        server.kind, server.body = PROTOBUF, b""
         server.thawed.set()
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         yield server
@@ -155,6 +162,50 @@ def test_a_frozen_receiver_fills_a_bounded_queue_and_every_span_is_sent_or_count
         receiver.thawed.set()
         assert len(spans_in(receiver.exports.get(timeout=60)[1])) == 10 * 3
     assert len(rendered_in) == 10 and threading.current_thread() not in rendered_in
+
+
+def test_the_queue_is_bounded_in_bytes_too(receiver):
+    view = one_view()
+    receiver.thawed.clear()
+    with closing(Forwarder(receiver.url)) as sending:
+        sending.offer(lambda: view, 2)
+        receiver.exports.get(timeout=60)
+        for _ in range(5):
+            sending.offer(lambda: view, 2, forwarder.MAX_QUEUED_BYTES // 2)
+        assert sending.take_losses() == {"otlp_overflow": 6}
+        receiver.thawed.set()
+
+
+def partial_success(rejected):
+    partial = {"rejected_spans": rejected, "error_message": "too old"}
+    return ExportTraceServiceResponse(partial_success=partial).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "body", "lost", "logged"),
+    [
+        (200, PROTOBUF, partial_success(3), 2, "rejected 3 of 3 spans: 'too old'"),
+        (200, PROTOBUF, partial_success(1), 1, "rejected 1 of 3"),
+        (200, PROTOBUF, partial_success(10**9), 2, "rejected 3 of 3"),
+        (200, "application/json", b'{"partialSuccess": {"rejectedSpans": "3"}}', 2, "rejected 3 of 3"),
+        (302, "text/plain", b"", 2, "redirect 302"),
+        (200, "text/html", b"<h1>Sign in</h1>", 2, "a web page"),
+        (200, PROTOBUF, partial_success(0), 0, ""),
+        (200, "text/plain", b"OK", 0, ""),
+    ],
+)
+def test_only_what_the_receiver_took_counts_as_delivered(receiver, caplog, status, kind, body, lost, logged):
+    receiver.status, receiver.kind, receiver.body = status, kind, body
+    with closing(Forwarder(receiver.url)) as sending:
+        sending.offer(one_view, 2)
+    assert sending.take_losses() == ({"otlp_failed": lost} if lost else {})
+    assert logged in caplog.text
+
+
+def test_a_credential_provider_that_is_not_installed_stops_the_start(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER", "absent")
+    with pytest.raises(StartupError, match="no credential provider 'absent'"):
+        Forwarder(receiver.url)
 
 
 def test_forwarding_pauses_while_the_service_is_busy(receiver, monkeypatch):
