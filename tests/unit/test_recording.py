@@ -56,6 +56,14 @@ def test_a_bad_one_is_refused_with_the_reason(tmp_path, lines, change, message):
         Hub().open_recording(tmp_path / "r")
 
 
+@pytest.mark.parametrize("second", [gzip.compress, bytes, lambda text: b"\xef\xbb\xbf" + text])
+@pytest.mark.parametrize("first", [gzip.compress, bytes, bytes.rstrip, lambda text: text[:-20]])
+def test_two_that_were_joined_are_refused_as_such(tmp_path, lines, first, second):
+    (tmp_path / "r").write_bytes(first(lines) + second(lines))
+    with pytest.raises(BadRecording, match=r"two recordings that were joined, the second from line [45]\."):
+        Hub().open_recording(tmp_path / "r")
+
+
 def test_a_save_that_fails_at_once_keeps_the_old_file(tmp_path):
     (tmp_path / "r").write_bytes(b"old")
     with pytest.raises(ZeroDivisionError):

@@ -3,6 +3,7 @@
 import gzip
 import logging
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,6 +20,9 @@ FORMAT, VERSION = "tensorhop-recording", 2
 _MAX_LINE_BYTES = 64 * 2**20
 _MAX_UNREAD_BYTES = 64 * 2**20
 _TICK_NS = 50_000_000
+_GZIP_MAGIC = b"\x1f\x8b"
+# Neither can stand inside a string of JSON.
+_START_OF_RECORDING = re.compile(rb'\x1f\x8b\x08|"format"\s*:\s*"%b"' % FORMAT.encode())
 _logger = logging.getLogger(__name__)
 
 
@@ -93,6 +97,8 @@ def replay(path: Path, pipeline: SourcePipeline) -> None:
             event = decode(line)
             batch = decode_any_batch(event.batch) if len(event.batch) else None
         except (msgspec.DecodeError, BadBatch, UnicodeError, RecursionError) as error:
+            if _START_OF_RECORDING.search(line):
+                raise _joined(path, line_number) from None
             if not line.endswith(b"\n"):
                 _logger.warning("%s is cut off at line %d; what comes before has been read.", path, line_number)
                 break
@@ -121,11 +127,19 @@ def _header(path: Path, line: bytes) -> Header:
     raise BadRecording(f"{path} has format version {named.version}; this tensorhop reads 1 to {VERSION}. Upgrade it.")
 
 
+def _joined(path: Path, line_number: int) -> BadRecording:
+    """Read as one, they would count what the processes served in the time between them."""
+    return BadRecording(
+        f"{path} holds two recordings that were joined, the second from line {line_number}. Each counts from its own "
+        "start, so give them as separate files, or record for longer."
+    )
+
+
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     number = 0
     try:
         with open(path, "rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == _GZIP_MAGIC else raw
             while line := file.readline(_MAX_LINE_BYTES):
                 number += 1
                 if len(line) == _MAX_LINE_BYTES:
@@ -135,6 +149,9 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     except EOFError:
         _logger.warning("%s is cut off after line %d; what comes before has been read.", path, number)
     except (zlib.error, gzip.BadGzipFile) as error:
+        # What follows the compressed part begins as a plain recording does, with or without a byte order mark.
+        if str(error).endswith((repr(b'{"') + ")", repr(b"\xef\xbb") + ")")):
+            raise _joined(path, number + 1) from None
         raise BadRecording(f"{path} is damaged after line {number}: {error}.") from None
     except OSError as error:
         raise BadRecording(f"Cannot read {path}: {error.strerror}.") from None
