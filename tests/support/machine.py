@@ -4,9 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
+
+_DATA_HOMES = tempfile.TemporaryDirectory(prefix="tensorhop-test-data-")
 
 
 def missing(reason):
@@ -30,4 +34,6 @@ def stub_pythons():
 def clean_environment(extra=None):
     """This process's environment without the developer's own settings. A value of None removes a variable."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("TENSORHOP_") and k != "CUDA_INJECTION64_PATH"}
+    # `tensorhop run` keeps its data there, which must reach neither the developer's home nor the next test.
+    kept["XDG_DATA_HOME"] = os.path.join(_DATA_HOMES.name, uuid.uuid4().hex)
     return {k: str(v) for k, v in {**kept, **(extra or {})}.items() if v is not None}

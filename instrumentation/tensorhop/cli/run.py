@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urlsplit
@@ -30,6 +31,7 @@ from tensorhop.tap import locate as tap
 _SERVER_GRACE_S = 60
 _SERVICE_GRACE_S = 15
 _SERVICE_START_S = 60
+_OTHER_SERVICE_START_S = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +43,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--url", help=f"the service to report to ({DEFAULT_HELP})")
     add("--no-service", action="store_true", help="start no service, even if none answers")
     add("--host", help="the address that a service started here listens on (default: the one in --url)")
-    add("--data-dir", metavar="DIR", help="where a service started here keeps its traces")
+    keep = parser.add_mutually_exclusive_group().add_argument
+    keep("--data-dir", metavar="DIR", help="where a service started here keeps its data (default: your data folder)")
+    keep("--in-memory", action="store_true", help="have a service started here keep nothing between runs")
     add("--no-check", action="store_true", help="skip the checks of the models' Python environments")
     add("command", nargs=argparse.REMAINDER, help="the server's command, or with --model-repository its further flags")
 
@@ -134,15 +138,49 @@ def _ensure_service(
     command = [sys.executable, "-m", "tensorhop.cli", "serve", f"--host={options.host or parts.hostname}"]
     command += [f"--port={parts.port or 80}"]
     command += [f"--triton={triton_url}"] if triton_url else []
-    command += [f"--data-dir={options.data_dir}"] if options.data_dir else []
+    folder = options.data_dir or (None if options.in_memory else _default_data_dir(parts.port or 80))
+    service = _start_service([*command, f"--data-dir={folder}"] if folder else command, url, stack)
+    if service is None and port_in_use(options.host or parts.hostname or "", parts.port or 80):
+        # Another `run` that began at the same time may have been quicker.
+        if _answers_within(_OTHER_SERVICE_START_S, url):
+            tell(f"Reporting to {url}")
+            return None
+    elif service is None and folder and not options.data_dir:
+        # Nobody asked for this folder, so it must not keep Triton from starting. The service has said what is wrong.
+        folder, service = None, _start_service(command, url, stack)
+    if service is None:
+        raise CommandError(f"No service could be started at {url}; choose another --url, or pass --no-service.")
+    if folder and not options.data_dir:
+        tell(f"Requests are kept between runs in {folder}; --in-memory keeps none.")
+    elif not folder and not options.in_memory:
+        tell("Your data folder cannot be used, so nothing is kept after this run; --data-dir names another.")
+    return service
+
+
+def _default_data_dir(port: int) -> str | None:
+    """One for each port: services that run at once differ in it, and a link leads back to the same one."""
+    # The XDG specification has a relative path ignored.
+    bases = (os.environ.get("XDG_DATA_HOME", ""), os.path.expanduser("~/.local/share"))
+    return next((os.path.join(base, "tensorhop", f"run-{port}") for base in bases if os.path.isabs(base)), None)
+
+
+def _start_service(command: list[str], url: str, stack: contextlib.ExitStack) -> ProcessGroup | None:
+    """None if it gave up."""
     service = ProcessGroup(command, os.environ, end_with_thread=True)
     stack.callback(service.stop, _SERVICE_GRACE_S)
-    deadline = time.monotonic() + _SERVICE_START_S
+    if _answers_within(_SERVICE_START_S, url, service.running):
+        return service
+    service.stop(0)
+    return None
+
+
+def _answers_within(seconds: float, url: str, still_may: Callable[[], bool] = lambda: True) -> bool:
+    deadline = time.monotonic() + seconds
     while not answers(f"{url}/healthz"):
-        if not service.running() or time.monotonic() > deadline:
-            raise CommandError(f"No service could be started at {url}; choose another --url, or pass --no-service.")
+        if not still_may() or time.monotonic() > deadline:
+            return False
         time.sleep(0.1)
-    return service
+    return True
 
 
 def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
