@@ -39,6 +39,10 @@ class Hub(Intake):
         super().__init__(history, triton_urls, None if on_trace is None else _given_json(on_trace), clock)
         self._reader = Reader(history, clock)
 
+    def close(self) -> None:
+        super().close()
+        self._history.store_recent()
+
     def tap(self, source: str | None) -> AbstractContextManager[Subscription]:
         return self.subscribe(source)
 
@@ -79,4 +83,4 @@ def _json(answer: api.Answer) -> Json:
 
 
 def _given_json(listener: JsonListener) -> TraceListener:
-    return lambda render, spans: listener(lambda: _json(render()), spans)
+    return lambda render, spans, *_: listener(lambda: _json(render()), spans)

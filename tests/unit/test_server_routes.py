@@ -34,7 +34,8 @@ def service():
 
 
 def test_every_documented_route_answers(service, pytestconfig):
-    documented = set(re.findall(r"`GET (/[\w/{}.]+)", (pytestconfig.rootpath / "docs/api.md").read_text()))
+    manual = "".join(page.read_text() for page in (pytestconfig.rootpath / "docs").glob("api*.md"))
+    documented = set(re.findall(r"`GET (/[\w/{}.]+)", manual))
     trace_id = service.get("/api/v1/traces")["traces"][0]["id"]
     assert len(documented) >= 13
     for route in documented:
@@ -199,7 +200,7 @@ def test_a_full_disk_leaves_views_and_metrics_working(tmp_path):
         resource.prlimit(full.pid, resource.RLIMIT_FSIZE, (16_384, room[1]))
         traffic.post(full.http)
         until(lambda: full.metric("tensorhop_dropped_spans_total", reason="store") == 2)
-        assert "free some space" in full.get("/api/v1/status")["store"]["message"]
+        assert "the limit on a file's size" in full.get("/api/v1/status")["store"]["message"]
         assert (full.metric("tensorhop_store_up"), full.metric("tensorhop_round_trips_total")) == (0, 1)
         assert full.get("/api/v1/traces")["traces"] and full.get("/api/v1/graph")["edges"]
 

@@ -227,7 +227,7 @@ def test_kill_9_keeps_everything_older_than_two_seconds(tmp_path, pytestconfig):
         assert due and due <= set(ids(store))
 
 
-def test_a_full_disk_is_reported_deletes_nothing_and_ends_when_there_is_room(tmp_path):
+def test_a_failed_write_is_reported_deletes_nothing_and_ends_when_there_is_room(tmp_path):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     with opened(tmp_path) as store:
         fill(store, [view(1)])
@@ -239,7 +239,7 @@ def test_a_full_disk_is_reported_deletes_nothing_and_ends_when_there_is_room(tmp
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
         assert status.state == "failed"
-        assert str(tmp_path) in status.message and "free some space" in status.message
+        assert str(tmp_path) in status.message and "the limit on a file's size" in status.message
         assert (kept, store.lost) == (["t1"], 2)
         fill(store, [view(4)])
         assert (ids(store), store.status()) == (["t4", "t1"], api.StoreState("ok", None))

@@ -61,6 +61,10 @@ class LocalHistory:
         except msgspec.DecodeError:
             return None
 
+    def store_recent(self) -> None:
+        """Before the store closes, so that whatever a list showed still opens after a restart."""
+        self._keeper.store_recent()
+
     def unstored_spans(self) -> int:
         """How many the store has lost since the start."""
         return self._store.lost if self._store else 0
@@ -99,7 +103,7 @@ class LocalHistory:
         return self._keeper.search(wanted, recording)
 
     def trace(self, trace_id: str) -> api.Trace | None:
-        return self._keeper.get(trace_id)
+        return self._keeper.open(trace_id)
 
     def examples(self, sources: Sequence[SourceRecord], group: Occurrences) -> list[str]:
         return self._keeper.examples(sources, group)

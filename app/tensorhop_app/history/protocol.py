@@ -45,7 +45,8 @@ class History(Protocol):
     def traces(self, wanted: TraceFilter, recording: SourceRecord | None) -> list[api.TraceRow]:
         """Newest first, from one recording or else from the live servers."""
 
-    def trace(self, trace_id: str) -> api.Trace | None: ...
+    def trace(self, trace_id: str) -> api.Trace | None:
+        """Whoever asks has a link to it, so from then on it is kept like an example of a finding."""
 
     def examples(self, sources: Sequence[SourceRecord], group: Occurrences) -> list[str]:
         """The ids of some traces that are counted under this key."""

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.footprint import footprint
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.rendering import render_trace
 from tensorhop_app.history.source_record import SourceRecord
@@ -27,8 +28,8 @@ from tensorhop_app.totals import keys
 MAX_SOURCES = 256
 _UPKEEP_EVERY_NS = 1_000_000_000
 
-# Is given a function that renders a finished live trace, and the number of its spans.
-TraceListener = Callable[[Callable[[], api.Trace], int], None]
+# Is given a function that renders a finished live trace, the number of its spans, and the bytes that it holds on to.
+TraceListener = Callable[[Callable[[], api.Trace], int, int], None]
 
 
 class Intake:
@@ -181,4 +182,4 @@ class Intake:
         self.revision += 1
         self._history.add_trace(finished)
         if self._on_trace is not None and finished.source.kind == "live" and not finished.preview:
-            self._on_trace(partial(render_trace, finished), len(finished.trace.observed))
+            self._on_trace(partial(render_trace, finished), len(finished.trace.observed), footprint(finished.trace))

@@ -36,6 +36,8 @@ def create_app(settings: Settings) -> FastAPI:
         opening.callback(store.close)
         forwarder = opening.enter_context(closing(Forwarder(settings.otlp_url))) if settings.otlp_url else None
         history = LocalHistory(store)
+        if settings.data_dir:
+            opening.callback(history.store_recent)
         intake = Intake(history, settings.triton_urls, on_trace=forwarder.offer if forwarder else None)
         opening.callback(intake.close)
         for path in settings.recordings:

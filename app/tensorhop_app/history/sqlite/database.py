@@ -1,5 +1,6 @@
 """One SQLite database, with one thread that writes and one that reads. Its methods raise SQLite's errors."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -16,6 +17,7 @@ from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter
 
 MAX_CURSORS = 10_000
+MAX_LINKED = 10_000
 # Without a share of their own, ordinary traces would be evicted on arrival once pinned ones fill the store.
 ORDINARY_SHARE = 0.25
 _MAX_VARIABLES = 999
@@ -35,10 +37,20 @@ class Database:
             else:
                 self._reader = connections.enter_context(closing(_connect(path)))
                 self._read_lock = threading.Lock()
+                # A first read opens the log by its name, which later may be gone or another service's.
+                schema.stored_version(self._reader)
+            self._file = path.stat() if path else None
             self._connections = connections.pop_all()
 
     def close(self) -> None:
         self._connections.close()
+
+    def is_gone(self) -> bool:
+        """SQLite goes on writing to a file that has been deleted, moved or replaced, and says nothing."""
+        try:
+            return bool(self.path and self._file and not os.path.samestat(self._file, self.path.stat()))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
 
     def trace(self, trace_id: str) -> api.Trace | None:
         found = self._read("SELECT view FROM traces WHERE id = ?", [trace_id])
@@ -71,6 +83,19 @@ class Database:
                 [(process_id, now_ns, state) for process_id, state in cursors.items()],
             )
 
+    def mark_linked(self, ids: Collection[str]) -> None:
+        """Pins them. For as long as this connection lasts, the size limit takes them after all others."""
+        rows = [(trace_id,) for trace_id in ids]
+        with self._write_lock, self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            # The plus keeps SQLite from reading every ordinary trace by way of the index on `pinned`.
+            self._for_rows("UPDATE traces SET pinned = 1 WHERE +pinned = 0 AND id IN (VALUES {})", rows)
+            self._for_rows("INSERT OR REPLACE INTO linked (id) VALUES {}", rows)
+            self._writer.execute(
+                "DELETE FROM linked WHERE rowid IN (SELECT rowid FROM linked ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                [MAX_LINKED],
+            )
+
     def expire(self, before_ns: int) -> bool:
         """Deletes some of what was stored before then, and says whether more is left to delete."""
         with self._write_lock:
@@ -101,11 +126,13 @@ class Database:
     def _evict(self) -> bool:
         traces = self._number("SELECT count(*) FROM traces")
         ordinary = self._number("SELECT count(*) FROM traces WHERE pinned = 0")
-        deleted = self._writer.execute(
-            "DELETE FROM traces WHERE seq IN (SELECT seq FROM traces WHERE pinned = ? ORDER BY stored_ns LIMIT ?)",
-            [ordinary <= traces * ORDINARY_SHARE, min(traces // 50 + 1, _EVICTION_STEP)],
+        pinned_first = ordinary <= traces * ORDINARY_SHARE
+        oldest = "DELETE FROM traces WHERE seq IN (SELECT seq FROM traces WHERE {} ORDER BY stored_ns LIMIT ?)"
+        unlinked = "pinned = 1 AND id NOT IN linked"
+        return any(
+            self._writer.execute(oldest.format(condition), [min(traces // 50 + 1, _EVICTION_STEP)]).rowcount
+            for condition in ((unlinked, "pinned = 0", "pinned = 1") if pinned_first else ("pinned = 0",))
         )
-        return deleted.rowcount > 0
 
     def _for_rows(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
         # Not executemany: it gives up the GIL for each row, and a busy event loop takes 5 ms to hand it back.
@@ -127,9 +154,12 @@ class Database:
 
 def _connect(path: Path | None) -> sqlite3.Connection:
     # Few cached statements: those that insert many rows differ in length and are large.
-    return sqlite3.connect(
+    connection = sqlite3.connect(
         path or ":memory:", timeout=1, isolation_level=None, check_same_thread=False, cached_statements=16
     )
+    # A large statement would spill its journal to a temp folder, and a container with a read-only root has none.
+    connection.execute("PRAGMA temp_store = MEMORY")
+    return connection
 
 
 def _prepare(connection: sqlite3.Connection) -> None:
@@ -143,3 +173,4 @@ def _prepare(connection: sqlite3.Connection) -> None:
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608"
     )
     schema.migrate(connection, version)
+    connection.execute("CREATE TEMP TABLE linked (id TEXT PRIMARY KEY)")

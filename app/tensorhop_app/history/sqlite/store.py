@@ -4,16 +4,14 @@ import logging
 import sqlite3
 import threading
 import time
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
-from tensorhop_app.history.sqlite.database import MAX_CURSORS, Database
+from tensorhop_app.history.sqlite import faults
+from tensorhop_app.history.sqlite.database import MAX_CURSORS, MAX_LINKED, Database
 from tensorhop_app.history.sqlite.directory import DATABASE_NAME, claim
 from tensorhop_app.history.sqlite.entry import Entry, int64, unpack_trace
 from tensorhop_app.history.sqlite.schema import NewerSchema
@@ -34,6 +32,7 @@ T = TypeVar("T")
 class _Queue:
     entries: dict[str, Entry] = field(default_factory=dict)
     cursors: dict[str, bytes] = field(default_factory=dict)
+    linked: set[str] = field(default_factory=set)
     size: int = 0
 
 
@@ -45,9 +44,11 @@ class Store:
         self._max_age_ns = int64(max_age_s * 1e9)
         self._max_bytes = int64(max_bytes)
         self._path = data_dir / DATABASE_NAME if data_dir else None
-        # The first lasts until a restart, the second until a write succeeds.
+        # Why traces are not being kept: until a restart, while the file is away, and until a write succeeds.
         self._abandoned: str | None = None
+        self._gone: str | None = None
         self._unwritable: str | None = None
+        self._locked_out = False
         self._queued, self._being_written = _Queue(), _Queue()
         self._lock = threading.Lock()
         self._flush_lock = threading.Lock()
@@ -65,11 +66,18 @@ class Store:
             log.debug("A trace could not be encoded", exc_info=True)
             entry = None
         with self._lock:
-            if entry is None or self._queued.size + entry.size > MAX_QUEUED_BYTES or self._closing.is_set():
+            room = MAX_QUEUED_BYTES - self._queued.size - self._being_written.size
+            if entry is None or entry.size > room or self._closing.is_set():
                 self.lost += len(trace.spans) or 1
             else:
                 self._queued.entries[entry.id] = entry
                 self._queued.size += entry.size
+
+    def mark_linked(self, ids: Iterable[str]) -> None:
+        """Someone may have a link to these, so they are the last to make room for others."""
+        with self._lock:
+            if len(self._queued.linked) < MAX_LINKED:
+                self._queued.linked.update(ids)
 
     def get(self, id: str) -> api.Trace | None:
         with self._lock:
@@ -92,7 +100,7 @@ class Store:
         return state if state is not None else self._read(lambda database: database.cursor(process_id))
 
     def status(self) -> api.StoreState:
-        message = self._abandoned or self._unwritable
+        message = self._abandoned or self._gone or self._unwritable
         return api.StoreState("failed" if message else "ok", message)
 
     def flush(self) -> None:
@@ -103,9 +111,11 @@ class Store:
             database = self._database
             try:
                 self._write(database, self._being_written)
+                self._check_file(database)
                 # Nothing is deleted to make room on a full disk: the user chose these limits, not the disk's.
-                if not self._unwritable:
+                if self._locked_out or not self._unwritable:
                     self._tidy(database)
+                    self._writable_again()
             except Exception as error:
                 self._failed(database, error)
 
@@ -132,24 +142,52 @@ class Store:
         while not self._closing.wait(WRITE_EVERY_S):
             self.flush()
         self.flush()
+        if self._queued.entries:
+            log.warning("The last %d traces could not be stored.", len(self._queued.entries))
 
     def _write(self, database: Database, queue: _Queue) -> None:
-        if not (queue.entries or queue.cursors):
-            return
         try:
-            database.write(queue.entries.values(), queue.cursors, time.time_ns())
-        except Exception:
-            with self._lock:
-                self.lost += sum(entry.spans for entry in queue.entries.values())
-                if len(self._queued.cursors) + len(queue.cursors) <= MAX_CURSORS:
-                    self._queued.cursors = queue.cursors | self._queued.cursors
+            if queue.entries or queue.cursors:
+                database.write(queue.entries.values(), queue.cursors, time.time_ns())
+        except Exception as error:
+            # A lock is soon released, whereas trying a full disk again and again would only keep it full.
+            self._put_back(queue, with_traces=faults.is_lock(error))
             raise
         finally:
             self._being_written = _Queue()
         # A cursor alone may fit where traces still don't.
-        if self._unwritable and queue.entries:
-            self._unwritable = None
+        if queue.entries:
+            self._writable_again()
+        if queue.linked:
+            try:
+                database.mark_linked(queue.linked)
+            except sqlite3.Error:
+                self.mark_linked(queue.linked)
+                raise
+
+    def _put_back(self, unwritten: _Queue, with_traces: bool) -> None:
+        self.mark_linked(unwritten.linked)
+        with self._lock:
+            queued = self._queued
+            if len(queued.cursors) + len(unwritten.cursors) <= MAX_CURSORS:
+                queued.cursors = unwritten.cursors | queued.cursors
+            if with_traces:
+                queued.entries = unwritten.entries | queued.entries
+                queued.size += unwritten.size
+            else:
+                self.lost += sum(entry.spans for entry in unwritten.entries.values())
+            self._being_written = _Queue()
+
+    def _writable_again(self) -> None:
+        if self._unwritable:
+            self._unwritable, self._locked_out = None, False
             log.warning("The store %s can be written again.", self._path)
+
+    def _check_file(self, database: Database) -> None:
+        gone = faults.why_gone(database.path) if database.is_gone() else None
+        if gone and not self._gone:
+            log.error(gone)
+        self._gone = gone
 
     def _tidy(self, database: Database) -> None:
         # In steps and for a limited time, so that a much lowered limit doesn't hold up new traces.
@@ -167,7 +205,7 @@ class Store:
             # Text that has no UTF-8 form was never stored.
             return None
         except Exception as error:
-            if _is_damage(error):
+            if faults.is_damage(error):
                 self._failed(database, error)
             elif not self._closing.is_set():
                 log.warning("The store could not be read: %s", error)
@@ -177,30 +215,14 @@ class Store:
         with self._lock:
             if database is not self._database:
                 return
-            if _is_damage(error) and database.path:
+            if faults.is_damage(error) and database.path:
                 self._database = self._abandon(error)
                 self._resources.callback(self._database.close)
-            elif not self._unwritable:
-                self._unwritable = (
-                    f"The store {database.path or 'in memory'} cannot be written ({error}), so new traces are not "
-                    "kept: free some space there, and it carries on by itself."
-                )
-                log.error(self._unwritable)
+            elif (message := faults.why_unwritable(database.path, error)) != self._unwritable:
+                self._unwritable, self._locked_out = message, faults.is_lock(error)
+                log.error(message)
 
     def _abandon(self, error: Exception) -> Database:
-        problem, remedy = (
-            ("is damaged", "move it away") if _is_damage(error) else ("cannot be opened", "check its disk for space")
-        )
-        self._abandoned = (
-            f"The store {self._path} {problem} ({error}), so it is left as it is and new traces are kept in memory: "
-            f"{remedy} and restart tensorhop."
-        )
+        self._abandoned = faults.why_abandoned(self._path, error)
         log.error(self._abandoned)
         return Database(None)
-
-
-def _is_damage(error: Exception) -> bool:
-    if isinstance(error, msgspec.ValidationError):
-        return False  # sound JSON in a form that this release does not know, which costs only that read
-    # SQLite's "corrupt" and "not a database" are the errors that Python gives no subclass of DatabaseError.
-    return type(error) is sqlite3.DatabaseError or isinstance(error, zlib.error | msgspec.DecodeError | UnicodeError)
