@@ -11,7 +11,7 @@
 #define LED_CALLER "00000000"
 
 int context_read(text key, text value, struct context *context) {
-  size_t length = value && key && shared && !strcmp(key, CONTEXT_KEY) ? strlen(value) : 0;
+  size_t length = value && key && was_on() && !strcmp(key, CONTEXT_KEY) ? strlen(value) : 0;
   if (length < sizeof LED_CALLER || strcmp(value + length - sizeof LED_CALLER, ":" LED_CALLER)) return 0;
   char *rest;
   u64 first = strtoull(value, &rest, 16), second = *rest ? strtoull(rest + 1, NULL, 16) : 0;

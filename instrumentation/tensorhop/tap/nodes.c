@@ -31,7 +31,7 @@ static struct node *hold(struct node *node) {
 }
 
 struct node *node_find(u64 id) {
-  int slot = id && shared ? slot_find(shared->node_ids, NODES, id) : -1;
+  int slot = id && was_on() ? slot_find(shared->node_ids, NODES, id) : -1;
   struct node *node = slot < 0 ? NULL : hold(&shared->nodes[slot]);
   if (node && node->id != id) return node_drop(node), NULL;
   return node;
@@ -89,12 +89,16 @@ void node_responded(struct node *node, int has_outputs, u32 flags, u64 now) {
   node_reached(node, ANSWERED);
 }
 
+/* Triton never releases an ensemble that fails while another of its steps is under way, so its error is its end. */
 void node_reached(struct node *node, u64 stage) {
   const u64 both = ANSWERED | RELEASED;
+  if (stage & ANSWERED && HAS(node, FAILED | HAS_STEPS) == (FAILED | HAS_STEPS)) stage |= RELEASED;
   u64 before = MARK(node, stage), none = 0;
   if (stage & ~before & ANSWERED) {
     SWAP(node->ended_ns, none, now_ns());
     instance_let_go(node);
+    struct node *ensemble = HAS(node, FAILED) ? unseen_ensemble_of(node) : NULL;
+    if (ensemble) node_reached(ensemble, ANSWERED);
   }
   if ((before & both) == both || ((before | stage) & both) != both) return;
   none = 0;

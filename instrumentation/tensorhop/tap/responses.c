@@ -7,8 +7,8 @@ static __thread struct {
   u64 node_id, position;
 } latest;
 
-static void bind_to(struct node *node, void *pointer) {
-  if (node && !bind_pointer(pointer, node) && !HAS(node, BY_CALLBACK)) MARK(node, UNSEEN_RESPONSES);
+static void bind_to(struct node *node, void *pointer, u64 flags_if_lost) {
+  if (node && !bind_pointer(pointer, node)) MARK(node, flags_if_lost | (HAS(node, BY_CALLBACK) ? 0 : UNSEEN_RESPONSES));
   node_drop(node);
 }
 
@@ -16,7 +16,7 @@ EXPORT error TRITONBACKEND_ResponseFactoryNew(void **factory, void *request) {
   error failure = BACKEND(ResponseFactoryNew)(factory, request);
   struct node *node = failure ? NULL : node_of_request(request);
   if (node) ADD(node->factories, 1);
-  bind_to(node, *factory);
+  if (node) bind_to(node, *factory, LOST_FACTORY);
   return failure;
 }
 
@@ -29,13 +29,17 @@ EXPORT error TRITONBACKEND_ResponseFactoryDelete(void *factory) {
 
 EXPORT error TRITONBACKEND_ResponseNew(void **response, void *request) {
   error failure = BACKEND(ResponseNew)(response, request);
-  if (!failure) bind_to(node_of_request(request), *response);
+  if (!failure) bind_to(node_of_request(request), *response, 0);
   return failure;
 }
 
 EXPORT error TRITONBACKEND_ResponseNewFromFactory(void **response, void *factory) {
+  struct node *node = bound_node(factory);
+  pthread_mutex_t *gate = was_on() ? gate_enter(node) : NULL;
   error failure = BACKEND(ResponseNewFromFactory)(response, factory);
-  if (!failure) bind_to(bound_node(factory), *response);
+  gate_leave(gate);
+  if (failure) node_drop(node);
+  else bind_to(node, *response, 0);
   return failure;
 }
 

@@ -40,6 +40,7 @@ enum node_flag {
   FOR_MIXIN = 1 << 16, /* on a root: a mixin has begun to record it */
   HAS_CONTEXT = 1 << 17,
   MIXIN_RECORDS = 1 << 18,
+  LOST_FACTORY = 1 << 19, /* a response factory of its own does not lead to it */
 };
 
 /* One request in one model, from its arrival until it and all that it began have ended. */

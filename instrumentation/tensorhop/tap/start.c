@@ -12,9 +12,12 @@
 
 struct shared *shared;
 char server_folder[PATH_MAX];
-static int on;
+static int on, began;
 
 int is_on(void) { return GET(on); }
+
+/* Requests that it has begun to follow must be seen out. If it never was on, no call of its own is safe. */
+int was_on(void) { return GET(began); }
 
 u64 now_ns(void) {
   struct timespec now;
@@ -109,6 +112,7 @@ static void start(void) {
   pthread_atfork(NULL, NULL, in_forked_child);
   snprintf(pid, sizeof pid, "%d", getpid());
   setenv("TENSORHOP_TAP_PID", pid, 1);
+  SET(began, 1);
   SET(on, 1);
 }
 

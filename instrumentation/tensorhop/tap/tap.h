@@ -1,7 +1,7 @@
 /* What the tap's source files share.
  *
- * On a request's way nothing here takes a lock, allocates, waits or does I/O, and whether Triton gets its calls and
- * callbacks never depends on our tables.
+ * On a request's way nothing here allocates or does I/O, the only lock is the request's own in releases.c, and whether
+ * Triton gets its calls and callbacks never depends on our tables.
  */
 #ifndef TENSORHOP_TAP_H
 #define TENSORHOP_TAP_H
@@ -30,6 +30,7 @@
 extern struct shared *shared;
 extern char server_folder[PATH_MAX];
 int is_on(void);
+int was_on(void);
 void turn_off(text reason, text detail);
 u64 now_ns(void);
 
@@ -89,7 +90,12 @@ struct submission {
 extern __thread struct submission *submitting;
 void *own_trace(void);
 int users_traces_are_shared(void);
+u64 trace_id_of_request(void *request);
 struct node *node_of_request(void *request);
+
+/* releases.c: `node` may be NULL, and so may the gate */
+pthread_mutex_t *gate_enter(struct node *node);
+void gate_leave(pthread_mutex_t *gate);
 
 /* instances.c */
 enum { LED = 1, LED_STREAMING };

@@ -47,7 +47,9 @@ static void on_start(void *trace, u64 at_ns) {
 
 /* A step that no backend ran was an ensemble, came from the cache, or was refused. */
 static void explain_unexecuted(struct node *node, int had_end) {
-  if (had_end && consumed.model == node->model + 1)
+  int has_error = had_end && consumed.model == node->model + 1;
+  if (has_error) consumed.model = 0; /* or the model's next request to end on this thread would get it too */
+  if (has_error)
     node_fail(node, consumed.message, consumed.cancelled ? CANCELLED : 0);
   else if (HAS(node, HAS_STEPS))
     return;
@@ -158,14 +160,16 @@ EXPORT error TRITONSERVER_InferenceTraceTensorNew(void **trace, int level, u64 p
 /* A model must not find a trace where it would have found none. */
 EXPORT error TRITONBACKEND_RequestTrace(void *request, void **trace) {
   error failure = BACKEND(RequestTrace)(request, trace);
-  if (!failure && *trace && slot_find(own_ids, OWN_TRACES, id_of(*trace)) >= 0) *trace = NULL;
+  if (!failure && was_on() && *trace && slot_find(own_ids, OWN_TRACES, id_of(*trace)) >= 0) *trace = NULL;
   return failure;
 }
 
-struct node *node_of_request(void *request) {
+u64 trace_id_of_request(void *request) {
   void *trace = NULL;
-  return shared && succeeded(BACKEND(RequestTrace)(request, &trace)) && trace ? node_find(id_of(trace)) : NULL;
+  return was_on() && succeeded(BACKEND(RequestTrace)(request, &trace)) && trace ? id_of(trace) : 0;
 }
+
+struct node *node_of_request(void *request) { return node_find(trace_id_of_request(request)); }
 
 EXPORT error TRITONSERVER_InferenceResponseError(void *response) {
   error failure = SERVER(InferenceResponseError)(response);

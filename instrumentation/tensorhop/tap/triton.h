@@ -59,6 +59,7 @@ typedef void (*response_fn)(void *response, u32 flags, void *user);
   X(error, ModelInstanceKind, void *, int *)                                                                          \
   X(error, ModelInstanceDeviceId, void *, int32_t *)                                                                  \
   X(error, RequestTrace, void *, void **)                                                                             \
+  X(error, RequestRelease, void *, u32)                                                                               \
   X(error, RequestParameterCount, void *, u32 *)                                                                      \
   X(error, RequestParameter, void *, u32, text *, int *, const void **)                                               \
   X(error, RequestInputCount, void *, u32 *)                                                                          \
