@@ -1,0 +1,101 @@
+"""Whatever becomes of the relay or the service, requests go on, and what was lost is counted."""
+
+import os
+import signal
+
+import pytest
+
+from tensorhop.tap.shared import LOG_BYTES
+from tests.support import native, tap_process
+from tests.support.repository import Repository
+from tests.support.service import Service
+from tests.support.tap_traffic import outcome, tally
+from tests.support.tapped import X, whole_traces
+from tests.support.triton import Triton
+from tests.support.wait import until
+
+STEPS, Y = 40, X["X"].tolist()
+
+
+@pytest.fixture
+def repository(tmp_path):
+    repository = Repository(tmp_path)
+    native.model(repository, "plain")
+    repository.ensemble("long", ["plain"] * STEPS)
+    return repository
+
+
+def reporting_to(service, **more):
+    return {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1", **more}
+
+
+def ask(triton, times, model="plain", **options):
+    assert [outcome(triton, model, **options) for _ in range(times)] == [Y] * times
+
+
+def dropped(service):
+    return service.get("/api/v1/status")["dropped"]
+
+
+def wait_for_counts(service, **requests):
+    until(lambda: tap_process.counts_in_service(service) == tally(**requests), timeout=120)
+
+
+def test_a_killed_relay_is_replaced(repository):
+    with Service() as service, Triton(repository, reporting_to(service), tap=True) as triton:
+        ask(triton, 5)
+        wait_for_counts(service, plain=5)
+        (killed,) = tap_process.relays(triton.pid)
+        os.kill(killed, signal.SIGKILL)
+        until(lambda: dropped(service) == {"fault": 1}, timeout=60)
+        ask(triton, 7, request_id="after")
+        wait_for_counts(service, plain=12)
+        assert len(whole_traces(service, 7, "plain", request_id="after")) == 7
+        (only_child,) = tap_process.children(triton.pid)
+        assert only_child != killed
+        assert [tap["state"] for tap in service.get("/api/v1/status")["taps"]] == ["on"]
+
+
+def test_a_relay_that_keeps_being_killed_turns_the_tap_off_under_traffic(repository):
+    with Triton(repository, tap=True) as triton:
+        shared = tap_process.shared_memory(triton)
+
+        def gave_up():
+            for relay in tap_process.relays(triton.pid):
+                os.kill(relay, signal.SIGKILL)
+                until(lambda relay=relay: relay not in tap_process.children(triton.pid), interval=0.01)
+            ask(triton, 2, "long")
+            return "the tap is off. Its relay keeps ending." in triton.log_text()
+
+        until(gave_up, timeout=120, interval=0)
+        ask(triton, 2, "long")
+        assert (tap_process.children(triton.pid), tap_process.left_open(shared)) == ({}, [])
+
+
+def test_a_stopped_relay_loses_trees_but_no_counts(repository):
+    with Service() as service, Triton(repository, reporting_to(service), tap=True) as triton:
+        shared, sent = tap_process.shared_memory(triton), 0
+        (relay,) = tap_process.relays(triton.pid)
+        os.kill(relay, signal.SIGSTOP)
+        while shared.header().log_written < 1.1 * LOG_BYTES:
+            ask(triton, 10, "long", request_id="a long id fills the log sooner " * 20)
+            sent += 10
+        assert tap_process.left_open(shared) == []
+        os.kill(relay, signal.SIGCONT)
+        ask(triton, 1, request_id="after")
+        wait_for_counts(service, long=sent, plain=STEPS * sent + 1)
+        assert len(whole_traces(service, 1, "plain", request_id="after")) == 1
+        assert 0 < dropped(service)["buffer_full"] < sent and len(dropped(service)) == 1
+
+
+def test_an_absent_service_loses_trees_but_no_counts(repository):
+    service = Service()
+    with Triton(repository, reporting_to(service, TENSORHOP_BUFFER_MB="0.01"), tap=True) as triton:
+        shared = tap_process.shared_memory(triton)
+        until(lambda: "cannot reach" in triton.log_text(), timeout=60)
+        ask(triton, 300)
+        until(lambda: shared.header().notices_read == 300, timeout=60)
+        with service:
+            wait_for_counts(service, plain=300)
+            lost = until(lambda: dropped(service))["buffer_full"]
+            assert 0 < lost == 300 - len(whole_traces(service, 300 - lost, "plain"))
