@@ -34,6 +34,7 @@ static void on_start(void *trace, u64 at_ns) {
     struct node *parent = node_find(parent_id);
     succeeded(SERVER(InferenceTraceModelName)(trace, &model));
     if (parent) node = node_begin(id_of(trace), model_number(model, 1), parent, parent->model, STEP, at_ns);
+    else if (parent_id) ADD(shared->untracked, 1);
     node_drop(parent);
   }
   if (!node) return;
