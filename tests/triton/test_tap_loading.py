@@ -38,13 +38,11 @@ def test_children_get_the_users_preload_and_not_the_tap(tmp_path, folder):
     tap = tap_process.copy_of_tap(tmp_path / folder)
     repository = Repository(tmp_path / "models")
     repository.model("preloads", PRELOADS)
-    with (
-        Service() as service,
-        Triton(repository, {"TENSORHOP_URL": service.url, "LD_PRELOAD": users}, tap=tap) as triton,
-    ):
+    with Triton(repository, {"LD_PRELOAD": users}, tap=tap) as triton:
         assert json.loads(bytes(map(int, outcome(triton, "preloads")))) == [[users, True, False]] * 2
         assert users in maps_of(triton.pid) and str(tap) in maps_of(triton.pid)
-        until(lambda: tap_process.counts_in_service(service) == tally(preloads=1), timeout=60)
+        until(lambda: "cannot reach" in triton.log_text(), timeout=60)  # So its relay was found, and runs.
+        until(lambda: tap_process.counts(tap_process.shared_memory(triton)) == tally(preloads=1))
 
 
 def of_another_version(_):

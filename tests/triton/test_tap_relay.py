@@ -41,7 +41,7 @@ def wait_for_counts(service, **requests):
     until(lambda: tap_process.counts_in_service(service) == tally(**requests), timeout=120)
 
 
-def test_a_killed_relay_is_replaced(repository):
+def test_a_killed_relay_is_replaced_and_after_ten_the_tap_turns_off_under_traffic(repository):
     with Service() as service, Triton(repository, reporting_to(service), tap=True) as triton:
         ask(triton, 5)
         wait_for_counts(service, plain=5)
@@ -54,10 +54,6 @@ def test_a_killed_relay_is_replaced(repository):
         (only_child,) = tap_process.children(triton.pid)
         assert only_child != killed
         assert [tap["state"] for tap in service.get("/api/v1/status")["taps"]] == ["on"]
-
-
-def test_a_relay_that_keeps_being_killed_turns_the_tap_off_under_traffic(repository):
-    with Triton(repository, tap=True) as triton:
         shared = tap_process.shared_memory(triton)
 
         def gave_up():
@@ -70,22 +66,29 @@ def test_a_relay_that_keeps_being_killed_turns_the_tap_off_under_traffic(reposit
         until(gave_up, timeout=120, interval=0)
         ask(triton, 2, "long")
         assert (tap_process.children(triton.pid), tap_process.left_open(shared)) == ({}, [])
+        assert shared.header().relays == 10
 
 
-def test_a_stopped_relay_loses_trees_but_no_counts(repository):
-    with Service() as service, Triton(repository, reporting_to(service), tap=True) as triton:
+def test_a_stopped_relay_loses_trees_but_no_counts_and_cannot_hold_up_the_exit(repository):
+    """Failed requests keep their trees, and unsampled ones then overwrite them."""
+    failing = {"parameters": {"fail": "response"}}
+    with Service() as service, Triton(repository, reporting_to(service, TENSORHOP_SAMPLE="0"), tap=True) as triton:
         shared, sent = tap_process.shared_memory(triton), 0
         (relay,) = tap_process.relays(triton.pid)
         os.kill(relay, signal.SIGSTOP)
-        while shared.header().log_written < 1.1 * LOG_BYTES:
+        assert all("failed as asked" in outcome(triton, "plain", **failing) for _ in range(3))
+        while shared.header().log_written < 1.01 * LOG_BYTES:
             ask(triton, 10, "long", request_id="a long id fills the log sooner " * 20)
             sent += 10
         assert tap_process.left_open(shared) == []
         os.kill(relay, signal.SIGCONT)
-        ask(triton, 1, request_id="after")
-        wait_for_counts(service, long=sent, plain=STEPS * sent + 1)
-        assert len(whole_traces(service, 1, "plain", request_id="after")) == 1
-        assert 0 < dropped(service)["buffer_full"] < sent and len(dropped(service)) == 1
+        outcome(triton, "plain", request_id="after", **failing)
+        wait_for_counts(service, errors={"plain": 4}, long=sent, plain=STEPS * sent + 4)
+        until(lambda: service.get("/api/v1/traces", request_id="after")["traces"], timeout=120)
+        assert dropped(service)["buffer_full"] >= 3 and len(dropped(service)) == 1
+        os.kill(relay, signal.SIGSTOP)
+        tap_process.ask_to_stop(triton)
+        assert tap_process.exit_status(triton) == 0
 
 
 def test_an_absent_service_loses_trees_but_no_counts(repository):
