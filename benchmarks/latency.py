@@ -1,6 +1,7 @@
 """Latency added to a three-model BLS chain of 1 KiB tensors, beside Triton's own OpenTelemetry tracing."""
 
 import contextlib
+import os
 import random
 import statistics
 import tempfile
@@ -10,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.load import CPU_HEADING, Client, Profile, chain, chain_client, collector, percentile, spread
+from benchmarks.load import CPU_HEADING, Client, chain, chain_client, collector, cpu_ns, percentile, spread, stubs_of
 from tensorhop.spans import context
+from tests.support.tap_process import relays
 from tests.support.triton import Triton
 
 _PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's OpenTelemetry"
@@ -32,8 +34,10 @@ def _servers(scratch: str, url: str) -> dict[str, Triton]:
         _CONTROL: Triton(plain),
         "a constant parameter alone": Triton(passing),
         _TRACING: Triton(traced, args=[f"--trace-config={setting}" for setting in tracing]),
-        "tensorhop, every request": Triton(mixed, {**ours, "TENSORHOP_SAMPLE": "1"}),
-        "tensorhop, auto": Triton(mixed, ours),
+        "tap alone": Triton(plain, ours, tap=True),
+        "tap and mixin, auto": Triton(mixed, ours, tap=True),
+        "mixin, every request": Triton(mixed, {**ours, "TENSORHOP_SAMPLE": "1"}),
+        "mixin, auto": Triton(mixed, ours),
         "every request, no shortcut": Triton(mixed, {**ours, "TENSORHOP_SAMPLE": "1", "TENSORHOP_SHORTCUT": "0"}),
     }
 
@@ -51,6 +55,17 @@ def _warm_median_us(latencies: list[int]) -> float:
     return statistics.median(ns for at, ns in enumerate(latencies) if at % _BLOCK_REQUESTS >= _COLD_REQUESTS) / 1000
 
 
+def _cpu_ns(server: Triton) -> list[int]:
+    """The parts of `CPU_HEADING`, and then the relay's, which is a child of the server but no stub."""
+    own_relays = relays(server.pid)
+    stubs = [pid for pid in stubs_of(server.pid) if pid not in own_relays]
+    return [*cpu_ns(server.pid, stubs), sum(sum(cpu_ns(pid, [])) for pid in own_relays)]
+
+
+def _cpu_us_since(before: list[int], server: Triton, requests: int) -> list[float]:
+    return [(end - start) / 1000 / requests for start, end in zip(before, _cpu_ns(server), strict=True)]
+
+
 @dataclass
 class _Results:
     """Of one kind of server. Each pair is its own figure and the uninstrumented server's."""
@@ -58,8 +73,7 @@ class _Results:
     medians_us: list[tuple[float, float]] = field(default_factory=list)
     means_us: list[tuple[float, float]] = field(default_factory=list)
     latencies: list[int] = field(default_factory=list)
-    profile: Profile = field(default_factory=Profile)
-    plain_profile: Profile = field(default_factory=Profile)
+    cpu_us: list[tuple[list[float], list[float]]] = field(default_factory=list)
 
     def take_turn(self, server: Triton, plain_server: Triton) -> None:
         client, plain = chain_client(server.port), chain_client(plain_server.port)
@@ -67,8 +81,11 @@ class _Results:
         around = plain.send_for(_BETWEEN_S)
         client.send_for(_SETTLE_S)
         alone = client.send_for(_ALONE_S)
-        with self.profile.turn(server.pid) as own, self.plain_profile.turn(plain_server.pid) as others:
-            own[:], others[:] = _alternate(client, plain)
+        before, plain_before = _cpu_ns(server), _cpu_ns(plain_server)
+        own, others = _alternate(client, plain)
+        self.cpu_us.append(
+            (_cpu_us_since(before, server, len(own)), _cpu_us_since(plain_before, plain_server, len(others)))
+        )
         time.sleep(0.3)
         around += plain.send_for(_BETWEEN_S)
         self.medians_us.append((_warm_median_us(own), _warm_median_us(others)))
@@ -80,7 +97,7 @@ def _print_added(label: str, pairs: dict[str, list[tuple[float, float]]]) -> Non
     base_us = statistics.median(plain for own in pairs.values() for _, plain in own)
     added = {name: [us - plain for us, plain in own] for name, own in pairs.items()}
     tracing_us = statistics.median(added[_TRACING])
-    print(f"{label} latency uninstrumented: {base_us:.0f} µs. Added µs; share of Triton's:")
+    print(f"{label} uninstrumented: {base_us:.0f} µs. Added µs; share of Triton's:")
     for name, own in added.items():
         print(f"  {name:28}{spread(own, '.0f'):24}{spread([us / tracing_us for us in own], '.2f')}")
 
@@ -100,12 +117,15 @@ def run(rounds: int) -> None:
                     results[name].take_turn(servers[name], plain)
 
     results = {name: results[name] for name in servers}
-    _print_added("Median", {name: own.medians_us for name, own in results.items()})
-    _print_added("Mean", {name: own.means_us for name, own in results.items()})
+    _print_added("Median latency", {name: own.medians_us for name, own in results.items()})
+    _print_added("Mean latency", {name: own.means_us for name, own in results.items()})
     p99 = {name: percentile(own.latencies, 0.99) / 1000 for name, own in results.items()}
     print("p99 µs; ratio to uninstrumented:")
     for name, value in p99.items():
         print(f"  {name:28}{value:<8.0f}{value / p99[_CONTROL]:.2f}")
-    print(CPU_HEADING)
+    _print_added("CPU time", {name: [(sum(a), sum(b)) for a, b in own.cpu_us] for name, own in results.items()})
+    print(f"{CPU_HEADING}, in the relay")
     for name, own in results.items():
-        print(f"  {name:28}{own.profile.added_us(own.plain_profile)}")
+        parts = [statistics.median(us[part] - plain[part] for us, plain in own.cpu_us) for part in range(4)]
+        print(f"  {name:28}{''.join(f'{us:+8.0f}' for us in parts)}")
+    print("Load over the last 1, 5 and 15 minutes:", *(f"{load:.1f}" for load in os.getloadavg()))
