@@ -181,12 +181,27 @@ def test_two_servers_compare_as_before_and_after(tab, service):
     page = tab.visit("/compare")
     page.get_by_role("combobox", name=re.compile("^Before")).select_option("before")
     page.get_by_role("combobox", name=re.compile("^After")).select_option("after")
-    expect(page.locator(".verdict")).to_have_text("1 finding fixed, 0 new, 0 remaining.")
+    expect(page.locator("#tally")).to_have_text("1 finding fixed, 0 new, 0 remaining.")
+    expect(page.locator(".verdict.ok")).to_have_text("Better.")
     expect(page.get_by_role("row", name="caller")).to_contain_text("8 MiB → 0 B")
 
     tab.visit("/compare?before=before&after=before&length=60&after_ago=900&before_ago=0")
     expect(page.locator(".verdict")).to_contain_text("no traffic after")
     expect(page.get_by_role("heading", name="Fixed")).to_have_count(0)
+
+
+def test_a_change_that_makes_every_request_fail_gets_no_green(tab, service):
+    before, after = ConstructedServer(service, "works"), ConstructedServer(service, "fails")
+    send_round_trip(before)
+    before.send(**ON_A_GPU)
+    failed = after.request("caller", error="It broke.")
+    after.send({"errors": 1}, **ON_A_GPU)
+    finished(service, failed)
+    page = tab.visit("/compare?before=works&after=fails")
+    expect(page.locator(".verdict.critical")).to_have_text("Worse.")
+    expect(page.locator("#tally")).to_have_text("0 findings fixed, 0 new, 0 remaining, 1 not exercised.")
+    expect(page.locator(".card", has_text="Not exercised").last).to_contain_text("callee")
+    expect(page.locator("#comparison .ok")).to_have_count(0)
 
 
 def test_cycles_and_long_chains_are_drawn(tab, server):

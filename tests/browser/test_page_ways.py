@@ -86,7 +86,7 @@ def test_a_possible_trip_is_a_question_and_never_looks_like_a_trip(tab, service)
     tab.assert_accessible()
 
     expect(tab.visit("/").locator(".node[data-model=either]")).not_to_have_class(re.compile("trip"))
-    expect(tab.visit("/compare?length=all").locator(".verdict")).to_have_text("0 findings fixed, 0 new, 3 remaining.")
+    expect(tab.visit("/compare?length=all").locator("#tally")).to_have_text("0 findings fixed, 0 new, 3 remaining.")
     expect(page.locator(".card", has_text="Open questions")).to_contain_text("either")
 
 

@@ -1,6 +1,10 @@
 """What a request to each entry model costs."""
 
+from collections import defaultdict
+
 from tensorhop_app.model import api
+from tensorhop_app.model.api.summary import Buckets, ModelWork
+from tensorhop_app.model.tap import OpenRequest
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.timeline import Total
 from tensorhop_app.views.window import Window, number
@@ -22,6 +26,9 @@ def summary_view(window: Window) -> api.Summary:
         untapped[model] = requests if requests > 0 else latency[model].count
     for key, count, total in totals.rows(keys.ClientLatency):
         latency[key.model].add(key.bucket, count, total)
+    latency_buckets = _buckets(window, keys.ClientLatency, keys.EntryLatency)
+    first_response_buckets = _buckets(window, keys.FirstResponse, keys.UntappedFirstResponse)
+    still_open = _open_requests(window)
 
     def row(model: str) -> api.SummaryRow:
         def mean(cell: Total, known: bool = True) -> api.Amount | None:
@@ -41,10 +48,85 @@ def summary_view(window: Window) -> api.Summary:
             errors=number(own.sum + (errors or 0)) if errors_known else None,
             compute_ns=window.compute[model].percentiles(),
             first_response_ns=window.first_response[model].percentiles(),
+            includes_queue=model not in untapped,
+            latency_buckets=latency_buckets[model],
+            first_response_buckets=first_response_buckets[model],
+            open_ns=[request.age_ns for request in still_open[model]],
+            unanswered_ns=[request.age_ns for request in still_open[model] if not request.responses],
         )
 
-    rows = [row(model) for model in sorted({*tapped, *untapped})]
-    return api.Summary(sampled=window.sampled, requests=number(sum(row.requests for row in rows)), models=rows)
+    rows = [row(model) for model in sorted({*tapped, *untapped, *still_open})]
+    return api.Summary(
+        sampled=window.sampled,
+        requests=number(sum(row.requests for row in rows)),
+        models=rows,
+        all_models=_all_models(window),
+        gpu_seen=any(source.gpu for source in window.sources)
+        or any(totals.rows(keys.Copies))
+        or any(key.device.startswith("gpu") for key, _, _ in totals.rows(keys.Tensors)),
+    )
+
+
+def _buckets(
+    window: Window, exact: type[keys.HistogramKey], sampled: type[keys.HistogramKey]
+) -> defaultdict[str, Buckets]:
+    """A sampled trace stands for many requests, and is still one measurement, so its weight is taken out again."""
+    totals = window.totals
+    cells: defaultdict[str, defaultdict[int, Total]] = defaultdict(lambda: defaultdict(Total))
+    for key, count, total in totals.rows(sampled):
+        if count > 0 and not getattr(key, "tapped", False):
+            cells[key.model][key.bucket].add(count, total)
+    if window.sampled and cells:
+        # Totals do not keep the number of traces. Each of these two rates is at most the true one.
+        weighted = sum(count for _, count, _ in totals.rows(keys.EntryLatency))
+        overall = sum(count for _, count, _ in totals.rows(keys.Sampled)) / max(weighted, 1)
+        for own in cells.values():
+            rate = min(1, max(overall, 1 / min(cell.count for cell in own.values())))
+            own.update({bucket: Total(cell.count * rate, cell.sum * rate) for bucket, cell in own.items()})
+    for key, count, total in totals.rows(exact):
+        if count > 0:
+            cells[key.model][key.bucket].add(count, total)
+    buckets: defaultdict[str, Buckets] = defaultdict(list)
+    for model, own in cells.items():
+        buckets[model] = sorted((round(cell.sum / cell.count), number(cell.count)) for cell in own.values())
+    return buckets
+
+
+def _open_requests(window: Window) -> defaultdict[str, list[OpenRequest]]:
+    """Clients' requests that have not ended, and so are in no total. They are known only for the present."""
+    found: defaultdict[str, list[OpenRequest]] = defaultdict(list)
+    for source in window.sources if window.until_ns >= window.now_ns else ():
+        for request in source.tap.open if source.tap and source.tap.state(window.now_ns) == "on" else ():
+            if request.parent_id is None:
+                found[request.model].append(request)
+    return found
+
+
+def _all_models(window: Window) -> list[ModelWork]:
+    own, ensembles = window.totals.by_model(keys.OwnTime), window.catalog.ensembles
+    calls: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for (caller, callee), count in window.calls.items():
+        calls[caller][callee] += count / max(window.requests.get(caller, (0, None))[0], 1)
+    for ensemble, steps in ensembles.items():
+        for step in steps:
+            calls[ensemble][step.model] += 1
+
+    def mean(count: float, total: float) -> int | None:
+        return round(total / count) if count else None
+
+    return [
+        ModelWork(
+            model=model,
+            requests=number(requests),
+            errors=None if errors is None else number(errors),
+            queue_ns=round(window.mean_queue_ns[model]) if model in window.mean_queue_ns else None,
+            compute_ns=mean(window.compute[model].count, window.compute[model].sum),
+            own_ns=None if model in ensembles else mean(own[model].count, own[model].sum),
+            calls={callee: number(count) for callee, count in calls[model].items() if count},
+        )
+        for model, (requests, errors) in sorted(window.requests.items())
+        if requests
+    ]
 
 
 def _untapped_entries(window: Window, traced: set[str]) -> dict[str, float]:

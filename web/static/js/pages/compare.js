@@ -14,6 +14,8 @@ const span = (text) => (Number(text) > 0 ? format.seconds(Number(text)) : text);
 const lengthLabel = (length) => (length === "all" ? "Everything" : span(length));
 const agoLabel = (ago) => (ago === "0" ? "Latest" : `${span(ago)} earlier`);
 const form = byId("sides");
+const TONES = { better: "ok", worse: "critical", mixed: "warning", same: "info", unknown: "question" };
+const errorRate = (row) => (row.errors == null || !row.requests ? null : row.errors / row.requests);
 
 /** Unless the URL says otherwise: two recordings against each other, or else the last minute against the one before. */
 function sides({ live, recordings, fallback, name }) {
@@ -55,16 +57,30 @@ function drawForm(chosen, scope) {
   );
 }
 
-function change(before, after) {
-  if (before == null || after == null || before === 0) return null;
-  const ratio = after / before - 1;
-  // Each percentile is within 5%, so a smaller change says nothing.
-  if (Math.abs(ratio) < 0.1) return null;
-  return badge(ratio < 0 ? "ok" : "warning", `${ratio < 0 ? "−" : "+"}${format.percent(Math.abs(ratio))}`);
+const share = (ratio) => `${ratio < 0 ? "−" : "+"}${format.percent(Math.abs(ratio))}`;
+
+/** Errors and times get a colour only where the service judged the change to be more than noise. */
+function judged(measure) {
+  return (row, before, after) => {
+    const level = row.changes.find((change) => change.measure === measure)?.level;
+    if (level !== "better" && level !== "worse") return null;
+    return badge(TONES[level], measure === "errors" || !before ? level : share(after / before - 1));
+  };
 }
 
+/** A request that fails stops short of its copies, which is no gain. */
+function copied(row, before, after) {
+  if (!before || after == null || Math.abs(after / before - 1) < 0.1) return null;
+  if (after < before && errorRate(row.after) > errorRate(row.before)) return null;
+  return badge(after < before ? "ok" : "warning", share(after / before - 1));
+}
+
+/** The time of the same copies drifts from run to run. */
+const copyTime = (row, before, after) =>
+  copied(row, row.before.host_bytes, row.after.host_bytes) && copied(row, before, after);
+
 function modelTable(comparison) {
-  const column = (title, read, show, { weighted = false, judged = true } = {}) => {
+  const column = (title, read, show, mark, weighted = false) => {
     const side = (row, name) => {
       if (!row[name]) return muted("absent");
       const text = show(read(row[name]));
@@ -74,31 +90,29 @@ function modelTable(comparison) {
       side(row, "before"),
       muted(" → "),
       html("strong", {}, side(row, "after")),
-      " ",
-      judged && row.before && row.after && change(read(row.before), read(row.after)),
+      html("br"),
+      row.before && row.after && mark?.(row, read(row.before), read(row.after)),
     ];
     return [title, cell, "tight"];
   };
+  const any = (read) => comparison.models.some((row) => [row.before, row.after].some((side) => side && read(side)));
+  const first = (row) => row.first_response_ns?.p50;
+  const onGpu = any((row) => row.host_bytes !== 0 && row.requests);
+  const inner = (row) => row.changed_in && row.changed_in !== row.model;
   return table(
     [
-      ["Model", (row) => row.model],
-      column("Requests", (row) => row.requests, format.count, { judged: false }),
-      column("Median latency", (row) => row.latency_ns?.p50, format.duration),
-      column("p95 latency", (row) => row.latency_ns?.p95, format.duration),
-      column("Round trips", (row) => row.round_trips, format.number, { weighted: true }),
-      column("Host bytes", (row) => row.host_bytes, format.bytes, { weighted: true }),
-      column("Copy time", (row) => row.copy_ns, format.duration, { weighted: true }),
+      ["Model", (row) => [row.model, inner(row) && [html("br"), muted(`changed in ${row.changed_in}`)]]],
+      column("Requests", (row) => row.requests, format.count),
+      column("Errors", errorRate, format.percent, judged("errors")),
+      column("Median latency", (row) => row.latency_ns?.p50, format.duration, judged("latency_p50")),
+      column("p99 latency", (row) => row.latency_ns?.p99, format.duration, judged("latency_p99")),
+      any(first) && column("Median first response", first, format.duration, judged("first_response_p50")),
+      column("Round trips", (row) => row.round_trips, format.number, copied, true),
+      onGpu && column("Host bytes", (row) => row.host_bytes, format.bytes, copied, true),
+      onGpu && column("Copy time", (row) => row.copy_ns, format.duration, copyTime, true),
     ],
     comparison.models,
   );
-}
-
-function outcome({ before, after, fixed, new: added, remaining }) {
-  const quiet = [!before.requests && "before", !after.requests && "after"].filter(Boolean);
-  if (quiet.length)
-    return { level: "empty", text: `There is no traffic ${quiet.join(" or ")}, so there is nothing to compare.` };
-  const text = `${format.plural(fixed.length, "finding")} fixed, ${added.length} new, ${remaining.length} remaining.`;
-  return { level: [...added, ...remaining].some((finding) => finding.severity !== "info") ? "warning" : "ok", text };
 }
 
 function drawComparison(answer, chosen, scope) {
@@ -120,12 +134,23 @@ function drawComparison(answer, chosen, scope) {
           }))
         : empty("None."),
     );
-  const result = outcome(comparison);
+  const untried = certain("not_exercised");
+  const counts = [
+    `${format.plural(comparison.fixed.length, "finding")} fixed`,
+    `${comparison.new.length} new`,
+    `${comparison.remaining.length} remaining`,
+    untried.length > 0 && `${untried.length} not exercised`,
+  ];
+  // With one side empty every finding would look new, or not exercised.
+  const comparable = ["before", "after"].every((side) => answer.models.some((row) => row[side]));
+  const [, lead, reasons] = answer.verdict.text.match(/^(.*?\.)(?: (.*))?$/s);
   return [
     recorded.length > 0 && notice("recording", format.dotted(...recorded)),
-    verdict(result, null, "h2"),
-    // With one side empty every finding would look fixed or new.
-    result.level !== "empty" &&
+    verdict({ level: TONES[answer.verdict.level], text: lead }, null, "h2"),
+    reasons && html("p", { id: "reasons" }, reasons),
+    comparison.models.length > 0 && card("Each request, before → after", modelTable(comparison)),
+    comparable && html("p", { id: "tally", class: "muted" }, `${counts.filter(Boolean).join(", ")}.`),
+    comparable &&
       html(
         "div",
         { class: "columns" },
@@ -136,9 +161,9 @@ function drawComparison(answer, chosen, scope) {
         ),
         group("New", comparison.new, chosen.after),
         group("Remaining", comparison.remaining, chosen.after),
+        untried.length > 0 && group("Not exercised", untried, chosen.before),
         questions.length > 0 && group("Open questions", questions, chosen.after),
       ),
-    comparison.models.length > 0 && card("Each request, before → after", modelTable(comparison)),
   ];
 }
 

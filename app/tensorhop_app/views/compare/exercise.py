@@ -1,0 +1,24 @@
+"""Whether a finding that is gone had the chance to show again."""
+
+from tensorhop_app.model import api
+from tensorhop_app.rules import RULES
+from tensorhop_app.views.compare.side import Side
+
+# A copy shows in a single request, while other rules wait for a pattern.
+_ENOUGH_COPIES, _ENOUGH_OTHERS = 3, 10
+_AS_MUCH_TRAFFIC = 0.8
+
+
+def was_exercised(finding: api.Finding, old: Side, new: Side) -> bool:
+    of_copies = is_about_copies(finding)
+    if of_copies and old.summary.gpu_seen and new.summary.gpu_seen is False:
+        return False
+    before = old.models.get(finding.model)
+    share = finding.share or min(1.0, finding.count / before.requests if before and finding.count else 1.0)
+    expected = share * new.succeeded(finding.model)
+    enough = min(_ENOUGH_COPIES if of_copies else _ENOUGH_OTHERS, _AS_MUCH_TRAFFIC * finding.count)
+    return expected > 0 and expected >= enough
+
+
+def is_about_copies(finding: api.Finding) -> bool:
+    return finding.rule in RULES and RULES[finding.rule].NEEDS_GPU

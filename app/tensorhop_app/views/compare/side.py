@@ -1,0 +1,47 @@
+"""One side of a comparison, arranged for look-up."""
+
+from collections import defaultdict
+
+from tensorhop_app.model import api
+from tensorhop_app.model.api.summary import ModelWork
+
+_DEEPEST = 16
+
+
+class Side:
+    def __init__(self, summary: api.Summary) -> None:
+        self.summary = summary
+        self.entries = {row.model: row for row in summary.models if row.requests or row.open_ns}
+        self.models = {work.model: work for work in summary.all_models}
+        self._reached: dict[str, dict[str, float]] = {}
+
+    def reached(self, entry: str) -> dict[str, float]:
+        """How often each model runs for one request to `entry`, that one included."""
+        if entry not in self._reached:
+            runs = defaultdict(float, {entry: 1.0})
+            level = dict(runs)
+            # Models may call each other in a circle.
+            for _ in range(_DEEPEST):
+                below: defaultdict[str, float] = defaultdict(float)
+                for caller in level.keys() & self.models.keys():
+                    for callee, calls in self.models[caller].calls.items():
+                        below[callee] += level[caller] * calls
+                        runs[callee] += level[caller] * calls
+                level = below
+            self._reached[entry] = dict(runs)
+        return self._reached[entry]
+
+    def succeeded(self, model: str) -> float:
+        """Its runs in requests that went well to the end. One that failed may have stopped short of a fault."""
+        if not self.models:
+            # A released service lists only the models that clients call, so any of them may have run this one.
+            return sum(map(_successes, [self.entries[model]] if model in self.entries else self.entries.values()))
+        if model not in self.models:
+            return 0
+        callers = [row for entry, row in self.entries.items() if model in self.reached(entry)]
+        own = _successes(self.models[model])
+        return min(own, sum(_successes(row) * self.reached(row.model)[model] for row in callers)) if callers else own
+
+
+def _successes(row: api.SummaryRow | ModelWork) -> float:
+    return max(0, row.requests - (row.errors or 0))
