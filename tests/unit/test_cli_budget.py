@@ -2,10 +2,11 @@ import pytest
 
 from tensorhop.cli.errors import CommandError
 from tensorhop_app.cli.budget import LIMITS, Budget, read_budget
-from tensorhop_app.cli.check import judge
+from tensorhop_app.cli.judging import judge
 from tensorhop_app.model import api
+from tests.support.summaries import MS, entry, finding, work
 
-ROUND_TRIPS, HOST_BYTES, COPY_TIME = LIMITS
+ROUND_TRIPS, HOST_BYTES, COPY_TIME, P99, FIRST_RESPONSE, ERROR_RATE = LIMITS
 CLEAN = 'max_round_trips = 0\nmax_host_bytes = "4 MiB"\n[models.detect]\nmax_copy_time = "1.5 ms"\n'
 
 
@@ -38,6 +39,9 @@ def test_a_budget_reads_the_same_however_it_was_saved(tmp_path, content):
         ("colour = 1", "the keys are max_round_trips, "),
         ("[models]\nmax_round_trips = 0", "a table such as [models.pipeline]"),
         ("max_copy_time = 5", 'max_copy_time = 5 is not an amount such as "250 us"'),
+        ("max_p99 = 50", "max_p99 = 50 is not an amount such as"),
+        ("max_error_rate = 5", 'max_error_rate = 5 is not an amount such as 0.01 or "1%"'),
+        ('max_error_rate = "101%"', "is not an amount"),
         ("max_host_bytes = 4 MiB", "'max_host_bytes = 4 MiB' is not valid TOML"),
         ("max_round_trips =\xa00", r"'max_round_trips =\xa00' is not valid TOML"),
         ('max_round_trips = """0', "the end is not valid TOML"),
@@ -61,6 +65,11 @@ def test_a_mistake_in_a_budget_is_named(tmp_path, content, words):
         (COPY_TIME, "250 µs", 250_000),
         (COPY_TIME, "2s", 2e9),
         (COPY_TIME, 0, 0),
+        (P99, "50 ms", 50e6),
+        (FIRST_RESPONSE, "0.2 s", 2e8),
+        (ERROR_RATE, 0.01, 0.01),
+        (ERROR_RATE, "1 %", 0.01),
+        (ERROR_RATE, "100%", 1),
     ],
 )
 def test_amounts(limit, given, amount):
@@ -103,3 +112,50 @@ def test_a_misspelt_model_cannot_pass():
     by_flag = judge(Budget({"max_round_trips": 9}), [row("pipeline")], ["pipeline", "pipline"])
     for result in (in_file, by_flag):
         assert (result.result, result.without_traffic) == ("no_traffic", ["pipline"])
+
+
+P99_50, FIRST_50, NO_ERRORS = {"max_p99": 50 * MS}, {"max_first_response": 50 * MS}, {"max_error_rate": 0}
+STUCK, QUEUEING = [finding("stuck_request", "inner")], [finding("queueing", "a")]
+
+
+@pytest.mark.parametrize(
+    ("limits", "given", "findings", "state", "note"),
+    [
+        (P99_50, entry([10] * 99 + [90]), [], "passed", None),
+        (P99_50, entry([10] * 98 + [90] * 2), [], "broken", None),
+        (P99_50, entry([], requests=5), [], "unverified", "was timed"),
+        (P99_50, entry([1] * 9, errors=9), [], "unverified", "every request failed"),
+        (P99_50, entry([1] * 9, errors=3), [], "passed", "3 (33%) of its requests failed"),
+        (P99_50, entry([10] * 9, open_ns=[2000 * MS]), [], "broken", None),
+        (P99_50, entry([], open_ns=[2000 * MS]), [], "broken", "has ended"),
+        ({"max_p99": 9000 * MS}, entry([], open_ns=[2000 * MS]), [], "unverified", "has ended"),
+        (P99_50, entry([10] * 999, open_ns=[2000 * MS]), [], "passed", None),
+        (P99_50, entry([10] * 999, open_ns=[2000 * MS]), STUCK, "unverified", "stuck"),
+        (P99_50, entry([10] * 9), STUCK, "passed", None),
+        (P99_50, entry([10] * 9, includes_queue=False), [], "passed", "queue is not in this time"),
+        (P99_50, entry([10] * 9, includes_queue=False), QUEUEING, "unverified", "do wait there"),
+        (P99_50, entry([10] * 9), QUEUEING, "passed", None),
+        (FIRST_50, entry([900] * 9, first_ms=[20] * 9), [], "passed", None),
+        (FIRST_50, entry([900] * 9, first_ms=[60] * 9), [], "broken", None),
+        (FIRST_50, entry([900] * 9, first_ms=[20] * 9, open_ns=[2000 * MS]), [], "passed", None),
+        (FIRST_50, entry([900] * 9, first_ms=[20] * 9, unanswered_ns=[2000 * MS]), [], "broken", None),
+        (FIRST_50, entry([20] * 9), [], "passed", "no stream"),
+        (FIRST_50, entry([60] * 9), [], "broken", "no stream"),
+        (NO_ERRORS, entry([1] * 999), [], "passed", None),
+        (NO_ERRORS, entry([1] * 999, errors=1), [], "broken", None),
+        ({"max_error_rate": 0.07}, entry([1] * 100, errors=7), [], "passed", None),
+        (NO_ERRORS, entry([1] * 9, errors=None), [], "unverified", "cannot be told"),
+        (NO_ERRORS, entry([1] * 9, open_ns=[2000 * MS]), [], "passed", None),
+        (NO_ERRORS, entry([1] * 9, open_ns=[2000 * MS]), STUCK, "unverified", "stuck"),
+    ],
+)
+def test_a_time_or_a_rate_passes_only_if_it_was_measured_and_says_what_it_lacks(limits, given, findings, state, note):
+    [check] = judge(Budget(limits), [given], [], [], findings).checks
+    assert check.state == state
+    assert check.note is None if note is None else note in check.note
+
+
+@pytest.mark.parametrize(("queue_ms", "state"), [(30, "passed"), (45, "unverified")])
+def test_without_the_tap_a_queue_that_triton_reports_must_fit_the_limit_too(queue_ms, state):
+    rows = [entry([10] * 9, includes_queue=False)]
+    assert judge(Budget(P99_50), rows, [], [work("a", 9, 10, queue_ms=queue_ms)]).result == state

@@ -180,7 +180,7 @@ def test_compare_calls_a_possible_trip_neither_new_nor_fixed(grades, tmp_path):
     healthy = hand_over(tmp_path / "healthy.gz", "gpu:0")
     worse, better = tensorhop("compare", healthy, grades).stdout, tensorhop("compare", grades, healthy).stdout
     assert "Possible round trips, not counted:\n  info possible_round_trip in either" in worse
-    assert worse.endswith("0 fixed, 3 new, 0 remaining.\n") and better.endswith("3 fixed, 0 new, 0 remaining.\n")
+    assert worse.endswith("0 fixed, 3 new, 0 remaining.\n") and better.endswith("0 remaining, 3 not exercised.\n")
 
 
 def test_a_report_shows_each_way_and_keeps_possible_trips_apart(grades, tmp_path):

@@ -36,5 +36,11 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
+def add_formats(parser: argparse.ArgumentParser) -> None:
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print the result as JSON")
+    formats.add_argument("--markdown", action="store_true", help="print the result as Markdown, for a pull request")
+
+
 def print_json(result: msgspec.Struct | dict[str, object]) -> None:
     print(json.dumps(msgspec.to_builtins(result), indent=2), flush=True)

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tensorhop.cli.public import CommandError
-from tensorhop_app.model import api, units
+from tensorhop_app.cli import readings
+from tensorhop_app.cli.readings import Observed, Reading
+from tensorhop_app.model import units
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -26,11 +28,12 @@ _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "
 @dataclass(frozen=True)
 class Limit:
     key: str
-    mean_in: Callable[[api.SummaryRow], api.Amount | None]
+    read: Callable[[Observed], Reading]
     label: str
-    units: Mapping[str, int]
+    units: Mapping[str, float]
     example: str
     show: Callable[[float | None], str]
+    most: float = math.inf
 
     def parse(self, value: object) -> float:
         """Raises ValueError with what is wrong."""
@@ -41,17 +44,26 @@ class Limit:
             amount = value
         if amount == 0 and not unit:
             return 0.0
-        if not 0 <= amount < math.inf or unit not in self.units:
+        if not 0 <= amount < math.inf or unit not in self.units or amount * self.units[unit] > self.most:
             raise ValueError(f"{value!r} is not an amount such as {self.example}")
         return float(amount * self.units[unit])
 
 
+def _mean(name: str) -> Callable[[Observed], Reading]:
+    return lambda seen: Reading(getattr(seen.row, name))
+
+
+_TIME = (_NANOSECONDS, '"250 us" or "1.5 ms"', units.duration)
 LIMITS = (
-    Limit("max_round_trips", lambda row: row.round_trips, "round trips", {"": 1}, "0 or 0.5", units.number),
-    Limit("max_host_bytes", lambda row: row.host_bytes, "host bytes", _BYTES, '4096, "500 kB" or "4 MiB"', units.size),
-    Limit("max_copy_time", lambda row: row.copy_ns, "copy time", _NANOSECONDS, '"250 us" or "1.5 ms"', units.duration),
+    Limit("max_round_trips", _mean("round_trips"), "mean round trips", {"": 1}, "0 or 0.5", units.number),
+    Limit("max_host_bytes", _mean("host_bytes"), "mean host bytes", _BYTES, '4096, "500 kB" or "4 MiB"', units.size),
+    Limit("max_copy_time", _mean("copy_ns"), "mean copy time", *_TIME),
+    Limit("max_p99", readings.p99, "p99 latency", *_TIME),
+    Limit("max_first_response", readings.first_response, "p99 first response", *_TIME),
+    # Above 1 is refused: whoever writes 5 means 5%, and would get a limit that nothing breaks.
+    Limit("max_error_rate", readings.error_rate, "error rate", {"": 1, "%": 0.01}, '0.01 or "1%"', units.percent, 1),
 )
-_LIMIT_BY_KEY = {limit.key: limit for limit in LIMITS}
+LIMIT_BY_KEY = {limit.key: limit for limit in LIMITS}
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,11 @@ class Budget:
         return {**self.general, **self.models.get(model, {})}
 
 
+def parse_limits(given: dict[str, Any]) -> dict[str, float]:
+    """Written as in the file. Raises ValueError with what is wrong."""
+    return _amounts(given, "", list(LIMIT_BY_KEY))
+
+
 def read_budget(path: Path) -> Budget:
     try:
         table = _parse_toml(path.read_text(encoding="utf-8-sig"))
@@ -72,8 +89,8 @@ def read_budget(path: Path) -> Budget:
         if not isinstance(models, dict) or not all(isinstance(limits, dict) for limits in models.values()):
             raise ValueError("a model's limits go in a table such as [models.pipeline]")
         return Budget(
-            _amounts(table, "", [*_LIMIT_BY_KEY, "models"]),
-            {model: _amounts(limits, f"models.{model}.", list(_LIMIT_BY_KEY)) for model, limits in models.items()},
+            _amounts(table, "", [*LIMIT_BY_KEY, "models"]),
+            {model: _amounts(limits, f"models.{model}.", list(LIMIT_BY_KEY)) for model, limits in models.items()},
         )
     except OSError as error:
         raise CommandError(f"The budget {path} cannot be read: {error.strerror}.") from None
@@ -97,12 +114,12 @@ def _parse_toml(text: str) -> dict[str, Any]:
 def _amounts(table: dict[str, Any], prefix: str, known: list[str]) -> dict[str, float]:
     amounts = {}
     for key, value in table.items():
-        if key not in _LIMIT_BY_KEY:
+        if key not in LIMIT_BY_KEY:
             closest = difflib.get_close_matches(key.lower(), known, n=1)
             hint = f"write {closest[0]}" if closest else f"the keys are {', '.join(known)}"
             raise ValueError(f"the key {prefix}{key} is unknown; {hint}")
         try:
-            amounts[key] = _LIMIT_BY_KEY[key].parse(value)
+            amounts[key] = LIMIT_BY_KEY[key].parse(value)
         except ValueError as error:
             raise ValueError(f"{prefix}{key} = {error}") from None
     return amounts

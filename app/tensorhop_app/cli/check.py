@@ -9,17 +9,13 @@ import traceback
 from pathlib import Path
 
 from tensorhop.cli.public import BUDGET_BROKEN, NO_TRAFFIC, CommandError, service_url
-from tensorhop_app.cli import arguments, text
+from tensorhop_app.cli import arguments, markdown, text
 from tensorhop_app.cli.budget import LIMITS, Budget, Limit, read_budget
 from tensorhop_app.cli.capture import Capture
-from tensorhop_app.cli.check_result import Check, CheckResult
 from tensorhop_app.cli.inputs import Input, LiveInput, RecordedInput, open_input
-from tensorhop_app.export.reports import wording
-from tensorhop_app.model import api
+from tensorhop_app.cli.judging import judge, judge_input
 
 _EXIT_STATUS = {"passed": 0, "broken": BUDGET_BROKEN, "unverified": BUDGET_BROKEN, "no_traffic": NO_TRAFFIC}
-# Means of weighted totals carry rounding errors, and a budget that is met exactly must pass.
-_ROUNDING = 1e-9
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +26,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=Path, metavar="FILE", help="a TOML file of limits; the flags below replace its general ones")
     for limit in LIMITS:
         flag = "--" + limit.key.replace("_", "-")
-        description = f"mean {limit.label} for a request, such as {limit.example}"
+        description = f"the {limit.label} of a model's requests, such as {limit.example}".replace("%", "%%")
         add(flag, type=functools.partial(_amount, limit), metavar="AMOUNT", help=description)
     add("--model", action="append", default=[], metavar="NAME", help="judge only this model, which must have traffic")
-    arguments.add_json(parser)
+    arguments.add_formats(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -77,60 +73,16 @@ def _check(options: argparse.Namespace) -> int:
             raise CommandError(f"The budget sets no limit for {model}; add one, or leave that --model out.")
 
     traffic = _next_seconds(options) if options.seconds else open_input(options.input, options.source, options.window)
-    rows = [] if _shows_only_a_recording(traffic, options) else traffic.summary().models
-    result = judge(budget, rows, options.model)
+    result, findings = (
+        (judge(budget, [], options.model), [])
+        if _shows_only_a_recording(traffic, options)
+        else judge_input(budget, traffic, options.model)
+    )
     if options.json:
         arguments.print_json(result)
     else:
-        text.print_check(result, _findings_to_show(traffic, result))
+        (markdown if options.markdown else text).print_check(result, findings)
     return _EXIT_STATUS[result.result]
-
-
-def judge(budget: Budget, rows: list[api.SummaryRow], only: list[str]) -> CheckResult:
-    """Every model in `only`, or else every one in the budget, needs traffic."""
-    busy = {row.model: row for row in rows if row.requests}
-    checks = [
-        _measure(row, limit, budget.of(model)[limit.key])
-        for model, row in busy.items()
-        if not only or model in only
-        for limit in LIMITS
-        if limit.key in budget.of(model)
-    ]
-    idle = [model for model in only or budget.models if model not in busy]
-    states = {check.state for check in checks} | ({"no_traffic"} if idle or not checks else set())
-    result = next((state for state in ("broken", "no_traffic", "unverified") if state in states), "passed")
-    return CheckResult(result=result, checks=checks, without_traffic=idle, with_traffic=list(busy))
-
-
-def _findings_to_show(traffic: Input, result: CheckResult) -> list[api.Finding]:
-    """A failure comes with its fixes. A limit on round trips, even a kept one, comes with those it could not count."""
-    limited = {check.model for check in result.checks if check.budget == "max_round_trips"}
-    broken = result.result == "broken"
-    findings = traffic.findings().findings if broken or limited else []
-    questions = list(filter(wording.is_possible, findings))
-    reached = _with_callees(limited, traffic.graph().edges) if questions else set()
-    shown = wording.certain(findings) if broken else []
-    return shown + [finding for finding in questions if finding.model in reached]
-
-
-def _with_callees(models: set[str], edges: list[api.Edge]) -> set[str]:
-    reached = set(models)
-    while more := {edge.target for edge in edges if edge.source in reached} - reached:
-        reached |= more
-    return reached
-
-
-def _measure(row: api.SummaryRow, limit: Limit, allowed: float) -> Check:
-    value = limit.mean_in(row)
-    state = "unverified" if value is None else "broken" if value > allowed * (1 + _ROUNDING) else "passed"
-    return Check(
-        model=row.model,
-        requests=row.requests,
-        budget=limit.key,
-        limit=allowed,
-        value=value,
-        state=state,
-    )
 
 
 def _amount(limit: Limit, given: str) -> float:

@@ -14,6 +14,7 @@ class Check(Struct):
     limit: float
     value: api.Amount | None
     state: str
+    note: str | None = None
 
 
 class CheckResult(Struct):

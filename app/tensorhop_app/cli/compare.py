@@ -3,9 +3,10 @@
 import argparse
 
 from tensorhop.cli.public import NO_TRAFFIC, CommandError, tell
-from tensorhop_app.cli import arguments, text
+from tensorhop_app.cli import arguments, markdown, text
 from tensorhop_app.cli.inputs import open_input
 from tensorhop_app.views.compare import compare
+from tensorhop_app.views.compare.side import Side
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for side in ("before", "after"):
         add(f"--{side}-source", metavar="NAME", help=f"the server or recording of the service {side.upper()}")
         add(f"--{side}-ago", type=arguments.seconds, metavar="S", help=f"the --window of {side.upper()} ended S s ago")
-    arguments.add_json(parser)
+    arguments.add_formats(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -25,9 +26,8 @@ def execute(options: argparse.Namespace) -> int:
     before = open_input(options.before, options.before_source, options.window, options.before_ago or 0.0)
     after = open_input(options.after, options.after_source, options.window, options.after_ago or 0.0)
     summaries = [side.summary() for side in (before, after)]
-    idle = [side.name for side, summary in zip((before, after), summaries, strict=True) if not summary.requests]
+    idle = [side.name for side, summary in zip((before, after), summaries, strict=True) if not Side(summary).entries]
     if idle:
-        # Against an empty AFTER, every finding would count as fixed.
         tell(f"There is no traffic in {' or '.join(idle)}, so there is nothing to compare.")
         if options.json:
             arguments.print_json({"without_traffic": idle})
@@ -37,5 +37,5 @@ def execute(options: argparse.Namespace) -> int:
     if options.json:
         arguments.print_json(comparison)
     else:
-        text.print_comparison(comparison)
+        (markdown if options.markdown else text).print_comparison(comparison)
     return 0

@@ -1,5 +1,6 @@
 """One way to read a live service and a recording. Both answer with the structs of the HTTP API."""
 
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Protocol
 
@@ -17,6 +18,12 @@ class Input(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def window_s(self) -> float | None: ...
+
+    def until(self) -> datetime:
+        """When the window ends."""
+
     def graph(self) -> api.Graph: ...
 
     def findings(self) -> api.Findings: ...
@@ -25,7 +32,7 @@ class Input(Protocol):
 
     def status(self) -> api.Status: ...
 
-    def traces(self, limit: int) -> list[api.TraceRow]:
+    def traces(self, limit: int, error: bool | None = None) -> list[api.TraceRow]:
         """Rows of the trace list, newest first."""
 
     def trace(self, trace_id: str) -> api.Trace | None:
@@ -48,6 +55,11 @@ class LiveInput:
         self.name = url
         self._client = ServiceClient(url)
         self._query = {"source": scope.source, "window": scope.window, "ago": scope.ago or None}
+        self._ago = timedelta(seconds=scope.ago)
+        self.window_s = scope.window
+
+    def until(self) -> datetime:
+        return datetime.now(timezone.utc) - self._ago
 
     def graph(self) -> api.Graph:
         return self._client.get("graph", api.Graph, **self._query)
@@ -61,8 +73,8 @@ class LiveInput:
     def status(self) -> api.Status:
         return self._client.get("status", api.Status, **self._query)
 
-    def traces(self, limit: int) -> list[api.TraceRow]:
-        return self._client.get("traces", api.TraceList, limit=limit, **self._query).traces
+    def traces(self, limit: int, error: bool | None = None) -> list[api.TraceRow]:
+        return self._client.get("traces", api.TraceList, limit=limit, error=error, **self._query).traces
 
     def trace(self, trace_id: str) -> api.Trace | None:
         try:
@@ -82,6 +94,11 @@ class RecordedInput:
             self._scope = Scope(Intake(history).open_recording(path), window, ago)
         except BadRecording as error:
             raise CommandError(str(error)) from None
+        [self._source] = history.sources()
+        self.window_s = window
+
+    def until(self) -> datetime:
+        return datetime.fromtimestamp(self._source.last_ns / 1e9 - self._scope.ago, timezone.utc)
 
     def graph(self) -> api.Graph:
         return self._reader.graph(self._scope)
@@ -93,10 +110,13 @@ class RecordedInput:
         return self._reader.summary(self._scope)
 
     def status(self) -> api.Status:
-        return self._reader.status(self._scope)
+        status, last = self._reader.status(self._scope), self._source.snapshot
+        # The status lists the Tritons that a service polls. A recording has its last poll.
+        status.tritons = status.tritons or ([api.TritonState(last.url, last.state, last.error)] if last else [])
+        return status
 
-    def traces(self, limit: int) -> list[api.TraceRow]:
-        return self._reader.traces(self._scope, TraceFilter(limit=limit)).traces
+    def traces(self, limit: int, error: bool | None = None) -> list[api.TraceRow]:
+        return self._reader.traces(self._scope, TraceFilter(limit=limit, error=error)).traces
 
     def trace(self, trace_id: str) -> api.Trace | None:
         try:

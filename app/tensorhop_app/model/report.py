@@ -1,8 +1,24 @@
 """What `tensorhop report` gathers, and what its reporters read."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tensorhop_app.model import api
+
+
+class Problem(Struct, frozen=True):
+    """Something that a reader who cannot ask must know before trusting the figures."""
+
+    severity: str
+    text: str
+
+
+class ErrorGroup(Struct):
+    """The kept requests to one model that failed with one message."""
+
+    model: str
+    message: str
+    kept: int
+    example: str
 
 
 class Report(Struct):
@@ -17,3 +33,9 @@ class Report(Struct):
     summary: api.Summary
     graph: api.Graph
     traces: list[api.Trace]
+    since: str | None = None
+    until: str | None = None
+    window_s: float | None = None
+    problems: list[Problem] = field(default_factory=list)
+    errors: list[ErrorGroup] = field(default_factory=list)
+    open_requests: list[api.OpenRequest] = field(default_factory=list)

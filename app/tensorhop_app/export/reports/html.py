@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup, escape
 from msgspec.structs import asdict
 
-from tensorhop_app.export.reports import wording
+from tensorhop_app.export.reports import literal, wording
 from tensorhop_app.export.reports.graph_layout import NODE_HEIGHT, lay_out
 from tensorhop_app.model import api, units
 from tensorhop_app.model.report import Report
@@ -20,6 +20,7 @@ def render(report: Report) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=_one_way,
     )
     environment.filters.update(
         number=units.number,
@@ -28,14 +29,22 @@ def render(report: Report) -> str:
         duration=units.duration,
         percent=units.percent,
         saving=wording.saving,
+        errors=wording.errors,
         prose=_prose,
         in_call_order=_in_call_order,
         by_way=_by_way,
     )
     environment.tests["possible"] = wording.is_possible
-    environment.globals.update(certainties=wording.CERTAINTIES, question=wording.QUESTION)
+    environment.globals.update(
+        certainties=wording.CERTAINTIES, question=wording.QUESTION, extent=wording.extent(report)
+    )
     template = environment.get_template("report.html")
     return template.render(asdict(report), layout=lay_out(report.graph), node_height=NODE_HEIGHT)
+
+
+def _one_way(value: object) -> object:
+    """Markup stays Markup, and other text is escaped after this."""
+    return type(value)(literal.one_way(value)) if isinstance(value, str) else value
 
 
 def _prose(sentence: str) -> Markup:

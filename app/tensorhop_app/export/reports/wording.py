@@ -1,8 +1,10 @@
-"""How the text and the HTML report speak of a round trip's evidence."""
+"""What the terminal, Markdown and the HTML report say in the same words."""
 
 from collections.abc import Iterable
 
+from tensorhop_app.export.reports import literal
 from tensorhop_app.model import api, units
+from tensorhop_app.model.report import Report
 
 # web/static/js/views/wording.js has the same sentences.
 CERTAINTIES = {
@@ -11,6 +13,7 @@ CERTAINTIES = {
     "possible": "A download came before an upload, and nothing shows or excludes a link. It is not counted.",
 }
 QUESTION = "Does this data come back to the GPU?"
+QUESTIONS = "Possible round trips, not counted"
 
 
 def is_possible(finding: api.Finding) -> bool:
@@ -23,3 +26,36 @@ def certain(findings: Iterable[api.Finding]) -> list[api.Finding]:
 
 def saving(subject: api.Finding | api.RoundTrip) -> str:
     return f"{'up to' if subject.saving_is_upper_bound else 'about'} {units.duration(subject.saving_ns)}"
+
+
+def statement(finding: api.Finding) -> str:
+    return f"{QUESTION} {finding.summary}" if is_possible(finding) else finding.summary
+
+
+def details(finding: api.Finding) -> list[str]:
+    """In lines. The findings of an older service have no path and no certainty."""
+    width = max((len(step.line) for step in finding.path), default=0)
+    lines = [f"  {step.line:{width}}  {step.code or '(source not available)'}" for step in finding.path]
+    if certainty := finding.certainty:
+        lines.append(f"{certainty.capitalize()}. {CERTAINTIES.get(certainty, '')}")
+    if finding.saving_ns:
+        lines.append(f"The fix saves {saving(finding)} a request.")
+    return lines + (literal.lines(finding.fix, finding.model, finding.tensor) if finding.fix else [])
+
+
+def error_rate(row: api.SummaryRow | api.Node) -> float | None:
+    return min(1.0, row.errors / row.requests) if row.errors is not None and row.requests else None
+
+
+def errors(row: api.SummaryRow | api.Node) -> str:
+    return f"{units.count(row.errors)} ({units.percent(error_rate(row))})" if row.errors else units.count(row.errors)
+
+
+def extent(report: Report) -> str:
+    """How much traffic a report covers, and when."""
+    asked = "the whole input" if report.window_s is None else f"a window of the last {units.number(report.window_s)} s"
+    when = f", from {report.since} to {report.until}" if report.since else ""
+    text = f"{units.count(report.summary.requests)} requests in {units.number(report.graph.seconds)} s{when}: {asked}."
+    if report.summary.sampled:
+        text += " Only some requests were traced, so figures other than counts of requests and calls are estimates."
+    return text

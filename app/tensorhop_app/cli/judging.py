@@ -1,0 +1,77 @@
+"""Holds traffic against a budget. It passes only on traffic that it has seen and could judge."""
+
+from collections.abc import Sequence
+
+from tensorhop_app.cli.budget import LIMITS, Budget, Limit
+from tensorhop_app.cli.check_result import Check, CheckResult
+from tensorhop_app.cli.inputs import Input
+from tensorhop_app.cli.readings import Observed
+from tensorhop_app.export.reports import wording
+from tensorhop_app.model import api
+from tensorhop_app.model.api.summary import ModelWork
+from tensorhop_app.views.compare.side import Side
+
+# Means of weighted totals carry rounding errors, and a budget that is met exactly must pass.
+_ROUNDING = 1e-9
+
+
+def judge_input(budget: Budget, traffic: Input, only: list[str]) -> tuple[CheckResult, list[api.Finding]]:
+    """With the findings to show: a failure's fixes, and the round trips that a limit on them could not count."""
+    summary, findings = traffic.summary(), traffic.findings().findings
+    result = judge(budget, summary.models, only, summary.all_models, findings)
+    limited = {check.model for check in result.checks if check.budget == "max_round_trips"}
+    questions = list(filter(wording.is_possible, findings))
+    reached = _with_callees(limited, traffic.graph().edges) if questions and limited else set()
+    explained = result.result == "broken" or any(check.note and check.state != "passed" for check in result.checks)
+    shown = wording.certain(findings) if explained else []
+    return result, shown + [finding for finding in questions if finding.model in reached]
+
+
+def judge(
+    budget: Budget,
+    rows: list[api.SummaryRow],
+    only: list[str],
+    all_models: Sequence[ModelWork] = (),
+    findings: Sequence[api.Finding] = (),
+) -> CheckResult:
+    """Every model in `only`, or else every one in the budget, needs traffic."""
+    side = Side(api.Summary(False, 0, rows, list(all_models)))
+    busy = {model: _observed(row, side, findings) for model, row in side.entries.items()}
+    checks = [
+        _measure(seen, limit, budget.of(model)[limit.key])
+        for model, seen in busy.items()
+        if not only or model in only
+        for limit in LIMITS
+        if limit.key in budget.of(model)
+    ]
+    idle = [model for model in only or budget.models if model not in busy]
+    states = {check.state for check in checks} | ({"no_traffic"} if idle or not checks else set())
+    result = next((state for state in ("broken", "no_traffic", "unverified") if state in states), "passed")
+    return CheckResult(result=result, checks=checks, without_traffic=idle, with_traffic=list(busy))
+
+
+def _observed(row: api.SummaryRow, side: Side, findings: Sequence[api.Finding]) -> Observed:
+    work = side.models.get(row.model)
+    return Observed(
+        row,
+        any_stuck=any(finding.rule == "stuck_request" for finding in findings),
+        rules=frozenset(finding.rule for finding in findings if finding.model == row.model),
+        mean_queue_ns=work.queue_ns if work else None,
+    )
+
+
+def _with_callees(models: set[str], edges: list[api.Edge]) -> set[str]:
+    reached = set(models)
+    while more := {edge.target for edge in edges if edge.source in reached} - reached:
+        reached |= more
+    return reached
+
+
+def _measure(seen: Observed, limit: Limit, allowed: float) -> Check:
+    value, note, unseen = limit.read(seen)
+    most = allowed * (1 + _ROUNDING)
+    if value is not None and value > most:
+        state = "broken"
+    else:
+        state = "unverified" if value is None or value + unseen > most else "passed"
+    return Check(seen.row.model, seen.row.requests, limit.key, allowed, value, state, note)
