@@ -22,6 +22,9 @@ class ServiceClient:
             headers=authorization(), timeout=30, trust_env=False, verify=ssl.create_default_context()
         )
 
+    def close(self) -> None:
+        self._http.close()
+
     def get(self, route: str, kind: type[_A], /, **parameters: str | float | None) -> _A:
         with self.stream(route, **parameters) as response:
             answer = _decoded(response, kind)

@@ -1,0 +1,206 @@
+"""Listens to what a service receives, and knows when the traffic up to a moment has all come.
+
+Triton's processes report a few times a second while they are busy, and every five seconds while they are not. Nothing
+asks them to report, so this waits until each has been heard, and then for what could still be on its way.
+"""
+
+import contextlib
+import socket
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+
+import httpx
+import msgspec
+from msgspec.structs import replace
+
+from tensorhop.cli.public import CommandError
+from tensorhop_app.cli.service_client import ServiceClient
+from tensorhop_app.model import api
+from tensorhop_app.model.tap import TapBatch, decode_any_batch
+from tensorhop_app.model.wire import BadBatch, Batch
+from tensorhop_app.pipeline import recording
+
+_LONGEST_S = 86_400
+_POLL_S = 0.1
+# Several of the 0.2 s ticks at which a process sends, and at which the service feeds a recording.
+_TICKS_S, _FEED_S = 1.0, 0.3
+_LONGEST_LULL_WAIT_S = 3.0
+# A tap looks once a second for requests that have been open for a second.
+_OPEN_SHOWS_S = 2.3
+# It holds a tree for this long at most, until the probe has delivered its copies.
+_COPIES_WAIT_S = 7.5
+_FRESH_NS = 500_000_000
+
+
+class Listener:
+    def __init__(self, url: str, source: str | None, path: Path) -> None:
+        self._client = ServiceClient(url)
+        self._source = source
+        self._path = path
+        self._lock = threading.Lock()
+        self._held = contextlib.ExitStack()
+        self._started = 0.0
+        self._failure: CommandError | None = None
+        self._heard: dict[Hashable, float] = {}
+        self._open_since: dict[str, list[float]] = {}
+        # By the tap's id for a request: when its tree came, if a mixin has yet to send its span.
+        self._awaited_spans: dict[str, float] = {}
+        self._early_spans: set[str] = set()
+        self._earlier: set[str] = set()
+        self._treeless = 0
+
+    def start(self) -> None:
+        with contextlib.ExitStack() as held:
+            held.callback(self._client.close)
+            self._wait_for_a_lull()
+            self._file = held.enter_context(self._path.open("wb"))
+            stream = self._client.stream("record", _LONGEST_S, seconds=_LONGEST_S, source=self._source)
+            response = held.enter_context(stream)
+            self._started = time.monotonic()
+            lines = _lines(response)
+            self._file.write(next(lines, b""))
+            thread = threading.Thread(target=self._listen, args=(lines,), name="tensorhop-capture", daemon=True)
+            thread.start()
+            held.callback(thread.join)
+            held.callback(_hang_up, response)
+            self._held = held.pop_all()
+
+    def stop(self) -> None:
+        self._held.close()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[Path]:
+        """The recording so far, which does not grow meanwhile."""
+        with self._lock:
+            self._file.flush()
+            yield self._path
+
+    def catch_up(self, timeout_s: float) -> list[str]:
+        """Returns what was still missing when the time ran out, in sentences."""
+        moment = time.monotonic()
+        deadline, reporters = moment + timeout_s, self._reporters()
+
+        def unheard() -> list[str]:
+            return [name for key, name in reporters.items() if self._heard.get(key, 0) < moment]
+
+        def still_open() -> int:
+            return sum(since <= moment for times in list(self._open_since.values()) for since in times)
+
+        self._wait(lambda: not unheard(), deadline)
+        self._wait(lambda: False, max(time.monotonic() + _TICKS_S, moment + _OPEN_SHOWS_S * bool(self._open_since)))
+        if still_open():
+            self._wait(lambda: not still_open(), deadline)
+            self._wait(lambda: False, time.monotonic() + _TICKS_S)
+        self._wait(lambda: self._treeless <= 0, moment + _COPIES_WAIT_S)
+        trees_came = time.monotonic()
+        self._wait(lambda: all(came > trees_came for came in list(self._awaited_spans.values())), deadline)
+        # A service that has answered is not behind with what it was sent.
+        self._status()
+        self._wait(lambda: False, time.monotonic() + _FEED_S)
+        missing = [f"{name} did not report within {timeout_s:g} s." for name in dict.fromkeys(unheard())]
+        if count := still_open():
+            missing.append(f"{count} request{'s were' if count > 1 else ' was'} still open after {timeout_s:g} s.")
+        return missing
+
+    def _wait(self, done: Callable[[], bool], deadline: float) -> None:
+        while self._failure is None and not done() and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        if self._failure is not None:
+            raise self._failure
+
+    def _wait_for_a_lull(self) -> None:
+        """Reports of earlier traffic, such as a warm-up, are still on their way."""
+        began = changed = time.monotonic()
+        requests = None
+        while (now := time.monotonic()) - changed < _TICKS_S and now - began < _LONGEST_LULL_WAIT_S:
+            counted = self._client.get("summary", api.Summary, source=self._source).requests
+            if requests not in (None, counted):
+                changed = time.monotonic()
+            requests = counted
+            time.sleep(_POLL_S)
+
+    def _status(self) -> api.Status:
+        return self._client.get("status", api.Status, source=self._source)
+
+    def _reporters(self) -> dict[Hashable, str]:
+        """A tap speaks for its whole server. Those of a recording that the service has open will never speak."""
+        live = {each.name for each in self._client.get("sources", api.SourceList).sources if each.kind == "live"}
+        status = self._status()
+        tapped = live & {tap.source for tap in status.taps if tap.state == "on"}
+        return {
+            **{source: f"The server {source}" for source in tapped},
+            **{
+                (each.source, each.pid, each.model): f"The model {each.model}"
+                for each in status.instances
+                if each.state == "reporting" and each.source in live - tapped
+            },
+        }
+
+    def _listen(self, lines: Iterator[bytes]) -> None:
+        reason = "it stopped"
+        try:
+            for line in lines:
+                with self._lock:
+                    self._file.write(self._noted(line))
+        except (httpx.HTTPError, OSError, msgspec.DecodeError, BadBatch) as error:
+            reason = str(error) or type(error).__name__
+        finally:
+            self._failure = CommandError(f"The capture from {self._client.url} was cut short ({reason}).")
+
+    def _noted(self, line: bytes) -> bytes:
+        event, now = msgspec.json.decode(line, type=recording.Event), time.monotonic()
+        if not len(event.batch):
+            return line
+        batch = decode_any_batch(event.batch)
+        reporter: Hashable = event.source
+        if isinstance(batch, Batch):
+            reporter = (event.source, batch.process.pid, batch.process.model)
+            for call_id in (span.call_id for span in batch.spans if span.call_id and batch.process.led):
+                if self._awaited_spans.pop(call_id, None) is None:
+                    self._early_spans.add(call_id)
+        else:
+            own = self._since_the_start(batch, now)
+            self._note_tap(event.source, own, now)
+            if (len(own.open), len(own.trees)) != (len(batch.open), len(batch.trees)):
+                line = msgspec.json.encode(replace(event, batch=msgspec.Raw(msgspec.json.encode(own)))) + b"\n"
+        # One that was sent again and again is old news.
+        if batch.sent_ns - batch.made_ns < _FRESH_NS:
+            self._heard[reporter] = float("inf") if batch.last else now
+        return line
+
+    def _since_the_start(self, batch: TapBatch, now: float) -> TapBatch:
+        """A request that hangs since an earlier test is not this capture's. Only ages are compared, never clocks."""
+        oldest_ns = (now - self._started + _FEED_S) * 1e9
+        # Remembered, because later batches repeat an age until the tap looks again.
+        self._earlier.update(request.id for request in batch.open if request.age_ns > oldest_ns)
+        still_open = tuple(request for request in batch.open if request.id not in self._earlier)
+        trees = tuple(tree for tree in batch.trees if batch.made_ns - tree.requests[0].end_ns <= oldest_ns)
+        return replace(batch, open=still_open, open_count=len(still_open), trees=trees)
+
+    def _note_tap(self, source: str, batch: TapBatch, now: float) -> None:
+        # An age is up to a second old when it comes, so each request seems to have begun a little later than it did.
+        ages_s = [request.age_ns / 1e9 for request in batch.open if request.parent_id is None]
+        self._open_since[source] = [now - age_s - _TICKS_S for age_s in ages_s]
+        if batch.tap.probe.state == "on":
+            self._treeless += sum(rises.from_clients for rises in batch.rises.models.values()) - len(batch.trees)
+        for served in (served for tree in batch.trees for served in tree.requests):
+            if served.id in self._early_spans:
+                self._early_spans.remove(served.id)
+            elif served.execution and served.execution.mixin_spans and served.error is None:
+                self._awaited_spans[served.id] = now
+
+
+def _lines(response: httpx.Response) -> Iterator[bytes]:
+    """Not by `iter_lines`, which also splits at characters that a name may hold."""
+    unfinished = b""
+    for chunk in response.iter_bytes():
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        yield from (line + b"\n" for line in lines)
+
+
+def _hang_up(response: httpx.Response) -> None:
+    """Closing a socket does not wake the thread that waits on it."""
+    with contextlib.suppress(OSError):
+        response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
