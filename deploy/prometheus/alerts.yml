@@ -45,3 +45,42 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is not saving traces: its status page says why."
+
+  # These need the tap. They are about what lasts, so the first count of a series does not matter.
+  - name: tensorhop-tap
+    rules:
+      - alert: TensorhopFailingRequests
+        expr: |
+          sum by (model) (rate(tensorhop_served_errors_total[5m]))
+          / sum by (model) (rate(tensorhop_served_requests_total[5m])) > 0.05
+          and sum by (model) (increase(tensorhop_served_errors_total[5m])) >= 3
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Over 5% of the requests to {{ $labels.model }} fail or are refused: the findings page has the cause."
+
+      # A stream that makes progress is open too. Raise the limit above your longest one.
+      - alert: TensorhopLongOpenRequest
+        expr: max by (instance, model) (tensorhop_oldest_open_request_seconds) > 120
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A request to {{ $labels.model }} has been open for minutes: {{ $labels.instance }} shows whether it is stuck."
+
+      - alert: TensorhopQueueing
+        expr: |
+          sum by (model) (rate(tensorhop_queue_seconds_sum[5m]))
+          / sum by (model) (rate(tensorhop_latency_seconds_sum[5m])) > 0.8
+          and sum by (model) (rate(tensorhop_queue_seconds_sum[5m]))
+          / sum by (model) (rate(tensorhop_queue_seconds_count[5m])) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Requests to {{ $labels.model }} spend most of their time in its queue."
+
+      - alert: TensorhopTapDown
+        expr: tensorhop_taps{state=~"off|silent"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has a tap that is {{ $labels.state }}, so the other alerts miss that server."

@@ -82,3 +82,66 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations: { summary: "a is not saving traces: its status page says why." }
+
+  - name: a tenth of the requests failing fires, but not a hundredth, nor one failure in a quiet model
+    interval: 1m
+    input_series:
+      - { series: 'tensorhop_served_requests_total{model="broken"}', values: 0+100x20 }
+      - { series: 'tensorhop_served_errors_total{model="broken"}', values: 0+10x20 }
+      - { series: 'tensorhop_served_requests_total{model="usual"}', values: 0+100x20 }
+      - { series: 'tensorhop_served_errors_total{model="usual"}', values: 0+1x20 }
+      - { series: 'tensorhop_served_requests_total{model="quiet"}', values: 0+1x20 }
+      - { series: 'tensorhop_served_errors_total{model="quiet"}', values: 0x6 1x13 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: TensorhopFailingRequests
+        exp_alerts:
+          - exp_labels: { severity: critical, model: broken }
+            exp_annotations:
+              summary: "Over 5% of the requests to broken fail or are refused: the findings page has the cause."
+
+  - name: a request that only grows older fires, and streams of a minute do not
+    interval: 1m
+    input_series:
+      - { series: 'tensorhop_oldest_open_request_seconds{instance="a", model="hangs"}', values: 1+60x5 }
+      - { series: 'tensorhop_oldest_open_request_seconds{instance="a", model="streams"}', values: 60x5 }
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: TensorhopLongOpenRequest
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, model: hangs }
+            exp_annotations:
+              summary: "A request to hangs has been open for minutes: a shows whether it is stuck."
+
+  - name: a long queue fires, but not a short one, nor one before a longer run
+    interval: 1m
+    input_series:
+      - { series: 'tensorhop_queue_seconds_count{model="crowded"}', values: 0+100x20 }
+      - { series: 'tensorhop_queue_seconds_sum{model="crowded"}', values: 0+25x20 }
+      - { series: 'tensorhop_latency_seconds_sum{model="crowded"}', values: 0+27x20 }
+      - { series: 'tensorhop_queue_seconds_count{model="batching"}', values: 0+1000x20 }
+      - { series: 'tensorhop_queue_seconds_sum{model="batching"}', values: 0+9x20 }
+      - { series: 'tensorhop_latency_seconds_sum{model="batching"}', values: 0+10x20 }
+      - { series: 'tensorhop_queue_seconds_count{model="heavy"}', values: 0+100x20 }
+      - { series: 'tensorhop_queue_seconds_sum{model="heavy"}', values: 0+25x20 }
+      - { series: 'tensorhop_latency_seconds_sum{model="heavy"}', values: 0+90x20 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: TensorhopQueueing
+        exp_alerts:
+          - exp_labels: { severity: warning, model: crowded }
+            exp_annotations: { summary: Requests to crowded spend most of their time in its queue. }
+
+  - name: a tap that stays silent fires, and one that ended with its server does not
+    interval: 1m
+    input_series:
+      - { series: 'tensorhop_taps{instance="a", state="silent"}', values: 0 1x10 }
+      - { series: 'tensorhop_taps{instance="b", state="silent"}', values: 0x11 }
+      - { series: 'tensorhop_taps{instance="b", state="ended"}', values: 1x11 }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: TensorhopTapDown }
+      - eval_time: 8m
+        alertname: TensorhopTapDown
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, state: silent }
+            exp_annotations: { summary: "a has a tap that is silent, so the other alerts miss that server." }

@@ -91,6 +91,21 @@ def test_two_services_sum_to_the_requests_that_were_sent(fleet):
     assert query(fleet, 'tensorhop_requests_total{model="outer"}', by="instance") == shares
 
 
+def tap_batch(sequence):
+    """Of a server on which one stream in two is refused, and another stays open."""
+    times = {name: {"210": [1, 10**7]} for name in ("latency", "client_latency", "queue", "first_response")}
+    counts = {"requests": 2, "from_clients": 2, "errors": 1, "client_errors": 1, "refused": 1}
+    return {
+        "version": 2,
+        "sequence": sequence,
+        "made_ns": time.time_ns(),
+        "sent_ns": time.time_ns(),
+        "tap": {"id": "a" * 16, "server": "tapped:8000", "state": {"state": "on"}, "probe": {"state": "waiting"}},
+        "rises": {"models": {"streams": counts | times}},
+        "open": [{"id": "b" * 16, "model": "streams", "state": "streaming", "age_ns": 2 * 10**9, "quiet_ns": 0}],
+    }
+
+
 @pytest.fixture(scope="module")
 def gpu_trouble(fleet):
     """Posts, each time that it is called, what a CPU server cannot cause."""
@@ -102,6 +117,7 @@ def gpu_trouble(fleet):
         counters.update(unattributed_copies={"d2h": more}, unattributed_bytes={"d2h": 4096 * more})
         slow.post(fleet.services[0].http, error="it broke")
         out_of_pool.post(fleet.services[1].http)
+        fleet.services[1].http.post("/api/v1/events", json=tap_batch(more)).raise_for_status()
         time.sleep(0.2)
 
     return post
