@@ -56,6 +56,8 @@ def pipeline(inner_ms=8, outer_ms=2, queue_ms=0, inner_queue_ms=0, calls=1, erro
         (entry(STEADY, errors=2), entry(STEADY, errors=4), "same", "same"),
         (entry(STEADY, errors=100), entry([1] * 100, errors=100), "same", "same"),
         (entry(STEADY), entry([1] * 100, errors=None), "unknown", "worse"),
+        (entry(STEADY), entry([3] * 100, open_ns=[2000 * MS]), "unknown", "worse"),
+        (entry([3000] * 20), entry([3000] * 20, open_ns=[2000 * MS]), "same", "same"),
         (entry(STEADY), entry([], open_ns=[2000 * MS]), "unknown", "unknown"),
     ],
 )

@@ -38,7 +38,7 @@ def weigh_model(model: str, old: Side, new: Side) -> list[Evidence]:
         return [Evidence(Change("requests", "unknown", text), suspect=not after.requests)]
 
     errors = weigh_errors(before, after)
-    found = [errors, *_hidden_errors(model, errors, old, new)]
+    found = [errors, *_hidden_errors(model, errors, old, new), *_hanging(before, after)]
     if _rate(before) == _rate(after) == 1:
         return found
     spoilt = any(item.change.level == "worse" for item in found[1:]) or _rate(after) >= _rate(before) + _SPOILS_A_GAIN
@@ -88,6 +88,14 @@ def _hidden_errors(entry: str, seen: Evidence, old: Side, new: Side) -> Iterator
     if inner and seen.change.level != "worse":
         text = f"{units.percent(_rate(new.models[inner[0]]))} of the requests to {inner[0]}, which it calls, now fail"
         yield Evidence(Change("inner_errors", "worse", text))
+
+
+def _hanging(before: api.SummaryRow, after: api.SummaryRow) -> Iterator[Evidence]:
+    """A request that never ends is in no histogram, and takes a while to become a finding."""
+    longest_ns = max([(before.latency_ns and before.latency_ns.p99) or 0, *before.open_ns])
+    if (oldest_ns := max(after.open_ns, default=0)) > _PLAIN_FACTOR * longest_ns:
+        text = f"a request is still open after {units.duration(oldest_ns)}"
+        yield Evidence(Change("open", "unknown", text), suspect=True)
 
 
 def _times(before: api.SummaryRow, after: api.SummaryRow, old: Side, new: Side) -> Iterator[Evidence]:
