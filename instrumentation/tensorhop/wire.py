@@ -17,6 +17,7 @@ MAX_WEIGHT = 1e9
 SCALAR_BYTES = 16
 MAX_LINKS = 64
 MAX_GPUS = 64
+MAX_INTERVALS = 256
 MAX_TREE_SPANS = 10_000
 
 # Triton's wire names, with the size of one element. Strings have none.
@@ -42,6 +43,8 @@ def describe_config(config: dict[str, Any]) -> dict[str, Any]:
     force_cpu = config.get("parameters", {}).get("FORCE_CPU_ONLY_INPUT_TENSORS", {}).get("string_value")
     groups = config.get("instance_group") or [{}]
     backend = "ensemble" if config.get("platform") == "ensemble" else config.get("backend") or config.get("platform")
+    sequences = config.get("sequence_batching", {})
+    batcher = config.get("dynamic_batching") or sequences.get("oldest") or sequences.get("direct") or {}
     return {
         "backend": backend or "python",
         "runtime": config.get("runtime", ""),
@@ -51,6 +54,9 @@ def describe_config(config: dict[str, Any]) -> dict[str, Any]:
         "cached": bool(config.get("response_cache", {}).get("enable")),
         "max_batch_size": config.get("max_batch_size", 0),
         "dynamic_batching": "dynamic_batching" in config,
+        "sequence_batching": "sequence_batching" in config,
+        "queue_delay_us": int(batcher.get("max_queue_delay_microseconds", 0)),
+        "instances": sum(int(group.get("count") or 1) for group in groups),
         "inputs": [_describe_tensor(tensor) for tensor in config.get("input", [])],
         "outputs": [_describe_tensor(tensor) for tensor in config.get("output", [])],
         "steps": [

@@ -26,6 +26,28 @@ class Observed(NamedTuple):
     process: Process
 
 
+class Usual(NamedTuple):
+    """The medians of a model's latest requests."""
+
+    work_ns: int
+    batch_size: int
+    bytes: int
+    follows_a_slow_one: bool
+
+
+class Ahead(NamedTuple):
+    """A batch that held the instance while a request waited for it."""
+
+    trace_id: str
+    request_id: str
+    batch_size: int
+    waited_ns: int
+
+
+def waits_of(call: Call) -> Sequence[tuple[int, int]]:
+    return ((call.start_ns, call.end_ns or call.start_ns),) if call.waits is None else call.waits
+
+
 class Copy(Entity):
     direction: str
     bytes: int | None
@@ -97,14 +119,50 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
 
     @property
     def calling_ns(self) -> int:
-        """Time with a BLS call under way, which may overlap others."""
-        total, covered_ns = 0, self.span.start_ns
-        for call in self.span.calls:
-            end_ns = min(call.end_ns or call.start_ns, self.span.end_ns)
+        """Time spent waiting for the BLS calls in its span, which may overlap."""
+        span = self.span
+        total, covered_ns = 0, span.start_ns
+        for start_ns, end_ns in sorted([wait for call in span.calls for wait in waits_of(call)]):
+            end_ns = min(end_ns, span.end_ns)
             if end_ns > covered_ns:
-                total += end_ns - max(call.start_ns, covered_ns)
+                total += end_ns - max(start_ns, covered_ns)
                 covered_ns = end_ns
         return total
+
+    @property
+    def body(self) -> tuple[int, int]:
+        """When the model's own code began and ended. Around that, Triton handles its inputs and outputs."""
+        span, served = self.span, self.served
+        execution = served.execution if served else None
+        if served is None or execution is None:
+            return span.start_ns, span.end_ns
+        start_ns, end_ns = served.start_ns, served.end_ns
+        if execution.times > 1:
+            return start_ns, end_ns
+        if self.process is not None:
+            return min(max(start_ns, span.start_ns), end_ns), max(min(end_ns, span.end_ns), start_ns)
+        # A stream outlasts the phases that its backend reports.
+        if served.first_response_ns or not start_ns <= execution.input_end_ns <= execution.output_start_ns:
+            return start_ns, end_ns
+        return min(execution.input_end_ns, end_ns), min(execution.output_start_ns, end_ns)
+
+    @property
+    def work_ns(self) -> int | None:
+        """The time of its whole batch outside BLS calls. None if those calls may be listed with another request."""
+        span, (start_ns, end_ns) = self.span, self.body
+        if span.batch is not None:
+            return max(0, end_ns - start_ns - span.batch.calling_ns)
+        if span.batch_size > 1 and not self.is_compiled and (span.batch_index or self.process is not None):
+            return None
+        return max(0, end_ns - start_ns - self.calling_ns) if span.calls else end_ns - start_ns
+
+    @property
+    def batch_wait_ns(self) -> int:
+        """The end of its time in the queue, in which its instance was free but the batcher waited for more."""
+        served = self.served
+        if served is None or served.execution is None or self.config is None or not self.config.queue_delay_us:
+            return 0
+        return max(0, served.start_ns - max(served.arrived_ns, served.execution.idle_since_ns))
 
     @property
     def ran(self) -> bool:
@@ -231,6 +289,9 @@ class Trace(Entity):
     gpu: bool = False  # whether anything in it touched a GPU
     observed: list[Node] = []
     makers: dict[tuple[Node, int], tuple[Node, int]] = {}  # the step's output that each of an ensemble's is
+    # What earlier requests tell about this one.
+    outliers: dict[Node, Usual] = {}  # those whose own work took far longer than is usual
+    ahead: dict[Node, list[Ahead]] = {}
     # These are empty until the data has been followed.
     copies: dict[Node, list[Copy]] = {}
     flows: dict[Node, dict[int, int]] = {}  # by each tensor's index

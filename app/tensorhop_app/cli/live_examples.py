@@ -3,6 +3,7 @@
 import importlib.util
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from tensorhop.cli.public import (
@@ -16,7 +17,7 @@ from tensorhop.cli.public import (
     tell,
 )
 from tensorhop_app import resources
-from tensorhop_app.cli.traffic import send_frames
+from tensorhop_app.cli.traffic import ask_questions, send_frames
 
 _LOG_LINES_SHOWN = 5
 
@@ -65,17 +66,18 @@ class LiveExamples:
 
     def _drive(self, triton: ProcessGroup) -> None:
         """Returns when Triton has exited or the demo is ending."""
-        client = None
+        sending = False
         while triton.running() and not self._stopping.wait(0.2):
-            if client is None and answers(f"{self.url}/v2/health/ready"):
-                tell(f"Triton is ready at {self.url}, and receives synthetic frames.{_where_to_look()}")
-                # A thread of its own, so that Ctrl-C does not wait for a request in flight.
-                client = threading.Thread(target=self._send, name="demo-traffic", daemon=True)
-                client.start()
+            if not sending and answers(f"{self.url}/v2/health/ready"):
+                tell(f"Triton is ready at {self.url}, and receives synthetic frames and questions.{_where_to_look()}")
+                sending = True
+                # Threads of their own, so that Ctrl-C does not wait for a request in flight.
+                for client in (send_frames, ask_questions):
+                    threading.Thread(target=self._send, args=(client,), name="demo-traffic", daemon=True).start()
 
-    def _send(self) -> None:
+    def _send(self, client: Callable[[int, threading.Event], None]) -> None:
         try:
-            send_frames(self._port, self._stopping)
+            client(self._port, self._stopping)
         except Exception as error:  # tritonclient lets the errors of gevent and its HTTP parser through.
             if not self._stopping.is_set():
                 tell(f"The traffic has stopped, because a request failed: {error}")

@@ -1,7 +1,11 @@
-"""The demo's client: synthetic camera frames, sent to each example pipeline in turn."""
+"""The demo's clients: synthetic camera frames for each vision pipeline in turn, and questions for the RAG pipeline."""
 
+import contextlib
+import http.client
 import itertools
+import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import tritonclient.http as triton
@@ -16,6 +20,8 @@ PIPELINES = (
 )
 _HEIGHT, _WIDTH = 720, 1280
 _PAUSE_S = 0.1
+_QUESTIONS = ("where do tensors leave the gpu", "why is my pipeline slow", "what does a batcher wait for")
+_USERS, _THINKING_S = 6, 0.5
 
 
 def synthetic_frame(random: np.random.Generator) -> NDArray[np.uint8]:
@@ -39,4 +45,23 @@ def send_frames(port: int, stop: threading.Event) -> None:
             image.set_data_from_numpy(synthetic_frame(random))
             client.infer(pipeline, [image], request_id=f"frame-{number}")
             if stop.wait(_PAUSE_S):
+                return
+
+
+def ask_questions(port: int, stop: threading.Event) -> None:
+    """Several users ask at once. Now and then one types a single word, or nothing."""
+
+    def ask(number: int) -> None:
+        query = "" if number % 50 == 0 else "dlpack" if number % 25 == 21 else _QUESTIONS[number % len(_QUESTIONS)]
+        # tritonclient streams only over gRPC, which the demo leaves closed.
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+        with contextlib.closing(connection):
+            body = json.dumps({"id": f"question-{number}", "QUERY": query})
+            connection.request("POST", "/v2/models/rag/generate_stream", body)
+            connection.getresponse().read()
+
+    with ThreadPoolExecutor(_USERS) as users:
+        for first in itertools.count(1, _USERS):
+            list(users.map(ask, range(first, first + _USERS)))
+            if stop.wait(_THINKING_S):
                 return

@@ -65,6 +65,11 @@ _HISTOGRAMS = {
     "first_response_seconds": _Histogram(
         keys.FirstResponse, ("model",), "Time from arrival to the first response of a stream.", (5, 11)
     ),
+    "response_gap_seconds": _Histogram(keys.ResponseGap, ("model",), "Time between a stream's responses.", (5, 11)),
+    "longest_response_gap_seconds": _Histogram(keys.LongestGap, ("model",), "Each stream's longest gap.", (5, 11)),
+    "mean_response_gap_seconds": _Histogram(
+        keys.MeanGap, ("model",), "Each stream's mean gap, the inverse of its responses a second.", (5, 11)
+    ),
 }
 _number: Callable[[float], str] = floatToGoString
 

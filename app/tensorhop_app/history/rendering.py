@@ -1,8 +1,10 @@
 """An analysed trace in the API's form, in which it is also stored and forwarded."""
 
+from collections import defaultdict
 from itertools import pairwise
 
 from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_phase
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
 from tensorhop_app.history.finished import Finished, models_in
@@ -46,6 +48,9 @@ def render_trace(finished: Finished) -> api.Trace:
             copy_ids[copy] = f"c{len(copy_ids) + 1}"
             copies[_shown_in(node, observed)].append(_copy(copy, copy_ids[copy], node.model, catalog.code))
     row = render_row(finished)
+    path, timelines = Paths(trace).of_trace(), Paths(trace, descends=False)
+    critical = _by_node(path)
+    spent = sorted(by_model_and_phase(path).items(), key=lambda item: -item[1])
     return api.Trace(
         id=row.id,
         source=row.source,
@@ -60,10 +65,19 @@ def render_trace(finished: Finished) -> api.Trace:
         models=sorted(models_in(trace)),
         weight=trace.weight,
         otel_trace_id=next(filter(None, (node.span.otel_trace_id for node in observed)), None),
-        spans=[_span(node, trace, copies[node]) for node in observed],
+        spans=[_span(node, trace, copies[node], timelines.of_node(node), critical[node]) for node in observed],
         round_trips=[_round_trip(trip, copy_ids, catalog) for trip in trace.round_trips],
         possible_round_trips=[_round_trip(trip, copy_ids, catalog) for trip in trace.possible_round_trips],
+        breakdown=[api.Spent(model, phase, spent_ns) for (model, phase), spent_ns in spent],
     )
+
+
+def _by_node(path: list[Stretch]) -> dict[Node | None, list[tuple[int, int]]]:
+    found: dict[Node | None, list[tuple[int, int]]] = defaultdict(list)
+    for start_ns, end_ns, _, _, node in path:
+        own = found[node]
+        own.append((own.pop()[0] if own and own[-1][1] == start_ns else start_ns, end_ns))
+    return found
 
 
 def _shown_in(node: Node, observed: list[Node]) -> Node:
@@ -73,7 +87,9 @@ def _shown_in(node: Node, observed: list[Node]) -> Node:
     return node.parent or min(observed, key=lambda other: abs(other.span.start_ns - node.span.end_ns))
 
 
-def _span(node: Node, trace: Trace, copies: list[api.Copy]) -> api.Span:
+def _span(
+    node: Node, trace: Trace, copies: list[api.Copy], timeline: list[Stretch], critical: list[tuple[int, int]]
+) -> api.Span:
     span, process, served = node.span, node.process, node.served
     execution = served.execution if served else None
     # Where the tap saw the request, its times are Triton's, which take in the handling of inputs and outputs.
@@ -109,6 +125,10 @@ def _span(node: Node, trace: Trace, copies: list[api.Copy]) -> api.Span:
         refused=bool(served and served.refused),
         cached=bool(served and served.cached),
         response_ns=[at_ns - start_ns for at_ns in served.response_ns] if served else [],
+        error_line=span.error_line,
+        timeline=[api.Stretch(part.phase, part.start_ns, part.end_ns - part.start_ns) for part in timeline],
+        critical=critical,
+        behind=[api.Ahead(*batch) for batch in trace.ahead.get(node, ())],
     )
 
 

@@ -16,6 +16,7 @@ class TapState:
     open: tuple[OpenRequest, ...] = ()
     open_count: int = 0
     sample_rates: dict[str, float] = field(default_factory=dict)  # of each model's latest sampled request
+    served_ns: dict[str, int] = field(default_factory=dict)  # when each loaded model was last heard to end a request
 
     def advance(self, batch: TapBatch) -> None:
         self.tap, self.ended, self.open, self.open_count = batch.tap, batch.last, batch.open, batch.open_count
@@ -23,7 +24,11 @@ class TapState:
         for tree in batch.trees:
             if tree.weight:
                 self.sample_rates.update({served.model: min(1.0, 1 / tree.weight) for served in tree.requests})
+        for model, risen in batch.rises.models.items():
+            if risen.compute and model in self.loaded:
+                self.served_ns[model] = self.heard_ns
         if batch.lists_all:
+            self.served_ns = {model: at_ns for model, at_ns in self.served_ns.items() if model in self.loaded}
             self.sample_rates = {model: rate for model, rate in self.sample_rates.items() if model in self.loaded}
 
     def state(self, now_ns: int) -> str:

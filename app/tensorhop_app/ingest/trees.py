@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tensorhop_app.analysis.served import Enriched
 from tensorhop_app.analysis.trace import Observed
 from tensorhop_app.ingest.assembler import MAX_UNFINISHED_SPANS, PREVIEW_NS
+from tensorhop_app.ingest.executions import waited
 from tensorhop_app.model.tap import Served, Tree
 
 # Longer than a mixin's longest back-off.
@@ -98,6 +99,8 @@ class TreeJoiner:
         wait_ns = 0
         for served in tree.requests:
             execution = served.execution
+            if waited(served):  # for a request whose own tree may end later
+                wait_ns = max(wait_ns, _DOUBT_NS)
             if execution is None or not execution.led:
                 continue
             if len(self._spans.get(served.id, (0, ()))[1]) < execution.mixin_spans:

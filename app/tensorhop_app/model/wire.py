@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from tensorhop.wire import BATCH_VERSION, MAX_GPUS, MAX_LINKS, MAX_WEIGHT, TAP_BATCH_VERSION
+from tensorhop.wire import BATCH_VERSION, MAX_GPUS, MAX_INTERVALS, MAX_LINKS, MAX_WEIGHT, TAP_BATCH_VERSION
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Id = Annotated[str, Meta(min_length=1, max_length=64)]
@@ -15,6 +15,7 @@ GpuNumber = Annotated[int, Meta(ge=0, lt=MAX_GPUS)]
 Direction = Literal["h2d", "d2h", "d2d", "p2p"]
 Certainty = Literal["observed", "traced", "possible"]
 Counts = Annotated[dict[Name, Count], Meta(max_length=2000)]
+Intervals = Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=MAX_INTERVALS)]
 if TYPE_CHECKING:
     Device = str
 else:
@@ -119,6 +120,7 @@ class Call(Wire):
     line: Text | None = None
     preferred_memory: Name | None = None
     preferred_line: Text | None = None
+    waits: Intervals | None = None  # when the caller was waiting for it, if not all the while
 
 
 class MeasuredCopy(Wire):
@@ -159,6 +161,16 @@ class Note(Wire):
     rewrites: RewriteIds = ()
 
 
+class BatchWork(Wire):
+    """What a request's execute did beside serving that request."""
+
+    serial_ns: Count = 0  # spent on one request at a time
+    calling_ns: Count = 0  # with any request's BLS call under way
+    others: Intervals = ()  # spent on other requests alone
+    # Made for the whole batch, and listed in another request's span: start, end and model.
+    calls: Annotated[tuple[tuple[Count, Count, Name], ...], Meta(max_length=MAX_INTERVALS)] = ()
+
+
 class Span(Wire):
     id: Id
     trace_id: Id
@@ -185,6 +197,8 @@ class Span(Wire):
     calls: Annotated[tuple[Call, ...], Meta(max_length=5_000)] = ()
     copies: Annotated[tuple[MeasuredCopy, ...], Meta(max_length=5_000)] = ()
     notes: Annotated[tuple[Note, ...], Meta(max_length=5_000)] = ()
+    error_line: Text | None = None
+    batch: BatchWork | None = None
 
 
 class TensorConfig(Wire):
@@ -214,6 +228,9 @@ class Config(Wire):
     outputs: tuple[TensorConfig, ...] = ()
     steps: tuple[Step, ...] = ()
     runtime: Name = ""
+    sequence_batching: bool = False
+    queue_delay_us: Annotated[int, Meta(ge=0)] = 0
+    instances: Count | None = None  # on each of its devices
 
     @property
     def is_python(self) -> bool:

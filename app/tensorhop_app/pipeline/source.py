@@ -17,14 +17,17 @@ from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
 from tensorhop_app.ingest.ensembles import EnsembleJoiner, Request
+from tensorhop_app.ingest.executions import Executions
+from tensorhop_app.ingest.outliers import Outliers
 from tensorhop_app.ingest.processes import Cursor, ProcessState
 from tensorhop_app.ingest.server_copies import ServerCopies
 from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.ingest.trees import TreeJoiner
 from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import Batch, Config, Counters, ModelStatistics, Process, Snapshot
-from tensorhop_app.pipeline.occurrences import tally_occurrences
+from tensorhop_app.pipeline.occurrences import Variants, tally_occurrences
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.paths import PathTally
 from tensorhop_app.totals.rises import tally_rises
 from tensorhop_app.totals.tally import tally
 from tensorhop_app.totals.timeline import Timeline
@@ -60,6 +63,8 @@ class SourcePipeline:
         self._assembler = Assembler(lambda reason: self._timeline.add(self.record.last_ns, keys.Dropped(reason), 1))
         self._ensembles = EnsembleJoiner(self.catalog)
         self._trees = TreeJoiner(lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans))
+        self._executions, self._outliers = Executions(), Outliers()
+        self._paths, self._variants = PathTally(), Variants()
         self._taps: dict[str, TapState] = {}
         self._waiting: deque[tuple[Trace, Request | None, int]] = deque()
         self._clock_offset_ns = 0
@@ -112,6 +117,7 @@ class SourcePipeline:
         self._follow_clock(now_ns - batch.sent_ns)
         tally_rises(batch.rises, self._timeline.at(self._local(batch.made_ns, now_ns)))
         for tree in batch.trees:
+            self._executions.add(tree)
             self._trees.add_tree(tree, now_ns)
         return True
 
@@ -218,10 +224,12 @@ class SourcePipeline:
         if trace.gpu:
             by_server = None if trace.nodes[0].served else self._server_copies.attribute(trace)
             trace = follow_data(trace, self.catalog, by_server)
+        trace.outliers, trace.ahead = self._outliers.among(trace), self._executions.ahead_of(trace)
         received_ns = self._local(trace.end_ns, now_ns)
         sums = self._timeline.at(received_ns)
         tally(trace, sums)
-        findings = tally_occurrences(trace, sums)
+        self._paths.add(trace, sums, received_ns)
+        findings = tally_occurrences(trace, sums, self._variants)
         if trace.id:
             self._on_trace(Finished(self.record, trace, received_ns, findings, False))
 

@@ -1,9 +1,12 @@
 """Diagnoses. Each rule is a module: `observe` notes what one trace shows, `explain` judges the totals of that."""
 
 from tensorhop_app.rules import (
+    batch_delay,
+    boundary_cost,
     chatty_calls,
     cross_gpu,
     expected_gpu,
+    failing_requests,
     gpu_tensor_as_numpy,
     host_round_trip,
     output_mismatch,
@@ -11,15 +14,20 @@ from tensorhop_app.rules import (
     possible_round_trip,
     queueing,
     repeated_upload,
+    serial_batch,
     slow_python,
+    slow_tail,
+    stuck_request,
     sync_stall,
     unbatched_shapes,
 )
 from tensorhop_app.rules.base import Rule
 
 RULES: dict[str, Rule] = {
+    "stuck_request": stuck_request,
     "pool_fallback": pool_fallback,
     "gpu_tensor_as_numpy": gpu_tensor_as_numpy,
+    "failing_requests": failing_requests,
     "host_round_trip": host_round_trip,
     "expected_gpu": expected_gpu,
     "output_mismatch": output_mismatch,
@@ -27,8 +35,14 @@ RULES: dict[str, Rule] = {
     "sync_stall": sync_stall,
     "cross_gpu": cross_gpu,
     "chatty_calls": chatty_calls,
+    "batch_delay": batch_delay,
+    "serial_batch": serial_batch,
+    "boundary_cost": boundary_cost,
+    "slow_tail": slow_tail,
     "queueing": queueing,
     "unbatched_shapes": unbatched_shapes,
     "possible_round_trip": possible_round_trip,
     "slow_python": slow_python,
 }
+# A finding is left out where the same model has one that gives its cause.
+EXPLAINED_BY = {"queueing": ("serial_batch",), "slow_python": ("serial_batch",)}

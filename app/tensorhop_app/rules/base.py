@@ -42,6 +42,7 @@ class Group:
     line: str | None
     variant: tuple[Any, ...]
     count: float = 0.0
+    seen: float = 0.0  # without weights; for what is recorded whenever it happens, this is the better count
     share: float | None = None
     measures: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
 
@@ -63,6 +64,8 @@ class Facts:
     triton_queue_ns: dict[str, float]
     single_share: dict[str, float]  # of a model's requests, those that ran alone
     input_shapes: dict[str, dict[str, dict[Any, float]]]
+    requests: dict[str, tuple[float, float | None]]  # with how many of them failed
+    queue: dict[str, Histogram]
     faults: set[tuple[Any, ...]] = field(default_factory=set)  # of every group: model, rule, tensor, line and fault
 
 
@@ -83,6 +86,7 @@ class Finding(NamedTuple):
     certainty: Certainty | None = None
     path: tuple[CitedLine, ...] = ()
     saving_is_upper_bound: bool = False
+    counted: tuple[float, float | None] | None = None  # a count and a share that are better than the group's
 
 
 class Rule(Protocol):

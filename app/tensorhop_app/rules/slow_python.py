@@ -22,7 +22,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         if node.span.first_response_ns or any(copy.blocking_ns is None for copy in copies):
             continue
         copying_ns = sum(copy.blocking_ns or 0 for copy in copies)
-        own_ns = node.duration_ns - node.calling_ns - copying_ns
+        own_ns = (node.work_ns or 0) - copying_ns
         if own_ns >= max(_SLOW_NS, 0.6 * whole_ns, 5 * copying_ns):
             yield Occurrence(node, cost_ns=own_ns)
 
@@ -30,9 +30,10 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
 def explain(group: Group, facts: Facts) -> Finding | None:
     if not group.is_usual(0.5, at_least=3):
         return None
+    each = "a request" if facts.single_share.get(group.model, 0) >= 0.5 else "a batch"
     return Finding(
         "info",
-        f"{group.model} spends {words.duration(group.median('cost_ns') or 0)} a request in its own code, most of the "
+        f"{group.model} spends {words.duration(group.median('cost_ns') or 0)} {each} in its own code, most of the "
         "request's time. Copies are not the problem.",
         "Profile its stub, whose pid is on the status page:\n    py-spy record --native --pid PID -o profile.svg",
     )

@@ -1,4 +1,4 @@
-"""Evidence that requests wait for a busy instance, for the rules that need it."""
+"""Evidence that requests wait, and that it matters, for the rules that need it."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,13 @@ from tensorhop_app.rules.base import Facts, Group
 
 _HANDOVER_NS = 2_000_000
 _NOTICEABLE_NS = 1_000_000
+_ALWAYS_FELT_NS = 50_000_000
+
+
+def felt_ns(trace: Trace) -> int:
+    """The least delay that matters to this request's client, who in a stream waits for the first response."""
+    first_ns = trace.nodes[0].span.first_response_ns
+    return min(_ALWAYS_FELT_NS, ((first_ns or trace.end_ns) - trace.start_ns) // 5)
 
 
 def back_to_back(trace: Trace) -> Iterator[tuple[Node, int | None]]:

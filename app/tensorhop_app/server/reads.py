@@ -95,6 +95,11 @@ async def findings(reader: TheReader, scope: TheScope) -> Response:
     return JsonResponse(reader.findings(scope))
 
 
+@_read("/api/v1/latency", api.Latency)
+async def latency(reader: TheReader, scope: TheScope, model: str) -> Response:
+    return JsonResponse(reader.latency(scope, model))
+
+
 @_read("/api/v1/summary", api.Summary)
 async def summary(reader: TheReader, scope: TheScope) -> Response:
     return JsonResponse(reader.summary(scope))

@@ -27,6 +27,10 @@ class Histogram:
             self.count += count
             self.sum += total
 
+    def rows(self) -> list[tuple[int, float, float]]:
+        """Each bucket with its count and sum, in rising order."""
+        return [(bucket, count, total) for bucket, (count, total) in sorted(self._buckets.items())]
+
     def quantile(self, fraction: float) -> int | None:
         seen = 0.0
         for _, (count, total) in sorted(self._buckets.items()):

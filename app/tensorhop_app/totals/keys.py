@@ -145,7 +145,33 @@ class UntappedFirstResponse(HistogramKey, frozen=True):
 
 
 class OwnTime(ModelKey, frozen=True):
-    """Counts spans, and sums their nanoseconds outside BLS calls."""
+    """Counts spans, and sums their nanoseconds outside BLS calls. A batch's are shared among its requests."""
+
+
+class ResponseGap(HistogramKey, frozen=True):
+    """Between one response of a stream and the next."""
+
+
+class LongestGap(HistogramKey, frozen=True):
+    """Of each stream."""
+
+
+class MeanGap(HistogramKey, frozen=True):
+    """Of each stream."""
+
+
+class Paths(ModelKey, frozen=True):
+    """Counts, with no weight, the requests of one band of latency whose critical path was taken; sums their time."""
+
+    band: int
+
+
+class PathTime(ModelKey, frozen=True):
+    """Counts those that spent time in one phase of one model, and sums it."""
+
+    band: int
+    part: Model
+    phase: str
 
 
 class Batches(ModelKey, frozen=True):

@@ -1,5 +1,8 @@
 """Adds an analysed trace to the totals. This runs for every span, so it is written for speed."""
 
+from collections import defaultdict
+
+from tensorhop_app.analysis.streams import Pace, pace_of
 from tensorhop_app.analysis.trace import Edge, Hop, Node, RoundTrip, Trace
 from tensorhop_app.model.wire import Tensor
 from tensorhop_app.totals import keys
@@ -41,11 +44,28 @@ def _tally_span(node: Node, tapped: bool, weight: float, sums: Sums) -> None:
     cell.sum += weight * duration_ns
     cell = sums[keys.OwnTime(model)]
     cell.count += weight
-    cell.sum += weight * (duration_ns - node.calling_ns if span.calls else duration_ns)
+    if span.batch is not None:
+        cell.sum += weight * (duration_ns - span.batch.calling_ns) / span.batch_size
+    else:
+        # Each of a batch's calls is listed with one request, so this is right in the sum.
+        cell.sum += weight * (duration_ns / span.batch_size - (node.calling_ns if span.calls else 0))
     sums[keys.Batches(model, span.batch_size)].count += weight / span.batch_size
     if span.first_response_ns and not tapped:
         first_ns = max(0, span.first_response_ns - span.start_ns)
         sums[keys.UntappedFirstResponse(model, bucket_of(first_ns))].add(weight, weight * first_ns)
+    if span.responses > 1 and (pace := pace_of(node)):
+        _tally_pace(model, pace, weight, sums)
+
+
+def _tally_pace(model: str, pace: Pace, weight: float, sums: Sums) -> None:
+    by_bucket: dict[int, list[int]] = defaultdict(list)
+    for gap_ns in pace.gaps_ns:
+        by_bucket[bucket_of(gap_ns)].append(gap_ns)
+    for bucket, gaps_ns in by_bucket.items():
+        sums[keys.ResponseGap(model, bucket)].add(weight * len(gaps_ns), weight * sum(gaps_ns))
+    mean_ns = sum(pace.gaps_ns) / len(pace.gaps_ns)
+    sums[keys.LongestGap(model, bucket_of(pace.longest_ns))].add(weight, weight * pace.longest_ns)
+    sums[keys.MeanGap(model, bucket_of(mean_ns))].add(weight, weight * mean_ns)
 
 
 def _tally_tensors(node: Node, weight: float, sums: Sums) -> None:

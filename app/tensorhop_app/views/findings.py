@@ -4,12 +4,14 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from tensorhop_app.model import api, units
-from tensorhop_app.rules import RULES, edits, words
+from tensorhop_app.model import api
+from tensorhop_app.rules import EXPLAINED_BY, RULES, edits
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.identity import identity
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.timeline import Total
+from tensorhop_app.views.stuck import stuck_groups
+from tensorhop_app.views.verdict import verdict_of
 from tensorhop_app.views.window import Window, number
 
 SEVERITIES = ("critical", "warning", "info")
@@ -24,7 +26,7 @@ def findings_view(window: Window) -> api.Findings:
     healthy = _healthy(window)
     return api.Findings(
         sampled=window.sampled,
-        verdict=_verdict(window, findings, healthy),
+        verdict=verdict_of(window, findings, healthy),
         findings=findings,
         healthy=healthy,
     )
@@ -33,6 +35,7 @@ def findings_view(window: Window) -> api.Findings:
 def list_findings(window: Window) -> list[api.Finding]:
     facts = _facts(window)
     groups = _groups(window, facts)
+    groups.update({(one.model, "stuck_request", None, None, one.variant[0]): one for one in stuck_groups(window)})
     facts.faults.update(groups)
     findings = []
     alike: Counter[str] = Counter()
@@ -44,6 +47,8 @@ def list_findings(window: Window) -> list[api.Finding]:
             key = hashlib.sha1(f"{name}{alike[name]}".encode(), usedforsecurity=False).hexdigest()[:12]
             found = window.history.examples(window.sources, keys.Occurrences(model, rule, tensor, line, group.variant))
             findings.append(_finding(key, rule, group, finding, found))
+    found_in = {(finding.model, finding.rule) for finding in findings}
+    findings = [f for f in findings if not any((f.model, cause) in found_in for cause in EXPLAINED_BY.get(f.rule, ()))]
     rank = list(RULES).index
     return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), -(f.saving_ns or 0), rank(f.rule), f.id))
 
@@ -72,6 +77,7 @@ def _groups(window: Window, facts: Facts) -> dict[_Fault, Group]:
         if max(count, total) > commonest[key]:
             group.variant, commonest[key] = variant, max(count, total)
         group.count += max(count, total)
+        group.seen += total
         weighted[key] += count
         requests = facts.latency[model].count or window.requests.get(model, (0, None))[0]
         group.share = min(1.0, weighted[key] / requests) if weighted[key] and requests else None
@@ -96,11 +102,14 @@ def _facts(window: Window) -> Facts:
             if key.size == 1 and latency[key.model].count
         },
         shapes,
+        window.requests,
+        totals.histograms(keys.QueueTime),
     )
 
 
 def _finding(key: str, rule: str, group: Group, finding: Finding, examples: list[str]) -> api.Finding:
     saving_ns = group.median("saving_ns") if finding.saving_basis else None
+    count, share = finding.counted or (group.count, group.share)
     return api.Finding(
         id=key,
         rule=rule,
@@ -112,8 +121,8 @@ def _finding(key: str, rule: str, group: Group, finding: Finding, examples: list
         line=group.line,
         path=[api.PathStep(step.line, step.code) for step in finding.path],
         summary=finding.summary,
-        count=number(group.count),
-        share=group.share,
+        count=number(count),
+        share=share,
         cost_ns=group.median("cost_ns"),
         advice=finding.advice,
         fix=finding.advice and "\n\n".join(filter(None, (finding.advice, edits.as_text(finding.edits)))),
@@ -138,7 +147,7 @@ def _healthy(window: Window) -> api.Healthy:
         for (model, name), arrived in arrivals.items()
         if arrived.count and (model, name) not in on_host
     ]
-    own = [(key.model, count, total) for key, count, total in window.totals.rows(keys.OwnTime) if count and total]
+    own = [(key.model, count, total) for key, count, total in window.totals.rows(keys.OwnTime) if count and total > 0]
     whole = sum(total for _, _, total in own)
     return api.Healthy(
         on_gpu=sorted(on_gpu, key=lambda row: (-row.bytes, row.model, row.tensor))[:_LISTED],
@@ -147,28 +156,3 @@ def _healthy(window: Window) -> api.Healthy:
             for model, count, total in sorted(own, key=lambda row: -row[2])[:_LISTED]
         ],
     )
-
-
-def _verdict(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> api.Verdict:
-    problems = [finding for finding in findings if finding.severity != "info"]
-    if problems:
-        worst = problems[0]
-        amount = f"{'up to' if worst.saving_is_upper_bound else 'about'} {words.duration(worst.saving_ns or 0)}"
-        saving = f", where a fix saves {amount} a request" if worst.saving_ns else ""
-        lead = "1 problem, in" if len(problems) == 1 else f"{len(problems)} problems; start with"
-        return api.Verdict(worst.severity, f"{lead} {worst.model}{saving}.")
-    if not healthy.time and not findings:
-        served = any(count for count, _ in window.requests.values())
-        return api.Verdict("empty", "Requests ran, but none has been recorded." if served else "No requests yet.")
-    possible = sum(finding.rule == "possible_round_trip" for finding in findings)
-    if possible:
-        copies = f"{possible} possible host round trip{'s' * (possible > 1)} could be neither shown nor ruled out"
-    elif any(window.totals.rows(keys.RoundTrips)):
-        copies = "The only host round trips are small, or a library's own"
-    elif healthy.on_gpu:
-        names = list(dict.fromkeys(row.tensor for row in healthy.on_gpu))
-        copies = f"No host round trips: {', '.join(names[:3])}{' and more' if names[3:] else ''} stayed on the GPU"
-    else:
-        copies = "No host round trips" if any(window.totals.rows(keys.Copies)) else "No tensor was seen on a GPU"
-    time = "".join(f"; {units.percent(row.share)} of the models' time is in {row.model}" for row in healthy.time[:1])
-    return api.Verdict("info" if findings else "ok", f"{copies}{time}.")

@@ -12,6 +12,7 @@ from tensorhop_app.views.compare import compare
 from tensorhop_app.views.detail import detail_view
 from tensorhop_app.views.findings import findings_view, list_findings
 from tensorhop_app.views.graph import graph_view, source_view
+from tensorhop_app.views.latency import latency_view
 from tensorhop_app.views.status import status_view
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.window import Window
@@ -36,6 +37,9 @@ class Reader:
 
     def findings(self, scope: Scope) -> api.Findings:
         return findings_view(self._window(scope))
+
+    def latency(self, scope: Scope, model: str) -> api.Latency:
+        return latency_view(self._window(scope), model)
 
     def summary(self, scope: Scope) -> api.Summary:
         return summary_view(self._window(scope))

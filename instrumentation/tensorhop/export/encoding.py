@@ -7,11 +7,12 @@ import json
 from typing import Any
 
 from tensorhop.recording.outbox import Item
+from tensorhop.spans.intervals import without
 from tensorhop.spans.lines import line_name
 from tensorhop.spans.links import Links
-from tensorhop.spans.span import Call, Span, is_reported
+from tensorhop.spans.span import Call, Execution, Span, is_reported
 from tensorhop.triton.tensors import device_name
-from tensorhop.wire import MAX_ERROR_LENGTH, MAX_NAME_LENGTH
+from tensorhop.wire import MAX_ERROR_LENGTH, MAX_INTERVALS, MAX_NAME_LENGTH
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
 _ORIGIN_OPTIONS = ("otel_trace_id", "repeated_id")
@@ -43,8 +44,12 @@ def encode_span(span: Span, links: Links | None = None) -> Item:
         rest["request_id"] = span.request_id[:MAX_NAME_LENGTH]
     if span.error is not None:
         rest["error"] = span.error[:MAX_ERROR_LENGTH]
-    if execution.size > 1:
+    if span.error_line:
+        rest["error_line"] = span.error_line
+        lines.add(span.error_line)
+    if execution.batch is not None:
         rest["batch_size"], rest["batch_index"] = execution.size, span.index
+        rest["batch"] = execution.batch.describe(span.index, span.end_ns)
     if span.copies:
         rest["released_ns"] = span.released_ns()
     if span.notes and (notes := _notes(span, links)):
@@ -52,7 +57,9 @@ def encode_span(span: Span, links: Links | None = None) -> Item:
         lines.update(note["line"] for note in notes if note["line"])
     calls = []
     for call in span.calls:
-        calls.append(_call(call))
+        calls.append(_call(call, execution))
+        if call.error is not None and call.line:
+            lines.add(call.line)
         if call.preferred_line:
             lines.add(call.preferred_line)
     call_id = f',"call_id":"{origin.call_id}"' if origin.call_id else ""
@@ -100,10 +107,13 @@ def _call_head(model: str, line: str | None) -> str:
     return _encode({"model": model[:MAX_NAME_LENGTH], "line": line})[:-1]
 
 
-def _call(call: Call) -> str:
+def _call(call: Call, execution: Execution) -> str:
     rest = {name: getattr(call, name) for name in _CALL_OPTIONS if getattr(call, name)}
     if call.error is not None:
         rest["error"] = call.error[:MAX_ERROR_LENGTH]
+    if call.end_ns and (call.waits is not None or (call.is_async and execution.busy)):
+        first, *later = call.waits or [(call.start_ns, call.end_ns)]
+        rest["waits"] = [*without(first, execution.busy if call.is_async else ()), *later][:MAX_INTERVALS]
     call.span = None  # Breaks the cycle, so that nothing waits for the garbage collector.
     return (
         f'{_call_head(call.model, call.line)},"id":"{call.id}","start_ns":{call.start_ns},'

@@ -11,8 +11,13 @@ from tensorhop.hooks.arguments import suit_exec
 from tensorhop.hooks.bls_requests import BlsRequests, Construction, context_for
 from tensorhop.hooks.patching import Hooked, patch
 from tensorhop.recording.recorder import Recorder
-from tensorhop.spans.span import Call
+from tensorhop.spans.intervals import BRIEF_NS
+from tensorhop.spans.span import Call, Execution
 from tensorhop.spans.tracebacks import describe
+from tensorhop.wire import MAX_INTERVALS
+
+# Through `gather` or `wait`, a result takes up to this many rounds of the event loop to reach the code that awaits it.
+_ROUNDS = 3
 
 
 class UnreadableCall(Exception):
@@ -67,6 +72,7 @@ class _Hooks:
                 if is_async:
                     # Added before the model can await the future, so it runs before the model resumes.
                     result.add_done_callback(lambda future: self._future_done(recorder, call, future))
+                    _time_the_loop(result, call)
                 else:
                     self._answered(recorder, call, result)
             except Exception:
@@ -86,6 +92,7 @@ class _Hooks:
 
     def stream_next(self, original: Any) -> Any:
         def hook(stream: Any) -> Any:
+            asked_ns = time_ns()
             try:
                 response = original(stream)
             except StopIteration:
@@ -93,10 +100,12 @@ class _Hooks:
                 call = self._streams.pop(stream, None)
                 if call is not None:
                     call.end_ns, call.span = time_ns(), None
+                    call.waited(asked_ns, call.end_ns)
                 raise
             try:
                 call, recorder = self._streams.get(stream), self._hooked.recorder
                 if call is not None and recorder is not None:
+                    call.waited(asked_ns, time_ns())
                     recorder.call_answered(call, response)
             except Exception:
                 faults.report()
@@ -132,9 +141,11 @@ class _Hooks:
             recorder.call_answered(call, result)
         else:
             self._streams[result] = call
+            call.waited(call.start_ns, time_ns())
 
     def _future_done(self, recorder: Recorder, call: Call, future: Any) -> None:
         try:
+            _time_the_loop(future, call)
             if future.cancelled():
                 call.end_ns, call.error = time_ns(), "The caller cancelled it."
             elif future.exception() is not None:
@@ -143,3 +154,23 @@ class _Hooks:
                 self._answered(recorder, call, future.result())
         except Exception:
             faults.report()
+
+
+def _time_the_loop(future: Any, call: Call) -> None:
+    """The model's code is running, or is about to. A callback behind it tells when it has gone back to waiting."""
+    if call.recorded and call.span is not None:
+        loop = future.get_loop()
+        loop.call_soon(_after_round, loop, call.span.execution, time_ns(), _ROUNDS)
+
+
+def _after_round(loop: Any, execution: Execution, start_ns: int, rounds: int) -> None:
+    now = time_ns()
+    if rounds > 1:
+        loop.call_soon(_after_round, loop, execution, start_ns, rounds - 1)
+    # The loop may stop before the next round, so each notes what is known by then.
+    if now - start_ns >= BRIEF_NS:
+        earlier = execution.busy
+        if earlier and earlier[-1][1] >= start_ns:
+            execution.busy = (*earlier[:-1], (min(start_ns, earlier[-1][0]), now))
+        elif len(earlier) < MAX_INTERVALS:
+            execution.busy = (*earlier, (start_ns, now))

@@ -13,6 +13,7 @@ from tensorhop.recording.ownership import Ownership
 from tensorhop.recording.recorder import Recorder
 from tensorhop.spans import context
 from tensorhop.spans.span import Span
+from tensorhop.spans.tracebacks import text_of
 from tensorhop.triton.pb_utils import PbUtils
 
 _FINAL = 1
@@ -64,6 +65,10 @@ def install(hooked: Hooked) -> None:
         if span is not None:
             span.rescheduled = flags == _RESCHEDULE
 
+    def error_built(error: Any, _: None, *args: Any) -> None:
+        if hooked.recorder is not None:
+            hooked.recorder.error_lines.built(text_of(lambda built: built.message(), error))
+
     def send(original: Any) -> Any:
         def hook(sender: Any, *args: Any, **kwargs: Any) -> Any:
             start_ns = time_ns()
@@ -84,6 +89,7 @@ def install(hooked: Hooked) -> None:
     patch(pb_utils.request_class, "set_release_flags", _after(release_flags_set))
     patch(sender_class, "is_cancelled", _after(cancellation_checked))
     patch(sender_class, "send", send)
+    patch(getattr(pb_utils.module, "TritonError", None), "__init__", _after(error_built))
 
 
 def track_ownership(pb_utils: PbUtils, ownership: Ownership) -> None:

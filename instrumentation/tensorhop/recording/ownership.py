@@ -67,6 +67,8 @@ class Ownership:
         span = self.span_of(request)
         if span is None:
             return
+        if span.execution.batch is not None:
+            span.execution.batch.note(span.index)
         for tensor in tensors:
             self._by_tensor[tensor] = span
         read = tuple(other for other in _read.get() if other in self.open)
@@ -74,8 +76,11 @@ class Ownership:
             self._set_read((*read[:1], span))
 
     def response_built(self) -> None:
+        batch = _batch.get()
+        if batch and batch[0].execution.batch is not None:
+            batch[0].execution.batch.note()
         # After reading several, one response (often an error) says nothing about the others.
-        if len(_read.get()) == 1 and len(_batch.get()) != 1:
+        if len(_read.get()) == 1 and len(batch) != 1:
             self._set_read(())
 
     def thread_started(self, thread: threading.Thread) -> None:

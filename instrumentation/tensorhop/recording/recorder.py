@@ -9,10 +9,12 @@ from time import time_ns
 from typing import Any, Callable, Iterable, Iterator
 
 from tensorhop.probe.local import LocalProbe
+from tensorhop.recording.error_lines import ErrorLines
 from tensorhop.recording.origins import Origins
 from tensorhop.recording.outbox import Outbox
 from tensorhop.recording.ownership import Ownership
 from tensorhop.spans import context
+from tensorhop.spans.batch import BatchCall, BatchLog
 from tensorhop.spans.lines import Lines
 from tensorhop.spans.sampling import Sampler
 from tensorhop.spans.span import (
@@ -63,6 +65,7 @@ class Recorder:
         self.decoupled: bool = config["decoupled"]
         self.caller_key = context.LED if led else model_key(model)
         self.requests = self.errors = 0
+        self.error_lines = ErrorLines(lines)
         # Iterators, since advancing one needs no lock.
         self.call_counters: dict[str, Iterator[int]] = {}
         self._pb_utils = pb_utils
@@ -80,6 +83,8 @@ class Recorder:
         if decided is None:
             self.requests += len(requests)
         execution = Execution(now, idle_since_ns, len(requests))
+        if len(requests) > 1:
+            execution.batch, execution.batch_calls = BatchLog(), []
         pb_utils, ownership = self._pb_utils, self.ownership
         try:
             for index, request in enumerate(requests):
@@ -119,6 +124,12 @@ class Recorder:
         now = time_ns()
         spans = execution.spans
         try:
+            if execution.batch is not None:
+                calls, execution.batch_calls = execution.batch_calls or [], None
+                execution.batch.calls = [
+                    BatchCall(call.start_ns, call.end_ns or call.start_ns, call.model, place, call.shared)
+                    for call, place in calls
+                ]
             if error is None and responses is not None:
                 error = self._refusal(responses, len(spans))
             for span in spans:
@@ -162,6 +173,7 @@ class Recorder:
             return
         span.error = error or span.error
         if span.error is not None:
+            span.error_line = self.error_lines.line_of(span.error)
             with self._counting:
                 self.errors += 1
             self.keep(span)
@@ -195,6 +207,9 @@ class Recorder:
         return {model: int(repr(counter)[6:-1]) for model, counter in self.call_counters.copy().items()}
 
     def call_started(self, span: Span, call: Call, inputs: list[Any]) -> None:
+        batch_calls = span.execution.batch_calls
+        if batch_calls is not None and len(batch_calls) < MAX_CALLS:
+            batch_calls.append((call, span.index))
         if span.weight is None and self._is_new("call_input", call.model, map(self._pb_utils.device, inputs)):
             self.keep(span)
         if span.weight is not None:

@@ -118,6 +118,8 @@ class Shortcut:
         return execution
 
     def end(self, execution: Execution, responses: Any, error: BaseException | None) -> None:
+        if error is not None:
+            self._recorder.error_lines.raised(error)
         self._recorder.end(execution, responses, None if error is None else describe(error))
         if execution is self._latest:
             self._core.idle_since_ns = execution.end_ns

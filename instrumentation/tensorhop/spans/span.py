@@ -6,9 +6,12 @@ import itertools
 import os
 from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
 
+from tensorhop.spans.batch import BatchLog
 from tensorhop.spans.copies import CopyRecord
+from tensorhop.spans.intervals import BRIEF_NS, Interval
 from tensorhop.spans.lines import Frames
 from tensorhop.triton.tensors import TensorFacts
+from tensorhop.wire import MAX_INTERVALS
 
 MAX_CALLS = 2000
 MAX_TENSORS = 8000
@@ -87,12 +90,20 @@ class Call:
     line: str | None = None
     preferred_memory: str | None = None
     preferred_line: str | None = None
+    waits: list[Interval] | None = None  # of a stream, whose reader is free between responses
 
     def __init__(self, call_id: str, model: str, span: Span | None, start_ns: int) -> None:
         self.id = call_id
         self.model = model
         self.span = span
         self.start_ns = start_ns
+
+    def waited(self, start_ns: int, end_ns: int) -> None:
+        waits = self.waits = self.waits or []
+        if waits and (start_ns - waits[-1][1] < BRIEF_NS or len(waits) >= MAX_INTERVALS):
+            waits[-1] = (waits[-1][0], end_ns)
+        elif end_ns - start_ns >= BRIEF_NS or not waits:
+            waits.append((start_ns, end_ns))
 
 
 class Origin:
@@ -121,6 +132,9 @@ class Execution:
     next_start_ns = 0
     end_ns = 0
     is_async = False
+    batch: BatchLog | None = None
+    batch_calls: list[tuple[Call, int]] | None = None  # with the place of each one's request, until execute returns
+    busy: tuple[Interval, ...] = ()  # when its event loop ran code while an async_exec was under way
 
     def __init__(self, start_ns: int, idle_since_ns: int, size: int) -> None:
         self.start_ns = start_ns
@@ -138,6 +152,7 @@ class Span:
     request_id = ""
     end_ns = 0
     error: str | None = None
+    error_line: str | None = None
     cancelled = False
     rescheduled = False
     truncated = False

@@ -8,6 +8,7 @@ from tensorhop_app.model.api.base import Amount, Answer, PathStep, Percentiles, 
 from tensorhop_app.model.api.detail import CopyTotals, Detail, Placement, ShapeCount, TensorTotals
 from tensorhop_app.model.api.findings import Edit, Finding, Findings, Healthy, OwnTime, TensorOnGpu, Verdict
 from tensorhop_app.model.api.graph import Edge, EdgeTensor, Graph, Node, Source, SourceList
+from tensorhop_app.model.api.latency import Band, Bucket, Latency, Rates, Streams
 from tensorhop_app.model.api.status import (
     Instance,
     Liveness,
@@ -22,11 +23,27 @@ from tensorhop_app.model.api.status import (
     UnreportedModel,
 )
 from tensorhop_app.model.api.summary import ComparedModel, Comparison, Summary, SummaryRow
-from tensorhop_app.model.api.trace import Call, Copy, Phases, RoundTrip, Span, Tensor, Trace, TraceList, TraceRow
+from tensorhop_app.model.api.trace import (
+    Ahead,
+    Call,
+    Copy,
+    Phases,
+    RoundTrip,
+    Span,
+    Spent,
+    Stretch,
+    Tensor,
+    Trace,
+    TraceList,
+    TraceRow,
+)
 
 __all__ = [
+    "Ahead",
     "Amount",
     "Answer",
+    "Band",
+    "Bucket",
     "Call",
     "ComparedModel",
     "Comparison",
@@ -41,6 +58,7 @@ __all__ = [
     "Graph",
     "Healthy",
     "Instance",
+    "Latency",
     "Liveness",
     "Node",
     "OpenRequest",
@@ -50,6 +68,7 @@ __all__ = [
     "Phases",
     "Placement",
     "Probe",
+    "Rates",
     "Refusal",
     "RoundTrip",
     "Server",
@@ -57,8 +76,11 @@ __all__ = [
     "Source",
     "SourceList",
     "Span",
+    "Spent",
     "Status",
     "StoreState",
+    "Streams",
+    "Stretch",
     "Summary",
     "SummaryRow",
     "Tap",

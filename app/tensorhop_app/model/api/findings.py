@@ -42,6 +42,7 @@ class Finding(Answer, kw_only=True):
 class Verdict(Answer):
     level: str
     text: str
+    unseen: list[str] = field(default_factory=list)
 
 
 class TensorOnGpu(Answer):
@@ -53,7 +54,7 @@ class TensorOnGpu(Answer):
 
 
 class OwnTime(Answer):
-    """A model's mean time outside BLS calls."""
+    """A model's mean time outside BLS calls. A batch's is shared among its requests."""
 
     model: str
     own_ns: int

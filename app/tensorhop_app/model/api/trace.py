@@ -71,6 +71,31 @@ class Phases(Answer):
     output_ns: int
 
 
+class Stretch(Answer):
+    """A part of a span's time."""
+
+    phase: str
+    start_ns: int
+    duration_ns: int
+
+
+class Ahead(Answer):
+    """A batch that held the instance while a request waited for it."""
+
+    trace_id: str
+    request_id: str
+    batch_size: int
+    waited_ns: int
+
+
+class Spent(Answer):
+    """The time on a critical path in one phase of one model."""
+
+    model: str
+    phase: str
+    duration_ns: int
+
+
 class Span(Answer):
     """One request in one model."""
 
@@ -103,6 +128,10 @@ class Span(Answer):
     refused: bool = False
     cached: bool = False
     response_ns: list[int] = field(default_factory=list)
+    error_line: str | None = None
+    timeline: list[Stretch] = field(default_factory=list)
+    critical: list[tuple[int, int]] = field(default_factory=list)
+    behind: list[Ahead] = field(default_factory=list)
 
 
 class RoundTrip(Answer, kw_only=True):
@@ -169,6 +198,7 @@ class Trace(Answer):
     weight: float
     otel_trace_id: str | None
     possible_round_trips: list[RoundTrip] = field(default_factory=list)
+    breakdown: list[Spent] = field(default_factory=list)
 
     def row(self) -> TraceRow:
         return TraceRow(

@@ -1,0 +1,183 @@
+"""Accounts for every nanosecond of a request: what it was waiting for at each moment.
+
+It walks back from the end. Of things that overlap, the one that ended last is what held the request up.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import accumulate
+from operator import itemgetter
+from typing import Literal, NamedTuple
+
+from tensorhop_app.analysis.trace import Node, Trace, waits_of
+from tensorhop_app.model.wire import Call
+
+Phase = Literal[
+    "queue", "batch_wait", "inputs", "own", "rest_of_batch", "bls", "copies", "outputs", "ensemble", "cache", "unseen"
+]
+_MAX_DEPTH = 50
+# Says what the time from a start to an end was spent on.
+_Account = Callable[[int, int], None]
+_Piece = tuple[int, int, _Account]
+
+
+class Stretch(NamedTuple):
+    start_ns: int
+    end_ns: int
+    model: str
+    phase: Phase
+    node: Node | None
+
+
+def extent(node: Node) -> tuple[int, int]:
+    """From its arrival, where that is known, to its last response."""
+    return (node.served.arrived_ns, node.served.end_ns) if node.served else (node.span.start_ns, node.span.end_ns)
+
+
+def by_model_and_phase(stretches: Iterable[Stretch]) -> dict[tuple[str, str], int]:
+    totals: dict[tuple[str, str], int] = defaultdict(int)
+    for start_ns, end_ns, model, phase, _ in stretches:
+        totals[model, phase] += end_ns - start_ns
+    return totals
+
+
+def _later(one: _Piece, other: _Piece) -> _Piece:
+    return other if other[1] > one[1] else one
+
+
+class _Index:
+    def __init__(self, pieces: list[_Piece]) -> None:
+        pieces = sorted((piece for piece in pieces if piece[0] < piece[1]), key=itemgetter(0))
+        self._starts = [piece[0] for piece in pieces]
+        self._latest = list(accumulate(pieces, _later))
+
+    def over(self, rest: _Account) -> _Account:
+        """Gives time to the pieces, and what none of them covers to `rest`."""
+        return partial(self._account, rest) if self._starts else rest
+
+    def _account(self, rest: _Account, start_ns: int, end_ns: int) -> None:
+        starts, latest = self._starts, self._latest
+        while start_ns < end_ns and (begun := bisect_left(starts, end_ns)) and latest[begun - 1][1] > start_ns:
+            first_ns, last_ns, inner = latest[begun - 1]
+            if last_ns < end_ns:
+                rest(last_ns, end_ns)
+            first_ns = max(first_ns, start_ns)
+            inner(first_ns, min(last_ns, end_ns))
+            end_ns = first_ns
+        if start_ns < end_ns:
+            rest(start_ns, end_ns)
+
+
+def _layer(pieces: list[_Piece], rest: _Account) -> _Account:
+    return _Index(pieces).over(rest) if pieces else rest
+
+
+class Paths:
+    """Unless it `descends`, all the time that a node waits for others is that node's `bls` or `ensemble`."""
+
+    def __init__(self, trace: Trace, descends: bool = True) -> None:
+        self._trace = trace
+        self._descends = descends
+        self._children: dict[Node | None, list[Node]] = defaultdict(list)
+        for node in trace.observed:
+            # The earlier spans of a rescheduled request stand under its last one.
+            if node.parent is None or node.parent.served is None or node.served is not None:
+                self._children[node.parent].append(node)
+        self._accounts: dict[Node, _Account] = {}
+        self._copies: dict[Node, _Index] = {}
+        self._found: list[Stretch] = []
+        self._depth = 0
+
+    def of_trace(self) -> list[Stretch]:
+        trace = self._trace
+        entries = [node for node in self._children[None] if node.span.call_id is None] or self._children[None]
+        whole = _layer([self._piece(node) for node in entries], self._as(trace.model, "unseen", None))
+        return self._run(whole, trace.start_ns, trace.end_ns)
+
+    def of_node(self, node: Node) -> list[Stretch]:
+        return self._run(partial(self._in_node, node), *extent(node))
+
+    def _run(self, account: _Account, start_ns: int, end_ns: int) -> list[Stretch]:
+        account(start_ns, end_ns)
+        found = [stretch for stretch in reversed(self._found) if stretch.start_ns < stretch.end_ns]
+        self._found.clear()
+        return found
+
+    def _as(self, model: str, phase: Phase, node: Node | None) -> _Account:
+        found = self._found
+        return lambda start_ns, end_ns: found.append(Stretch(start_ns, end_ns, model, phase, node))
+
+    def _piece(self, node: Node) -> _Piece:
+        return (*extent(node), partial(self._in_node, node))
+
+    def _in_node(self, node: Node, start_ns: int, end_ns: int) -> None:
+        if self._depth >= _MAX_DEPTH:
+            self._as(node.model, "unseen", node)(start_ns, end_ns)
+            return
+        if node not in self._accounts:
+            self._accounts[node] = self._account_of(node)
+        self._depth += 1
+        self._accounts[node](start_ns, end_ns)
+        self._depth -= 1
+
+    def _account_of(self, node: Node) -> _Account:
+        served, model = node.served, node.model
+        if served is not None and served.execution is None:
+            phase: Phase = "ensemble" if served.has_steps else "cache" if served.cached else "queue"
+            steps = self._children[node] if self._descends else ()
+            return _layer([self._piece(step) for step in steps], self._as(model, phase, node))
+        body_start_ns, body_end_ns = node.body
+        pieces = [(body_start_ns, body_end_ns, self._body_of(node))]
+        if served is not None:
+            free_ns = served.start_ns - node.batch_wait_ns
+            pieces += [
+                (served.arrived_ns, free_ns, self._as(model, "queue", node)),
+                (free_ns, served.start_ns, self._as(model, "batch_wait", node)),
+                (served.start_ns, body_start_ns, self._less_copies(node, "inputs")),
+            ]
+        return _layer(pieces, self._less_copies(node, "outputs"))
+
+    def _body_of(self, node: Node) -> _Account:
+        span, waiting = node.span, self._as(node.model, "bls", node)
+        callees: dict[str | None, list[Node]] = defaultdict(list)
+        for child in self._children[node]:
+            callees[child.call.id if child.call else None].append(child)
+        own: list[_Piece] = []
+        shared: list[_Piece] = []
+        for call in span.calls:
+            account = self._call_of(node, call, callees[call.id]) if self._descends else waiting
+            (shared if call.shared else own).extend([(*wait, account) for wait in waits_of(call)])
+        # A span that was kept only once something was amiss lacks the calls before that.
+        own += [self._piece(child) if self._descends else (*extent(child), waiting) for child in callees[None]]
+        others: list[_Piece] = []
+        if span.batch is not None:
+            others = [(*stretch, self._as(node.model, "rest_of_batch", node)) for stretch in span.batch.others]
+            for start_ns, end_ns, callee in span.batch.calls:
+                shared.append((start_ns, end_ns, self._as(callee, "unseen", node) if self._descends else waiting))
+        # With no word of its batch's calls, it cannot be said what a Python model's time was spent on.
+        unknown = span.batch is None and span.batch_index and node.process is None and not node.is_compiled
+        return _layer(own, _layer(others, _layer(shared, self._less_copies(node, "unseen" if unknown else "own"))))
+
+    def _call_of(self, caller: Node, call: Call, callees: list[Node]) -> _Account:
+        if not callees:
+            return self._as(call.model, "unseen", caller)
+        pieces, first = [self._piece(callee) for callee in callees], callees[0]
+        if first.served is not None:
+            return _layer(pieces, self._less_copies(caller, "bls", callees))
+        if first.ensemble is not None:
+            return _layer(pieces, self._as(call.model, "unseen", caller))
+        if first.config is not None and not first.config.decoupled:
+            pieces.append((call.start_ns, first.span.idle_since_ns, self._as(first.model, "queue", first)))
+        return _layer(pieces, self._less_copies(caller, "bls", callees))
+
+    def _less_copies(self, node: Node, phase: Phase, callees: Iterable[Node] = ()) -> _Account:
+        account = self._as(node.model, phase, node)
+        if not (self._trace.gpu and self._descends):
+            return account
+        copying = self._as(node.model, "copies", node)
+        if node not in self._copies:
+            self._copies[node] = _Index([(c.start_ns, c.end_ns, copying) for c in self._trace.copies_in(node)])
+        in_callees = [(copy.start_ns, copy.end_ns, copying) for one in callees for copy in self._trace.copies_in(one)]
+        return self._copies[node].over(_layer(in_callees, account))

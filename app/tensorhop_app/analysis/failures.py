@@ -1,0 +1,101 @@
+"""Traces each error in a request to where it began."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from tensorhop_app.analysis.trace import Node, Trace
+
+Kind = Literal["error", "bad_call", "bad_request", "overload", "missing_output", "cancelled"]
+
+# What Triton and its Python backend put around an error's own words.
+_WRAPPING = re.compile(
+    r"\[request id: [^\]]*\] |Failed to process the request\(s\) for model( instance)? '[^']*', message: "
+    r"|in ensemble '[^']*', |Model \S+ - Error when running inference: |TritonModelException: |\s*\n\s*At:\n(?s:.*)"
+)
+_FRAME = re.compile(r"^ +(\S.*\.py)\((\d+)\): ", re.MULTILINE)
+_OVERLOAD = re.compile(r"Exceeds maximum queue size|Request timeout expired")
+
+
+class Failure(NamedTuple):
+    node: Node  # where the fix lies
+    kind: Kind
+    failed: str  # the model whose request failed
+    message: str
+    line: str | None
+    reached_client: bool
+
+
+def failures_in(trace: Trace) -> Iterator[Failure]:
+    """One for each cause. A model that only passes on its callee's error is not one."""
+    failed = {node: text for node in trace.observed if (text := _error_of(node))}
+    lone_calls = [
+        (node, call)
+        for node in trace.observed
+        for call in node.span.calls
+        if call.error and not any(other.call is call for other in failed)
+    ]
+    if not failed and not lone_calls:
+        return
+    inner: dict[Node | None, list[Node]] = defaultdict(list)
+    for node in failed:
+        inner[node.parent].append(node)
+    callers = {node for node, _ in lone_calls}
+    for node, text in failed.items():
+        if not inner[node] and node not in callers:
+            yield _failure(node, text, trace, _reaches_client(node, failed))
+    for node, call in lone_calls:
+        # Without a tap, a callee that has no span was either refused or is not instrumented.
+        callee = next((other for other in trace.nodes if other.call is call and other.config), None)
+        known = callee is not None and not callee.reported and callee.counted
+        message = _own_words(call.error or "")
+        kind: Kind = "cancelled" if "cancelled" in message.lower() else "error" if known else "bad_call"
+        at = callee if callee is not None and kind == "error" else node
+        yield Failure(at, kind, call.model, message, call.line if at is node else None, _reaches_client(node, failed))
+
+
+def _error_of(node: Node) -> str | None:
+    return node.span.error or (node.served.error if node.served else None)
+
+
+def _own_words(text: str) -> str:
+    return " ".join(_WRAPPING.sub("", text).split())
+
+
+def _reaches_client(node: Node, failed: dict[Node, str]) -> bool:
+    above: Node | None = node
+    for _ in range(len(failed) + 1):
+        if above is None or above not in failed:
+            break
+        above = above.parent
+    return above is None
+
+
+def _failure(node: Node, text: str, trace: Trace, reached_client: bool) -> Failure:
+    served, parent = node.served, node.parent
+    failure = Failure(node, "error", node.model, _own_words(text), node.span.error_line, reached_client)
+    if node.span.cancelled or (served is not None and served.cancelled):
+        return failure._replace(kind="cancelled", message="", line=None)
+    if served is None:
+        return failure
+    if served.has_steps:
+        steps = (step for step in trace.observed if step.parent is node and step.span.missing)
+        if step := next(steps, None):
+            return failure._replace(node=step, kind="missing_output", message=step.span.missing[0])
+    elif served.refused and _OVERLOAD.search(text):
+        return failure._replace(kind="overload")
+    elif served.refused and parent is not None:
+        return failure._replace(node=parent, kind="bad_call", line=node.call.line if node.call else None)
+    elif served.refused:
+        return failure._replace(kind="bad_request")
+    return failure._replace(line=failure.line or _line_in(served.error or "", f"{node.model}/{served.version}/"))
+
+
+def _line_in(text: str, folder: str) -> str | None:
+    """The Python backend lists an exception's frames, innermost first."""
+    for path, number in _FRAME.findall(text):
+        _, found, file = f"/{path}".rpartition(f"/{folder}")
+        if found:
+            return f"{folder}{file}:{number}"
+    return None

@@ -1,0 +1,65 @@
+"""What each instance has lately run, to tell a request that waited what it waited for."""
+
+from collections import deque
+from typing import NamedTuple
+
+from tensorhop_app.analysis.trace import Ahead, Node, Trace
+from tensorhop_app.model.tap import Served, Tree
+
+NOTICEABLE_WAIT_NS = 5_000_000
+_KEPT = 256
+_MAX_INSTANCES = 2000
+_LISTED = 5
+
+
+class _Run(NamedTuple):
+    start_ns: int
+    end_ns: int
+    trace_id: str
+    request_id: str
+    batch_size: int
+
+
+def waited(served: Served) -> bool:
+    execution = served.execution
+    return execution is not None and execution.idle_since_ns - served.arrived_ns >= NOTICEABLE_WAIT_NS
+
+
+class Executions:
+    def __init__(self) -> None:
+        self._runs: dict[tuple[str, str, str], deque[_Run]] = {}
+
+    def add(self, tree: Tree) -> None:
+        root = tree.requests[0]
+        for served in tree.requests:
+            execution = served.execution
+            if execution is None:
+                continue
+            instance = (served.model, served.version, execution.instance)
+            runs = self._runs.get(instance)
+            if runs is None:
+                if len(self._runs) >= _MAX_INSTANCES:
+                    del self._runs[next(iter(self._runs))]
+                runs = self._runs[instance] = deque(maxlen=_KEPT)
+            runs.append(_Run(execution.start_ns, served.end_ns, root.id, root.request_id, execution.batch_size))
+
+    def ahead_of(self, trace: Trace) -> dict[Node, list[Ahead]]:
+        """Only recorded requests can be named. A slow one always is."""
+        return {node: self._ahead(node.served) for node in trace.observed if node.served and waited(node.served)}
+
+    def _ahead(self, served: Served) -> list[Ahead]:
+        assert served.execution is not None
+        arrived_ns, free_ns = served.arrived_ns, served.execution.idle_since_ns
+        batches = {
+            run.start_ns: run
+            for run in self._runs.get((served.model, served.version, served.execution.instance), ())
+            if run.start_ns < free_ns and run.end_ns > arrived_ns
+        }
+        # A decoupled model lets go of its instance before its last response, at the latest when the next one starts.
+        ahead = []
+        for start_ns, run in sorted(batches.items(), reverse=True):
+            waited_ns = min(run.end_ns, free_ns) - max(start_ns, arrived_ns)
+            if waited_ns > 0:
+                ahead.append(Ahead(run.trace_id, run.request_id, run.batch_size, waited_ns))
+            free_ns = start_ns
+        return sorted(ahead, key=lambda batch: -batch.waited_ns)[:_LISTED]

@@ -1,0 +1,89 @@
+"""Triton takes longer to hand a model its tensors, or to take them back, than the model takes to work on them."""
+
+import math
+from collections.abc import Iterator
+
+from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.model.wire import Tensor
+from tensorhop_app.rules import words
+from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.waiting import felt_ns
+
+NEEDS_GPU = False
+_SERIOUS_NS = 10_000_000
+_LARGE_BYTES = 2**20
+# The Python backend makes an object of each string, which takes about as long as copying this many bytes.
+_BYTES_PER_STRING = 512
+_VERBS = {
+    "input": "hand {model} its input {tensor}",
+    "output": "take the output {tensor} from {model}",
+    "call_input": "carry {tensor} from {model} to {callee}",
+    "call_output": "carry {tensor} from {callee} back to {model}",
+}
+
+
+def observe(trace: Trace) -> Iterator[Occurrence]:
+    # A round trip is the reason for its own hand-overs.
+    if trace.end_ns - trace.start_ns < _SERIOUS_NS or trace.round_trips:
+        return
+    least_ns = max(_SERIOUS_NS, felt_ns(trace))
+    for node in trace.observed:
+        served = node.served
+        if served is None or served.error is not None:
+            continue
+        start_ns, end_ns = node.body
+        if served.execution is not None and served.end_ns - served.start_ns >= least_ns:
+            for role, spent_ns in ("input", start_ns - served.start_ns), ("output", served.end_ns - end_ns):
+                if spent_ns >= max(least_ns, end_ns - start_ns):
+                    yield from _heaviest(node, role, None, spent_ns)
+        call, caller = node.call, node.parent
+        if call is not None and caller is not None and call.end_ns and call.waits is None:
+            for role, spent_ns in (
+                ("call_input", served.arrived_ns - call.start_ns),
+                ("call_output", call.end_ns - served.end_ns),
+            ):
+                if spent_ns >= max(least_ns, end_ns - start_ns):
+                    yield from _heaviest(caller, role, caller.span.calls.index(call), spent_ns)
+
+
+def _burden(tensor: Tensor) -> int:
+    strings = math.prod(tensor.shape) if tensor.dtype == "BYTES" else 0
+    return (tensor.bytes or 0) + _BYTES_PER_STRING * strings if tensor.device == "cpu" else 0
+
+
+def _heaviest(node: Node, role: str, call: int | None, spent_ns: int) -> Iterator[Occurrence]:
+    """With nothing heavy, the time went to something else, such as a busy machine."""
+    tensors = [tensor for tensor in node.span.tensors if tensor.role == role and tensor.call == call]
+    if sum(map(_burden, tensors)) * (node.span.batch_size if call is None else 1) < _LARGE_BYTES:
+        return
+    tensor = max(tensors, key=_burden)
+    strings = tensor.dtype == "BYTES" and _burden(tensor) > 2 * (tensor.bytes or 0)
+    line, callee = (None, None) if call is None else (node.span.calls[call].line, node.span.calls[call].model)
+    amount = math.prod(tensor.shape) if strings else tensor.bytes
+    yield Occurrence(node, tensor.name, line, (role, callee, strings), spent_ns, None, amount)
+
+
+def explain(group: Group, facts: Facts) -> Finding | None:
+    if not group.is_usual(0.5, at_least=5):
+        return None
+    (role, callee, strings), amount = group.variant, group.median("amount")
+    what = _VERBS[role].format(model=group.model, tensor=group.tensor, callee=callee)
+    summary = (
+        f"Triton takes about {words.duration(group.median('cost_ns') or 0)} to {what} "
+        f"({f'{amount or 0:,} strings' if strings else words.size(amount)}){words.at(group.line)}, which is longer "
+        f"than {callee or group.model} works on it."
+    )
+    config = facts.catalog.configs.get(group.model)
+    if strings:
+        advice = (
+            f"The Python backend converts each string by itself. Send {group.tensor} as numbers, such as ids or one "
+            "UINT8 array with offsets, or as one joined string."
+        )
+    elif config is not None and config.is_python:
+        advice = (
+            "A tensor on the CPU is copied at each boundary of a Python model. Send less of it, in a narrower type or "
+            "cropped; or join this step with its neighbour, so that the tensor stays in one process."
+        )
+    else:
+        advice = f"Send less, in a narrower type or cropped, or keep {group.tensor} on the GPU between the steps."
+    return Finding("warning", summary, advice, cause="strings" if strings else "bytes")

@@ -1,0 +1,54 @@
+"""Adds critical paths to the totals, apart for each band of a model's latency."""
+
+from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_phase, extent
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.totals import keys
+from tensorhop_app.totals.histogram import bucket_of
+from tensorhop_app.totals.timeline import Sums
+
+BUCKETS_PER_BAND = 6
+# A path costs more than the rest of a trace's analysis. Only each band's mean is read, and a histogram weighs the
+# bands, so leaving some out of a busy band biases nothing.
+_PER_BAND, _PERIOD_NS = 10, 5_000_000_000
+
+
+def band_of_bucket(bucket: int) -> int:
+    return -(-bucket // BUCKETS_PER_BAND)
+
+
+class PathTally:
+    def __init__(self) -> None:
+        self._period = 0
+        self._taken: dict[tuple[str, int], int] = {}
+
+    def add(self, trace: Trace, sums: Sums, now_ns: int) -> None:
+        # Without the tap, a partial trace lacks the calls that came before it was kept.
+        if trace.incomplete or trace.fragment or not (trace.id and (trace.weight or trace.nodes[0].served)):
+            return
+        if now_ns // _PERIOD_NS > self._period:
+            self._period, self._taken = now_ns // _PERIOD_NS, {}
+        paths = None
+        for node in trace.observed:
+            start_ns, end_ns = extent(node)
+            if band := self._wanted(node.model, end_ns - start_ns):
+                paths = paths or Paths(trace)
+                _add(node.model, band, paths.of_node(node), sums)
+        # Without the tap, an ensemble has no span.
+        if trace.model != trace.nodes[0].model and (band := self._wanted(trace.model, trace.end_ns - trace.start_ns)):
+            _add(trace.model, band, (paths or Paths(trace)).of_trace(), sums)
+
+    def _wanted(self, model: str, duration_ns: int) -> int:
+        """Its band, or 0."""
+        band = band_of_bucket(bucket_of(duration_ns))
+        taken = self._taken.get((model, band), 0)
+        if taken >= _PER_BAND:
+            return 0
+        self._taken[model, band] = taken + 1
+        return band
+
+
+def _add(model: str, band: int, path: list[Stretch], sums: Sums) -> None:
+    spent = by_model_and_phase(path)
+    sums[keys.Paths(model, band)].add(1, sum(spent.values()))
+    for (part, phase), spent_ns in spent.items():
+        sums[keys.PathTime(model, band, part, phase)].add(1, spent_ns)
