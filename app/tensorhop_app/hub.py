@@ -58,6 +58,9 @@ class Hub(Intake):
     def findings(self, scope: Scope) -> Json:
         return _json(self._reader.findings(scope))
 
+    def latency(self, scope: Scope, model: str) -> Json:
+        return _json(self._reader.latency(scope, model))
+
     def summary(self, scope: Scope) -> Json:
         return _json(self._reader.summary(scope))
 

@@ -1,5 +1,6 @@
 """Which request of a batch the model's code is working on."""
 
+import _thread
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -92,3 +93,10 @@ def test_a_turn_on_a_request_ends_with_its_response(batch: Batch) -> None:
     ((thread, begin, end),) = batch.spans[0].turns
     assert thread == threading.get_ident()
     assert [batch.spans[0].turn_at(thread, at) for at in (begin - 1, begin, end + 1)] == [[], [begin], []]
+
+
+def test_a_librarys_own_thread_is_not_listed_by_asking_whose_work_it_does(batch: Batch) -> None:
+    listed, done = set(threading.enumerate()), threading.Event()
+    _thread.start_new_thread(lambda: (batch.owner(), done.set()), ())
+    assert done.wait(30)
+    assert set(threading.enumerate()) <= listed

@@ -127,7 +127,7 @@ def _span(
         response_ns=[at_ns - start_ns for at_ns in served.response_ns] if served else [],
         error_line=span.error_line,
         timeline=[api.Stretch(part.phase, part.start_ns, part.end_ns - part.start_ns) for part in timeline],
-        critical=critical,
+        critical=[list(interval) for interval in critical],
         behind=[api.Ahead(*batch) for batch in trace.ahead.get(node, ())],
     )
 

@@ -5,7 +5,7 @@ from statistics import median_low
 
 from tensorhop_app.analysis.trace import Node, Trace, Usual
 
-FACTOR, MARGIN_NS = 5, 50_000_000
+_FACTOR, _GAP, _MARGIN_NS = 5, 3, 50_000_000
 _KEPT, _ENOUGH = 31, 15
 _MAX_MODELS = 5000
 
@@ -38,7 +38,7 @@ class Outliers:
                     continue
                 latest = self._work_ns[model] = deque(maxlen=_KEPT)
                 self._sizes[model] = deque(maxlen=_KEPT)
-            if work_ns > MARGIN_NS and len(latest) >= _ENOUGH and (usual := self._exceeded(model, work_ns)):
+            if work_ns > _MARGIN_NS and len(latest) >= _ENOUGH and (usual := self._exceeded(model, work_ns)):
                 found[node] = usual
                 self._last_was_slow.add(model)
             else:
@@ -53,7 +53,9 @@ class Outliers:
 
     def _exceeded(self, model: str, work_ns: int) -> Usual | None:
         usual_ns = median_low(self._work_ns[model])
-        if work_ns < max(FACTOR * usual_ns, usual_ns + MARGIN_NS):
+        slow_ns = max(_FACTOR * usual_ns, usual_ns + _MARGIN_NS)
+        # A busy machine spreads times evenly, where a slow path leaves a gap.
+        if work_ns < max(slow_ns, _GAP * max(other_ns for other_ns in self._work_ns[model] if other_ns < slow_ns)):
             return None
         batch_size, size = map(median_low, zip(*self._sizes[model], strict=True))
         return Usual(usual_ns, batch_size, size, model in self._last_was_slow)

@@ -14,14 +14,14 @@ _NOTICEABLE_NS, _SERIOUS_NS = 2_000_000, 10_000_000
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.observed:
-        config, served = node.config, node.served
-        if config is None or served is None or not config.queue_delay_us:
+        config = node.config
+        if config is None or node.served is None or not config.queue_delay_us:
             continue
         # A busy machine is slow to wake the batcher, and that is not the delay's doing.
         wait_ns = min(node.batch_wait_ns, 1000 * config.queue_delay_us)
-        # The wait pays if the batch's requests would have taken longer one by one.
-        one_by_one_ns = node.span.batch_size * (served.end_ns - served.start_ns)
-        if wait_ns >= max(_NOTICEABLE_NS, one_by_one_ns, felt_ns(trace)):
+        # At best, the wait spares the model one run for each request that joins the batch.
+        start_ns, end_ns = node.body
+        if wait_ns >= max(_NOTICEABLE_NS, (node.span.batch_size - 1) * (end_ns - start_ns), felt_ns(trace)):
             variant = (config.queue_delay_us,)
             yield Occurrence(node, variant=variant, cost_ns=wait_ns, saving_ns=wait_ns, amount=node.span.batch_size)
 
@@ -32,8 +32,9 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     (delay_us,), model = group.variant, group.model
     wait_ns, size = group.median("cost_ns") or 0, group.median("amount") or 1
     company = "and then run alone" if size == 1 else f"for a batch of only {size}"
+    running_ns = facts.latency[model].quantile(0.5) or 0
     return Finding(
-        "warning" if wait_ns >= _SERIOUS_NS else "info",
+        "warning" if wait_ns >= min(max(_SERIOUS_NS, running_ns), 5 * _SERIOUS_NS) else "info",
         f"{units.percent(group.share or 0)} of requests to {model} wait about {words.duration(wait_ns)} while an "
         f"instance is free, {company}: max_queue_delay_microseconds is {delay_us}.",
         f"Lower it in {model}/config.pbtxt. With no delay, Triton still batches the requests that arrive while the "

@@ -39,7 +39,9 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     calls = f"{some} request{'s' * (max(count, requests) != 1)}"
     if kind == "cancelled":
         advice = "Clients cancel when they time out or disconnect; compare their timeout with this model's latency."
-        return Finding("info", f"{calls} to {model} ended by being cancelled.", advice, counted=(count, share))
+        return Finding(
+            "info", f"{calls} to {model} ended by being cancelled.", advice, cause=kind, counted=(count, share)
+        )
     if kind == "error":
         summary = f"{model} failed {calls}{at}: {message}"
         advice = f"Open an example to see the inputs on which {model} fails."

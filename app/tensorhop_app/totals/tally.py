@@ -20,6 +20,8 @@ def tally(trace: Trace, sums: Sums) -> None:
     for node in trace.nodes:
         if node.ran:
             _tally_span(node, tapped, weight, sums)
+        if node.span.responses > 1 and (pace := pace_of(node)):
+            _tally_pace(node.model, pace, weight, sums)
         if node.reported:
             _tally_tensors(node, weight, sums)
     for hop in trace.hops:
@@ -53,8 +55,6 @@ def _tally_span(node: Node, tapped: bool, weight: float, sums: Sums) -> None:
     if span.first_response_ns and not tapped:
         first_ns = max(0, span.first_response_ns - span.start_ns)
         sums[keys.UntappedFirstResponse(model, bucket_of(first_ns))].add(weight, weight * first_ns)
-    if span.responses > 1 and (pace := pace_of(node)):
-        _tally_pace(model, pace, weight, sums)
 
 
 def _tally_pace(model: str, pace: Pace, weight: float, sums: Sums) -> None:

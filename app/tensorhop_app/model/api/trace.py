@@ -130,7 +130,7 @@ class Span(Answer):
     response_ns: list[int] = field(default_factory=list)
     error_line: str | None = None
     timeline: list[Stretch] = field(default_factory=list)
-    critical: list[tuple[int, int]] = field(default_factory=list)
+    critical: list[list[int]] = field(default_factory=list)
     behind: list[Ahead] = field(default_factory=list)
 
 
