@@ -132,9 +132,9 @@ def test_load_unload_and_reload_with_and_without_the_mixin(tmp_path):
                 reloading = pool.submit(control, "load")
                 while not reloading.done():
                     assert triton.infer("top", X)["Y"][0] == len("{}")
+            until(lambda: [row["model"] for row in service.get("/api/v1/status")["unreported"]] == ["bottom"])
             assert triton.infer("top", X, "without")["Y"][0] == len("{}")
             assert len(traces_with(service, request_id="without")[0]["spans"]) == 2
-            until(lambda: [row["model"] for row in service.get("/api/v1/status")["unreported"]] == ["bottom"])
         until(lambda: triton_state() == "down")
 
 

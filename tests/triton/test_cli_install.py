@@ -170,7 +170,7 @@ def test_no_deps_gives_the_mixin_run_and_doctor(wheel, tmp_path):
     import_everything = (
         "import importlib, pkgutil, tensorhop; from tensorhop import TensorHopMixin\n"
         "for module in pkgutil.walk_packages(tensorhop.__path__, 'tensorhop.'):\n"
-        "    if not module.name.endswith(('__main__', 'libtensorhop_probe')): importlib.import_module(module.name)\n"
+        "    if not module.name.endswith(('__main__', '_probe', '_tap')): importlib.import_module(module.name)\n"
         "print(TensorHopMixin.__name__)"
     )
     run = tensorhop("run", "--", "python3", "-c", import_everything, **image)

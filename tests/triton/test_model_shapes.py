@@ -119,7 +119,15 @@ def test_calls_from_helpers_and_threads_and_requests_built_early_or_run_twice(se
 
 
 def test_no_model_sees_a_parameter_or_id_of_ours(servers):
-    result, trace = servers.trace("passes_parameters")
+    for request_id in ("", "passes"):
+        result = servers.on_each(lambda triton, name=request_id: triton.infer("passes_parameters", X, name))
+
+    def with_every_span():
+        rows = servers.service.get("/api/v1/traces", model="passes_parameters", request_id="passes")["traces"]
+        return [row for row in rows if row["spans"] == 7]
+
+    trace = servers.service.get(f"/api/v1/traces/{until(with_every_span)[0]['id']}")
+    assert trace["incomplete"]  # The instrumented step of mixed_ensemble is in a trace of its own.
     text = result["Y"].astype(np.uint8).tobytes().decode()
     assert "mine" in text and "tensorhop" not in text
     # Context reaches the instrumented callee, and the ensemble all of whose steps are; no other.

@@ -13,6 +13,7 @@ _MAX_TENSORS = 256
 class Catalog:
     configs: dict[str, Config] = field(default_factory=dict)
     instrumented: set[str] = field(default_factory=set)
+    unloaded_ns: dict[str, int] = field(default_factory=dict)  # when the last instance of such a model left
     code: dict[str, str] = field(default_factory=dict)
     ways: dict[str, Way] = field(default_factory=dict)
     rewrites: dict[str, Rewrite] = field(default_factory=dict)

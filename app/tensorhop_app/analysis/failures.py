@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from tensorhop.wire import MAX_ERROR_LENGTH
 from tensorhop_app.analysis.trace import Node, Trace
 
 Kind = Literal["error", "bad_call", "bad_request", "overload", "missing_output", "cancelled"]
@@ -12,7 +13,7 @@ Kind = Literal["error", "bad_call", "bad_request", "overload", "missing_output",
 # What Triton and its Python backend put around an error's own words.
 _WRAPPING = re.compile(
     r"\[request id: [^\]]*\] |Failed to process the request\(s\) for model( instance)? '[^']*', message: "
-    r"|in ensemble '[^']*', |Model \S+ - Error when running inference: |TritonModelException: |\s*\n\s*At:\n(?s:.*)"
+    r"|in ensemble '[^']*', |Model \S+ - Error when running inference: |TritonModelException: "
 )
 _FRAME = re.compile(r"^ +(\S.*\.py)\((\d+)\): ", re.MULTILINE)
 _OVERLOAD = re.compile(r"Exceeds maximum queue size|Request timeout expired")
@@ -30,12 +31,8 @@ class Failure(NamedTuple):
 def failures_in(trace: Trace) -> Iterator[Failure]:
     """One for each cause. A model that only passes on its callee's error is not one."""
     failed = {node: text for node in trace.observed if (text := _error_of(node))}
-    lone_calls = [
-        (node, call)
-        for node in trace.observed
-        for call in node.span.calls
-        if call.error and not any(other.call is call for other in failed)
-    ]
+    explained = {node.call.id for node in failed if node.call}
+    lone_calls = [(n, call) for n in trace.observed for call in n.span.calls if call.error and call.id not in explained]
     if not failed and not lone_calls:
         return
     inner: dict[Node | None, list[Node]] = defaultdict(list)
@@ -45,9 +42,10 @@ def failures_in(trace: Trace) -> Iterator[Failure]:
     for node, text in failed.items():
         if not inner[node] and node not in callers:
             yield _failure(node, text, trace, _reaches_client(node, failed))
+    callees = {node.call.id: node for node in trace.nodes if node.call and node.config}
     for node, call in lone_calls:
         # Without a tap, a callee that has no span was either refused or is not instrumented.
-        callee = next((other for other in trace.nodes if other.call is call and other.config), None)
+        callee = callees.get(call.id)
         known = callee is not None and not callee.reported and callee.counted
         message = _own_words(call.error or "")
         kind: Kind = "cancelled" if "cancelled" in message.lower() else "error" if known else "bad_call"
@@ -60,7 +58,7 @@ def _error_of(node: Node) -> str | None:
 
 
 def _own_words(text: str) -> str:
-    return " ".join(_WRAPPING.sub("", text).split())
+    return " ".join(_WRAPPING.sub("", text.partition("\nAt:\n")[0][:MAX_ERROR_LENGTH]).split())
 
 
 def _reaches_client(node: Node, failed: dict[Node, str]) -> bool:
@@ -94,7 +92,7 @@ def _failure(node: Node, text: str, trace: Trace, reached_client: bool) -> Failu
 
 def _line_in(text: str, folder: str) -> str | None:
     """The Python backend lists an exception's frames, innermost first."""
-    for path, number in _FRAME.findall(text):
+    for path, number in _FRAME.findall(text[:MAX_ERROR_LENGTH]):
         _, found, file = f"/{path}".rpartition(f"/{folder}")
         if found:
             return f"{folder}{file}:{number}"

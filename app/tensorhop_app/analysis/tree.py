@@ -6,6 +6,7 @@ from tensorhop_app.analysis.assumed import assumed_callee
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.ensemble import connect_steps
 from tensorhop_app.analysis.trace import Edge, Node, Observed, Trace, Witness, hop_between
+from tensorhop_app.model.wire import Call
 
 # Room before and after the steps that reported, in which to order those that are assumed.
 _ASSUMED_STEPS_NS = 10_000
@@ -86,16 +87,20 @@ def _connect_calls(trace: Trace, caller: Node, callees: dict[str | None, list[No
             config = catalog.configs.get(call.model)
             node = assumed_callee(call, config, [tensors[i] for i in sent], [tensors[i] for i in received])
             node.parent, node.call = caller, call
-            node.counted = not nodes and not _reports(call.model, catalog)
+            node.counted = not nodes and not _reports(call, catalog)
             # It has spans, or steps that have, but they got no context and so are in traces of their own.
             trace.incomplete |= not (nodes or node.counted or call.error or call.cached or trace.weight == 0)
             trace.nodes.append(node)
             _connect_callee(trace, caller, node, sent, received, edge)
 
 
-def _reports(model: str, catalog: Catalog) -> bool:
-    steps = catalog.ensembles.get(model, ())
-    return model in catalog.instrumented or any(step.model in catalog.instrumented for step in steps)
+def _reports(call: Call, catalog: Catalog) -> bool:
+    """A model can be loaded again without the mixin."""
+    models = (call.model, *(step.model for step in catalog.ensembles.get(call.model, ())))
+    return any(
+        model in catalog.instrumented and call.start_ns <= catalog.unloaded_ns.get(model, call.start_ns)
+        for model in models
+    )
 
 
 def _connect_callee(trace: Trace, caller: Node, callee: Node, sent: list[int], received: list[int], edge: Edge) -> None:

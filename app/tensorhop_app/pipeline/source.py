@@ -86,6 +86,10 @@ class SourcePipeline:
             return False
         self._follow_clock(now_ns - batch.sent_ns)
         self._count(process, state.advance(batch), self._local(batch.made_ns, now_ns))
+        if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
+            self.catalog.unloaded_ns[process.model] = batch.made_ns
+        else:
+            self.catalog.unloaded_ns.pop(process.model, None)
         for report in batch.server_reports:
             self._server_copies.add(report, now_ns)
             self.record.server_probe, self.record.server_lost_copies = report.probe, report.lost

@@ -11,7 +11,7 @@ from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 
 NEEDS_GPU = False
 _MAX_MESSAGE, _WORDS_OF_A_CAUSE = 300, 8
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\S*\d\S*""")
+_QUOTED, _DIGIT = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]"""), re.compile(r"\d")
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
@@ -21,11 +21,15 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
     else:
         return
     for node, kind, failed, message, line, reached_client in failures_in(trace):
+        message = message[:_MAX_MESSAGE]
         # One line that raises is one cause, whatever values its message quotes.
-        raised = kind == "error" and line is not None
-        cause = re.sub(r"(?s):.*|.* .*", "", message.partition(":")[0]) if raised else _PARTICULARS.sub("", message)
-        fault = (kind, failed, " ".join(cause.split()[:_WORDS_OF_A_CAUSE]), reached_client)
-        yield Occurrence(node, None, line, Detailed(fault, message[:_MAX_MESSAGE]))
+        cause = "" if kind == "error" and line else _gist(message)
+        yield Occurrence(node, None, line, Detailed((kind, failed, cause, reached_client), message))
+
+
+def _gist(message: str) -> str:
+    plain = [word for word in _QUOTED.sub("", message).split() if not _DIGIT.search(word)]
+    return " ".join(plain[:_WORDS_OF_A_CAUSE])
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:

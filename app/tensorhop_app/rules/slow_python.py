@@ -35,5 +35,6 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         "info",
         f"{group.model} spends {words.duration(group.median('cost_ns') or 0)} {each} in its own code, most of the "
         "request's time. Copies are not the problem.",
-        "Profile its stub, whose pid is on the status page:\n    py-spy record --native --pid PID -o profile.svg",
+        "Profile its stub, whose pid is on the status page, or under PyTriton your own program:\n"
+        "    py-spy record --native --pid PID -o profile.svg",
     )

@@ -6,11 +6,11 @@ import re
 import signal
 import sys
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Model names and errors come from elsewhere, and must not reach the terminal as escape sequences."""
+    """Model names and errors come from elsewhere, and must not reach the terminal as escapes or direction overrides."""
     return _CONTROL_CHARACTERS.sub("?", text)
 
 
