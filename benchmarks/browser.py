@@ -109,7 +109,7 @@ def memory(browser: Browser, minutes: int) -> None:
     """One tab on the list of recent requests and one on the side panel's chart, at five requests a second."""
     with live() as (service, triton):
         sessions = {}
-        for name, path in (("overview", "/"), ("side panel", "/?model=outer")):
+        for name, path in (("graph", "/graph"), ("side panel", "/graph?model=outer")):
             page = browser.new_page(viewport=LAPTOP)
             page.goto(service.url + path)
             sessions[name] = page.context.new_cdp_session(page)

@@ -55,7 +55,7 @@ def test_hostile_names_stay_text(tab, service):
         (f"/findings?{scope}", ".finding"),
         (f"/status?{scope}", "#status"),
         (f"/compare?{urlencode({'before': server.name, 'after': server.name, 'length': 'all'})}", ".finding-list"),
-        (f"/?{scope}", "#canvas"),
+        (f"/graph?{scope}", "#canvas"),
     ]:
         page = tab.visit(path)
         expect(page.locator(holder)).to_contain_text(HOSTILE)
@@ -86,7 +86,7 @@ def test_an_unknown_trace_gets_a_helpful_page(tab):
 @pytest.mark.parametrize(("query", "named"), [("source=gone", "gone"), ("window=soon", "window")])
 def test_a_bad_address_says_what_is_wrong(tab, query, named):
     tab.expects_failed_requests = True
-    page = tab.visit(f"/?{query}")
+    page = tab.visit(f"/graph?{query}")
     expect(page.get_by_role("alert")).to_contain_text(named)
     page.get_by_role("link", name="Back to the overview").click()
     expect(page.locator("#verdict .headline")).to_be_visible()
@@ -95,7 +95,7 @@ def test_a_bad_address_says_what_is_wrong(tab, query, named):
 def test_a_selection_that_is_gone_leaves_the_graph(tab, server):
     server.request("present")
     server.send()
-    page = tab.visit(f"/?source={server.name}&model=absent")
+    page = tab.visit(f"/graph?source={server.name}&model=absent")
     expect(page.locator(".node")).to_contain_text("present")
     expect(page.locator("#panel h2")).to_have_text("absent")
 
@@ -148,7 +148,7 @@ def test_only_sampled_totals_are_marked_approximate(tab, service, weight, carrie
     server = ConstructedServer(service, f"weight-{weight}")
     server.request("caller", {"caller": ["callee"]}, weight=weight)
     server.send(sample_rate=1 / weight)
-    page = tab.visit(f"/?source={server.name}&model=caller&target=callee")
+    page = tab.visit(f"/graph?source={server.name}&model=caller&target=callee")
     expect(page.locator("#panel .facts div", has_text="Carried").locator("dd")).to_have_text(carried)
 
 
@@ -156,7 +156,7 @@ def test_a_flip_of_one_in_a_thousand_is_visible(tab, server):
     for number in range(1000):
         server.request("model", device="cpu" if number == 500 else "gpu:0")
     server.send(**ON_A_GPU)
-    page = tab.visit(f"/?source={server.name}&model=model&tensor=X")
+    page = tab.visit(f"/graph?source={server.name}&model=model&tensor=X")
     expect(page.locator(".shares li")).to_have_text(["GPU 99.9% (999)", "CPU 0.1% (1)"])
     expect(page.locator("#panel")).to_contain_text("flips")
     rows_in_the_cpu_colour = """(canvas) => {
@@ -211,14 +211,14 @@ def test_cycles_and_long_chains_are_drawn(tab, server):
     server.request("y", {"y": ["x"]})
     server.request("alone")
     server.send()
-    page = tab.visit(f"/?source={server.name}")
+    page = tab.visit(f"/graph?source={server.name}")
     expect(page.locator(".node")).to_have_count(8)
     expect(page.locator("#canvas .wire")).to_have_count(8)
 
 
 def test_search_brings_one_of_200_models_into_view(tab, server):
     send_large_graph(server)
-    page = tab.visit(f"/?source={server.name}")
+    page = tab.visit(f"/graph?source={server.name}")
     expect(page.locator(".node")).to_have_count(200)
     page.get_by_label("Find a model or tensor").fill("leaf_042")
     expect(page.locator("#matches")).to_have_text("1 match")
@@ -234,7 +234,7 @@ def test_the_empty_page_shows_the_way_in_then_what_is_wrong(open_tab):
     closed = f"http://127.0.0.1:{free_port()}"
     with Service(["--triton", closed]) as service:
         tab = open_tab(service.url)
-        page = tab.visit("/")
+        page = tab.visit("/graph")
         expect(page.locator("#onboarding")).to_contain_text("class TritonPythonModel(TensorHopMixin):")
         expect(page.locator("#notices")).to_contain_text(f"Triton at {closed} is down")
         tab.assert_accessible()
@@ -268,7 +268,7 @@ def test_a_stored_request_opens_after_its_server_is_gone(open_tab, tmp_path):
 def test_a_failed_store_shows_on_the_overview(tab, service):
     status = {**service.get("/api/v1/status"), "store": {"state": "failed", "message": "The disk is full."}}
     tab.page.route("**/api/v1/status*", lambda route: route.fulfill(json=status))
-    expect(tab.visit("/").locator("#notices .critical")).to_contain_text("The trace store failed")
+    expect(tab.visit("/graph").locator("#notices .critical")).to_contain_text("The trace store failed")
 
 
 def test_an_ended_session_asks_to_sign_in_again(open_tab):

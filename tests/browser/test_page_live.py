@@ -44,7 +44,7 @@ def boxes(page):
 
 
 def test_a_request_appears_on_the_open_page_and_nothing_moves(tab, triton):
-    page = tab.visit("/")
+    page = tab.visit("/graph")
     expect(page.locator("#mode")).to_have_text("Live")
     expect(page.get_by_label("Time window")).to_have_value("300")
     expect(page.locator(".edge")).to_contain_text(re.compile(r"FP32\[\d+\].*B.*×\d+.*CPU"))
@@ -65,7 +65,7 @@ def test_a_request_appears_on_the_open_page_and_nothing_moves(tab, triton):
 
 
 def test_pause_holds_the_page_until_it_is_released(tab, triton, service):
-    page = tab.visit("/")
+    page = tab.visit("/graph")
     expect(page.locator(".recent a").first).to_be_visible()
     page.get_by_role("button", name="Pause").click()
     expect(page.locator("#mode")).to_have_text("Paused")
@@ -83,7 +83,7 @@ def test_a_server_without_a_gpu_offers_the_recording(tab, service):
     sources = service.get("/api/v1/sources")["sources"]
     if any(source["gpu"] for source in sources if source["kind"] == "live"):
         pytest.skip("this server has a GPU")
-    page = tab.visit("/")
+    page = tab.visit("/graph")
     page.get_by_role("link", name="Open the GPU recording").click()
     expect(page.locator("#mode")).to_contain_text(next(source["gpu"] for source in sources if source["gpu"]))
     page.get_by_role("link", name="Requests", exact=True).click()
@@ -141,7 +141,7 @@ def test_status_lists_the_instances_that_report(tab):
 
 def test_a_lost_connection_is_shown_and_mends_itself(tab, triton, service):
     tab.expects_failed_requests = True
-    page = tab.visit("/")
+    page = tab.visit("/graph")
     expect(page.locator(".node")).to_have_count(2)
     service.kill()
     try:

@@ -38,7 +38,7 @@ def overlap(a, b):
 
 def test_the_overview_shows_the_whole_graph_legibly_on_a_laptop(tab, recorded):
     graph, findings = recorded.get("/api/v1/graph"), recorded.get("/api/v1/findings")
-    page = tab.visit("/")
+    page = tab.visit("/graph")
     expect(page.locator("h1")).to_have_text(findings["verdict"]["text"])
     expect(page.locator("#mode")).to_contain_text(f"Recording from {graph['sources'][0]['gpu']}")
     expect(page.get_by_label("Time window")).to_have_value("all")
@@ -58,7 +58,7 @@ def test_the_overview_shows_the_whole_graph_legibly_on_a_laptop(tab, recorded):
 
 
 def test_the_graph_works_by_keyboard(tab):
-    page = tab.visit("/")
+    page = tab.visit("/graph")
     first = page.locator(".node").first
     fitted = first.bounding_box()
     page.locator("#viewport").focus()
@@ -83,7 +83,7 @@ def test_the_graph_works_by_keyboard(tab):
 
 
 def test_dragging_pans_without_selecting(tab):
-    page = tab.visit("/")
+    page = tab.visit("/graph")
     node = page.locator(".node").first
     box = node.bounding_box()
     page.mouse.move(box["x"] + 20, box["y"] + 20)
@@ -96,7 +96,7 @@ def test_dragging_pans_without_selecting(tab):
 
 def test_the_side_panel_has_its_own_url(tab, recorded):
     finding = next(f for f in recorded.get("/api/v1/findings")["findings"] if f["cause"] == "forced_cpu_input")
-    page = tab.visit("/")
+    page = tab.visit("/graph")
     page.locator(f".node[data-model={finding['model']}]").click()
     panel = page.locator("#panel")
     expect(panel.locator(".finding-link", has_text="Forced CPU input")).to_be_visible()
@@ -207,7 +207,7 @@ def test_the_other_pages_are_accessible(tab, path, ready):
 
 def test_a_recording_that_stands_in_for_a_dead_server_is_not_called_live(open_tab):
     with Service(["--recording", gpu_recording(), "--triton", f"http://127.0.0.1:{free_port()}"]) as service:
-        page = open_tab(service.url).visit("/")
+        page = open_tab(service.url).visit("/graph")
         expect(page.locator("#notices")).to_contain_text("is down")
         expect(page.locator(".edge.trip").first).to_be_visible()
         expect(page.locator("#mode")).to_contain_text("Recording from")
@@ -224,7 +224,7 @@ def test_the_theme_is_remembered(tab):
 
 def test_every_page_works_under_a_path_prefix(open_tab, recorded):
     with prefix_proxy(recorded.port, "/team/tensorhop") as base:
-        page = open_tab(base).visit("/")
+        page = open_tab(base).visit("/graph")
         page.locator(".recent a", has_text="round trip").first.click()
         page.get_by_role("link", name="See the fix").first.click()
         page.get_by_role("link", name="Request 1", exact=True).click()

@@ -56,7 +56,7 @@ def test_an_upper_bound_says_so_wherever_it_is_shown(tab, service):
     notice = tab.visit(request_of(service, "blurs")).locator(".notice.trip")
     expect(notice).to_contain_text(re.compile(r"4 MiB, 2 times\..* saves up to [\d.]+ ms each time"))
     expect(tab.visit("/findings").locator(".finding .figures dd").first).to_contain_text("up to")
-    for path in ("/findings", "/", "/?model=blurs", "/compare?length=all"):
+    for path in ("/findings", "/graph", "/graph?model=blurs", "/compare?length=all"):
         page = tab.visit(path)
         expect(page.locator(".finding-link", has_text="blurs").last).to_contain_text("saves up to")
         expect(page.locator("main")).not_to_contain_text(re.compile("`maps`|saves ≈"))
@@ -85,7 +85,7 @@ def test_a_possible_trip_is_a_question_and_never_looks_like_a_trip(tab, service)
     expect(page.locator("nav h2 + ul strong")).to_have_text(["Possible round trip"])
     tab.assert_accessible()
 
-    expect(tab.visit("/").locator(".node[data-model=either]")).not_to_have_class(re.compile("trip"))
+    expect(tab.visit("/graph").locator(".node[data-model=either]")).not_to_have_class(re.compile("trip"))
     expect(tab.visit("/compare?length=all").locator("#tally")).to_have_text("0 findings fixed, 0 new, 3 remaining.")
     expect(page.locator(".card", has_text="Open questions")).to_contain_text("either")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-from fastapi import FastAPI, Request
-from fastapi.responses import HTMLResponse
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -11,7 +11,9 @@ from tensorhop_app.model.queries import NotFound
 from tensorhop_app.resources import web_dir
 
 _TEMPLATES = {
-    "": "overview.html",
+    "": "graph.html",
+    "graph": "graph.html",
+    "timeline": "timeline.html",
     "traces": "requests.html",
     "findings": "findings.html",
     "compare": "compare.html",
@@ -27,8 +29,11 @@ def add_pages(app: FastAPI) -> None:
         undefined=StrictUndefined,
     )
 
-    def page(section: str, template: str) -> Callable[[], Awaitable[HTMLResponse]]:
-        async def show() -> HTMLResponse:
+    def page(section: str, template: str) -> Callable[[Request], Awaitable[Response]]:
+        async def show(request: Request) -> Response:
+            # Addresses of the graph that release 0.1.0 gave out.
+            if not section and request.query_params.keys() & {"model", "find"}:
+                return RedirectResponse(f"graph?{request.url.query}")
             return HTMLResponse(templates.get_template(template).render(root="./", section=section))
 
         return show

@@ -1,0 +1,72 @@
+import { navigate, onAddressChange, parameter } from "../core/address.js";
+import { apiUrl } from "../core/api.js";
+import { byId, html } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { holdWhileInUse } from "../core/hold.js";
+import { startPage } from "../core/page.js";
+import { patch } from "../core/patch.js";
+import { createGraph } from "../graph/graph.js";
+import { detailPanel, NO_SELECTION } from "../panel/detail.js";
+import { createPlacementChart } from "../panel/placement-chart.js";
+import { recentPanel } from "../panel/recent.js";
+import { drawHeadline } from "../views/headline.js";
+
+const RECENT_REQUESTS = 12;
+
+const graphView = createGraph(byId("viewport"), byId("canvas"));
+const drawChart = createPlacementChart();
+const hold = holdWhileInUse(byId("panel"), () => page.redraw());
+const selection = () => ({ model: parameter("model"), target: parameter("target"), tensor: parameter("tensor") });
+
+function drawPanel({ graph, detail, recent }, scope) {
+  const chosen = selection();
+  const content = chosen.model
+    ? detailPanel(chosen, detail, graph)
+    : recentPanel(hold(JSON.stringify(scope.query), recent.traces));
+  // A new key makes a new element, which starts scrolled to its top.
+  patch(byId("panel"), html("div", { "data-key": JSON.stringify(chosen) }, content));
+  drawChart(byId("placement"), detail?.placement, (seen) => format.total(format.count(seen), detail));
+}
+
+const page = startPage({
+  reads: (scope) => ({
+    graph: apiUrl("graph", scope.query),
+    findings: apiUrl("findings", scope.query),
+    detail: parameter("model") && apiUrl("detail", { ...scope.query, ...selection() }),
+    recent: !parameter("model") && apiUrl("traces", { ...scope.query, limit: RECENT_REQUESTS }),
+  }),
+  draw(answers, scope) {
+    const { graph, status } = answers;
+    drawHeadline(answers, scope);
+    byId("onboarding").hidden = graph.nodes.length > 0 || status.instances.length > 0;
+    byId("workspace").hidden = graph.nodes.length === 0;
+    if (!graph.nodes.length) return;
+    const found = graphView.draw({ graph, source: scope.name, selection: selection(), search: parameter("find") });
+    patch(
+      byId("matches"),
+      found
+        ? format.plural(found.models.length + found.edges.length, "match", "matches")
+        : format.plural(graph.nodes.length, "model"),
+    );
+    drawPanel(answers, scope);
+  },
+});
+
+const search = byId("search");
+const fillSearch = () => (search.value = parameter("find") ?? "");
+fillSearch();
+onAddressChange(() => document.activeElement !== search && fillSearch());
+search.addEventListener("input", () => navigate({ find: search.value }, { replace: true }));
+search.addEventListener("keydown", (event) => event.key === "Enter" && graphView.revealMatches());
+byId("zoom-in").addEventListener("click", graphView.viewport.zoomIn);
+byId("zoom-out").addEventListener("click", graphView.viewport.zoomOut);
+byId("fit").addEventListener("click", graphView.viewport.fit);
+
+document.addEventListener("keydown", (event) => {
+  if (event.target.matches("input, select")) return;
+  if (event.key === "Escape") navigate(NO_SELECTION);
+  if (event.key === "/") {
+    event.preventDefault();
+    search.focus();
+  }
+});
