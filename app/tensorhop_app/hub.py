@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from tensorhop_app.export.metrics import render_metrics
+from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.sqlite import Store
 from tensorhop_app.model import api
@@ -18,6 +19,7 @@ from tensorhop_app.model.queries import NotFound, Scope, TraceFilter
 from tensorhop_app.pipeline.intake import Intake, TraceListener
 from tensorhop_app.pipeline.recording import Subscription
 from tensorhop_app.views.reader import Reader
+from tensorhop_app.views.timeline import By
 
 __all__ = ["Hub", "NotFound", "Scope", "Store", "TraceFilter"]
 
@@ -30,7 +32,7 @@ class Hub(Intake):
 
     def __init__(
         self,
-        store: Store | None = None,
+        store: Archive | None = None,
         triton_urls: Sequence[str] = (),
         on_trace: JsonListener | None = None,
         clock: Callable[[], int] = time.time_ns,
@@ -41,7 +43,7 @@ class Hub(Intake):
 
     def close(self) -> None:
         super().close()
-        self._history.store_recent()
+        self._history.hand_over(self._clock())
 
     def tap(self, source: str | None) -> AbstractContextManager[Subscription]:
         return self.subscribe(source)
@@ -61,6 +63,9 @@ class Hub(Intake):
     def latency(self, scope: Scope, model: str) -> Json:
         return _json(self._reader.latency(scope, model))
 
+    def timeline(self, scope: Scope, model: str | None = None, by: By | None = None) -> Json:
+        return _json(self._reader.timeline(scope, model, by))
+
     def summary(self, scope: Scope) -> Json:
         return _json(self._reader.summary(scope))
 
@@ -70,11 +75,14 @@ class Hub(Intake):
     def status(self, scope: Scope) -> Json:
         return _json(self._reader.status(scope))
 
-    def traces(self, scope: Scope, wanted: TraceFilter) -> Json:
-        return _json(self._reader.traces(scope, wanted))
+    def traces(self, scope: Scope, wanted: TraceFilter, cursor: str | None = None) -> Json:
+        return _json(self._reader.traces(scope, wanted, cursor))
 
     def trace(self, trace_id: str) -> Json:
         return _json(self._reader.trace(trace_id))
+
+    def trace_recording(self, trace_id: str) -> bytes:
+        return self._reader.trace_recording(trace_id)
 
     def metrics(self) -> bytes:
         return render_metrics(self._reader.all_live())

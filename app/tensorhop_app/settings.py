@@ -20,7 +20,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 7600
     data_dir: Path | None = None
-    """Where traces are kept. None keeps them in memory."""
+    """Where the history is kept. None keeps it in memory."""
     triton_urls: tuple[str, ...] = ()
     recordings: tuple[Path, ...] = ()
     token: str | None = field(default=None, repr=False)
@@ -35,6 +35,7 @@ class Settings:
     otlp_url: str | None = None
     retention_hours: float = 72.0
     max_store_mb: float = 256.0
+    history_days: float = 30.0
 
     @property
     def on_loopback(self) -> bool:
@@ -48,7 +49,11 @@ class Settings:
         self._check_access()
         if not 0 <= self.port <= 65535:
             raise StartupError(f"There is no port {self.port}: pass a --port from 1 to 65535.")
-        for option, value in (("--retention-hours", self.retention_hours), ("--max-store-mb", self.max_store_mb)):
+        for option, value in (
+            ("--retention-hours", self.retention_hours),
+            ("--max-store-mb", self.max_store_mb),
+            ("--history-days", self.history_days),
+        ):
             if not (math.isfinite(value) and value > 0):
                 raise StartupError(f"{option} is {value:g}: pass a number above 0.")
         if self.otlp_url is not None and not _is_http_url(self.otlp_url):

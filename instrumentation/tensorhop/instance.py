@@ -26,6 +26,7 @@ from tensorhop.spans.span import new_id
 from tensorhop.triton.children import Children
 from tensorhop.triton.lead import ask_to_be_led, has_tap
 from tensorhop.triton.registry import Registry
+from tensorhop.triton.revision import code_digest, config_digest
 from tensorhop.triton.server import Server, has_gpu
 from tensorhop.wire import RELEASE, describe_config
 
@@ -66,6 +67,8 @@ class Instance:
             "device_id": int(args["model_instance_device_id"]),
             "sample": "auto" if chosen.sample is None else str(chosen.sample),
             "config": described,
+            "config_digest": config_digest(config),
+            "code_digest": code_digest(os.path.join(model_folder, args["model_version"])),
             "led": led,
         }
         self._gpu_numbers = GpuNumbers()

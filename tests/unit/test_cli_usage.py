@@ -73,6 +73,7 @@ def test_every_setting_of_the_service_can_be_given(monkeypatch):
     serving.add_options(parser)
     words = "--host h --port 1 --triton t --recording r --otlp o --data-dir d --retention-hours 1 --max-store-mb 1"
     words += " --allow-unauthenticated --allowed-host a --root-path /p --tls-cert c --tls-key k"
+    words += " --history-days 2"
     settings = serving.settings_from(parser.parse_args(words.split()))
     assert settings.token == "secret"
     assert [f.name for f in dataclasses.fields(Settings) if getattr(settings, f.name) == f.default] == []

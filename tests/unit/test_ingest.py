@@ -80,7 +80,7 @@ def test_a_batch_with_any_one_field_changed_is_refused_whole_or_breaks_nothing(d
         hub.ingest(json.dumps(batch).encode())
     except BadBatch as error:
         assert "`" in str(error)
-        assert (hub.revision, hub.sources()) == (0, {"sources": []})
+        assert (hub.revision, hub.sources()["sources"]) == (0, [])
     hub.close()
     assert hub.status(Scope())["dropped"] == {}
     json.dumps([everything(hub)[:3], hub.findings(Scope()), hub.summary(Scope(window=60)), hub.status(Scope())])

@@ -124,9 +124,9 @@ def test_a_search_reads_only_an_index_until_it_has_its_rows(wanted):
     with closing(sqlite3.connect(":memory:")) as connection:
         schema.migrate(connection, 0)
         plan = connection.execute(f"EXPLAIN QUERY PLAN {statement}", values).fetchall()
-    [subquery] = [step[0] for step in plan if "SUBQUERY" in step[3]]
-    [step] = [step[3] for step in plan if step[1] == subquery]
-    assert "COVERING INDEX" in step or "trace_models USING PRIMARY KEY (model=?)" in step
+    [(search, step)] = [(step[1], step[3]) for step in plan if " found " in step[3]]
+    assert "COVERING INDEX" in step or "USING PRIMARY KEY (model=?)" in step
+    assert "USE TEMP B-TREE FOR ORDER BY" not in [step[3] for step in plan if step[1] == search]
 
 
 def test_a_trace_that_cannot_be_written_costs_only_itself(place):

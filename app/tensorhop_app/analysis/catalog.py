@@ -1,5 +1,6 @@
 """What is known of a server's models, apart from any one request."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tensorhop_app.model.wire import Config, Rewrite, Span, Step, Tensor, Way
@@ -22,6 +23,10 @@ class Catalog:
     step_models: set[str] = field(default_factory=set)
     # For the steps of ensembles: model -> (role, tensor name) -> the latest sighting on each side.
     sightings: dict[str, dict[tuple[str, str], dict[bool, Tensor]]] = field(default_factory=dict)
+
+    def copy(self) -> "Catalog":
+        """For reading, while this one goes on changing."""
+        return merged_catalog([self])
 
     def index_ensembles(self) -> None:
         self.ensembles = {
@@ -60,6 +65,16 @@ class Catalog:
                 )
                 flat.append(Step(part.model, inputs, outputs))
         return flat
+
+
+def merged_catalog(catalogs: Sequence[Catalog]) -> Catalog:
+    """The later ones win. Replicas' catalogs share their parts, which are taken once."""
+    merged = Catalog()
+    for name in ("configs", "instrumented", "code", "ways", "rewrites", "ensembles", "step_models", "unloaded_ns"):
+        latest_first = {id(part): part for part in (getattr(catalog, name) for catalog in reversed(catalogs))}
+        for part in reversed(latest_first.values()):
+            getattr(merged, name).update(part)
+    return merged
 
 
 def _in_flow_order(steps: list[Step]) -> list[Step]:

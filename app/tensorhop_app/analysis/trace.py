@@ -114,6 +114,10 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
         return bool(self.witnesses)
 
     @property
+    def version(self) -> str:
+        return self.process.version if self.process else self.served.version if self.served else ""
+
+    @property
     def duration_ns(self) -> int:
         return self.span.end_ns - self.span.start_ns
 

@@ -21,8 +21,21 @@ def add_options(parser: argparse.ArgumentParser, default_port: int = _DEFAULTS.p
     add("--otlp", metavar="URL", help="an OTLP/HTTP collector to forward traces to")
 
     add = parser.add_argument_group("store").add_argument
-    add("--data-dir", type=Path, metavar="DIR", help="keep traces here, across restarts (default: in memory)")
-    add("--retention-hours", type=float, default=_DEFAULTS.retention_hours, metavar="H", help="default: %(default)g")
+    add("--data-dir", type=Path, metavar="DIR", help="keep the history here, across restarts (default: in memory)")
+    add(
+        "--retention-hours",
+        type=float,
+        default=_DEFAULTS.retention_hours,
+        metavar="H",
+        help="of traces (default: %(default)g)",
+    )
+    add(
+        "--history-days",
+        type=float,
+        default=_DEFAULTS.history_days,
+        metavar="D",
+        help="of totals (default: %(default)g)",
+    )
     add("--max-store-mb", type=float, default=_DEFAULTS.max_store_mb, metavar="MB", help="default: %(default)g")
 
     add = parser.add_argument_group("access", "With TENSORHOP_TOKEN set, clients need that token.").add_argument
@@ -50,6 +63,7 @@ def settings_from(options: argparse.Namespace) -> Settings:
         otlp_url=options.otlp,
         retention_hours=options.retention_hours,
         max_store_mb=options.max_store_mb,
+        history_days=options.history_days,
     )
 
 

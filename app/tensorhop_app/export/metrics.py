@@ -46,6 +46,7 @@ _COUNTERS = {
         keys.Unattributed, ("direction",), "Measured bytes tied to no recorded request.", summed=True
     ),
     "dropped_spans": _Counter(keys.Dropped, ("reason",), "Spans that were lost."),
+    "shed": _Counter(keys.Shed, ("what",), "Totals that were counted without their detail, for want of room."),
     "mixin_faults": _Counter(keys.Faults, ("model",), "Faults in the mixin, which were kept from the model."),
 }
 _HISTOGRAMS = {
@@ -123,7 +124,7 @@ def _gauges(window: Window) -> Iterator[str]:
     up: dict[tuple[str, ...], float] = {(triton.url,): triton.state == "up" for triton in window.history.tritons()}
     yield from _family("triton_up", "gauge", "Whether a watched Triton is ready.", ["url"], up)
     store_ok = window.history.store_state().state == "ok"
-    yield from _family("store_up", "gauge", "Whether traces are being stored.", [], {(): store_ok})
+    yield from _family("store_up", "gauge", "Whether the history is being stored.", [], {(): store_ok})
 
 
 def _label_values(labels: tuple[str, ...]) -> Callable[[keys.Key], tuple[str, ...]]:

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.analysis.served import Enriched
+from tensorhop_app.analysis.trace import ServerCopiesByNode, Trace
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.totals.keys import Occurrences
@@ -14,6 +15,9 @@ class Finished(Struct, frozen=True):
     received_ns: int
     findings: list[Occurrences]  # those that it is an example of
     preview: bool  # shown while it waits for more, and not yet counted
+    # What the witnesses sent, where the trace does not hold that as it came.
+    enriched: Enriched | None = None
+    server_copies: ServerCopiesByNode | None = None
 
 
 def matches(finished: Finished, wanted: TraceFilter) -> bool:
@@ -29,6 +33,10 @@ def matches(finished: Finished, wanted: TraceFilter) -> bool:
         and wanted.round_trip in (None, bool(trace.round_trips))
         and (wanted.error is None or wanted.error == (trace.error is not None))
         and (wanted.model is None or wanted.model in models_in(trace))
+        and (
+            wanted.version is None
+            or any(node.version == wanted.version and wanted.model in (None, node.model) for node in trace.observed)
+        )
     )
 
 

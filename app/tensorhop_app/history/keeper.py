@@ -3,19 +3,19 @@
 Memory holds the latest. The store gets the telling ones, a sample, and those that someone may have a link to.
 """
 
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from itertools import chain, islice
 
+from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.finished import Finished, matches
 from tensorhop_app.history.footprint import Footprints
+from tensorhop_app.history.one_request import recording_of
 from tensorhop_app.history.recent import Held, Recent
 from tensorhop_app.history.rendering import render_row, render_trace
-from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.history.sqlite import Store
+from tensorhop_app.history.sightings import Sightings
 from tensorhop_app.model import api
-from tensorhop_app.model.queries import TraceFilter
-from tensorhop_app.totals.keys import Occurrences
+from tensorhop_app.model.queries import TraceFilter, Unavailable
 
 # In spans, which is what rendering and storing cost. A large one, such as a long stream, counts as several.
 _BYTES_PER_SPAN = 16 * 2**10
@@ -23,9 +23,7 @@ SAMPLE_PER_SECOND, SAMPLE_BURST = 150, 5000
 TELLING_PER_SECOND, TELLING_BURST = 300, 5000
 RECENT_SPANS, RECORDING_SPANS = 5000, 200_000
 RECENT_BYTES, RECORDING_BYTES = 32 * 2**20, 256 * 2**20
-EXAMPLES = 3
-_EXAMPLE_EVERY_NS = 30_000_000_000
-_MAX_GROUPS = 5000
+_MAX_MODELS = 5000
 _MAX_OPENED_PREVIEWS = 5000
 _SLOW_FACTOR = 3
 
@@ -45,8 +43,11 @@ class _Allowance:
 
 
 class Keeper:
-    def __init__(self, store: Store | None) -> None:
+    """Whoever adds holds `lock`. Reads take it themselves, and not while they wait for the store."""
+
+    def __init__(self, store: Archive | None, lock: AbstractContextManager[object]) -> None:
         self._store = store
+        self._lock = lock
         self._footprints = Footprints()
         self._live = Recent(RECENT_SPANS, RECENT_BYTES)
         # Under load the latest are gone within a second, which is sooner than anyone clicks on a list.
@@ -54,21 +55,20 @@ class Keeper:
         self._recorded: dict[str, Recent] = {}
         self._recorded_examples = Recent(RECENT_SPANS, RECENT_BYTES)
         self._opened_previews: dict[str, None] = {}
-        self._examples: dict[tuple[str, Occurrences], deque[tuple[str, int]]] = {}
         self._usual_ns: dict[str, float] = {}
         self._sample = _Allowance(SAMPLE_PER_SECOND, SAMPLE_BURST)
         self._telling = _Allowance(TELLING_PER_SECOND, TELLING_BURST)
 
-    def add(self, finished: Finished) -> None:
+    def add(self, finished: Finished, sightings: Sightings) -> None:
         source, trace, now_ns = finished.source, finished.trace, finished.received_ns
-        held = Held(finished, self._footprints.of(trace))
         example = False
-        # Each new example is stored, which for a recording costs nothing. Its last are past any warm-up.
-        every_ns = _EXAMPLE_EVERY_NS if source.kind == "live" else 0
         for group in finished.findings:
-            example |= self._note_example((source.name, group), trace.id, now_ns, every_ns)
+            example |= sightings.note(source.name, group, now_ns, trace.id)
+        if not trace.id:  # it only stands for requests that no witness saw
+            return
+        held = Held(finished, self._footprints.of(trace))
         if source.kind == "recording":
-            self._add_recorded(held)
+            self._add_recorded(held, sightings)
             return
         self._live.add(held)
         # A trace that was listed or opened as a preview comes again when it has more spans.
@@ -86,35 +86,54 @@ class Keeper:
             if pinned or self._sample.take(spans, now_ns):
                 self._put(held, pinned)
 
-    def examples(self, sources: Sequence[SourceRecord], group: Occurrences) -> list[str]:
-        found = chain.from_iterable(self._examples.get((source.name, group), ()) for source in sources)
-        cited = [trace_id for trace_id, _ in sorted(found, key=lambda example: -example[1])[:EXAMPLES]]
-        if self._store is not None and any(source.kind == "live" for source in sources):
-            self._store.mark_linked(cited)
-        return cited
-
     def open(self, trace_id: str) -> api.Trace | None:
         """A live trace that is opened is stored, so that its link lasts."""
-        if held := self._live.get(trace_id) or self._listed.get(trace_id):
-            self._keep_opened(held)
-            return render_trace(held.finished)
-        for recent in (*self._recorded.values(), self._recorded_examples):
-            if held := recent.get(trace_id):
-                return render_trace(held.finished)
-        if self._store is None or (stored := self._store.get(trace_id)) is None:
-            return None
-        self._store.mark_linked([trace_id])
-        return stored
+        with self._lock:
+            held = self._held(trace_id)
+            found = render_trace(held.finished) if held else None
+        found = found or (self._store.get(trace_id) if self._store else None)
+        self.keep([trace_id] if found else [])
+        return found
 
-    def search(self, wanted: TraceFilter, recording: SourceRecord | None) -> list[api.TraceRow]:
+    def keep(self, ids: list[str]) -> None:
+        with self._lock:
+            for trace_id in ids:
+                if held := self._live.get(trace_id) or self._listed.get(trace_id):
+                    self._keep_opened(held)
+                elif self._store:
+                    self._store.mark_linked([trace_id])
+
+    def recording_of(self, trace_id: str) -> bytes | None:
+        with self._lock:
+            if held := self._held(trace_id):
+                return recording_of(held.finished)
+        return self._store.get_recording(trace_id) if self._store else None
+
+    def search(self, wanted: TraceFilter, recording: str | None) -> list[api.TraceRow]:
+        with self._lock:
+            recent = list(self._live if recording is None else self._recorded.get(recording, ()))
+        rows = _rows(recent, wanted)
         if recording is not None:
-            return _first(_rows(self._recorded.get(recording.name, ()), wanted), wanted.limit)
-        stored = self._store.search(wanted) if self._store else []
-        rows = _first([*stored, *_rows(self._live, wanted)], wanted.limit)
-        for row in reversed(rows):
-            if held := self._live.get(row.id):
-                self._listed.add(held)
+            return rows
+        try:
+            stored = self._store.search(wanted) if self._store else []
+        except Unavailable:  # which the status says
+            stored = []
+        by_id = {row.id: row for row in (*stored, *rows)}
+        rows = sorted(by_id.values(), key=lambda row: wanted.place(row.received_ns, row.duration_ns, row.id))
+        del rows[max(wanted.limit, 0) :]
+        in_memory = {held.finished.trace.id: held for held in recent}
+        with self._lock:
+            for row in reversed(rows):
+                if held := self._live.get(row.id) or in_memory.get(row.id):
+                    self._listed.add(held)
+                    # Another service may be the one that is asked for it.
+                    if self._store and self._store.shared and not held.stored:
+                        self._put(held, pinned=False)
         return rows
+
+    def forget_recording(self, name: str) -> None:
+        self._recorded.pop(name, None)
 
     def store_recent(self) -> None:
         """Stores every live trace that is only in memory."""
@@ -122,9 +141,13 @@ class Keeper:
             if not held.stored:
                 self._put(held, pinned=False)
 
+    def _held(self, trace_id: str) -> Held | None:
+        places = (self._live, self._listed, *self._recorded.values(), self._recorded_examples)
+        return next(filter(None, (recent.get(trace_id) for recent in places)), None)
+
     def _put(self, held: Held, pinned: bool) -> None:
         if self._store is not None:
-            self._store.put(render_trace(held.finished), pinned)
+            self._store.put(render_trace(held.finished), pinned, recording_of(held.finished))
             held.stored = True
 
     def _keep_opened(self, held: Held) -> None:
@@ -139,28 +162,16 @@ class Keeper:
             if len(self._opened_previews) > _MAX_OPENED_PREVIEWS:
                 del self._opened_previews[next(iter(self._opened_previews))]
 
-    def _add_recorded(self, held: Held) -> None:
+    def _add_recorded(self, held: Held, sightings: Sightings) -> None:
         name = held.finished.source.name
         if name not in self._recorded:
             self._recorded[name] = Recent(RECORDING_SPANS, RECORDING_BYTES)
         for evicted in self._recorded[name].add(held):
-            cited = chain.from_iterable(self._examples.get((name, group), ()) for group in evicted.finished.findings)
-            if any(trace_id == evicted.finished.trace.id for trace_id, _ in cited):
+            if sightings.cites(name, evicted.finished.findings, evicted.finished.trace.id):
                 self._recorded_examples.add(evicted)
 
-    def _note_example(self, key: tuple[str, Occurrences], trace_id: str, now_ns: int, every_ns: int) -> bool:
-        examples = self._examples.get(key)
-        if examples is None:
-            if len(self._examples) >= _MAX_GROUPS:
-                del self._examples[next(iter(self._examples))]
-            examples = self._examples[key] = deque(maxlen=EXAMPLES)
-        elif examples[-1][0] == trace_id or (len(examples) == EXAMPLES and now_ns - examples[-1][1] < every_ns):
-            return False
-        examples.append((trace_id, now_ns))
-        return True
-
     def _is_slow(self, model: str, duration_ns: int) -> bool:
-        if len(self._usual_ns) >= _MAX_GROUPS:
+        if len(self._usual_ns) >= _MAX_MODELS:
             self._usual_ns.clear()
         usual_ns = self._usual_ns.get(model, duration_ns)
         # Steps towards the median, so that one very slow request does not hide the next.
@@ -169,11 +180,9 @@ class Keeper:
 
 
 def _rows(recent: Iterable[Held], wanted: TraceFilter) -> list[api.TraceRow]:
-    newest_first = sorted((held.finished for held in recent), key=lambda one: (-one.received_ns, one.trace.id))
-    matching = (finished for finished in newest_first if matches(finished, wanted))
+    def place(one: Finished) -> tuple[int, str]:
+        return wanted.place(one.received_ns, one.trace.end_ns - one.trace.start_ns, one.trace.id)
+
+    in_order = sorted((held.finished for held in recent), key=place)
+    matching = (one for one in in_order if matches(one, wanted) and (not wanted.after or place(one) > wanted.after))
     return [render_row(finished) for finished in islice(matching, max(wanted.limit, 0))]
-
-
-def _first(rows: list[api.TraceRow], limit: int) -> list[api.TraceRow]:
-    """Of two with the same id, the later one counts."""
-    return sorted({row.id: row for row in rows}.values(), key=lambda row: (-row.received_ns, row.id))[:limit]

@@ -1,69 +1,129 @@
-"""The history of one service: its totals in memory, and its traces in memory and in SQLite."""
+"""The history as one service has it: what is in its store, what is on the way there, and its recordings."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+import contextlib
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
-import numpy as np
 
+from tensorhop_app.history.archive import Archive, Sighting
+from tensorhop_app.history.backlog import Backlog, Tracked
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.keeper import Keeper
-from tensorhop_app.history.protocol import Between, Interval
-from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.history.sqlite import Store
-from tensorhop_app.ingest.processes import Cursor
+from tensorhop_app.history.protocol import Between, Origin
+from tensorhop_app.history.sightings import Sightings, combined
+from tensorhop_app.history.source_record import GONE_AFTER_NS, SourceRecord, as_one
+from tensorhop_app.history.stored_sources import SourceReader
 from tensorhop_app.model import api
-from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.model.cursor import Cursor
+from tensorhop_app.model.loads import Load
+from tensorhop_app.model.queries import TraceFilter, Unavailable
+from tensorhop_app.totals.gathering import Choice, gather
 from tensorhop_app.totals.key_table import KeyTable
+from tensorhop_app.totals.key_text import key_hash
 from tensorhop_app.totals.keys import Occurrences
-from tensorhop_app.totals.timeline import Period, Timeline
-from tensorhop_app.totals.totals import K, Totals
+from tensorhop_app.totals.tiers import Horizons
+from tensorhop_app.totals.timeline import Timeline
+from tensorhop_app.totals.totals import Part, Totals
+
+MAX_LOADS_READ = 10_000
+
+
+@dataclass
+class _Recording:
+    record: SourceRecord
+    # A table of its own, so that a recording is neither crowded by live servers nor crowds them.
+    timeline: Timeline = field(default_factory=lambda: Timeline(KeyTable()))
+    # Each new example is kept, which for a recording costs nothing. Its last are past any warm-up.
+    sightings: Sightings = field(default_factory=lambda: Sightings(0))
+    loads: list[Load] = field(default_factory=list)
 
 
 class LocalHistory:
-    """Use it from one thread. Without a store, it keeps only the latest traces."""
+    """Its one writer holds `lock`. Readers take that only to copy, and never while they wait for the store."""
 
-    def __init__(self, store: Store | None = None) -> None:
+    def __init__(self, store: Archive | None = None) -> None:
+        self.lock = threading.RLock()
         self._store = store
-        self._keeper = Keeper(store)
-        self._table = KeyTable()
-        self._own = SourceRecord("", "live")
-        self.own_timeline = self.new_timeline()
-        self._timelines = {self._own: self.own_timeline}
+        self._stored_sources = store and SourceReader(store)
+        self._keeper = Keeper(store, self.lock)
+        self._backlog = Backlog()
+        self._recordings: dict[str, _Recording] = {}
         self._tritons: dict[str, api.TritonState] = {}
 
     # What the pipeline writes.
 
-    def new_timeline(self) -> Timeline:
-        return Timeline(self._table)
+    @property
+    def own_timeline(self) -> Timeline:
+        return self._backlog.own.timeline
 
-    def add_source(self, source: SourceRecord, timeline: Timeline) -> None:
+    def add_source(self, source: SourceRecord) -> Timeline:
         """Both are read as they are at the time, so their writer goes on changing them."""
-        self._timelines[source] = timeline
+        if source.kind == "recording":
+            return self._recordings.setdefault(source.name, _Recording(source)).timeline
+        self._backlog.tracked.append(Tracked(source, self._backlog.totals.new_timeline()))
+        return self._backlog.tracked[-1].timeline
+
+    def release_source(self, source: SourceRecord) -> None:
+        """It leaves memory, once the store has what is known of it."""
+        for tracked in self._tracked(source):
+            tracked.leaving = True
+        if self._store is None:
+            self.forget_source(source)
 
     def forget_source(self, source: SourceRecord) -> None:
-        del self._timelines[source]
+        """With whatever the store does not have yet."""
+        if source.kind == "recording":
+            del self._recordings[source.name]
+            self._keeper.forget_recording(source.name)
+            return
+        self._backlog.remove(self._tracked(source))
+        for load in [load for load in self._backlog.loads if load.source == source.name]:
+            self._backlog.loads.remove(load)
 
     def add_trace(self, finished: Finished) -> None:
-        self._keeper.add(finished)
+        source = finished.source
+        sightings = self._backlog.sightings if source.kind == "live" else self._recordings[source.name].sightings
+        self._keeper.add(finished, sightings)
+
+    def add_load(self, source: SourceRecord, load: Load) -> None:
+        (self._backlog.loads if source.kind == "live" else self._recordings[source.name].loads).append(load)
 
     def put_triton(self, triton: api.TritonState) -> None:
         self._tritons[triton.url] = triton
 
     def put_cursor(self, process_id: str, cursor: Cursor) -> None:
-        if self._store is not None:
-            self._store.put_cursor(process_id, msgspec.json.encode(cursor))
+        """It is read when the totals next go to the store, so that both tell of the same batches."""
+        self._backlog.put_cursor(process_id, cursor)
 
     def cursor(self, process_id: str) -> Cursor | None:
-        stored = self._store.get_cursor(process_id) if self._store else None
-        try:
+        """This can wait for the store, and needs no lock."""
+        if (waiting := self._backlog.cursors.get(process_id)) or self._store is None:
+            return waiting
+        with contextlib.suppress(msgspec.DecodeError, Unavailable):
+            stored = self._store.get_cursor(process_id)
             return msgspec.json.decode(stored, type=Cursor) if stored else None
-        except msgspec.DecodeError:
-            return None
+        return None
 
-    def store_recent(self) -> None:
-        """Before the store closes, so that whatever a list showed still opens after a restart."""
-        self._keeper.store_recent()
+    def upkeep(self, now_ns: int) -> None:
+        """About once a second."""
+        self._backlog.tidy(now_ns)
+        if self._store is not None and self._store.wants_delivery():
+            self._backlog.deliver(self._store, now_ns)
+        elif self._store is not None:
+            self._backlog.bound(now_ns)
+
+    def hand_over(self, now_ns: int, with_traces: bool = True) -> None:
+        """Before the store closes. With traces, whatever a list showed still opens after a restart."""
+        if self._store is not None:
+            self._store.flush()
+            with self.lock:
+                if with_traces:
+                    self._keeper.store_recent()
+                if self._store.progress().unwritten is None:
+                    self._backlog.deliver(self._store, now_ns, closing=True)
 
     def unstored_spans(self) -> int:
         """How many the store has lost since the start."""
@@ -71,42 +131,113 @@ class LocalHistory:
 
     # The History protocol.
 
-    def sources(self) -> list[SourceRecord]:
-        listed = (source for source in self._timelines if source is not self._own)
-        return sorted(listed, key=lambda source: source.kind != "live")
+    @property
+    def lag_s(self) -> float:
+        return self._store.lag_s if self._store else 0.0
 
-    def own_source(self) -> SourceRecord:
-        return self._own
+    def own_sources(self) -> list[SourceRecord]:
+        with self.lock:
+            live = [one for one in self._backlog.tracked[1:] if not one.leaving]
+            return [*map(_copy, live), *(_recorded(one) for one in self._recordings.values())]
 
-    def totals(self, sources: Sequence[SourceRecord], between: Between | None) -> Totals:
-        if between is None:
-            return Totals(self._table, [self._timelines[source].everything() for source in sources], [])
-        return Totals(self._table, [], [period for _, period in self._periods(sources, between)])
+    def sources(self, now_ns: int = 0, between: Between | None = None, with_states: bool = False) -> list[SourceRecord]:
+        with self.lock:
+            own = [_copy(tracked) for tracked in self._backlog.tracked[1:]]
+            recordings = [_recorded(one) for one in self._recordings.values()]
+        stored = []
+        if self._store and self._stored_sources:
+            here = {(source.name, source.first_ns) for source in own}
+            rows = [row for row in self._store.sources(with_states) if (row.name, row.first_ns) not in here]
+            if between is not None:
+                # A row is written only every few seconds, and a batch may tell of the time before it came.
+                since_ns, until_ns = (between.since_s - 5) * 10**9, (between.until_s + 5) * 10**9
+                rows = [row for row in rows if row.last_ns >= since_ns and row.first_ns <= until_ns]
+            stored = self._stored_sources.records(rows)
+            for record in stored:
+                record.gone = not self._store.shared
+        runs = defaultdict(list)
+        for record in sorted([*stored, *own], key=lambda record: record.first_ns):
+            record.gone |= now_ns - record.last_ns > GONE_AFTER_NS
+            runs[record.name].append(record)
+        return [*map(as_one, runs.values()), *recordings]
 
-    def intervals(self, sources: Sequence[SourceRecord], between: Between) -> list[Interval]:
-        return [Interval(start_s, period.length_s) for start_s, period in self._periods(sources, between)]
+    def since_start(self) -> Totals:
+        with self.lock:
+            for tracked in self._backlog.tracked:
+                tracked.timeline.flush()
+            return self._backlog.totals.since_start()
 
-    def counts(
-        self, sources: Sequence[SourceRecord], between: Between, kind: type[K], chosen: Callable[[K], bool]
-    ) -> list[tuple[Interval, float]]:
-        # First, because reading the periods numbers the latest keys.
-        periods = list(self._periods(sources, between))
-        keys = cast(list[K], self._table.keys)
-        mask = np.zeros(len(keys), dtype=bool)
-        mask[[number for number in self._table.by_kind[kind] if chosen(keys[number])]] = True
-        return [
-            (Interval(start_s, period.length_s), float(period.counts[mask[period.numbers]].sum()))
-            for start_s, period in periods
-        ]
+    def horizons(self, origin: Origin, now_s: int) -> Horizons:
+        return Horizons(now_s, self._store.raised_horizons() if self._store and not origin.recording else None)
 
-    def traces(self, wanted: TraceFilter, recording: SourceRecord | None) -> list[api.TraceRow]:
+    def series(self, origin: Origin, cuts_s: Sequence[int], choice: Choice) -> list[Part]:
+        servers, store = origin.servers, self._store
+        if origin.recording:
+            timeline = self._recordings[origin.recording].timeline
+            with self.lock:
+                recorded = timeline.periods()
+            return [gather(timeline.table, recorded.items(), cuts_s, choice)]
+        if store and store.shared:
+            return [store.totals(servers, cuts_s, choice)[0]]
+        while True:
+            with self.lock:
+                chosen = [one for one in self._backlog.tracked if servers is None or one.record.name in servers]
+                waiting = [item for tracked in chosen for item in tracked.timeline.periods().items()]
+                table, progress = self._backlog.totals.table, store.progress() if store else None
+            if store is None or progress is None:
+                return [gather(table, waiting, cuts_s, choice)]
+            stored, written = store.totals(servers, cuts_s, choice)
+            # Otherwise what was waiting has been written meanwhile, and would count twice.
+            if written <= progress.accepted:
+                break
+        parts = [stored]
+        if written < progress.accepted and (unwritten := progress.unwritten):
+            periods = [(at_s, one) for name, at_s, one in unwritten.periods if servers is None or name in servers]
+            parts.append(gather(unwritten.table, periods, cuts_s, choice))
+        return [*parts, gather(table, waiting, cuts_s, choice)]
+
+    def sightings(self, origin: Origin, groups: Iterable[Occurrences]) -> dict[Occurrences, Sighting]:
+        found: dict[Occurrences, list[Sighting]] = {group: [] for group in groups}
+        store = None if origin.recording or not found else self._store
+        own = self._recordings[origin.recording].sightings if origin.recording else self._backlog.sightings
+        with self.lock:
+            noted = [] if store and store.shared else list(own.all())
+        for source, group, sighting in noted:
+            if group in found and (origin.servers is None or source in origin.servers):
+                found[group].append(sighting)
+        stored = store.sightings(origin.servers) if store else {}
+        for group, sightings in found.items() if stored else ():
+            sightings += filter(None, [stored.get(key_hash(group))])
+        whole = {group: combined(sightings) for group, sightings in found.items() if sightings}
+        if store:
+            store.mark_linked([trace_id for sighting in whole.values() for _, trace_id in sighting.examples])
+        return whole
+
+    def loads(self, origin: Origin, models: Collection[str] | None, until_s: int) -> list[Load]:
+        loads = [load for load in self._own_loads(origin, until_s) if models is None or load.model in models]
+        if self._store and not origin.recording:
+            loads += self._store.loads(origin.servers, models, until_s, MAX_LOADS_READ)
+        return sorted(set(loads))[-MAX_LOADS_READ:]
+
+    def first_loads(self, origin: Origin, until_s: int) -> list[Load]:
+        loads = self._own_loads(origin, until_s)
+        if self._store and not origin.recording:
+            loads += self._store.first_loads(origin.servers, until_s)
+        return sorted({(load.model, load.revision): load for load in sorted(loads, reverse=True)}.values())
+
+    def traces(self, wanted: TraceFilter, recording: str | None) -> list[api.TraceRow]:
         return self._keeper.search(wanted, recording)
+
+    def cite(self, wanted: TraceFilter, recording: str | None) -> list[str]:
+        ids = [row.id for row in self._keeper.search(wanted, recording)]
+        self._keeper.keep(ids)
+        return ids
 
     def trace(self, trace_id: str) -> api.Trace | None:
         return self._keeper.open(trace_id)
 
-    def examples(self, sources: Sequence[SourceRecord], group: Occurrences) -> list[str]:
-        return self._keeper.examples(sources, group)
+    def trace_recording(self, trace_id: str) -> bytes | None:
+        return self._keeper.recording_of(trace_id)
 
     def tritons(self) -> list[api.TritonState]:
         return list(self._tritons.values())
@@ -114,6 +245,31 @@ class LocalHistory:
     def store_state(self) -> api.StoreState:
         return self._store.status() if self._store else api.StoreState("ok", None)
 
-    def _periods(self, sources: Sequence[SourceRecord], between: Between) -> Iterator[tuple[int, Period]]:
-        for source in sources:
-            yield from self._timelines[source].periods(*between)
+    def _tracked(self, source: SourceRecord) -> list[Tracked]:
+        return [tracked for tracked in self._backlog.tracked if tracked.record is source]
+
+    def _own_loads(self, origin: Origin, until_s: int) -> list[Load]:
+        """Read before the store's, so that none is missed on its way there."""
+        with self.lock:
+            if origin.recording:
+                loads = list(self._recordings[origin.recording].loads)
+            elif self._store and self._store.shared:
+                loads = []
+            else:
+                unwritten = self._store and self._store.progress().unwritten
+                loads = [*self._backlog.loads, *(unwritten.loads if unwritten else ())]
+        servers = origin.servers
+        return [load for load in loads if load.at_s < until_s and (servers is None or load.source in servers)]
+
+
+def _copy(tracked: Tracked) -> SourceRecord:
+    tracked.timeline.flush()
+    record, unattributed = tracked.record.copy(), tracked.timeline.unattributed
+    record.unattributed, record.gone = (unattributed.count, unattributed.sum), tracked.leaving
+    return record
+
+
+def _recorded(recording: _Recording) -> SourceRecord:
+    unattributed = recording.timeline.unattributed
+    recording.record.unattributed = (unattributed.count, unattributed.sum)
+    return recording.record

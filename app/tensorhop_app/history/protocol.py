@@ -1,55 +1,77 @@
 """All that a view can read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+from tensorhop_app.history.archive import Sighting
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
+from tensorhop_app.model.loads import Load
 from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.keys import Occurrences
-from tensorhop_app.totals.totals import K, Totals
+from tensorhop_app.totals.tiers import Horizons
+from tensorhop_app.totals.totals import Part, Totals
+
+# The name under which a service counts its own losses, which belong to no server.
+OWN_SOURCE = ""
 
 
 class Between(NamedTuple):
-    """Unix seconds, both included. A read takes in every period that holds any of them."""
+    """Unix seconds, from the first and before the second."""
 
     since_s: int
     until_s: int
 
 
-class Interval(NamedTuple):
-    """The time that one period of totals covers."""
+class Origin(NamedTuple):
+    """One recording, or else these live servers, or else all of them."""
 
-    start_s: int
-    length_s: int
+    servers: tuple[str, ...] | None = None
+    recording: str | None = None
 
 
 class History(Protocol):
-    def sources(self) -> list[SourceRecord]:
-        """The live servers and then the recordings, each in the order in which they came."""
+    """Any thread may read it. What it returns is the reader's own, and no longer changes."""
 
-    def own_source(self) -> SourceRecord:
-        """Holds the service's own losses, which belong to no server."""
+    @property
+    def lag_s(self) -> float:
+        """Totals are whole up to so long ago."""
 
-    def totals(self, sources: Sequence[SourceRecord], between: Between | None) -> Totals:
-        """Without `between`, everything since the start, including periods that are no longer kept."""
+    def own_sources(self) -> list[SourceRecord]:
+        """The servers that report to this service and then its recordings, each in the order in which they came."""
 
-    def intervals(self, sources: Sequence[SourceRecord], between: Between) -> list[Interval]:
-        """Of each source's periods."""
+    def sources(self, now_ns: int, between: Between | None = None, with_states: bool = False) -> list[SourceRecord]:
+        """Those, after the stored servers that were heard in that time. Only `with_states` do these have processes."""
 
-    def counts(
-        self, sources: Sequence[SourceRecord], between: Between, kind: type[K], chosen: Callable[[K], bool]
-    ) -> list[tuple[Interval, float]]:
-        """For each source's periods, the count under all the chosen keys."""
+    def since_start(self) -> Totals:
+        """Of the servers that have reported to this service."""
 
-    def traces(self, wanted: TraceFilter, recording: SourceRecord | None) -> list[api.TraceRow]:
-        """Newest first, from one recording or else from the live servers."""
+    def horizons(self, origin: Origin, now_s: int) -> Horizons: ...
+
+    def series(self, origin: Origin, cuts_s: Sequence[int], choice: Choice) -> list[Part]:
+        """Totals from each cut to the next. Each cut must lie on the edge of a period that is still kept."""
+
+    def sightings(self, origin: Origin, groups: Iterable[Occurrences]) -> dict[Occurrences, Sighting]:
+        """Whoever asks has links to the examples."""
+
+    def loads(self, origin: Origin, models: Collection[str] | None, until_s: int) -> list[Load]:
+        """The latest thousands before then, the oldest first."""
+
+    def first_loads(self, origin: Origin, until_s: int) -> list[Load]:
+        """The first of each revision of each model, the oldest first."""
+
+    def traces(self, wanted: TraceFilter, recording: str | None) -> list[api.TraceRow]:
+        """From one recording or else from the live servers."""
+
+    def cite(self, wanted: TraceFilter, recording: str | None) -> list[str]:
+        """The ids of those traces, which from then on are kept like other examples of findings."""
 
     def trace(self, trace_id: str) -> api.Trace | None:
         """Whoever asks has a link to it, so from then on it is kept like an example of a finding."""
 
-    def examples(self, sources: Sequence[SourceRecord], group: Occurrences) -> list[str]:
-        """The ids of some traces that are counted under this key."""
+    def trace_recording(self, trace_id: str) -> bytes | None:
+        """A recording of that one request."""
 
     def tritons(self) -> list[api.TritonState]: ...
 

@@ -100,7 +100,7 @@ def _span(
         parent_id=node.parent.span.id if node.parent else None,
         call_id=node.call.id if node.call else None,
         model=node.model,
-        version=process.version if process else served.version if served else "",
+        version=node.version,
         instance=process.instance if process else execution.instance if execution else "",
         ensemble=node.ensemble,
         start_ns=start_ns,

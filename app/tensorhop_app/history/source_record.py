@@ -1,12 +1,14 @@
 """What is known of one Triton server, live or recorded, apart from its totals and traces."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.catalog import Catalog, merged_catalog
 from tensorhop_app.ingest.processes import ProcessState
 from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model.wire import Config, ProbeState, Snapshot
+
+GONE_AFTER_NS = 60 * 10**9
 
 
 @dataclass(eq=False)
@@ -25,6 +27,29 @@ class SourceRecord:
     # Of the probe in tritonserver.
     server_probe: ProbeState | None = None
     server_lost_copies: int = 0
+    # These are set on the copy that a reader gets.
+    unattributed: tuple[float, float] = (0, 0)  # copies, and their bytes
+    gone: bool = False
+    # Of a record from the store, in place of what it was made from.
+    stored_present: frozenset[str] = frozenset()
+    stored_tapped: bool | None = None
+    stored_served: frozenset[str] = frozenset()
+
+    def copy(self) -> "SourceRecord":
+        return replace(self, catalog=self.catalog.copy(), processes=dict(self.processes))
+
+    @property
+    def is_tapped(self) -> bool | None:
+        """None for one that no witness has told of."""
+        if not (self.reports or self.snapshot):
+            return self.stored_tapped
+        return self.tap is not None and self.tap.tap.state.state == "on"
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether all who reported have said goodbye."""
+        tap_ended = self.tap is None or self.tap.ended
+        return self.reports and tap_ended and all(state.unloaded for state in self.processes.values())
 
     @property
     def reports(self) -> bool:
@@ -36,8 +61,22 @@ class SourceRecord:
     def served_models(self) -> dict[str, Config]:
         """Those that Triton says it has loaded."""
         polled = {model: found.config for model, found in self.snapshot.models.items()} if self.snapshot else {}
-        return polled | {model: self.catalog.configs[model] for model in self.tapped_models()}
+        named = self.tapped_models() | (self.stored_served & self.catalog.configs.keys())
+        return polled | {model: self.catalog.configs[model] for model in named}
 
     def loaded_models(self) -> set[str]:
         """Those that have reported, and have not said that they were unloaded."""
         return {state.process.model for state in self.processes.values() if not state.unloaded}
+
+    def present_models(self) -> frozenset[str]:
+        """Those that any witness says are loaded."""
+        return self.stored_present or frozenset({*self.loaded_models(), *self.served_models()})
+
+
+def as_one(runs: list[SourceRecord]) -> SourceRecord:
+    """Of one server's records, the oldest first. It has several if it has outlived a service, or been away."""
+    if len(runs) == 1:
+        return runs[0]
+    runs = sorted(runs, key=lambda run: run.last_ns)
+    catalog = merged_catalog([run.catalog for run in runs])
+    return replace(runs[-1], first_ns=min(run.first_ns for run in runs), catalog=catalog)

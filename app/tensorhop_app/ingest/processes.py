@@ -1,34 +1,13 @@
 """One instrumented process: which of its batches have been counted, and what its counters last said."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
-import msgspec
-
 from tensorhop.wire import HEARTBEAT_S
+from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.wire import Batch, Counters, Process
 
-_MAX_GAPS = 1024
 SILENT_AFTER_NS = int(3 * HEARTBEAT_S * 1e9)
-
-
-class Cursor(msgspec.Struct):
-    """Kept in the store, so that a batch retried across a restart still counts once."""
-
-    highest: int = 0
-    # Sequence numbers below `highest` that have not arrived.
-    gaps: set[int] = set()
-    counters: Counters = msgspec.field(default_factory=Counters)
-
-    def admit(self, sequence: int) -> bool:
-        if sequence > self.highest:
-            self.gaps.update(range(max(self.highest + 1, sequence - _MAX_GAPS), sequence))
-            self.highest = sequence
-            if len(self.gaps) > _MAX_GAPS:
-                self.gaps = set(sorted(self.gaps)[-_MAX_GAPS:])
-            return True
-        missing = sequence in self.gaps
-        self.gaps.discard(sequence)
-        return missing
 
 
 @dataclass
@@ -37,21 +16,42 @@ class ProcessState:
     cursor: Cursor = field(default_factory=Cursor)
     heard_ns: int = 0
     unloaded: bool = False
+    announced: bool = False  # as a load
+    # Of a process that was first heard in mid-life: that batch's number, and what it had counted before.
+    joined_at: int = 0
+    undated: Counters | None = None
+
+    def join(self, batch: Batch) -> None:
+        """Nobody knows when it served what it has counted so far, so only what its batches show is taken from that."""
+        self.joined_at, self.undated, self.cursor.counters = batch.sequence, batch.counters, batch.counters
 
     def advance(self, batch: Batch) -> Counters:
         """Returns how far the counters rose. An older batch says nothing new."""
-        if batch.sequence < self.cursor.highest:
-            return Counters()
-        self.process, self.unloaded = batch.process, batch.last
-        old, new = self.cursor.counters, batch.counters
-        self.cursor.counters = new
-        rises = {name: _rise(getattr(old, name), getattr(new, name)) for name in Counters.__struct_fields__}
-        return Counters(**rises)  # type: ignore[arg-type]
+        rise = Counters()
+        if batch.sequence >= self.cursor.highest:
+            self.process, self.unloaded = batch.process, batch.last
+            rise, self.cursor.counters = _beyond(self.cursor.counters, batch.counters), batch.counters
+        if self.undated is not None and batch.sequence <= self.joined_at:
+            # With its first batch, it has been heard from the start after all.
+            left = Counters() if batch.sequence == 1 else _beyond(_shown_by(batch), self.undated)
+            rise, self.undated = _beyond(left, self.undated), left
+        return rise
 
     def state(self, now_ns: int) -> str:
         if self.unloaded:
             return "unloaded"
         return "silent" if now_ns - self.heard_ns > SILENT_AFTER_NS else "reporting"
+
+
+def _shown_by(batch: Batch) -> Counters:
+    spans = [span for span in batch.spans if not span.rescheduled]
+    calls = Counter(call.model for span in batch.spans for call in span.calls)
+    return Counters(len(spans), sum(span.error is not None for span in spans), calls=calls)
+
+
+def _beyond(old: Counters, new: Counters) -> Counters:
+    rises = {name: _rise(getattr(old, name), getattr(new, name)) for name in Counters.__struct_fields__}
+    return Counters(**rises)  # type: ignore[arg-type]
 
 
 def _rise(old: int | dict[str, int], new: int | dict[str, int]) -> int | dict[str, int]:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from tensorhop_app.ingest.processes import SILENT_AFTER_NS, Cursor
+from tensorhop_app.ingest.processes import SILENT_AFTER_NS
+from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.tap import OpenRequest, Tap, TapBatch
 
 

@@ -1,24 +1,34 @@
 """Polls one Triton's HTTP API for its models' configs and statistics."""
 
 import contextlib
+import hashlib
+import json
 import threading
+import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
 from tensorhop.wire import describe_config
-from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot
+from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot, VersionStatistics
 
 POLL_S = 1.0
 _TIMEOUT_S = 3.0
+_CLOCK_SLACK_S = 2.0
 # A reload can change a config and leave no sign in the statistics.
 _CONFIGS_REFRESHED_EACH_POLL = 10
 
 
 def normal_url(url: str) -> str:
     return (url if "://" in url else f"http://{url}").rstrip("/")
+
+
+class _Read(NamedTuple):
+    config: Config
+    digest: str
+    instances: int
 
 
 class TritonWatcher:
@@ -29,7 +39,8 @@ class TritonWatcher:
         self._deliver = deliver
         self._stopping = threading.Event()
         self._client: Any = None
-        self._configs: dict[str, Config] = {}  # least recently read first
+        self._configs: dict[str, _Read] = {}  # least recently read first
+        self._unready_at: float | None = None  # the time of the last poll, if Triton could not have served then
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="tensorhop-triton", daemon=True).start()
@@ -39,16 +50,17 @@ class TritonWatcher:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
+            began = time.time()
             try:
                 snapshot = self._poll()
             # tritonclient lets through whatever its HTTP stack raises.
             except Exception as error:
                 snapshot = Snapshot(self._url, "down", (str(error) or type(error).__name__)[:200])
-                self._configs.clear()
             finally:
                 # Triton's shutdown waits for open connections.
                 with contextlib.suppress(Exception):
                     self._client.close()
+            self._unready_at = began if snapshot.error and snapshot.state != "up" else None
             if not self._stopping.is_set():
                 self._deliver(snapshot)
             self._stopping.wait(POLL_S)
@@ -67,23 +79,45 @@ class TritonWatcher:
             # It answers, but may keep them to itself, as under PyTriton.
             return Snapshot(self._url, "up" if ready else "starting", f"Its statistics cannot be read: {error}"[:200])
         names = {version["name"] for version in versions}
-        stale = list(self._configs)[:_CONFIGS_REFRESHED_EACH_POLL]
-        self._configs = {name: config for name, config in self._configs.items() if name in names and name not in stale}
-        for name in sorted(names - set(self._configs)):
-            with contextlib.suppress(InferenceServerException):  # unloaded just now
-                self._configs[name] = msgspec.convert(describe_config(client.get_model_config(name)), Config)
-        models = {name: ModelStatistics(config) for name, config in self._configs.items()}
+        # A Triton that has been away may have come back with other configs.
+        stale = list(self._configs)[: None if self._unready_at else _CONFIGS_REFRESHED_EACH_POLL]
+        self._configs = {name: read for name, read in self._configs.items() if name in names}
+        for name in [name for name in stale if name in names] + sorted(names - set(self._configs)):
+            # Unloaded just now. If it is back in the next poll, its counters must not be taken for new.
+            with contextlib.suppress(InferenceServerException):
+                read = _read(client.get_model_config(name))
+                self._configs.pop(name, None)
+                self._configs[name] = read
+        models = {name: ModelStatistics(read.config, config_digest=read.digest) for name, read in self._configs.items()}
+        versions = [version for version in versions if version["name"] in models]
         for version in versions:
-            if version["name"] in models:
-                _add_version(models[version["name"]], version)
-        return Snapshot(self._url, "up" if ready else "starting", None, models)
+            _add_version(models[version["name"]], version)
+        just_started = self._unready_at is not None and all(map(self._served_since_last_poll, versions))
+        return Snapshot(self._url, "up" if ready else "starting", None, models, just_started)
+
+    def _served_since_last_poll(self, version: dict[str, Any]) -> bool:
+        """Whether all that it has counted can be so recent. If not, it was only the way to Triton that was down."""
+        since = (self._unready_at or 0) - _CLOCK_SLACK_S
+        busy_s = sum(batch["compute_infer"].get("ns", 0) for batch in version.get("batch_stats", ())) / 1e9
+        last_s = version.get("last_inference", 0) / 1000
+        return not 0 < last_s < since and busy_s <= (time.time() - since) * self._configs[version["name"]].instances
+
+
+def _read(config: dict[str, Any]) -> _Read:
+    digest = "t" + hashlib.blake2b(json.dumps(config, sort_keys=True).encode(), digest_size=6).hexdigest()
+    groups = config.get("instance_group", ())
+    instances = sum(group.get("count", 1) * max(1, len(group.get("gpus", ()))) for group in groups)
+    return _Read(msgspec.convert(describe_config(config), Config), digest, max(1, instances))
 
 
 def _add_version(model: ModelStatistics, version: dict[str, Any]) -> None:
     statistics = version["inference_stats"]
-    model.requests += statistics["success"]["count"] + statistics["fail"]["count"]
-    model.errors += statistics["fail"]["count"]
-    model.queue_ns += statistics["queue"]["ns"]
-    for batch in version.get("batch_stats", ()):
-        size = batch["batch_size"]
-        model.batch_sizes[size] = model.batch_sizes.get(size, 0) + batch["compute_infer"]["count"]
+    failed = statistics["fail"]["count"]
+    sizes = {batch["batch_size"]: batch["compute_infer"]["count"] for batch in version.get("batch_stats", ())}
+    own = VersionStatistics(statistics["success"]["count"] + failed, failed, statistics["queue"]["ns"], sizes)
+    model.versions[str(version.get("version", ""))] = own
+    model.requests += own.requests
+    model.errors += own.errors
+    model.queue_ns += own.queue_ns
+    for size, executions in sizes.items():
+        model.batch_sizes[size] = model.batch_sizes.get(size, 0) + executions

@@ -1,19 +1,46 @@
 """What a read can ask for."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 class NotFound(LookupError):
     """There is no such source or trace. The text is one sentence for the user."""
 
 
+class Unavailable(Exception):
+    """The store cannot be read just now. The text is one sentence for the user."""
+
+
+class BadQuery(ValueError):
+    """The text is one sentence for the user."""
+
+
 @dataclass(frozen=True)
 class Scope:
-    """One source or all, over the `window` seconds that ended `ago` seconds ago. No window means everything."""
+    """One source or all, over the `window` seconds that ended `ago` seconds ago. No window means everything.
+
+    `since` and `until`, in Unix seconds, give the start and the end instead.
+    """
 
     source: str | None = None
     window: float | None = None
     ago: float = 0.0
+    since: float | None = None
+    until: float | None = None
+    version: str | None = None
+
+
+@dataclass(frozen=True)
+class Page:
+    """`cursor` is the `next` of the page before. Without a `sort`, a list is in its usual order."""
+
+    sort: str | None = None
+    cursor: str | None = None
+    limit: int | None = None
+
+
+TraceSort = Literal["newest", "oldest", "slowest"]
 
 
 @dataclass(frozen=True)
@@ -30,3 +57,10 @@ class TraceFilter:
     since_ns: int | None = None
     until_ns: int | None = None
     limit: int = 100
+    version: str | None = None  # of `model`, or else of any in the trace
+    sort: TraceSort = "newest"
+    after: tuple[int, str] | None = None  # a `place` in that order
+
+    def place(self, received_ns: int, duration_ns: int, trace_id: str) -> tuple[int, str]:
+        """Rises along the list."""
+        return {"newest": -received_ns, "oldest": received_ns, "slowest": -duration_ns}[self.sort], trace_id

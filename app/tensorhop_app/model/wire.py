@@ -262,6 +262,8 @@ class Process(Wire):
     # The server's number for each of this process's GPUs, or None if it is not known. Empty where both number alike.
     gpu_numbers: Annotated[tuple[GpuNumber | None, ...], Meta(max_length=MAX_GPUS)] = ()
     has_children: bool = False
+    config_digest: Name = ""
+    code_digest: Name = ""
     led: bool = False  # by the tap, which then decides what is recorded, and names each span's request
 
 
@@ -300,12 +302,23 @@ class Batch(Wire):
     last: bool = False
 
 
+class VersionStatistics(Wire):
+    requests: Count = 0
+    errors: Count = 0
+    queue_ns: Count = 0
+    batch_sizes: dict[int, Count] = {}
+
+
 class ModelStatistics(Wire):
+    """The counters are the sums of its versions'."""
+
     config: Config
     requests: Count = 0
     errors: Count = 0
     queue_ns: Count = 0
     batch_sizes: dict[int, Count] = {}
+    versions: dict[Name, VersionStatistics] = {}
+    config_digest: Name = ""
 
 
 class Snapshot(Wire):
@@ -315,6 +328,7 @@ class Snapshot(Wire):
     state: Literal["up", "starting", "down"]
     error: Text | None = None
     models: dict[Name, ModelStatistics] = {}
+    just_started: bool = False  # since the poll before, so all that it has counted is new
 
 
 class _Versioned(msgspec.Struct):

@@ -15,25 +15,32 @@ from tensorhop_app.history.footprint import footprint
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.rendering import render_trace
 from tensorhop_app.history.source_record import SourceRecord
+from tensorhop_app.ingest.processes import SILENT_AFTER_NS
 from tensorhop_app.ingest.triton_watch import TritonWatcher, normal_url
 from tensorhop_app.model import api
+from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.queries import NotFound
+from tensorhop_app.model.recording import Event
 from tensorhop_app.model.tap import Rises, TapBatch, decode_any_batch
 from tensorhop_app.model.wire import Batch, Snapshot
-from tensorhop_app.pipeline.recording import Event, Subscription, replay
+from tensorhop_app.pipeline.recording import Subscription, replay
 from tensorhop_app.pipeline.source import SourcePipeline
 from tensorhop_app.pipeline.triton_names import source_name
 from tensorhop_app.totals import keys
 
 MAX_SOURCES = 256
+# With more in all, silent servers are forgotten at once.
+MANY_PROCESSES = 10_000
+FORGET_AFTER_NS = 3600 * 1_000_000_000
 _UPKEEP_EVERY_NS = 1_000_000_000
 
 # Is given a function that renders a finished live trace, the number of its spans, and the bytes that it holds on to.
 TraceListener = Callable[[Callable[[], api.Trace], int, int], None]
+_Cursors = Callable[[str], Cursor | None]
 
 
 class Intake:
-    """Call it from the thread that reads the history. `revision` rises whenever an answer may have changed."""
+    """Call it from one thread. `revision` rises whenever an answer may have changed."""
 
     def __init__(
         self,
@@ -55,29 +62,44 @@ class Intake:
             self._note_triton(Snapshot(normal_url(url), "starting"))
 
     def ingest(self, body: bytes) -> None:
-        batch, now_ns = decode_any_batch(body), self._clock()
-        source = self._add_tap_batch(batch, now_ns) if isinstance(batch, TapBatch) else self._add_batch(batch, now_ns)
+        self.add(decode_any_batch(body), body, self._history.cursor)
+
+    def stranger_in(self, batch: Batch | TapBatch) -> str | None:
+        """The id of its sender, if taking the batch needs that one's cursor from the store."""
+        if isinstance(batch, TapBatch):
+            pipeline = self._live.get(batch.tap.server) or self._live.get(keys.OTHER)
+            return None if pipeline and pipeline.knows_tap(batch.tap.id) else batch.tap.id
+        pipeline = self._live.get(batch.process.server) or self._live.get(keys.OTHER)
+        return None if pipeline and batch.process.id in pipeline.record.processes else batch.process.id
+
+    def add(self, batch: Batch | TapBatch, body: bytes, stored_cursor: _Cursors) -> None:
+        now_ns = self._clock()
+        with self._history.lock:
+            if isinstance(batch, TapBatch):
+                source = self._add_tap_batch(batch, now_ns, stored_cursor)
+            else:
+                source = self._add_batch(batch, now_ns, stored_cursor)
         for subscription in self._subscriptions if source else ():
             subscription.add(Event(now_ns, source or "", batch=msgspec.Raw(body)))
 
-    def _add_tap_batch(self, batch: TapBatch, now_ns: int) -> str | None:
+    def _add_tap_batch(self, batch: TapBatch, now_ns: int, stored_cursor: _Cursors) -> str | None:
         """Returns the name of its source, unless it had been counted already."""
         pipeline = self._pipeline_of(batch.tap.server)
         source = pipeline.record
         before = source.tap and (source.tap.tap, source.tap.loaded, source.tap.open)
-        if not pipeline.add_tap_batch(batch, now_ns, self._history.cursor) or source.tap is None:
+        if not pipeline.add_tap_batch(batch, now_ns, stored_cursor) or source.tap is None:
             return None
         if batch.rises != Rises() or batch.trees or batch.last or before != (batch.tap, source.tap.loaded, batch.open):
             self.revision += 1
             self._history.put_cursor(batch.tap.id, source.tap.cursor)
         return source.name
 
-    def _add_batch(self, batch: Batch, now_ns: int) -> str | None:
+    def _add_batch(self, batch: Batch, now_ns: int, stored_cursor: _Cursors) -> str | None:
         pipeline = self._pipeline_of(batch.process.server)
         source, process_id = pipeline.record, batch.process.id
         state = source.processes.get(process_id)
         before = state and (state.cursor.counters, state.process.probe)
-        if not pipeline.add_batch(batch, now_ns, self._history.cursor):
+        if not pipeline.add_batch(batch, now_ns, stored_cursor):
             return None
         if batch.spans or batch.last or before != (batch.counters, batch.process.probe):
             self.revision += 1
@@ -85,7 +107,10 @@ class Intake:
         return source.name
 
     def add_snapshot(self, snapshot: Snapshot) -> None:
-        now_ns = self._clock()
+        with self._history.lock:
+            self._add_snapshot(snapshot, self._clock())
+
+    def _add_snapshot(self, snapshot: Snapshot, now_ns: int) -> None:
         self.revision += snapshot != self._tritons.get(snapshot.url)
         self._note_triton(snapshot)
         pipeline = self._pipeline_of(source_name(snapshot, self._live_sources(), len(self._tritons) == 1))
@@ -101,18 +126,23 @@ class Intake:
 
     def tick(self) -> None:
         now_ns = self._clock()
-        if now_ns >= self._next_upkeep_ns:
-            self._next_upkeep_ns = now_ns + _UPKEEP_EVERY_NS
-            self._history.own_timeline.coarsen(now_ns)
-        for pipeline in self._live.values():
-            pipeline.tick(now_ns)
-        if (unstored := self._history.unstored_spans()) > self._unstored_spans:
-            self.count_dropped("store", unstored - self._unstored_spans)
-            self._unstored_spans = unstored
+        with self._history.lock:
+            for pipeline in self._live.values():
+                pipeline.tick(now_ns)
+            if (unstored := self._history.unstored_spans()) > self._unstored_spans:
+                self.count_dropped("store", unstored - self._unstored_spans)
+                self._unstored_spans = unstored
+            if not 0 < self._next_upkeep_ns - now_ns <= _UPKEEP_EVERY_NS:
+                self._next_upkeep_ns = now_ns + _UPKEEP_EVERY_NS
+                self._forget_silent(now_ns)
+                self._history.upkeep(now_ns)
+                # What other services have written, and what this one has, shows only later.
+                self.revision += bool(self._history.lag_s)
 
     def close(self) -> None:
-        for pipeline in self._live.values():
-            pipeline.tick(self._clock(), closing=True)
+        with self._history.lock:
+            for pipeline in self._live.values():
+                pipeline.tick(self._clock(), closing=True)
 
     async def watch(self) -> None:
         """Polls the Tritons until it is cancelled."""
@@ -130,18 +160,22 @@ class Intake:
             await loop.create_future()
 
     def count_dropped(self, reason: str, spans: int) -> None:
-        self._history.own_timeline.add(self._clock(), keys.Dropped(reason), spans)
+        with self._history.lock:
+            self._history.own_timeline.add(self._clock(), keys.Dropped(reason), spans)
         self.revision += 1
 
     def open_recording(self, path: Path) -> str:
         """Returns the name of the source that it has become."""
         stem = Path(path).name.removesuffix(".gz").removesuffix(".jsonl") or "recording"
-        taken = {source.name for source in self._history.sources()}
+        taken = {source.name for source in self._history.own_sources()}
         names = (stem if number == 1 else f"{stem} ({number})" for number in range(1, len(taken) + 2))
         source = SourceRecord(next(name for name in names if name not in taken), "recording")
-        timeline = self._history.new_timeline()
-        replay(Path(path), SourcePipeline(source, timeline, self._finished))
-        self._history.add_source(source, timeline)
+        with self._history.lock:
+            try:
+                replay(Path(path), self._new_pipeline(source))
+            except BaseException:
+                self._history.forget_source(source)
+                raise
         self.revision += 1
         return source.name
 
@@ -166,13 +200,31 @@ class Intake:
         return [pipeline.record for pipeline in self._live.values()]
 
     def _pipeline_of(self, name: str) -> SourcePipeline:
-        if name not in self._live and len(self._live) >= MAX_SOURCES:
-            name = keys.OTHER
         if name not in self._live:
-            source, timeline = SourceRecord(name, "live"), self._history.new_timeline()
-            self._history.add_source(source, timeline)
-            self._live[name] = SourcePipeline(source, timeline, self._finished)
+            self._forget_silent(self._clock())
+            name = name if len(self._live) < MAX_SOURCES else keys.OTHER
+        if name not in self._live:
+            self._live[name] = self._new_pipeline(SourceRecord(name, "live"))
         return self._live[name]
+
+    def _new_pipeline(self, source: SourceRecord) -> SourcePipeline:
+        timeline = self._history.add_source(source)
+        return SourcePipeline(source, timeline, self._finished, partial(self._history.add_load, source))
+
+    def _forget_silent(self, now_ns: int) -> None:
+        """The longest silent go first, and sooner where room is short. The store keeps their history."""
+        sources = sorted(self._live_sources(), key=lambda source: source.last_ns)
+        processes = sum(len(source.processes) for source in sources)
+        for source in sources:
+            crowded = len(self._live) >= MAX_SOURCES or processes > MANY_PROCESSES
+            silent_ns = now_ns - source.last_ns
+            if silent_ns > FORGET_AFTER_NS or (crowded and (silent_ns > SILENT_AFTER_NS or source.has_ended)):
+                processes -= len(source.processes)
+                self._live.pop(source.name).tick(now_ns, closing=True)
+                self._history.release_source(source)
+                self.revision += 1
+            elif not crowded:
+                return
 
     def _note_triton(self, snapshot: Snapshot) -> None:
         self._tritons[snapshot.url] = snapshot
@@ -181,5 +233,5 @@ class Intake:
     def _finished(self, finished: Finished) -> None:
         self.revision += 1
         self._history.add_trace(finished)
-        if self._on_trace is not None and finished.source.kind == "live" and not finished.preview:
+        if self._on_trace is not None and finished.trace.id and finished.source.kind == "live" and not finished.preview:
             self._on_trace(partial(render_trace, finished), len(finished.trace.observed), footprint(finished.trace))

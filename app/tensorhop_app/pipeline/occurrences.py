@@ -5,17 +5,20 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.trace import Node, Trace
-from tensorhop_app.rules import RULES
+from tensorhop_app.rules import RULES, regression
 from tensorhop_app.rules.base import Detailed
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.keys import OTHER, Occurrences
-from tensorhop_app.totals.timeline import Sums
+from tensorhop_app.totals.timeline import ByVersion
 
 _QUOTING = {"failing_requests"}
 _MAX_MODELS, _MAX_FAULTS, _MAX_DETAILS = 5000, 25, 4
 _MEASURES = ("cost_ns", "saving_ns", "amount")
 _OBSERVERS = {
-    gpu: [(name, rule.observe) for name, rule in RULES.items() if gpu or not rule.NEEDS_GPU] for gpu in (False, True)
+    gpu: [
+        (name, rule.observe) for name, rule in RULES.items() if (gpu or not rule.NEEDS_GPU) and rule is not regression
+    ]
+    for gpu in (False, True)
 }
 
 
@@ -37,7 +40,7 @@ class Variants:
         return variant if variant in known else known[0]
 
 
-def tally_occurrences(trace: Trace, sums: Sums, variants: Variants) -> list[Occurrences]:
+def tally_occurrences(trace: Trace, versions: ByVersion, variants: Variants) -> list[Occurrences]:
     """Returns the groups that this trace is an example of."""
     found: dict[tuple[Node, Occurrences], list[int | None]] = {}
     for name, observe in _OBSERVERS[trace.gpu]:
@@ -48,7 +51,8 @@ def tally_occurrences(trace: Trace, sums: Sums, variants: Variants) -> list[Occu
             if earlier is not None:
                 measures = [None if a is None or b is None else a + b for a, b in zip(earlier, measures, strict=True)]
             found[key] = measures
-    for (_, group), measures in found.items():
+    for (node, group), measures in found.items():
+        sums = versions[node.version]
         # A partial trace has no weight, but the fault that it shows did happen.
         cell = sums[group]
         cell.count += trace.weight

@@ -11,12 +11,14 @@ from pathlib import Path
 import msgspec
 
 from tensorhop.wire import RELEASE
-from tensorhop_app.ingest.processes import Cursor
+from tensorhop_app.model.cursor import Cursor
+from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
 from tensorhop_app.model.tap import TapBatch, decode_any_batch
-from tensorhop_app.model.wire import BadBatch, Count, Snapshot
+from tensorhop_app.model.wire import BadBatch
 from tensorhop_app.pipeline.source import SourcePipeline
 
-FORMAT, VERSION = "tensorhop-recording", 2
+__all__ = ["BadRecording", "Event", "Subscription", "replay", "save"]
+
 _MAX_LINE_BYTES = 64 * 2**20
 _MAX_UNREAD_BYTES = 64 * 2**20
 _TICK_NS = 50_000_000
@@ -28,22 +30,6 @@ _logger = logging.getLogger(__name__)
 
 class BadRecording(ValueError):
     pass
-
-
-class Header(msgspec.Struct):
-    format: str
-    version: int
-    release: str = ""
-    recorded_at: str | None = None
-    # Where each process's counters stood, so that what came before the recording is not counted in it.
-    cursors: dict[str, Cursor] = {}
-
-
-class Event(msgspec.Struct, omit_defaults=True):
-    at_ns: Count
-    source: str = ""
-    batch: msgspec.Raw = msgspec.Raw()
-    snapshot: Snapshot | None = None
 
 
 class _Named(msgspec.Struct):

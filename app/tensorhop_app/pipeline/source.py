@@ -6,11 +6,11 @@ Time is always given, never read, so that a recording replays to the same result
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from tensorhop_app.analysis.flows import follow_data
-from tensorhop_app.analysis.served import build_served_trace
+from tensorhop_app.analysis.served import Enriched, build_served_trace
 from tensorhop_app.analysis.trace import Observed, Trace
 from tensorhop_app.analysis.tree import assumed_trace, build_trace
 from tensorhop_app.history.finished import Finished
@@ -19,13 +19,17 @@ from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
 from tensorhop_app.ingest.ensembles import EnsembleJoiner, Request
 from tensorhop_app.ingest.executions import Executions
 from tensorhop_app.ingest.outliers import Outliers
-from tensorhop_app.ingest.processes import Cursor, ProcessState
+from tensorhop_app.ingest.processes import ProcessState
 from tensorhop_app.ingest.server_copies import ServerCopies
 from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.ingest.trees import TreeJoiner
+from tensorhop_app.model.cursor import Cursor
+from tensorhop_app.model.loads import Load
 from tensorhop_app.model.tap import TapBatch
-from tensorhop_app.model.wire import Batch, Config, Counters, ModelStatistics, Process, Snapshot
+from tensorhop_app.model.wire import Batch, Config, Counters, Process, Snapshot
 from tensorhop_app.pipeline.occurrences import Variants, tally_occurrences
+from tensorhop_app.pipeline.revisions import Revisions, extract_digest
+from tensorhop_app.pipeline.statistics import Statistics, tally_statistics
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.paths import PathTally
 from tensorhop_app.totals.rises import tally_rises
@@ -41,6 +45,7 @@ _MAX_WAITING = 20_000
 _COPIES_WAIT_NS = 7_000_000_000
 _PREVIEWS_PER_TICK = 20
 _SECOND_NS = 1_000_000_000
+_MIXIN_WAIT_NS = 10 * _SECOND_NS
 _DRIFT_NS = 20_000
 _T = TypeVar("_T")
 
@@ -53,13 +58,21 @@ def _remember(known: dict[str, _T], cited: dict[str, _T]) -> None:
 
 
 class SourcePipeline:
-    def __init__(self, record: SourceRecord, timeline: Timeline, on_trace: Callable[[Finished], None]) -> None:
+    def __init__(
+        self,
+        record: SourceRecord,
+        timeline: Timeline,
+        on_trace: Callable[[Finished], None],
+        on_load: Callable[[Load], None],
+    ) -> None:
         self.record = record
         self.catalog = record.catalog
         self._timeline = timeline
         self._server_copies = ServerCopies()
         self._on_trace = on_trace
-        self._statistics: dict[str, ModelStatistics] | None = None
+        self._statistics = Statistics()
+        self._revisions = Revisions(record.name, self.catalog, timeline, on_load)
+        self._polled_ns: dict[tuple[str, str], tuple[int, bool]] = {}
         self._assembler = Assembler(lambda reason: self._timeline.add(self.record.last_ns, keys.Dropped(reason), 1))
         self._ensembles = EnsembleJoiner(self.catalog)
         self._trees = TreeJoiner(lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans))
@@ -79,13 +92,21 @@ class SourcePipeline:
             if len(processes) >= MAX_PROCESSES:
                 del processes[min(processes, key=lambda key: processes[key].heard_ns)]
             state = processes[process.id] = ProcessState(process, stored_cursor(process.id) or Cursor())
+            if not state.cursor.highest and batch.sequence > 1:
+                state.join(batch)
         state.heard_ns = now_ns
         self._heard(now_ns)
         self._learn(batch)
         if not state.cursor.admit(batch.sequence):
             return False
         self._follow_clock(now_ns - batch.sent_ns)
-        self._count(process, state.advance(batch), self._local(batch.made_ns, now_ns))
+        at_ns = self._local(batch.made_ns, now_ns)
+        if not state.announced:
+            state.announced, digest = True, process.config_digest or extract_digest(process.config)
+            self._revisions.loaded(
+                process.model, process.version, digest, process.code_digest, at_ns, batch.sequence == 1
+            )
+        self._count(process, state.advance(batch), at_ns)
         if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
             self.catalog.unloaded_ns[process.model] = batch.made_ns
         else:
@@ -119,29 +140,35 @@ class SourcePipeline:
         if tap.state.state == "on":
             record.server_probe, record.server_lost_copies = tap.probe, tap.lost_copies
         self._follow_clock(now_ns - batch.sent_ns)
-        tally_rises(batch.rises, self._timeline.at(self._local(batch.made_ns, now_ns)))
+        revisions = self._revisions
+        revisions.heard_its_start |= batch.sequence == 1
         for tree in batch.trees:
             self._executions.add(tree)
             self._trees.add_tree(tree, now_ns)
+            for served in tree.requests:
+                if served.version:
+                    revisions.served(served.model, served.version, now_ns)
+        versions = self._timeline.at(self._local(batch.made_ns, now_ns))
+        tally_rises(batch.rises, versions, lambda model: revisions.only_version(model, now_ns))
         return True
+
+    def knows_tap(self, tap_id: str) -> bool:
+        return tap_id in self._taps
 
     def add_snapshot(self, snapshot: Snapshot, now_ns: int) -> None:
         self.record.snapshot = snapshot
         self._heard(now_ns)
         if snapshot.state == "down" or snapshot.error:
-            # What it has served when it answers again is all new; but not if only the network was down.
-            self._statistics = self._statistics or {}
             return
         catalog, tap = self.catalog, self.record.tap
         self._learn_configs({model: statistics.config for model, statistics in snapshot.models.items()})
-        before, self._statistics = self._statistics, snapshot.models
+        before, now = self._statistics.advance(snapshot)
+        self._note_polled(snapshot, before, now, now_ns)
         # A tap counts the same requests, also those of a time in which it could not reach us.
         tapped = tap is not None and tap.tap.state.state == "on" and now_ns - tap.heard_ns < _TAP_GONE_NS
         if before is None or tapped or self._has_led_models():
             return
-        rises = {
-            model: self._count_triton(model, before.get(model), now, now_ns) for model, now in snapshot.models.items()
-        }
+        rises = tally_statistics(before, now, self._timeline.at(now_ns))
         self._ensembles.polled(rises)
         # A caller's trace accounts for an ensemble that it calls.
         called = {callee for state in self.record.processes.values() for callee in state.cursor.counters.calls}
@@ -183,21 +210,22 @@ class SourcePipeline:
             self._next_upkeep_ns = now_ns + _SECOND_NS
             for copy in self._server_copies.expire(closing):
                 self._timeline.add(self._local(copy.start_ns, now_ns), keys.Unattributed(copy.direction), 1, copy.bytes)
+            self._revisions.flush()
             self._timeline.coarsen(now_ns)
 
     def _finish_trees(self, now_ns: int, closing: bool) -> None:
         for enriched in self._trees.take_finished(now_ns, closing):
             with self._containing_faults(len(enriched.tree.requests), now_ns):
-                self._analyse(build_served_trace(enriched, self.catalog), now_ns)
+                self._analyse(build_served_trace(enriched, self.catalog), now_ns, enriched)
         for enriched in self._trees.take_previews(now_ns):
             with self._containing_faults(0, now_ns):
-                self._preview(build_served_trace(enriched, self.catalog), now_ns)
+                self._preview(build_served_trace(enriched, self.catalog), now_ns, enriched)
         for seen in self._trees.take_unclaimed(now_ns, closing) if closing or now_ns >= self._next_upkeep_ns else ():
             self._finish(build_trace(seen.span.id, [seen], self.catalog), now_ns)
 
-    def _preview(self, trace: Trace, now_ns: int) -> None:
+    def _preview(self, trace: Trace, now_ns: int, enriched: Enriched | None = None) -> None:
         trace = follow_data(trace, self.catalog)
-        self._on_trace(Finished(self.record, trace, self._local(trace.end_ns, now_ns), [], True))
+        self._on_trace(Finished(self.record, trace, self._local(trace.end_ns, now_ns), [], True, enriched))
 
     def _has_led_models(self) -> bool:
         states = self.record.processes.values()
@@ -224,7 +252,8 @@ class SourcePipeline:
                 self._logged_a_fault = True
                 logging.getLogger(__name__).exception("A trace could not be analysed; such spans count as dropped.")
 
-    def _analyse(self, trace: Trace, now_ns: int) -> None:
+    def _analyse(self, trace: Trace, now_ns: int, enriched: Enriched | None = None) -> None:
+        by_server = None
         if trace.gpu:
             by_server = None if trace.nodes[0].served else self._server_copies.attribute(trace)
             trace = follow_data(trace, self.catalog, by_server)
@@ -234,8 +263,8 @@ class SourcePipeline:
         tally(trace, sums)
         self._paths.add(trace, sums, received_ns)
         findings = tally_occurrences(trace, sums, self._variants)
-        if trace.id:
-            self._on_trace(Finished(self.record, trace, received_ns, findings, False))
+        self._revisions.tally(trace, received_ns)
+        self._on_trace(Finished(self.record, trace, received_ns, findings, False, enriched, by_server))
 
     def _follow_clock(self, offset_ns: int) -> None:
         """The server's clock may be anywhere. The quickest batches tell its offset best, until it is set anew."""
@@ -256,6 +285,7 @@ class SourcePipeline:
         for model in changed.keys() - self.record.loaded_models() if changed else ():
             if model in known or len(known) < _MAX_MODELS:
                 known[model] = changed[model]
+                self._revisions.reconfigured(model)
         if changed:
             self.catalog.index_ensembles()
 
@@ -271,25 +301,37 @@ class SourcePipeline:
         _remember(catalog.rewrites, batch.rewrites)
 
     def _count(self, process: Process, rise: Counters, at_ns: int) -> None:
-        add, model = self._timeline.add, process.model
-        add(at_ns, keys.Requests(model, process.led), rise.requests, rise.errors)
+        versions, model = self._timeline.at(at_ns), process.model
+        sums = versions[process.version]
+        if rise.requests or rise.errors:
+            sums[keys.Requests(model, process.led)].add(rise.requests, rise.errors)
         if rise.faults:
-            add(at_ns, keys.Faults(model), rise.faults)
+            sums[keys.Faults(model)].add(rise.faults, 0)
         for callee, calls in rise.calls.items():
-            add(at_ns, keys.Calls(model, callee, process.led), calls)
+            sums[keys.Calls(model, callee, process.led)].add(calls, 0)
         for reason, spans in rise.dropped.items():
-            add(at_ns, keys.Dropped(reason), spans)
+            versions[""][keys.Dropped(reason)].add(spans, 0)
         for direction, copies in rise.unattributed_copies.items():
-            add(at_ns, keys.Unattributed(direction), copies, rise.unattributed_bytes.get(direction, 0))
+            versions[""][keys.Unattributed(direction)].add(copies, rise.unattributed_bytes.get(direction, 0))
 
-    def _count_triton(self, model: str, old: ModelStatistics | None, new: ModelStatistics, now_ns: int) -> int:
-        if old is None or new.requests < old.requests:  # loaded, or restarted
-            old = ModelStatistics(new.config)
-        requests, errors = new.requests - old.requests, max(0, new.errors - old.errors)
-        if requests:
-            self._timeline.add(now_ns, keys.TritonRequests(model), requests, errors)
-            self._timeline.add(now_ns, keys.TritonQueue(model), requests - errors, max(0, new.queue_ns - old.queue_ns))
-        for size, executions in new.batch_sizes.items():
-            if executions > old.batch_sizes.get(size, 0):
-                self._timeline.add(now_ns, keys.TritonBatches(model, size), executions - old.batch_sizes.get(size, 0))
-        return requests
+    def _note_polled(
+        self,
+        snapshot: Snapshot,
+        before: Collection[tuple[str, str]] | None,
+        now: Collection[tuple[str, str]],
+        now_ns: int,
+    ) -> None:
+        """A Python model gets time to report for itself."""
+        waiting, self._polled_ns = self._polled_ns, {}
+        for model, version in now:
+            polled = snapshot.models[model]
+            if model not in self.catalog.instrumented and polled.config_digest:
+                appeared = before is not None and (model, version) not in before
+                since_ns, appeared = waiting.get((model, version), (now_ns, appeared))
+                if polled.config.is_python and now_ns - since_ns < _MIXIN_WAIT_NS:
+                    self._polled_ns[model, version] = (since_ns, appeared)
+                else:
+                    self._polled_ns[model, version] = (since_ns, False)
+                    self._revisions.polled(
+                        model, version, polled.config_digest, since_ns if appeared else now_ns, appeared
+                    )

@@ -13,6 +13,7 @@ from tensorhop_app.rules import (
     pool_fallback,
     possible_round_trip,
     queueing,
+    regression,
     repeated_upload,
     serial_batch,
     slow_python,
@@ -25,6 +26,7 @@ from tensorhop_app.rules.base import Rule
 
 RULES: dict[str, Rule] = {
     "stuck_request": stuck_request,
+    "regression": regression,
     "pool_fallback": pool_fallback,
     "gpu_tensor_as_numpy": gpu_tensor_as_numpy,
     "failing_requests": failing_requests,

@@ -1,6 +1,7 @@
 """The application: its parts, and the order in which they start and stop."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 
@@ -21,6 +22,7 @@ from tensorhop_app.server.pages import add_pages
 from tensorhop_app.server.responses import add_error_handlers
 from tensorhop_app.server.sign_in import add_sign_in
 from tensorhop_app.server.streams import add_streams
+from tensorhop_app.server.threads import new_readers
 from tensorhop_app.settings import Settings, StartupError
 from tensorhop_app.views.reader import Reader
 
@@ -32,12 +34,14 @@ def create_app(settings: Settings) -> FastAPI:
     """Opens the store and the recordings at once, so their problems are a StartupError. The lifespan closes them."""
     settings.check()
     with ExitStack() as opening:
-        store = Store(settings.data_dir, settings.retention_hours * 3600, settings.max_store_mb * 2**20)
+        store = Store(
+            settings.data_dir, settings.retention_hours * 3600, settings.max_store_mb * 2**20, settings.history_days
+        )
         opening.callback(store.close)
         forwarder = opening.enter_context(closing(Forwarder(settings.otlp_url))) if settings.otlp_url else None
         history = LocalHistory(store)
         if settings.data_dir:
-            opening.callback(history.store_recent)
+            opening.callback(lambda: history.hand_over(time.time_ns()))
         intake = Intake(history, settings.triton_urls, on_trace=forwarder.offer if forwarder else None)
         opening.callback(intake.close)
         for path in settings.recordings:
@@ -45,6 +49,8 @@ def create_app(settings: Settings) -> FastAPI:
                 intake.open_recording(path)
             except BadRecording as error:
                 raise StartupError(str(error)) from None
+        readers = new_readers()
+        opening.callback(readers.shutdown, wait=False, cancel_futures=True)
         parts = opening.pop_all()
 
     async def tick() -> None:
@@ -71,11 +77,12 @@ def create_app(settings: Settings) -> FastAPI:
     app = FastAPI(title="tensorhop", lifespan=lifespan, openapi_url=None, redirect_slashes=False)
     app.state.intake = intake
     app.state.reader = Reader(history)
+    app.state.readers = readers
     app.state.stopping = asyncio.Event()
     credentials = Credentials(settings.token) if settings.token else None
     app.add_middleware(Guard, settings=settings, credentials=credentials)
     add_error_handlers(app)
-    add_events(app, intake)
+    add_events(app, intake, history.cursor)
     app.include_router(reads.router)
     add_streams(app, intake, app.state.stopping)
     add_schema(app, reads.ANSWERS)

@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tensorhop_app.model.queries import NotFound
 from tensorhop_app.resources import web_dir
+from tensorhop_app.server.threads import aside
 
 _TEMPLATES = {
     "": "graph.html",
@@ -44,7 +45,7 @@ def add_pages(app: FastAPI) -> None:
     @app.get("/traces/{trace_id}", include_in_schema=False)
     async def request_page(request: Request, trace_id: str) -> HTMLResponse:
         try:
-            request.app.state.reader.trace(trace_id)
+            await aside(request, lambda: request.app.state.reader.trace(trace_id))
         except NotFound:
             template, status = "missing_request.html", 404
         else:

@@ -1,35 +1,22 @@
-"""The routes that read. All are async, because the history belongs to the event loop."""
+"""The routes that read."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from tensorhop_app.export.metrics import render_metrics
 from tensorhop_app.model import api
-from tensorhop_app.model.queries import Scope, TraceFilter
+from tensorhop_app.model.queries import Page, TraceFilter, TraceSort
+from tensorhop_app.server.parameters import MAX_LISTED, Ago, From, Limit, TheScope, Window, scope_of
 from tensorhop_app.server.responses import JsonResponse
+from tensorhop_app.server.threads import aside
 from tensorhop_app.views.reader import Reader
+from tensorhop_app.views.timeline import By
 
-MAX_WINDOW_S = 3600
-MAX_TRACES_LISTED = 1000
-
-Window = Annotated[float | None, Query(gt=0, le=MAX_WINDOW_S, allow_inf_nan=False)]
-Ago = Annotated[float, Query(ge=0, le=10**9, allow_inf_nan=False)]
 Milliseconds = Annotated[float | None, Query(ge=0, le=10**12, allow_inf_nan=False)]
-
-
-async def _reader(request: Request) -> Reader:
-    reader: Reader = request.app.state.reader
-    return reader
-
-
-async def _scope(source: str | None = None, window: Window = None, ago: Ago = 0.0) -> Scope:
-    return Scope(source=source or None, window=window, ago=ago)
-
-
-TheReader = Annotated[Reader, Depends(_reader)]
-TheScope = Annotated[Scope, Depends(_scope)]
+_LINES = "application/x-ndjson"
 
 router = APIRouter()
 ANSWERS: dict[str, type[api.Answer]] = {}
@@ -42,26 +29,38 @@ def _read(path: str, answer: type[api.Answer]) -> Callable[[_Route], _Route]:
     return router.get(path)
 
 
+async def _answer(request: Request, read: Callable[[Reader], api.Answer]) -> Response:
+    return await aside(request, lambda: JsonResponse(read(request.app.state.reader)))
+
+
 @_read("/api/v1/sources", api.SourceList)
-async def sources(reader: TheReader) -> Response:
-    return JsonResponse(reader.sources())
+async def sources(
+    request: Request,
+    scope: TheScope,
+    sort: Literal["first_seen", "last_seen", "name"] | None = None,
+    cursor: str | None = None,
+    limit: Limit = None,
+) -> Response:
+    return await _answer(request, lambda reader: reader.sources(scope, Page(sort, cursor, limit)))
 
 
 @_read("/api/v1/graph", api.Graph)
-async def graph(reader: TheReader, scope: TheScope) -> Response:
-    return JsonResponse(reader.graph(scope))
+async def graph(request: Request, scope: TheScope) -> Response:
+    return await _answer(request, lambda reader: reader.graph(scope))
 
 
 @_read("/api/v1/detail", api.Detail)
 async def detail(
-    reader: TheReader, scope: TheScope, model: str, target: str | None = None, tensor: str | None = None
+    request: Request, scope: TheScope, model: str, target: str | None = None, tensor: str | None = None
 ) -> Response:
-    return JsonResponse(reader.detail(scope, model, target=target or None, tensor=tensor or None))
+    return await _answer(
+        request, lambda reader: reader.detail(scope, model, target=target or None, tensor=tensor or None)
+    )
 
 
 @_read("/api/v1/traces", api.TraceList)
 async def traces(
-    reader: TheReader,
+    request: Request,
     scope: TheScope,
     model: str | None = None,
     request_id: str | None = None,
@@ -69,7 +68,9 @@ async def traces(
     error: bool | None = None,
     min_duration_ms: Milliseconds = None,
     max_duration_ms: Milliseconds = None,
-    limit: Annotated[int, Query(ge=1, le=MAX_TRACES_LISTED)] = 100,
+    limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
+    sort: TraceSort = "newest",
+    cursor: str | None = None,
 ) -> Response:
     if min_duration_ms is not None and max_duration_ms is not None and min_duration_ms > max_duration_ms:
         raise HTTPException(422, "The parameter min_duration_ms should be at most max_duration_ms.")
@@ -81,52 +82,84 @@ async def traces(
         min_duration_ns=_nanoseconds(min_duration_ms),
         max_duration_ns=_nanoseconds(max_duration_ms),
         limit=limit,
+        sort=sort,
     )
-    return JsonResponse(reader.traces(scope, wanted))
+    return await _answer(request, lambda reader: reader.traces(scope, wanted, cursor))
 
 
 @_read("/api/v1/traces/{trace_id}", api.Trace)
-async def trace(reader: TheReader, trace_id: str) -> Response:
-    return JsonResponse(reader.trace(trace_id))
+async def trace(request: Request, trace_id: str) -> Response:
+    return await _answer(request, lambda reader: reader.trace(trace_id))
+
+
+@router.get("/api/v1/traces/{trace_id}/recording", response_class=Response, responses={200: {"content": {_LINES: {}}}})
+async def trace_recording(request: Request, trace_id: str) -> Response:
+    return Response(await aside(request, lambda: request.app.state.reader.trace_recording(trace_id)), media_type=_LINES)
+
+
+@_read("/api/v1/timeline", api.Timeline)
+async def timeline(request: Request, scope: TheScope, model: str | None = None, by: By | None = None) -> Response:
+    return await _answer(request, lambda reader: reader.timeline(scope, model or None, by))
 
 
 @_read("/api/v1/findings", api.Findings)
-async def findings(reader: TheReader, scope: TheScope) -> Response:
-    return JsonResponse(reader.findings(scope))
+async def findings(
+    request: Request,
+    scope: TheScope,
+    sort: Literal["rank", "last_seen", "first_seen", "count"] | None = None,
+    cursor: str | None = None,
+    limit: Limit = None,
+) -> Response:
+    return await _answer(request, lambda reader: reader.findings(scope, Page(sort, cursor, limit)))
 
 
 @_read("/api/v1/latency", api.Latency)
-async def latency(reader: TheReader, scope: TheScope, model: str) -> Response:
-    return JsonResponse(reader.latency(scope, model))
+async def latency(request: Request, scope: TheScope, model: str) -> Response:
+    return await _answer(request, lambda reader: reader.latency(scope, model))
 
 
 @_read("/api/v1/summary", api.Summary)
-async def summary(reader: TheReader, scope: TheScope) -> Response:
-    return JsonResponse(reader.summary(scope))
+async def summary(request: Request, scope: TheScope) -> Response:
+    return await _answer(request, lambda reader: reader.summary(scope))
 
 
 @_read("/api/v1/compare", api.Comparison)
 async def compare(
-    reader: TheReader,
+    request: Request,
     before: str | None = None,
     after: str | None = None,
     window: Window = None,
     before_ago: Ago = 0.0,
     after_ago: Ago = 0.0,
+    since: From = None,
+    to: str | None = None,
+    before_from: str | None = None,
+    before_to: str | None = None,
+    before_version: str | None = None,
+    after_from: str | None = None,
+    after_to: str | None = None,
+    after_version: str | None = None,
+    version: str | None = None,
 ) -> Response:
-    before_scope = Scope(source=before or None, window=window, ago=before_ago)
-    after_scope = Scope(source=after or None, window=window, ago=after_ago)
-    return JsonResponse(reader.compare(before_scope, after_scope))
+    before_scope = scope_of(
+        before, window, before_ago, before_from or since, before_to or to, before_version or version, "before_"
+    )
+    after_scope = scope_of(
+        after, window, after_ago, after_from or since, after_to or to, after_version or version, "after_"
+    )
+    return await _answer(request, lambda reader: reader.compare(before_scope, after_scope))
 
 
 @_read("/api/v1/status", api.Status)
-async def status(reader: TheReader, scope: TheScope) -> Response:
-    return JsonResponse(reader.status(scope))
+async def status(request: Request, scope: TheScope) -> Response:
+    return await _answer(request, lambda reader: reader.status(scope))
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(reader: TheReader) -> Response:
-    return Response(render_metrics(reader.all_live()), media_type="text/plain; version=0.0.4; charset=utf-8")
+async def metrics(request: Request) -> Response:
+    # Not among the readers, where it would wait behind slow ones.
+    text = await asyncio.to_thread(lambda: render_metrics(request.app.state.reader.all_live()))
+    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 @_read("/healthz", api.Liveness)

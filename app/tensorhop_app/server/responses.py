@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from tensorhop_app.model import api
-from tensorhop_app.model.queries import NotFound
+from tensorhop_app.model.queries import BadQuery, NotFound, Unavailable
 from tensorhop_app.model.wire import BadBatch
 
 
@@ -38,13 +38,19 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        problem = "is required" if first["type"] == "missing" else first["msg"].split(" ", 1)[1].split(",")[0]
+        problem = "is required" if first["type"] == "missing" else first["msg"].split(" ", 1)[1]
+        problem = problem if first["type"] == "literal_error" else problem.split(",")[0]
         return refusal(422, f"The parameter {first['loc'][-1]} {problem}.")
 
     @app.exception_handler(NotFound)
     async def not_found(request: Request, error: NotFound) -> Response:
         return refusal(404, str(error))
 
+    @app.exception_handler(Unavailable)
+    async def unavailable(request: Request, error: Unavailable) -> Response:
+        return refusal(503, str(error), {"Retry-After": "5"})
+
+    @app.exception_handler(BadQuery)
     @app.exception_handler(BadBatch)
-    async def bad_batch(request: Request, error: BadBatch) -> Response:
+    async def bad_input(request: Request, error: ValueError) -> Response:
         return refusal(422, str(error))

@@ -6,6 +6,7 @@ import gc
 import logging
 import socket
 import ssl
+import sys
 from collections.abc import Callable
 from types import FrameType
 
@@ -71,6 +72,8 @@ def serve(settings: Settings, on_ready: Callable[[str], object] | None = None) -
         gc.freeze()
         # Traces hold no cycles, yet at the default threshold each batch's would set off a collection.
         gc.set_threshold(20_000, 20, 20)
+        # A read gives up the GIL at each call into NumPy or the store, and a busy loop would then keep it for 5 ms.
+        sys.setswitchinterval(0.0005)
         url = _url(settings, listener.getsockname()[1])
         _Server(config, lambda: on_ready and on_ready(url), app.state.stopping).run([listener])
 

@@ -1,1 +1,1 @@
-"""Running totals of everything received, by time, in bounded memory."""
+"""Totals of everything received, by key, version and time."""

@@ -18,6 +18,7 @@ Shape = Annotated[tuple[int, ...] | str, "shape"]
 Size = Annotated[int | str, "size"]
 Line = Annotated[str | None, "line"]
 Variant = Annotated[tuple[Hashable, ...] | str, "variant"]
+Revision = Annotated[str, "revision"]
 
 
 class Key(Struct, frozen=True, gc=False):
@@ -32,6 +33,34 @@ class HistogramKey(ModelKey, frozen=True):
     """Counts the durations that fall in one bucket, and sums their nanoseconds."""
 
     bucket: int
+
+
+class Shed(Key, frozen=True):
+    """Counts what was added under OTHER, for want of room."""
+
+    what: str
+
+
+# Of the spans of one revision of a model. Each span counts once, whatever its weight, since these say how sure a
+# comparison of two revisions is.
+
+
+class Work(HistogramKey, frozen=True):
+    """Of the time outside BLS calls, in spans that did not fail."""
+
+    revision: Revision
+
+
+class Failures(ModelKey, frozen=True):
+    """Counts spans, and sums those that failed although none of their calls did."""
+
+    revision: Revision
+
+
+class HostBytes(HistogramKey, frozen=True):
+    """Of the bytes, not nanoseconds, that a span was measured to copy to and from the host."""
+
+    revision: Revision
 
 
 # From the processes' counters, and so exact.
@@ -130,7 +159,7 @@ class TritonBatches(ModelKey, frozen=True):
 
 
 class Sampled(Key, frozen=True):
-    """Counts traces that stand for several requests."""
+    """Counts spans that stand for several requests."""
 
 
 class Latency(HistogramKey, frozen=True):

@@ -4,7 +4,7 @@ from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_ph
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of
-from tensorhop_app.totals.timeline import Sums
+from tensorhop_app.totals.timeline import ByVersion, Sums
 
 BUCKETS_PER_BAND = 6
 # A path costs more than the rest of a trace's analysis. Only each band's mean is read, and a histogram weighs the
@@ -21,7 +21,7 @@ class PathTally:
         self._period = 0
         self._taken: dict[tuple[str, int], int] = {}
 
-    def add(self, trace: Trace, sums: Sums, now_ns: int) -> None:
+    def add(self, trace: Trace, versions: ByVersion, now_ns: int) -> None:
         # Without the tap, a partial trace lacks the calls that came before it was kept.
         if trace.incomplete or trace.fragment or not (trace.id and (trace.weight or trace.nodes[0].served)):
             return
@@ -32,10 +32,10 @@ class PathTally:
             start_ns, end_ns = extent(node)
             if band := self._wanted(node.model, end_ns - start_ns):
                 paths = paths or Paths(trace)
-                _add(node.model, band, paths.of_node(node), sums)
+                _add(node.model, band, paths.of_node(node), versions[node.version])
         # Without the tap, an ensemble has no span.
         if trace.model != trace.nodes[0].model and (band := self._wanted(trace.model, trace.end_ns - trace.start_ns)):
-            _add(trace.model, band, (paths or Paths(trace)).of_trace(), sums)
+            _add(trace.model, band, (paths or Paths(trace)).of_trace(), versions[trace.nodes[0].version])
 
     def _wanted(self, model: str, duration_ns: int) -> int:
         """Its band, or 0."""

@@ -1,12 +1,15 @@
 """Adds a tap's exact counts to the totals."""
 
+from collections.abc import Callable
+
 from tensorhop_app.model.tap import Rises
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.timeline import Sums
+from tensorhop_app.totals.timeline import ByVersion
 
 
-def tally_rises(rises: Rises, sums: Sums) -> None:
+def tally_rises(rises: Rises, versions: ByVersion, version_of: Callable[[str], str]) -> None:
     for model, risen in rises.models.items():
+        sums = versions[version_of(model)]
         sums[keys.Served(model)].add(risen.requests, risen.errors)
         sums[keys.Refused(model)].add(risen.refused, 0)
         sums[keys.FromClients(model)].add(risen.from_clients, risen.client_errors)
@@ -22,8 +25,8 @@ def tally_rises(rises: Rises, sums: Sums) -> None:
             for bucket, (count, total_ns) in durations.items():
                 sums[kind(model, bucket)].add(count, total_ns)
     for caller, callee, calls in rises.calls:
-        sums[keys.ServedCalls(caller, callee)].add(calls, 0)
+        versions[version_of(caller)][keys.ServedCalls(caller, callee)].add(calls, 0)
     for reason, spans in rises.dropped.items():
-        sums[keys.Dropped(reason)].add(spans, 0)
+        versions[""][keys.Dropped(reason)].add(spans, 0)
     for direction, (copies, size) in rises.unattributed.items():
-        sums[keys.Unattributed(direction)].add(copies, size)
+        versions[""][keys.Unattributed(direction)].add(copies, size)

@@ -7,17 +7,19 @@ from tensorhop_app.analysis.trace import Edge, Hop, Node, RoundTrip, Trace
 from tensorhop_app.model.wire import Tensor
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of
-from tensorhop_app.totals.timeline import Sums
+from tensorhop_app.totals.timeline import ByVersion, Sums
 
 
-def tally(trace: Trace, sums: Sums) -> None:
+def tally(trace: Trace, versions: ByVersion) -> None:
     weight = trace.weight
     if weight == 0:
         return
-    if weight != 1 and trace.id:
-        sums[keys.Sampled()].count += 1
+    sampled = weight != 1 and trace.id
     tapped = trace.nodes[0].served is not None
     for node in trace.nodes:
+        sums = versions[node.version]
+        if sampled:
+            sums[keys.Sampled()].count += 1
         if node.ran:
             _tally_span(node, tapped, weight, sums)
         if node.span.responses > 1 and (pace := pace_of(node)):
@@ -26,7 +28,8 @@ def tally(trace: Trace, sums: Sums) -> None:
             _tally_tensors(node, weight, sums)
     for hop in trace.hops:
         if hop.receiver.counted or hop.edge.ensemble is None:
-            _tally_hop(hop, weight, sums)
+            _tally_hop(hop, weight, versions[(hop.sender if hop.call is None else hop.receiver).version])
+    sums = versions[trace.nodes[0].version]
     # A trace whose entry never came has no request to belong to.
     has_entry = bool(trace.id) and trace.nodes[0].span.call_id is None and not trace.nodes[0].span.rescheduled
     if has_entry and not trace.fragment:
@@ -35,7 +38,7 @@ def tally(trace: Trace, sums: Sums) -> None:
         cell.count += weight
         cell.sum += weight * duration_ns
     if trace.gpu or trace.fragment:
-        _tally_copies(trace, weight, sums)
+        _tally_copies(trace, weight, versions)
 
 
 def _tally_span(node: Node, tapped: bool, weight: float, sums: Sums) -> None:
@@ -96,20 +99,22 @@ def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weigh
     cell.sum += weight * received.count * (received.bytes or 0)
 
 
-def _tally_copies(trace: Trace, weight: float, sums: Sums) -> None:
+def _tally_copies(trace: Trace, weight: float, versions: ByVersion) -> None:
+    sums = versions[trace.nodes[0].version]
     host_bytes, copy_time = sums[keys.EntryHostBytes(trace.model)], sums[keys.EntryCopyTime(trace.model)]
     for node in trace.nodes:
         if node.is_compiled and node.on_gpu and "probe" not in node.witnesses:
             # Its copies for a client, and those inside it, cannot be inferred.
             host_bytes.count += weight
             copy_time.count += weight
+        own = versions[node.version]
         for copy in trace.copies_in(node) if node.counted else ():
             seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
-            cell = sums[keys.Copies(node.model, direction, "measured" if seen else "inferred", copy.tensor)]
+            cell = own[keys.Copies(node.model, direction, "measured" if seen else "inferred", copy.tensor)]
             cell.count += weight
             cell.sum += size
             if seen:
-                cell = sums[keys.CopyTime(node.model, bucket_of(seen.duration_ns), direction, copy.tensor)]
+                cell = own[keys.CopyTime(node.model, bucket_of(seen.duration_ns), direction, copy.tensor)]
                 cell.count += weight
                 cell.sum += weight * seen.duration_ns
             if direction in ("h2d", "d2h"):
@@ -123,11 +128,12 @@ def _tally_copies(trace: Trace, weight: float, sums: Sums) -> None:
     cell.count += weight
     cell.sum += weight * len(trace.round_trips)
     for trip in trace.round_trips:
-        cell = sums[keys.RoundTrips(trip.model, trip.cause, trip.download.tensor, *_edge_of(trip, trace))]
+        own = versions[trip.download.node.version]
+        cell = own[keys.RoundTrips(trip.model, trip.cause, trip.download.tensor, *_edge_of(trip, trace))]
         cell.count += weight
         cell.sum += weight * (trip.bytes or 0)
     for hop in trace.fallbacks:
-        sums[keys.PoolFallbacks(hop.receiver.model)].count += weight
+        versions[hop.receiver.version][keys.PoolFallbacks(hop.receiver.model)].count += weight
 
 
 def _edge_of(trip: RoundTrip, trace: Trace) -> tuple[str | None, str]:

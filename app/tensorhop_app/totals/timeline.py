@@ -1,19 +1,17 @@
-"""One source's totals: since the start, and by period for the last two hours."""
+"""One source's totals in memory: all of a recording's, and those of a live server that no store has taken yet."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorhop_app.totals.key_table import KeyTable
-from tensorhop_app.totals.keys import Key
-
-# Periods older than so many seconds are merged into ones so many seconds long.
-_COARSENING = ((3600, 300), (600, 60), (60, 10))
-_KEEP_S = 7200
+from tensorhop_app.totals.key_table import KeyTable, shed_between
+from tensorhop_app.totals.keys import Key, Shed, Unattributed
+from tensorhop_app.totals.period import Period, merged
+from tensorhop_app.totals.tiers import Horizons, floor_to
 
 
 @dataclass(slots=True)  # quicker to add to than a Struct
@@ -27,71 +25,87 @@ class Total:
 
 
 Sums = defaultdict[Key, Total]
+# The totals of one second, by the version of the model that they are about.
+ByVersion = defaultdict[str, Sums]
 
-
-class Period(NamedTuple):
-    length_s: int
-    numbers: NDArray[np.int32]
-    counts: NDArray[np.float32]
-    sums: NDArray[np.float64]
+_UNATTRIBUTED: list[Key] = [Unattributed(direction) for direction in ("h2d", "d2h", "d2d", "p2p")]
 
 
 class Timeline:
-    def __init__(self, table: KeyTable) -> None:
+    def __init__(self, table: KeyTable, on_period: Callable[[Period], None] = lambda _: None) -> None:
         self.table = table
-        self._open: dict[int, Sums] = {}
-        self._periods: dict[int, Period] = {}
-        self._all = np.zeros((2, 0))
+        self.unattributed = Total()  # since the start
+        self._on_period = on_period
+        self._open: dict[int, ByVersion] = {}
+        self._periods: dict[int, Period] = {}  # by their first second
+        self._coarse_before_s = 0
 
-    def at(self, time_ns: int) -> Sums:
+    def at(self, time_ns: int) -> ByVersion:
         """The totals of that second, to be added to."""
         second = time_ns // 1_000_000_000
-        sums = self._open.get(second)
-        if sums is None:
-            sums = self._open[second] = defaultdict(Total)
-        return sums
+        versions = self._open.get(second)
+        if versions is None:
+            versions = self._open[second] = defaultdict(partial(defaultdict, Total))
+        return versions
 
-    def add(self, time_ns: int, key: Key, count: float, total: float = 0.0) -> None:
-        self.at(time_ns)[key].add(count, total)
+    def add(self, time_ns: int, key: Key, count: float, total: float = 0.0, version: str = "") -> None:
+        self.at(time_ns)[version][key].add(count, total)
 
     def flush(self) -> None:
-        for second, sums in self._open.items():
-            numbers = np.fromiter(map(self.table.number, sums), np.int32, len(sums))
-            values = np.array([[cell.count for cell in sums.values()], [cell.sum for cell in sums.values()]], float)
-            if self._all.shape[1] < len(self.table.keys):
-                self._all = np.pad(self._all, ((0, 0), (0, 2 * len(self.table.keys) - self._all.shape[1])))
-            for row, added in zip(self._all, values, strict=True):
-                np.add.at(row, numbers, added)
-            self._merge(second, Period(1, numbers, values[0].astype(np.float32), values[1].copy()))
+        for second, versions in self._open.items():
+            if parts := [self._period_of(version, sums) for version, sums in versions.items() if sums]:
+                for part in parts:
+                    self._on_period(part)
+                self._merge(second, parts)
         self._open.clear()
 
     def coarsen(self, now_ns: int) -> None:
         self.flush()
-        now_s = now_ns // 1_000_000_000
-        for start_s in list(self._periods):
-            length_s = next((length for age, length in _COARSENING if now_s - start_s > age), 1)
-            if now_s - start_s > _KEEP_S:
-                del self._periods[start_s]
-            elif self._periods[start_s].length_s < length_s:
-                self._merge(start_s - start_s % length_s, self._periods.pop(start_s)._replace(length_s=length_s))
-
-    def periods(self, since_s: int, until_s: int) -> Iterator[tuple[int, Period]]:
-        """Those that hold any of these seconds, both included."""
-        self.flush()
-        for start_s, period in self._periods.items():
-            if start_s + period.length_s > since_s and start_s <= until_s:
-                yield start_s, period
-
-    def everything(self) -> NDArray[np.float64]:
-        self.flush()
-        return self._all
-
-    def _merge(self, start_s: int, period: Period) -> None:
-        old = self._periods.get(start_s, period._replace(numbers=period.numbers[:0]))
-        parts = [part for part in (old, period) if len(part.numbers)]
-        if not parts:
+        horizons = Horizons(now_ns // 1_000_000_000)
+        if horizons.since_s[1] == self._coarse_before_s:
             return
-        numbers, positions = np.unique(np.concatenate([part.numbers for part in parts]), return_inverse=True)
-        counts = np.bincount(positions, np.concatenate([part.counts for part in parts])).astype(np.float32)
-        sums = np.bincount(positions, np.concatenate([part.sums for part in parts])).astype(np.float64)
-        self._periods[start_s] = Period(max(old.length_s, period.length_s), numbers, counts, sums)
+        self._coarse_before_s = horizons.since_s[1]
+        moved = defaultdict(list)
+        for start_s in [start_s for start_s in self._periods if start_s < self._coarse_before_s]:
+            if (coarse_s := floor_to(start_s, horizons.resolution_at(start_s))) != start_s:
+                moved[coarse_s].append(self._periods.pop(start_s))
+        for start_s, parts in moved.items():
+            self._merge(start_s, parts)
+
+    def periods(self) -> dict[int, Period]:
+        self.flush()
+        return dict(self._periods)
+
+    def take(self, before_s: float = np.inf) -> dict[int, Period]:
+        """Hands over the periods that begin before then."""
+        self.flush()
+        return {start_s: self._periods.pop(start_s) for start_s in list(self._periods) if start_s < before_s}
+
+    def renumber(self, table: KeyTable, numbers: NDArray[np.int32]) -> None:
+        self.table = table
+        self._periods = {at_s: old._replace(numbers=numbers[old.numbers]) for at_s, old in self._periods.items()}
+
+    def _period_of(self, version: str, sums: Sums) -> Period:
+        for key in _UNATTRIBUTED if not version else ():
+            if key in sums:
+                self.unattributed.add(sums[key].count, sums[key].sum)
+        table = self.table
+        numbers, counts = list(map(table.numbers.get, sums)), [cell.count for cell in sums.values()]
+        totals = [cell.sum for cell in sums.values()]
+        shed: defaultdict[str, float] = defaultdict(float)
+        for position, key in enumerate(sums) if None in numbers else ():
+            if numbers[position] is None:
+                number = numbers[position] = table.number(key)
+                if table.keys[number] != key:
+                    shed[shed_between(key, table.keys[number])] += counts[position] or 1
+        for what, count in shed.items():
+            numbers.append(table.number(Shed(what)))
+            counts.append(count)
+            totals.append(0.0)
+        versions = np.zeros(len(numbers), np.uint16)
+        return Period(
+            np.array(numbers, np.int32), versions, np.array(counts, float), np.array(totals, float), (version,)
+        )
+
+    def _merge(self, start_s: int, parts: list[Period]) -> None:
+        self._periods[start_s] = merged([self._periods[start_s], *parts] if start_s in self._periods else parts)

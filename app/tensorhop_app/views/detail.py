@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from tensorhop_app.model import api
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.timeline import Total
+from tensorhop_app.totals.totals import joined
 from tensorhop_app.views.window import Window, listed_shape, number
 
-_STEPS_S = (1, 10, 60, 300)
 _MAX_POINTS = 400
 
 _Sighting = keys.Tensors | keys.Hops
@@ -80,26 +81,16 @@ def _tensors(window: Window, selection: _Selection) -> list[api.TensorTotals]:
 
 
 def _placement(window: Window, selection: _Selection) -> api.Placement:
-    intervals = window.intervals()
-    if not intervals:
-        return api.Placement([], [], [])
-    first_s = min(interval.start_s for interval in intervals)
-    last_s = max(window.between.until_s, *(interval.start_s for interval in intervals))
-    # One step for the whole series, so that its points compare.
-    longest_s = max(interval.length_s for interval in intervals)
-    step_s = next((s for s in _STEPS_S if s >= longest_s and (last_s - first_s) / s <= _MAX_POINTS), _STEPS_S[-1])
-    times = list(range(first_s - first_s % step_s, last_s + 1, step_s))
+    steps = window.steps(_MAX_POINTS)
+    choice = Choice((selection.kind,), (selection.model,), window.version)
+    part = joined(window.history.series(window.origin, steps.cuts_s, choice))
+    sightings = [(n, key) for n, key in enumerate(part.keys) if isinstance(key, _Sighting) and selection.holds(key)]
 
     def series(on_cpu: bool) -> list[api.Amount]:
-        def chosen(key: _Sighting) -> bool:
-            return (key.device == "cpu") == on_cpu and selection.holds(key)
+        columns = [column for column, key in sightings if (key.device == "cpu") == on_cpu]
+        return [number(count) for count in part.counts[:, columns].sum(axis=1).tolist()]
 
-        counts = [0.0] * len(times)
-        for interval, count in window.history.counts(window.sources, window.between, selection.kind, chosen):
-            counts[(interval.start_s - times[0]) // step_s] += count
-        return [number(count) for count in counts]
-
-    return api.Placement(times, series(on_cpu=True), series(on_cpu=False))
+    return api.Placement(steps.times_s, series(on_cpu=True), series(on_cpu=False))
 
 
 def _copies(window: Window, model: str, names: set[str] | None) -> list[api.CopyTotals]:

@@ -1,56 +1,131 @@
 """The rules' findings in a window, ranked, with a verdict and with what is going well."""
 
 import hashlib
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
+from tensorhop_app.history.sightings import EXAMPLES, combined
 from tensorhop_app.model import api
+from tensorhop_app.model.queries import Page, TraceFilter
 from tensorhop_app.rules import EXPLAINED_BY, RULES, edits
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.identity import identity
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.timeline import Total
+from tensorhop_app.views.paging import Place, paged
+from tensorhop_app.views.regressions import list_regressions
+from tensorhop_app.views.resolution import Seen, resolved
 from tensorhop_app.views.stuck import stuck_groups
 from tensorhop_app.views.verdict import verdict_of
 from tensorhop_app.views.window import Window, number
 
 SEVERITIES = ("critical", "warning", "info")
 _LISTED = 12
+_RANKS = {rule: rank for rank, rule in enumerate(RULES)}
+_WHOLE = Page()
+_unexplained: set[str] = set()
 
 # The model, rule, tensor, line and fault: what makes occurrences one finding.
 _Fault = tuple[str, str, str | None, str | None, Hashable]
+# The keys under which they are counted, each with the traces that showed it.
+_Members = dict[keys.Occurrences, float]
 
 
-def findings_view(window: Window) -> api.Findings:
+_ORDERS: dict[str, Callable[[api.Finding], Place]] = {
+    "rank": lambda f: ((f.state != "active", SEVERITIES.index(f.severity), -(f.saving_ns or 0), _RANKS[f.rule]), f.id),
+    "last_seen": lambda f: ((-(f.last_seen or 0),), f.id),
+    "first_seen": lambda f: ((-(f.first_seen or 0),), f.id),
+    "count": lambda f: ((-f.count,), f.id),
+}
+
+
+def findings_view(window: Window, page: Page = _WHOLE) -> api.Findings:
     findings = list_findings(window)
     healthy = _healthy(window)
+    shown, following = paged(findings, page, _ORDERS)
     return api.Findings(
         sampled=window.sampled,
         verdict=verdict_of(window, findings, healthy),
-        findings=findings,
+        findings=shown,
         healthy=healthy,
+        shed=window.shed,
+        next=following,
     )
 
 
 def list_findings(window: Window) -> list[api.Finding]:
+    """By rank, with those that are resolved last."""
     facts = _facts(window)
-    groups = _groups(window, facts)
+    groups, members = _groups(window, facts)
     groups.update({(one.model, "stuck_request", None, None, one.variant[0]): one for one in stuck_groups(window)})
     facts.faults.update(groups)
-    findings = []
     alike: Counter[str] = Counter()
-    for (model, rule, tensor, line, _), group in sorted(groups.items(), key=lambda item: _position(item[1])):
-        finding = RULES[rule].explain(group, facts)
-        if finding is not None:
-            name = identity(rule, group, facts.catalog.code)
-            alike[name] += 1
-            key = hashlib.sha1(f"{name}{alike[name]}".encode(), usedforsecurity=False).hexdigest()[:12]
-            found = window.history.examples(window.sources, keys.Occurrences(model, rule, tensor, line, group.variant))
-            findings.append(_finding(key, rule, group, finding, found))
-    found_in = {(finding.model, finding.rule) for finding in findings}
-    findings = [f for f in findings if not any((f.model, cause) in found_in for cause in EXPLAINED_BY.get(f.rule, ()))]
-    rank = list(RULES).index
-    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), -(f.saving_ns or 0), rank(f.rule), f.id))
+
+    def explained(rule: str, group: Group) -> api.Finding | None:
+        finding = _explain(rule, group, facts)
+        if finding is None:
+            return None
+        name = identity(rule, group, facts.catalog.code)
+        alike[name] += 1
+        key = hashlib.sha1(f"{name}{alike[name]}".encode(), usedforsecurity=False).hexdigest()[:12]
+        return _finding(key, rule, group, finding)
+
+    in_order = sorted(groups.items(), key=lambda item: _position(item[1]))
+    noted = [(found, members.get(fault, {})) for fault, group in in_order if (found := explained(fault[1], group))]
+    _date(window, noted)
+    found_in = {(finding.model, finding.rule) for finding, _ in noted if finding.state == "active"}
+    findings = [f for f, _ in noted if not any((f.model, cause) in found_in for cause in EXPLAINED_BY.get(f.rule, ()))]
+    regressions = sorted(list_regressions(window), key=lambda one: one.regression.since)
+    for later, (model, regression, last_s, is_resolved) in enumerate(regressions, -len(regressions)):
+        variant = Detailed((regression.measure, regression.version), regression)
+        if finding := explained("regression", Group(model, None, None, variant, regression.spans_after)):
+            finding.regression, finding.first_seen, finding.last_seen = regression, regression.since, last_s
+            finding.state = "resolved" if is_resolved else "active"
+            if regression.measure == "time_ns":
+                finding.cost_ns = round(regression.after - regression.before)
+            # Each takes a search, so only the latest have any.
+            finding.examples = _examples_of(window, model, regression) if later >= -_LISTED else []
+            findings.append(finding)
+    return sorted(findings, key=_ORDERS["rank"])
+
+
+def _explain(rule: str, group: Group, facts: Facts) -> Finding | None:
+    """Stored totals can hold what another release noted, under a rule or in a form that this one lacks."""
+    try:
+        return RULES[rule].explain(group, facts) if rule in RULES else None
+    except (ValueError, TypeError, LookupError, AttributeError):
+        if rule not in _unexplained:
+            _unexplained.add(rule)
+            logging.getLogger(__name__).exception("What was noted for the rule %s cannot be explained.", rule)
+        return None
+
+
+def _date(window: Window, noted: list[tuple[api.Finding, _Members]]) -> None:
+    """Gives each its first and last sighting, its examples and its state."""
+    sightings = window.history.sightings(window.origin, [key for _, members in noted for key in members])
+    dated = []
+    for finding, members in noted:
+        if found := [sightings[key] for key in sorted(members, key=lambda key: -members[key]) if key in sightings]:
+            finding.first_seen, finding.last_seen, _ = combined(found)
+            finding.examples = [trace_id for _, trace_id in found[0].examples]
+            dated.append((finding, Seen(finding.model, finding.last_seen, sum(members.values()))))
+    for (finding, _), has_stopped in zip(dated, resolved(window, [seen for _, seen in dated]), strict=True):
+        finding.state = "resolved" if has_stopped else "active"
+
+
+def _examples_of(window: Window, model: str, regression: api.Regression) -> list[str]:
+    wanted = TraceFilter(
+        model=model,
+        version=regression.version,
+        error=regression.measure == "error_share",
+        sources=None if window.recording else tuple(regression.sources[:100]),
+        since_ns=(regression.since + 1) * 10**9,
+        until_ns=window.until_s * 10**9,
+        sort="oldest",
+        limit=EXAMPLES,
+    )
+    return window.history.cite(wanted, window.origin.recording)
 
 
 def _position(group: Group) -> list[tuple[int, str]]:
@@ -59,7 +134,8 @@ def _position(group: Group) -> list[tuple[int, str]]:
     return [(len(line), line) for line in (group.line, *fault) if isinstance(line, str)]
 
 
-def _groups(window: Window, facts: Facts) -> dict[_Fault, Group]:
+def _groups(window: Window, facts: Facts) -> tuple[dict[_Fault, Group], dict[_Fault, _Members]]:
+    members: dict[_Fault, _Members] = defaultdict(dict)
     groups: dict[_Fault, Group] = {}
     commonest: dict[_Fault, float] = defaultdict(float)
     weighted: dict[_Fault, float] = defaultdict(float)
@@ -74,6 +150,7 @@ def _groups(window: Window, facts: Facts) -> dict[_Fault, Group]:
         if noted.measure is not None:
             group.measures[noted.measure].add(noted.bucket, count, total)
             continue
+        members[key][noted] = total
         if max(count, total) > commonest[key]:
             group.variant, commonest[key] = variant, max(count, total)
         group.count += max(count, total)
@@ -81,7 +158,7 @@ def _groups(window: Window, facts: Facts) -> dict[_Fault, Group]:
         weighted[key] += count
         requests = facts.latency[model].count or window.requests.get(model, (0, None))[0]
         group.share = min(1.0, weighted[key] / requests) if weighted[key] and requests else None
-    return groups
+    return groups, members
 
 
 def _facts(window: Window) -> Facts:
@@ -107,7 +184,7 @@ def _facts(window: Window) -> Facts:
     )
 
 
-def _finding(key: str, rule: str, group: Group, finding: Finding, examples: list[str]) -> api.Finding:
+def _finding(key: str, rule: str, group: Group, finding: Finding) -> api.Finding:
     saving_ns = group.median("saving_ns") if finding.saving_basis else None
     count, share = finding.counted or (group.count, group.share)
     return api.Finding(
@@ -130,7 +207,7 @@ def _finding(key: str, rule: str, group: Group, finding: Finding, examples: list
         saving_ns=saving_ns,
         saving_is_upper_bound=finding.saving_is_upper_bound and saving_ns is not None,
         saving_basis=finding.saving_basis if saving_ns is not None else None,
-        examples=examples,
+        examples=[],
     )
 
 

@@ -27,21 +27,23 @@ _Trips = list[tuple[keys.RoundTrips, float]]
 
 
 def source_view(source: SourceRecord) -> api.Source:
-    return api.Source(source.name, source.kind, source.gpu, source.recorded_at)
+    seen = source.first_ns // 10**9, source.last_ns // 10**9
+    return api.Source(source.name, source.kind, source.gpu, source.recorded_at, *seen, source.gone)
 
 
 def graph_view(window: Window) -> api.Graph:
     edges = _edges(window)
     models = {*window.requests, *(end for edge in edges for end in (edge.source, edge.target))}
-    for source in window.sources:
-        models.update(source.loaded_models())
-        models.update(source.served_models())
+    for source in window.sources if window.version is None else ():
+        models.update(() if source.gone else source.present_models())
     return api.Graph(
         sources=[source_view(source) for source in window.sources],
         seconds=window.seconds,
         sampled=window.sampled,
         nodes=_nodes(window, sorted(models)),
         edges=edges,
+        since=window.since_s,
+        until=window.until_s,
     )
 
 

@@ -7,7 +7,6 @@ from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model import api
 from tensorhop_app.model.wire import ProbeState, Process
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.timeline import Total
 from tensorhop_app.views.window import Window, number
 
 _NO_REPORT = ProbeState("waiting", "No model on a GPU host has reported on it.")
@@ -22,7 +21,7 @@ def status_view(window: Window) -> api.Status:
                 source.processes.values(), key=lambda s: (s.process.model, s.process.instance, s.heard_ns)
             )
         ],
-        servers=[_server(window, source) for source in window.sources if source.processes or source.tap],
+        servers=[_server(source) for source in window.sources if source.processes or source.tap],
         unreported=[
             api.UnreportedModel(source=source.name, model=model)
             for source in window.sources
@@ -34,6 +33,7 @@ def status_view(window: Window) -> api.Status:
         store=window.history.store_state(),
         version=RELEASE,
         taps=[_tap(source.name, source.tap, window.now_ns) for source in window.sources if source.tap],
+        shed=window.shed,
     )
 
 
@@ -85,13 +85,11 @@ def _instance(source: SourceRecord, state: ProcessState, now_ns: int) -> api.Ins
     )
 
 
-def _server(window: Window, source: SourceRecord) -> api.Server:
-    unattributed = Total()
-    for _, copies, size in window.history.totals([source], None).rows(keys.Unattributed):
-        unattributed.add(copies, size)
+def _server(source: SourceRecord) -> api.Server:
+    copies, size = source.unattributed
     return api.Server(
         source=source.name,
         probe=_probe(source.server_probe or _NO_REPORT),
-        unattributed=api.Unattributed(copies=round(unattributed.count), bytes=round(unattributed.sum)),
+        unattributed=api.Unattributed(copies=round(copies), bytes=round(size)),
         lost_copies=source.server_lost_copies,
     )

@@ -16,11 +16,12 @@ def stuck_groups(window: Window) -> Iterator[Group]:
     if window.until_ns < window.now_ns:
         return iter(())
     sources = [source for source in window.sources if source.tap and source.tap.state(window.now_ns) == "on"]
+    models = {request.model for source in sources if source.tap for request in source.tap.open}
 
     @cache
     def known(kind: type[keys.HistogramKey]) -> dict[str, Histogram]:
         # A short window may hold none of a slow model's requests.
-        return window.history.totals(sources, None).histograms(kind)
+        return window.ever(kind, models).histograms(kind)
 
     def longest_ns(request: OpenRequest) -> int:
         if request.state == "streaming":

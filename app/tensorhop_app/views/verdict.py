@@ -7,14 +7,24 @@ from tensorhop_app.views.window import Window
 
 
 def verdict_of(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> api.Verdict:
+    verdict = _verdict(window, findings, healthy)
+    if window.lacks_findings:
+        verdict.level = "info" if verdict.level in ("ok", "empty") else verdict.level
+        verdict.text = f"Some findings had no room in the totals, and may be missing. {verdict.text}"
+    return verdict
+
+
+def _verdict(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> api.Verdict:
     unseen = _unseen(window)
+    resolved = {finding.rule for finding in findings if finding.state != "active"}
+    findings = [finding for finding in findings if finding.state == "active"]
     problems = [finding for finding in findings if finding.severity != "info"]
     if problems:
         return api.Verdict(problems[0].severity, _start_with(problems), unseen)
     failed = {model: errors for model, (_, errors) in window.requests.items() if errors}
     failing = [finding for finding in findings if finding.rule == "failing_requests"]
     # Counts are exact, but a trace can be late or lost, and without the tap a refused request has none.
-    if failed and not failing:
+    if failed and not failing and "failing_requests" not in resolved:
         model = max(failed, key=lambda model: failed[model])
         requests = window.requests[model][0]
         text = f"{failed[model]:,.0f} of {requests:,.0f} requests to {model} failed; no trace shows why yet."
@@ -28,7 +38,9 @@ def verdict_of(window: Window, findings: list[api.Finding], healthy: api.Healthy
     lead = "Some requests were cancelled, or failed and were handled. " if failing else ""
     silent = _silent(window)
     level = "info" if findings or silent else "ok"
-    return api.Verdict(level, f"{silent}{lead}{_copies(window, findings, healthy)}{time}.", unseen)
+    stopped = "host_round_trip" in resolved
+    copies = "The host round trips that mattered have stopped" if stopped else _copies(window, findings, healthy)
+    return api.Verdict(level, f"{silent}{lead}{copies}{time}.", unseen)
 
 
 def _start_with(problems: list[api.Finding]) -> str:
@@ -37,7 +49,11 @@ def _start_with(problems: list[api.Finding]) -> str:
     if worst.saving_ns:
         amount = f"{'up to' if worst.saving_is_upper_bound else 'about'} {words.duration(worst.saving_ns)}"
         return f"{lead} {worst.model}, where a fix saves {amount} a request."
-    symptom = {"stuck_request": ", where a request is stuck", "failing_requests": ", where requests fail"}
+    symptom = {
+        "stuck_request": ", where a request is stuck",
+        "regression": ", which has got worse",
+        "failing_requests": ", where requests fail",
+    }
     return f"{lead} {worst.model}{symptom.get(worst.rule, '')}."
 
 
@@ -65,8 +81,8 @@ def _silent(window: Window) -> str:
 
 def _unseen(window: Window) -> list[str]:
     unseen = []
-    reporting = [source for source in window.sources if source.reports or source.snapshot]
-    untapped = [source.name for source in reporting if source.tap is None or source.tap.tap.state.state != "on"]
+    reporting = [source for source in window.sources if source.is_tapped is not None]
+    untapped = [source.name for source in reporting if not source.is_tapped]
     if untapped:
         where = f" on {_few(untapped)}" if len(untapped) < len(reporting) else ""
         unseen.append(f"Without the tap{where}, stuck requests, refusals and other backends are not seen.")

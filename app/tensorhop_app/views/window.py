@@ -1,16 +1,24 @@
 """Some sources over some time: what every view reads."""
 
+import math
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
-from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.history.protocol import Between, History, Interval
+from tensorhop_app.analysis.catalog import Catalog, merged_catalog
+from tensorhop_app.history.protocol import Between, History, Origin
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import Scope
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.histogram import Histogram
+from tensorhop_app.totals.tiers import DAY_S, ceil_to, floor_to
 from tensorhop_app.totals.totals import Totals
+
+_STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, DAY_S)
 
 
 def number(value: float) -> api.Amount:
@@ -24,51 +32,115 @@ def listed_shape(shape: keys.Shape) -> list[int] | None:
     return None if isinstance(shape, str) else list(shape)
 
 
+class Steps(NamedTuple):
+    """A window in steps of one length, of which the first and the last can be cut short."""
+
+    step_s: int
+    times_s: list[int]
+    cuts_s: list[int]
+    seconds: list[float]
+
+
+def asked_ns(scope: Scope, now_ns: int) -> tuple[int | None, int | None]:
+    """The start and the end, where the scope gives one."""
+    since_ns, until_ns = (None if at_s is None else round(at_s * 1e6) * 1000 for at_s in (scope.since, scope.until))
+    if until_ns is None and scope.ago:
+        until_ns = now_ns - int(scope.ago * 1e9)
+    if scope.window is not None and since_ns is None:
+        since_ns = (now_ns if until_ns is None else until_ns) - int(scope.window * 1e9)
+    elif scope.window is not None and since_ns is not None and until_ns is None:
+        until_ns = since_ns + int(scope.window * 1e9)
+    return since_ns, until_ns
+
+
+def asked_seconds(scope: Scope, now_ns: int) -> Between:
+    """A window that is counted back from now ends with the second that is under way."""
+    since_ns, until_ns = asked_ns(scope, now_ns)
+    if scope.since is None and scope.until is None:
+        until_s = (now_ns if until_ns is None else until_ns) // 10**9 + 1
+        since_s = 0 if scope.window is None else until_s - math.ceil(scope.window)
+    else:
+        since_s, until_s = (since_ns or 0) // 10**9, now_ns // 10**9 + 1 if until_ns is None else -(-until_ns // 10**9)
+    return Between(max(0, since_s), max(0, since_s, until_s))
+
+
 class Window:
-    def __init__(self, history: History, sources: list[SourceRecord], scope: Scope, now_ns: int) -> None:
+    def __init__(
+        self, history: History, sources: list[SourceRecord], scope: Scope, now_ns: int, origin: Origin | None = None
+    ) -> None:
         self.history = history
         self.sources = sources
         self.recording = sources[0] if sources and sources[0].kind == "recording" else None
+        servers = None if scope.source is None else (scope.source,)
+        self.origin = Origin(recording=self.recording.name) if self.recording else origin or Origin(servers)
+        self.version = scope.version
         self.now_ns = self.recording.last_ns if self.recording else now_ns
-        self.until_ns = self.now_ns - int(scope.ago * 1e9)
-        self.since_ns = None if scope.window is None else self.until_ns - int(scope.window * 1e9)
-        self.is_everything = scope.window is None and not scope.ago
-        self.between = Between((self.since_ns or 0) // 10**9, self.until_ns // 10**9)
-
-    def intervals(self) -> list[Interval]:
-        return self.history.intervals(self.sources, self.between)
+        self.since_ns, until_ns = asked_ns(scope, self.now_ns)
+        self.until_ns = self.now_ns if until_ns is None else until_ns
+        self.is_everything = self.since_ns is None and until_ns is None and scope.version is None
+        # The last seconds may still be on their way to the store, and would make a rate look lower than it is.
+        lags = scope.window is not None and until_ns is None and not self.recording
+        self._whole_ns = self.now_ns - int(history.lag_s * 1e9) * lags
+        now_s = self.now_ns // 10**9
+        self.horizons = history.horizons(self.origin, now_s)
+        asked = asked_seconds(scope, self._whole_ns)
+        since_s, until_s = self.horizons.within(asked.since_s, max(asked.since_s, min(asked.until_s, now_s + 1)))
+        # Nothing has happened after now, and a window that runs on to midnight is made of the fewest periods.
+        self.between = Between(since_s, max(since_s, ceil_to(until_s, DAY_S) if until_s > now_s else until_s))
+        # As an answer gives them: no longer than the sources have been heard.
+        self._first_ns = min((source.first_ns for source in sources), default=self.now_ns)
+        self.until_s = min(until_s, now_s + 1)
+        self.since_s = min(max(since_s, self._first_ns // 10**9, self.horizons.since_s[DAY_S]), self.until_s)
 
     @cached_property
     def totals(self) -> Totals:
-        return self.history.totals(self.sources, None if self.is_everything else self.between)
+        return Totals(self.history.series(self.origin, self.between, Choice(version=self.version)))
+
+    def ever(self, kind: type[keys.Key], models: Collection[str]) -> Totals:
+        """Of the same sources, over all of the history."""
+        cuts_s = (0, ceil_to(self.now_ns // 10**9 + 1, DAY_S))
+        return Totals(self.history.series(self.origin, cuts_s, Choice((kind,), models)))
 
     @cached_property
     def seconds(self) -> float:
-        """A window takes in whole periods, so it can be longer than was asked."""
-        start_s, end_s = (self.since_ns or 0) / 1e9, self.until_ns / 1e9
-        for interval in () if self.is_everything else self.intervals():
-            start_s, end_s = min(start_s, interval.start_s), max(end_s, interval.start_s + interval.length_s)
-        first_s = min((source.first_ns for source in self.sources), default=self.now_ns) / 1e9
-        return max(1.0, min(end_s, self.now_ns / 1e9) - max(start_s, first_s))
+        return self._seconds_in(self.since_s, self.until_s)
+
+    def steps(self, most: int) -> Steps:
+        if self.since_s >= self.until_s:
+            return Steps(1, [], [self.between.since_s], [])
+        finest_s, length_s = self.horizons.resolution_at(self.since_s), self.until_s - self.since_s
+        usable_s = (step_s for step_s in _STEPS_S if step_s % finest_s == 0 and length_s <= most * step_s)
+        step_s = next(usable_s, ceil_to(length_s // most + 1, DAY_S))
+        times_s = list(range(floor_to(self.since_s, step_s), self.until_s, step_s))
+        edges_s = pairwise([self.since_s, *times_s[1:], self.until_s])
+        # The first step also takes what a server held back from before it was first heard.
+        cuts_s = [self.between.since_s, *times_s[1:], self.between.until_s]
+        return Steps(step_s, times_s, cuts_s, [self._seconds_in(*edges) for edges in edges_s])
+
+    def _seconds_in(self, since_s: int, until_s: int) -> float:
+        end_ns = until_s * 10**9 if self._whole_ns < self.now_ns else min(until_s * 10**9, self.now_ns)
+        return max(1.0, (end_ns - max(since_s * 10**9, self._first_ns)) / 1e9)
 
     @cached_property
     def sampled(self) -> bool:
         return any(self.totals.rows(keys.Sampled))
 
     @cached_property
+    def shed(self) -> dict[str, api.Amount]:
+        """What was counted without its detail, for want of room."""
+        return {key.what: number(count) for key, count, _ in self.totals.rows(keys.Shed)}
+
+    @property
+    def lacks_findings(self) -> bool:
+        return "findings" in self.shed or "models" in self.shed
+
+    @cached_property
     def catalog(self) -> Catalog:
         if len(self.sources) == 1:
             return self.sources[0].catalog
-        merged = Catalog()
-        for source in self.sources:
-            merged.configs |= source.catalog.configs
-            merged.instrumented |= source.catalog.instrumented
-            merged.code |= source.catalog.code
-            merged.ways |= source.catalog.ways
-            merged.rewrites |= source.catalog.rewrites
-            merged.ensembles |= source.catalog.ensembles
-            merged.step_models |= source.catalog.step_models
-        return merged
+        # Servers that are there keep their order, so that an answer does not flicker between their configs.
+        latest_last = sorted(self.sources, key=lambda source: (not source.gone, source.last_ns * source.gone))
+        return merged_catalog([source.catalog for source in latest_last])
 
     @cached_property
     def calls(self) -> dict[tuple[str, str], float]:
@@ -109,6 +181,10 @@ class Window:
         for key, count, errors in self.totals.rows(keys.Served):
             untapped, its_errors = counts.get(key.model, (0, 0))
             counts[key.model] = (untapped + count, None if its_errors is None else its_errors + errors)
+        # While a model serves several versions at once, a tap's counts belong to none, and only the mixin's do.
+        for own, count, errors in self.totals.rows(keys.Requests) if self.version else ():
+            if own.tapped and count > counts.get(own.model, (0, 0))[0]:
+                counts[own.model] = (count, errors)
         return counts
 
     @cached_property
@@ -137,6 +213,8 @@ class Window:
         histograms = self.totals.histograms(sampled, lambda key: not getattr(key, "tapped", False))
         for key, count, total in self.totals.rows(exact):
             histograms[key.model].add(key.bucket, count, total)
+        for model, recorded in self.totals.histograms(sampled).items() if self.version else ():
+            histograms.setdefault(model, recorded)
         return histograms
 
     def batch_sizes(self) -> dict[str, dict[str, api.Amount]]:

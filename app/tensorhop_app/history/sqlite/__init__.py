@@ -1,4 +1,4 @@
-"""Finished traces in SQLite, within an age and a size limit."""
+"""Totals and traces in SQLite, within an age and a size limit."""
 
 from tensorhop_app.history.sqlite.store import Store
 

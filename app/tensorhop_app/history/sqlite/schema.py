@@ -1,6 +1,10 @@
 """The tables, as the steps that lead from an empty file to today's version."""
 
+import functools
 import sqlite3
+import zlib
+
+import msgspec
 
 APPLICATION_ID = int.from_bytes(b"thop", "big")
 
@@ -48,7 +52,91 @@ MIGRATIONS: tuple[str, ...] = (
     CREATE TABLE cursors (process_id TEXT PRIMARY KEY, stored_ns INTEGER NOT NULL, state BLOB NOT NULL);
     CREATE INDEX cursors_by_age ON cursors (stored_ns);
     """,
+    """
+    ALTER TABLE traces ADD COLUMN recording BLOB;
+    ALTER TABLE trace_models ADD COLUMN version TEXT NOT NULL DEFAULT '';
+    UPDATE trace_models SET version = (SELECT version_in(view, model) FROM traces WHERE traces.seq = trace_models.seq);
+
+    CREATE TABLE keys (number INTEGER PRIMARY KEY, used_day INTEGER NOT NULL, text TEXT NOT NULL);
+    CREATE TABLE periods (
+        id INTEGER PRIMARY KEY,
+        source TEXT NOT NULL,
+        length_s INTEGER NOT NULL,
+        start_s INTEGER NOT NULL,
+        rolled INTEGER NOT NULL,
+        bytes INTEGER NOT NULL
+    );
+    CREATE INDEX periods_by_time ON periods (length_s, start_s, source, rolled);
+    CREATE INDEX periods_to_roll ON periods (start_s, length_s, source) WHERE rolled = 0;
+    -- Apart, so that marking a period as rolled does not write its cells again.
+    CREATE TABLE period_cells (id INTEGER PRIMARY KEY, cells BLOB NOT NULL);
+    CREATE TABLE tiers (
+        length_s INTEGER PRIMARY KEY,
+        since_s INTEGER NOT NULL DEFAULT 0,
+        bytes INTEGER NOT NULL DEFAULT 0
+    );
+    INSERT INTO tiers (length_s) VALUES (1), (10), (60), (600), (3600), (86400);
+    CREATE TRIGGER count_period AFTER INSERT ON periods BEGIN
+        UPDATE tiers SET bytes = bytes + new.bytes WHERE length_s = new.length_s;
+    END;
+    CREATE TRIGGER forget_period AFTER DELETE ON periods BEGIN
+        UPDATE tiers SET bytes = bytes - old.bytes WHERE length_s = old.length_s;
+        DELETE FROM period_cells WHERE id = old.id;
+    END;
+    CREATE TABLE delivered (number INTEGER NOT NULL);
+    INSERT INTO delivered VALUES (0);
+
+    CREATE TABLE sources (
+        name TEXT NOT NULL,
+        first_ns INTEGER NOT NULL,
+        last_ns INTEGER NOT NULL,
+        models INTEGER NOT NULL,
+        cited INTEGER NOT NULL,
+        summary BLOB NOT NULL,
+        PRIMARY KEY (name, first_ns)
+    );
+    CREATE TABLE documents (number INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE loads (
+        at_s INTEGER NOT NULL,
+        source TEXT NOT NULL,
+        model TEXT NOT NULL,
+        version TEXT NOT NULL,
+        config TEXT NOT NULL,
+        code TEXT NOT NULL,
+        event TEXT NOT NULL,
+        shift_s INTEGER NOT NULL,
+        UNIQUE (model, version, config, code, shift_s, at_s, source, event)
+    );
+    CREATE INDEX loads_by_time ON loads (at_s);
+    CREATE INDEX loads_by_place ON loads (model, source, at_s);
+    CREATE TABLE sightings (
+        key_hash INTEGER NOT NULL,
+        source TEXT NOT NULL,
+        first_s INTEGER NOT NULL,
+        last_s INTEGER NOT NULL,
+        examples TEXT NOT NULL,
+        PRIMARY KEY (key_hash, source)
+    );
+    """,
 )
+
+
+class _Span(msgspec.Struct):
+    model: str
+    version: str
+
+
+class _View(msgspec.Struct):
+    spans: list[_Span]
+
+
+@functools.lru_cache(maxsize=1)
+def _versions_in(view: bytes) -> dict[str, str]:
+    """A trace that cannot be read must not keep the others from being migrated."""
+    try:
+        return {span.model: span.version for span in msgspec.json.decode(zlib.decompress(view), type=_View).spans}
+    except (zlib.error, msgspec.DecodeError, UnicodeError):
+        return {}
 
 
 class NewerSchema(Exception):
@@ -72,5 +160,6 @@ def migrate(connection: sqlite3.Connection, version: int) -> None:
     if version == len(MIGRATIONS):
         return
     stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(MIGRATIONS)}"
+    connection.create_function("version_in", 2, lambda view, model: _versions_in(view).get(model, ""))
     with connection:
         connection.executescript(";".join(["BEGIN IMMEDIATE", *MIGRATIONS[version:], stamp, "COMMIT"]))

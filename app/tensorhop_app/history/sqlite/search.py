@@ -1,7 +1,9 @@
-"""Searches, which run on the event loop: each reads one index, newest first, and stops at its limit."""
+"""Searches for traces. Each reads one index, and by time it stops at its limit."""
 
-from tensorhop_app.history.sqlite.entry import int64
+from tensorhop_app.history.entry import int64
 from tensorhop_app.model.queries import TraceFilter
+
+_ORDERS = {"newest": ("received_ns", True), "oldest": ("received_ns", False), "slowest": ("duration_ns", True)}
 
 
 def search_statement(wanted: TraceFilter) -> tuple[str, list[str | int]]:
@@ -25,18 +27,33 @@ def search_statement(wanted: TraceFilter) -> tuple[str, list[str | int]]:
     if wanted.sources is not None:
         conditions.append(f"source IN ({', '.join('?' * len(wanted.sources))})")
         values.extend(wanted.sources)
-    matches = f"SELECT seq FROM {_narrowest(wanted)} WHERE {' AND '.join(conditions)} ORDER BY received_ns DESC LIMIT ?"
-    statement = f"SELECT row FROM traces WHERE seq IN ({matches}) ORDER BY received_ns DESC, seq DESC"
+    if wanted.version is not None:
+        of_any = "EXISTS (SELECT 1 FROM trace_models WHERE seq = found.seq AND version = ?)"
+        conditions.append(of_any if wanted.model is None else "version = ?")
+        values.append(wanted.version)
+    column, falling = _ORDERS[wanted.sort]
+    its_id = "(SELECT id FROM traces WHERE seq = found.seq)"
+    if wanted.after is not None:
+        beyond, last = "<" if falling else ">", int64(-wanted.after[0] if falling else wanted.after[0])
+        conditions.append(f"{column} {beyond}= ? AND ({column} {beyond} ? OR {its_id} > ?)")
+        values += [last, last, wanted.after[1]]
+    order = f"{column} {'DESC' if falling else 'ASC'}"
+    matches = (
+        f"SELECT seq FROM {_narrowest(wanted)} WHERE {' AND '.join(conditions)} ORDER BY {order}, {its_id} LIMIT ?"
+    )
+    # As one value, because fetching gives up the GIL for each row, and a busy event loop is slow to hand it back.
+    rows = f"SELECT CAST(row AS TEXT) AS row FROM traces WHERE seq IN ({matches}) ORDER BY {order}, id"
+    statement = f"SELECT '[' || coalesce(group_concat(row), '') || ']' FROM ({rows})"
     return statement, [*values, int64(max(wanted.limit, 0))]
 
 
 def _narrowest(wanted: TraceFilter) -> str:
     if wanted.model is not None:
-        return "trace_models"
+        return "trace_models AS found"
     if wanted.request_id is not None:
-        return "traces INDEXED BY traces_by_request"
+        return "traces AS found INDEXED BY traces_by_request"
     if wanted.error:
-        return "traces INDEXED BY traces_with_error"
+        return "traces AS found INDEXED BY traces_with_error"
     if wanted.round_trip:
-        return "traces INDEXED BY traces_with_round_trip"
-    return "traces INDEXED BY traces_by_time"
+        return "traces AS found INDEXED BY traces_with_round_trip"
+    return "traces AS found INDEXED BY traces_by_time"

@@ -4,24 +4,32 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from tensorhop_app.history.archive import Delivery, Progress, Servers, Sighting, SourceRow
+from tensorhop_app.history.entry import Entry, int64, unpack_trace
 from tensorhop_app.history.sqlite import faults
 from tensorhop_app.history.sqlite.database import MAX_CURSORS, MAX_LINKED, Database
 from tensorhop_app.history.sqlite.directory import DATABASE_NAME, claim
-from tensorhop_app.history.sqlite.entry import Entry, int64, unpack_trace
 from tensorhop_app.history.sqlite.schema import NewerSchema
 from tensorhop_app.model import api
-from tensorhop_app.model.queries import TraceFilter
-from tensorhop_app.settings import StartupError
+from tensorhop_app.model.loads import Load
+from tensorhop_app.model.queries import TraceFilter, Unavailable
+from tensorhop_app.settings import Settings, StartupError
+from tensorhop_app.totals.gathering import Choice
+from tensorhop_app.totals.tiers import DAY_S
+from tensorhop_app.totals.totals import Part
 
 WRITE_EVERY_S = 0.25
 MAX_QUEUED_BYTES = 32 * 2**20
+TOTALS_SHARE = 0.5
 _TIDY_FOR_S = 0.25
+_EXPIRE_TOTALS_EVERY_S, _EXPIRE_FACTS_EVERY_S = 10, 300
 _CLOSE_WITHIN_S = 10
 
 log = logging.getLogger(__name__)
@@ -39,7 +47,15 @@ class _Queue:
 class Store:
     """Opening raises StartupError for a directory that is in use or unwritable, and for a newer version's store."""
 
-    def __init__(self, data_dir: Path | None, max_age_s: float, max_bytes: float) -> None:
+    shared = False
+    lag_s = 0.0
+
+    def __init__(
+        self, data_dir: Path | None, max_age_s: float, max_bytes: float, history_days: float = Settings.history_days
+    ) -> None:
+        self._history_s = int64(history_days * DAY_S)
+        # The time of the latest delivery, and of the last expiry of totals and of facts.
+        self._now_s = self._totals_expired_s = self._facts_expired_s = 0
         self.lost = 0  # spans of the traces that could not be written
         self._max_age_ns = int64(max_age_s * 1e9)
         self._max_bytes = int64(max_bytes)
@@ -48,7 +64,7 @@ class Store:
         self._abandoned: str | None = None
         self._gone: str | None = None
         self._unwritable: str | None = None
-        self._locked_out = False
+        self._locked_out = self._losing_traces = False
         self._queued, self._being_written = _Queue(), _Queue()
         self._lock = threading.Lock()
         self._flush_lock = threading.Lock()
@@ -56,12 +72,13 @@ class Store:
         with ExitStack() as resources:
             self._database = self._open(resources)
             self._resources = resources.pop_all()
+        self._progress = Progress(self._database.delivered, None)
         self._thread = threading.Thread(target=self._keep_writing, name="tensorhop-store", daemon=True)
         self._thread.start()
 
-    def put(self, trace: api.Trace, pinned: bool) -> None:
+    def put(self, trace: api.Trace, pinned: bool, recording: bytes = b"") -> None:
         try:
-            entry = Entry.of(trace, pinned)
+            entry = Entry.of(trace, pinned, recording)
         except (TypeError, ValueError, OverflowError):
             log.debug("A trace could not be encoded", exc_info=True)
             entry = None
@@ -84,6 +101,13 @@ class Store:
             entry = self._queued.entries.get(id) or self._being_written.entries.get(id)
         return unpack_trace(entry.view) if entry else self._read(lambda database: database.trace(id))
 
+    def get_recording(self, id: str) -> bytes | None:
+        with self._lock:
+            entry = self._queued.entries.get(id) or self._being_written.entries.get(id)
+        if entry:
+            return zlib.decompress(entry.recording) if entry.recording else None
+        return self._read(lambda database: database.recording(id))
+
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         """Finds what has been written, which leaves out the last quarter of a second."""
         return self._read(lambda database: database.search(wanted)) or []
@@ -97,7 +121,43 @@ class Store:
     def get_cursor(self, process_id: str) -> bytes | None:
         with self._lock:
             state = self._queued.cursors.get(process_id, self._being_written.cursors.get(process_id))
+        if state is None and (unwritten := self._progress.unwritten):
+            state = unwritten.cursors.get(process_id)
         return state if state is not None else self._read(lambda database: database.cursor(process_id))
+
+    def wants_delivery(self) -> bool:
+        return self._progress.unwritten is None
+
+    def deliver(self, delivery: Delivery) -> None:
+        self._progress = Progress(self._progress.accepted + 1, delivery)
+
+    def progress(self) -> Progress:
+        return self._progress
+
+    def totals(self, servers: Servers, cuts_s: Sequence[int], choice: Choice) -> tuple[Part, int]:
+        # A damaged store is replaced with one in memory by the first try.
+        for _ in range(2):
+            if found := self._read(lambda database: database.totals.read(servers, cuts_s, choice)):
+                return found
+        raise Unavailable(f"The store {self._path} cannot be read; the service's log says why.")
+
+    def raised_horizons(self) -> Mapping[int, int]:
+        return self._database.totals.raised
+
+    def sources(self, with_states: bool) -> list[SourceRow]:
+        return self._read(lambda database: database.facts.sources()) or []
+
+    def documents(self, numbers: Collection[int]) -> Mapping[int, bytes]:
+        return self._read(lambda database: database.facts.documents(numbers)) or {}
+
+    def sightings(self, servers: Servers) -> dict[int, Sighting]:
+        return self._read(lambda database: database.facts.sightings(servers)) or {}
+
+    def loads(self, servers: Servers, models: Collection[str] | None, until_s: int, limit: int) -> list[Load]:
+        return self._read(lambda database: database.facts.loads(servers, models, until_s, limit)) or []
+
+    def first_loads(self, servers: Servers, until_s: int) -> list[Load]:
+        return self._read(lambda database: database.facts.first_loads(servers, until_s)) or []
 
     def status(self) -> api.StoreState:
         message = self._abandoned or self._gone or self._unwritable
@@ -111,6 +171,7 @@ class Store:
             database = self._database
             try:
                 self._write(database, self._being_written)
+                self._write_delivery(database)
                 self._check_file(database)
                 # Nothing is deleted to make room on a full disk: the user chose these limits, not the disk's.
                 if self._locked_out or not self._unwritable:
@@ -144,6 +205,8 @@ class Store:
         self.flush()
         if self._queued.entries:
             log.warning("The last %d traces could not be stored.", len(self._queued.entries))
+        if self._progress.unwritten:
+            log.warning("The latest totals could not be stored.")
 
     def _write(self, database: Database, queue: _Queue) -> None:
         try:
@@ -165,6 +228,15 @@ class Store:
                 self.mark_linked(queue.linked)
                 raise
 
+    def _write_delivery(self, database: Database) -> None:
+        number, delivery = self._progress
+        if delivery is not None:
+            database.deliver(number, delivery, time.time_ns())
+            self._progress, self._now_s = Progress(number, None), delivery.now_s
+            # Totals may fit where traces still don't.
+            if delivery.periods and not self._losing_traces:
+                self._writable_again()
+
     def _put_back(self, unwritten: _Queue, with_traces: bool) -> None:
         self.mark_linked(unwritten.linked)
         with self._lock:
@@ -176,11 +248,12 @@ class Store:
                 queued.size += unwritten.size
             else:
                 self.lost += sum(entry.spans for entry in unwritten.entries.values())
+                self._losing_traces |= bool(unwritten.entries)
             self._being_written = _Queue()
 
     def _writable_again(self) -> None:
         if self._unwritable:
-            self._unwritable, self._locked_out = None, False
+            self._unwritable, self._locked_out, self._losing_traces = None, False, False
             log.warning("The store %s can be written again.", self._path)
 
     def _check_file(self, database: Database) -> None:
@@ -192,6 +265,14 @@ class Store:
     def _tidy(self, database: Database) -> None:
         # In steps and for a limited time, so that a much lowered limit doesn't hold up new traces.
         deadline = time.monotonic() + _TIDY_FOR_S
+        while database.totals.roll(self._now_s) and time.monotonic() < deadline:
+            pass
+        if abs(self._now_s - self._totals_expired_s) >= _EXPIRE_TOTALS_EVERY_S:
+            database.totals.expire(self._now_s, self._history_s, TOTALS_SHARE * self._max_bytes)
+            self._totals_expired_s = self._now_s
+        if abs(self._now_s - self._facts_expired_s) >= _EXPIRE_FACTS_EVERY_S:
+            database.facts.expire(database.totals.raised[DAY_S], self._max_bytes)
+            self._facts_expired_s = self._now_s
         while database.expire(time.time_ns() - self._max_age_ns) and time.monotonic() < deadline:
             pass
         while database.shrink(self._max_bytes) and time.monotonic() < deadline:

@@ -6,7 +6,7 @@ default, and a word such as a state or a cause is a `str`, which also takes a wo
 
 from tensorhop_app.model.api.base import Amount, Answer, PathStep, Percentiles, Refusal
 from tensorhop_app.model.api.detail import CopyTotals, Detail, Placement, ShapeCount, TensorTotals
-from tensorhop_app.model.api.findings import Edit, Finding, Findings, Healthy, OwnTime, TensorOnGpu, Verdict
+from tensorhop_app.model.api.findings import Edit, Finding, Findings, Healthy, OwnTime, Regression, TensorOnGpu, Verdict
 from tensorhop_app.model.api.graph import Edge, EdgeTensor, Graph, Node, Source, SourceList
 from tensorhop_app.model.api.latency import Band, Bucket, Latency, Rates, Streams
 from tensorhop_app.model.api.status import (
@@ -23,6 +23,7 @@ from tensorhop_app.model.api.status import (
     UnreportedModel,
 )
 from tensorhop_app.model.api.summary import ComparedModel, Comparison, Summary, SummaryRow
+from tensorhop_app.model.api.timeline import ModelChange, Series, Timeline
 from tensorhop_app.model.api.trace import (
     Ahead,
     Call,
@@ -60,6 +61,7 @@ __all__ = [
     "Instance",
     "Latency",
     "Liveness",
+    "ModelChange",
     "Node",
     "OpenRequest",
     "OwnTime",
@@ -70,7 +72,9 @@ __all__ = [
     "Probe",
     "Rates",
     "Refusal",
+    "Regression",
     "RoundTrip",
+    "Series",
     "Server",
     "ShapeCount",
     "Source",
@@ -87,6 +91,7 @@ __all__ = [
     "Tensor",
     "TensorOnGpu",
     "TensorTotals",
+    "Timeline",
     "Trace",
     "TraceList",
     "TraceRow",

@@ -14,6 +14,21 @@ class Edit(Answer):
     after: str
 
 
+class Regression(Answer):
+    """How a revision of a model is worse than the one before it."""
+
+    measure: str
+    before: float
+    after: float
+    version: str
+    previous_version: str
+    change: str
+    sources: list[str]
+    since: int
+    spans_before: int
+    spans_after: int
+
+
 class Finding(Answer, kw_only=True):
     """The occurrences of one problem, with its fix."""
 
@@ -37,6 +52,10 @@ class Finding(Answer, kw_only=True):
     saving_is_upper_bound: bool = False
     saving_basis: str | None
     examples: list[str]
+    state: str = "active"
+    first_seen: int | None = None
+    last_seen: int | None = None
+    regression: Regression | None = None
 
 
 class Verdict(Answer):
@@ -71,3 +90,5 @@ class Findings(Answer):
     verdict: Verdict
     findings: list[Finding]
     healthy: Healthy
+    shed: dict[str, Amount] = field(default_factory=dict)
+    next: str | None = None

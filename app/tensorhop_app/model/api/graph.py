@@ -10,10 +10,14 @@ class Source(Answer):
     kind: str
     gpu: str | None
     recorded_at: str | None
+    first_seen: int | None = None
+    last_seen: int | None = None
+    gone: bool = False
 
 
 class SourceList(Answer):
     sources: list[Source]
+    next: str | None = None
 
 
 class Node(Answer):
@@ -72,3 +76,5 @@ class Graph(Answer):
     sampled: bool
     nodes: list[Node]
     edges: list[Edge]
+    since: int | None = None
+    until: int | None = None

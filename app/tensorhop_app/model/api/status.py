@@ -91,6 +91,7 @@ class TritonState(Answer):
 class StoreState(Answer):
     state: str
     message: str | None
+    kind: str = "sqlite"
 
 
 class Status(Answer):
@@ -102,6 +103,7 @@ class Status(Answer):
     store: StoreState
     version: str
     taps: list[Tap] = field(default_factory=list)
+    shed: dict[str, Amount] = field(default_factory=dict)
 
 
 class Liveness(Answer):

@@ -177,6 +177,7 @@ class TraceRow(Answer):
 
 class TraceList(Answer):
     traces: list[TraceRow]
+    next: str | None = None
 
 
 class Trace(Answer):

@@ -27,13 +27,14 @@ class Entry:
     id: str
     pinned: bool
     spans: int
-    models: frozenset[str]
+    models: dict[str, str]  # with their versions
     searchable: Searchable
     row: bytes
     view: bytes
+    recording: bytes
 
     @classmethod
-    def of(cls, trace: api.Trace, pinned: bool) -> "Entry":
+    def of(cls, trace: api.Trace, pinned: bool, recording: bytes = b"") -> "Entry":
         searchable = Searchable(
             received_ns=int64(trace.received_ns),
             source=trace.source,
@@ -42,13 +43,14 @@ class Entry:
             round_trip=bool(trace.round_trips),
             error=trace.error is not None,
         )
-        models = frozenset((trace.model, *trace.models))
+        models = dict.fromkeys((trace.model, *trace.models), "") | {span.model: span.version for span in trace.spans}
         packed = zlib.compress(msgspec.json.encode(trace), 1)
-        return cls(trace.id, pinned, len(trace.spans), models, searchable, msgspec.json.encode(trace.row()), packed)
+        row, recording = msgspec.json.encode(trace.row()), recording and zlib.compress(recording, 1)
+        return cls(trace.id, pinned, len(trace.spans), models, searchable, row, packed, recording)
 
     @property
     def size(self) -> int:
-        return len(self.row) + len(self.view)
+        return len(self.row) + len(self.view) + len(self.recording)
 
 
 def unpack_trace(packed: bytes) -> api.Trace:
@@ -56,5 +58,5 @@ def unpack_trace(packed: bytes) -> api.Trace:
 
 
 def int64(number: float) -> int:
-    """The nearest number that SQLite can hold."""
+    """The nearest number that a store can hold."""
     return int(max(-_INT64_MAX, min(number, _INT64_MAX)))

@@ -1,0 +1,108 @@
+"""What a store must do to hold the history. SQLite and ClickHouse each do it in a folder of their own."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from tensorhop_app.model import api
+from tensorhop_app.model.loads import Load
+from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.totals.gathering import Choice
+from tensorhop_app.totals.key_table import KeyIndex
+from tensorhop_app.totals.period import Period
+from tensorhop_app.totals.totals import Part
+
+# Some servers by name, or with None all of them.
+Servers = Collection[str] | None
+
+
+class Sighting(NamedTuple):
+    """When the occurrences under one key were seen, and some traces that show them."""
+
+    first_s: int
+    last_s: int
+    examples: Sequence[tuple[int, str]]  # when each ended, in nanoseconds, and its id
+
+
+class SourceRow(NamedTuple):
+    """A server, from when a service first heard it until that service ended or forgot it."""
+
+    name: str
+    first_ns: int
+    last_ns: int
+    models: int  # the number of a document, as is `cited`
+    cited: int
+    summary: bytes
+    state: bytes = b""  # for other services' status pages
+
+
+class Delivery(NamedTuple):
+    """All that has changed since the one before. Totals and cursors go together, so that nothing counts twice."""
+
+    now_s: int
+    table: KeyIndex
+    periods: Sequence[tuple[str, int, Period]] = ()  # by source and second
+    cursors: Mapping[str, bytes] = {}
+    sources: Sequence[SourceRow] = ()
+    documents: Mapping[int, bytes] = {}
+    sightings: Sequence[tuple[str, int, Sighting]] = ()  # by source and `key_hash`
+    loads: Sequence[Load] = ()
+
+
+class Progress(NamedTuple):
+    accepted: int  # the number of the latest delivery
+    unwritten: Delivery | None
+
+
+class Archive(Protocol):
+    """No write waits or raises. Reads may come from any thread, and a store elsewhere can raise Unavailable."""
+
+    # Other services write to it too. So that all show the same, none adds what it has not yet delivered.
+    shared: bool
+    # How far behind the traffic its totals may be, if it is shared.
+    lag_s: float
+    # Spans of the traces that could not be written.
+    lost: int
+
+    def put(self, trace: api.Trace, pinned: bool, recording: bytes = b"") -> None: ...
+
+    def mark_linked(self, ids: Iterable[str]) -> None: ...
+
+    def get(self, id: str) -> api.Trace | None: ...
+
+    def get_recording(self, id: str) -> bytes | None:
+        """What the witnesses sent of a trace."""
+
+    def search(self, wanted: TraceFilter) -> list[api.TraceRow]: ...
+
+    def get_cursor(self, process_id: str) -> bytes | None: ...
+
+    def wants_delivery(self) -> bool: ...
+
+    def deliver(self, delivery: Delivery) -> None:
+        """Only when the one before has been written. It is tried until it is written too, and counts once."""
+
+    def progress(self) -> Progress: ...
+
+    def totals(self, servers: Servers, cuts_s: Sequence[int], choice: Choice) -> tuple[Part, int]:
+        """With the number of the last delivery that they include."""
+
+    def raised_horizons(self) -> Mapping[int, int]: ...
+
+    def sources(self, with_states: bool) -> list[SourceRow]: ...
+
+    def documents(self, numbers: Collection[int]) -> Mapping[int, bytes]: ...
+
+    def sightings(self, servers: Servers) -> dict[int, Sighting]: ...
+
+    def loads(self, servers: Servers, models: Collection[str] | None, until_s: int, limit: int) -> list[Load]:
+        """The latest before then."""
+
+    def first_loads(self, servers: Servers, until_s: int) -> list[Load]:
+        """The first of each revision of each model, on any one of these servers."""
+
+    def status(self) -> api.StoreState: ...
+
+    def flush(self) -> None:
+        """Writes what is waiting, in the calling thread."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,104 @@
+"""A recording of one request, made of what its witnesses sent. Any later release can analyse that again."""
+
+from collections import defaultdict
+
+import msgspec
+from msgspec.structs import replace
+
+from tensorhop.wire import BATCH_VERSION, RELEASE, TAP_BATCH_VERSION
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.trace import Observed, Trace
+from tensorhop_app.history.finished import Finished
+from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
+from tensorhop_app.model.tap import ModelRises, Rises, Tap, TapBatch, Tree
+from tensorhop_app.model.wire import (
+    Batch,
+    Config,
+    Counters,
+    MeasuredCopy,
+    ModelStatistics,
+    Note,
+    ProbeState,
+    ServerReport,
+    Snapshot,
+    Tensor,
+)
+
+_encode = msgspec.json.Encoder().encode
+_ON = ProbeState("on")
+
+
+def recording_of(finished: Finished) -> bytes:
+    trace, catalog, enriched = finished.trace, finished.source.catalog, finished.enriched
+    at_ns, source = max(node.span.end_ns for node in trace.nodes), finished.source.name
+    if enriched is None:
+        spans = [Observed(node.span, node.process) for node in trace.observed if node.process]
+        events = [Event(at_ns, source, snapshot=_snapshot(_configs(trace, catalog)))]
+    else:
+        spans = [seen for some in enriched.spans.values() for seen in some]
+        batch = _tap_batch(enriched.tree, _configs(trace, catalog), source, at_ns)
+        events = [Event(at_ns, source, msgspec.Raw(_encode(batch)))]
+    by_process = defaultdict(list)
+    for seen in spans:
+        by_process[seen.process.id].append(seen)
+    batches = [_batch(own, catalog, at_ns) for own in by_process.values()]
+    by_server = [copy for copies in (finished.server_copies or {}).values() for _, copy in copies]
+    if by_server and batches:
+        batches[0].server_reports = (ServerReport(_ON, 2**62, 0, tuple({id(c): c for c in by_server}.values())),)
+    events += [Event(at_ns, source, msgspec.Raw(_encode(batch))) for batch in batches]
+    return b"".join(_encode(line) + b"\n" for line in (Header(FORMAT, VERSION, RELEASE), *events))
+
+
+def _configs(trace: Trace, catalog: Catalog) -> dict[str, Config]:
+    """Of the models that took part, or that an ensemble among them has as steps."""
+    waiting = [trace.model, *(name for node in trace.nodes for name in (node.model, node.ensemble) if name)]
+    waiting += [call.model for node in trace.nodes for call in node.span.calls]
+    configs = {}
+    while waiting:
+        if (model := waiting.pop()) not in configs and model in catalog.configs:
+            configs[model] = catalog.configs[model]
+            waiting += [step.model for step in configs[model].steps]
+    return configs
+
+
+def _snapshot(configs: dict[str, Config]) -> Snapshot:
+    return Snapshot("", "up", None, {model: ModelStatistics(config) for model, config in configs.items()})
+
+
+def _tap_batch(tree: Tree, configs: dict[str, Config], server: str, at_ns: int) -> TapBatch:
+    models: dict[str, ModelRises] = defaultdict(ModelRises)
+    calls: dict[tuple[str, str], int] = defaultdict(int)
+    for served in tree.requests:
+        rises, failed = models[served.model], served.error is not None
+        rises.requests += 1
+        rises.errors += failed
+        rises.refused += served.refused
+        if served.caller and not served.step:
+            calls[served.caller, served.model] += 1
+        elif served.parent_id is None:
+            rises.from_clients += 1
+            rises.client_errors += failed
+    risen = Rises(dict(models), tuple((*edge, count) for edge, count in calls.items()))
+    return TapBatch(TAP_BATCH_VERSION, 1, at_ns, at_ns, Tap("tap", server, _ON, _ON), risen, configs, trees=(tree,))
+
+
+def _batch(own: list[Observed], catalog: Catalog, at_ns: int) -> Batch:
+    spans = tuple(seen.span for seen in own)
+    parts: list[Tensor | MeasuredCopy | Note] = []
+    for span in spans:
+        parts += [*span.tensors, *span.copies, *span.notes]
+    calls = [call for span in spans for call in span.calls]
+    counters = Counters(len(spans), sum(span.error is not None for span in spans), calls=defaultdict(int))
+    for call in calls:
+        counters.calls[call.model] += 1
+    lines = {getattr(part, "line", None) for part in (*parts, *calls)} | {call.preferred_line for call in calls}
+    ways = {link.way for part in parts for link in part.links or ()}
+    rewrites = {rewrite for part in parts for rewrite in part.rewrites}
+    # Its spans have been given the server's numbers for GPUs already.
+    process = replace(own[0].process, gpu_numbers=())
+    return Batch(
+        BATCH_VERSION, 1, at_ns, at_ns, process, counters, spans,
+        code={line: catalog.code[line] for line in lines if line in catalog.code},
+        ways={way: catalog.ways[way] for way in ways if way in catalog.ways},
+        rewrites={rewrite: catalog.rewrites[rewrite] for rewrite in rewrites if rewrite in catalog.rewrites},
+    )  # fmt: skip

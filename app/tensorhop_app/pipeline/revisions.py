@@ -1,0 +1,146 @@
+"""Which revision of each model a server runs, and the totals by which revisions are compared."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.model.loads import OF_EXTRACT, Load
+from tensorhop_app.model.wire import Config
+from tensorhop_app.pipeline.shifts import ShiftWatch
+from tensorhop_app.rules.regression import Profile
+from tensorhop_app.totals import keys
+from tensorhop_app.totals.histogram import Histogram, bucket_of
+from tensorhop_app.totals.timeline import Timeline
+
+MAX_RUNNING = 5000
+_SECOND_NS = 1_000_000_000
+# The instances of one load begin to report within this.
+_ONE_LOAD_S = 30
+_STILL_SERVED_NS = 5 * _SECOND_NS
+_BUCKETS_IN_ONE = 2
+
+
+@dataclass(slots=True)
+class _Running:
+    load: Load
+    watch: ShiftWatch = field(default_factory=ShiftWatch)
+    # Since the last flush. This is kept for every span, so it is plain lists.
+    last_ns: int = 0
+    spans: int = 0
+    failures: int = 0
+    times_ns: list[int] = field(default_factory=list)
+    host_bytes: list[int] = field(default_factory=list)
+
+
+def extract_digest(config: Config | None) -> str:
+    return OF_EXTRACT + hashlib.blake2b(msgspec.json.encode(config), digest_size=6).hexdigest()
+
+
+class Revisions:
+    def __init__(self, source: str, catalog: Catalog, timeline: Timeline, on_load: Callable[[Load], None]) -> None:
+        self.heard_its_start = False  # so a model that appears has just been loaded
+        self._source, self._catalog, self._timeline, self._on_load = source, catalog, timeline, on_load
+        self._running: dict[tuple[str, str], _Running] = {}
+        self._served_ns: dict[str, dict[str, int]] = {}
+
+    def loaded(self, model: str, version: str, config: str, code: str, at_ns: int, just_now: bool) -> _Running:
+        load = Load(at_ns // _SECOND_NS, self._source, model, version, config, code, "load" if just_now else "seen")
+        old = self._running.get((model, version))
+        if old is not None:
+            same = (old.load.config, old.load.code) == (config, code)
+            if same and (not just_now or load.at_s - old.load.at_s < _ONE_LOAD_S):
+                return old
+            self._flush(old)
+        elif len(self._running) >= MAX_RUNNING:
+            self._flush(self._running.pop(next(iter(self._running))))
+        self._on_load(load)
+        running = self._running[model, version] = _Running(load)
+        return running
+
+    def polled(self, model: str, version: str, config: str, at_ns: int, appeared: bool) -> None:
+        """For a model without the mixin."""
+        old = self._running.get((model, version))
+        if old is None or old.load.config != config or appeared:
+            edited = old is not None and old.load.config[:1] == config[:1]
+            self.loaded(model, version, config, "", at_ns, appeared or edited)
+
+    def reconfigured(self, model: str) -> None:
+        """If only a tap tells of its config, its next request begins a revision."""
+        for key, running in list(self._running.items()):
+            if (
+                key[0] == model
+                and running.load.config.startswith(OF_EXTRACT)
+                and model not in self._catalog.instrumented
+            ):
+                self._flush(self._running.pop(key))
+
+    def served(self, model: str, version: str, now_ns: int) -> None:
+        if model in self._served_ns or len(self._served_ns) < MAX_RUNNING:
+            self._served_ns.setdefault(model, {})[version] = now_ns
+
+    def only_version(self, model: str, now_ns: int) -> str:
+        """A tap counts by model. That is a version's count if its recorded requests show no other."""
+        seen = self._served_ns.get(model, {})
+        if len(seen) > 1:
+            latest_ns = max(seen.values())
+            seen = {v: at_ns for v, at_ns in seen.items() if at_ns == latest_ns or now_ns - at_ns < _STILL_SERVED_NS}
+            self._served_ns[model] = seen
+        return next(iter(seen)) if len(seen) == 1 else ""
+
+    def tally(self, trace: Trace, at_ns: int) -> None:
+        for node in trace.observed if trace.weight else ():
+            served, span = node.served, node.span
+            if served is not None and served.execution is None:
+                continue
+            running = self._running.get((node.model, node.version))
+            if running is None:
+                digest = extract_digest(node.config)
+                running = self.loaded(node.model, node.version, digest, "", at_ns, self.heard_its_start)
+            running.last_ns = at_ns
+            running.spans += 1
+            if span.error is not None or (served is not None and served.error is not None):
+                running.failures += not span.cancelled and not any(call.error for call in span.calls)
+                continue
+            if (work_ns := node.work_ns) is not None:
+                # A stream lasts as long as it likes.
+                running.times_ns.append(work_ns // span.responses if span.responses > 1 else work_ns)
+            if span.probed:
+                size = 0
+                for copy in span.copies:
+                    if copy.direction == "h2d" or copy.direction == "d2h":
+                        size += copy.bytes
+                running.host_bytes.append(size)
+
+    def flush(self) -> None:
+        for running in self._running.values():
+            self._flush(running)
+
+    def _flush(self, running: _Running) -> None:
+        if not running.spans:
+            return
+        load, at_s = running.load, running.last_ns // _SECOND_NS
+        profile = Profile(running.spans, running.failures, _histogram(running.times_ns), _histogram(running.host_bytes))
+        running.spans, running.failures, running.times_ns, running.host_bytes = 0, 0, [], []
+        sums, revision = self._timeline.at(running.last_ns)[load.version], load.revision
+        sums[keys.Failures(load.model, revision)].add(profile.spans, profile.failures)
+        for kind, histogram in ((keys.Work, profile.time_ns), (keys.HostBytes, profile.host_bytes)):
+            for bucket, count, total in histogram.rows():
+                sums[kind(load.model, bucket, revision)].add(count, total)
+        shift_s = running.watch.add(profile, at_s)
+        if shift_s != load.shift_s:
+            running.load = load._replace(
+                at_s=shift_s or at_s, event="shift" if shift_s else "recovery", shift_s=shift_s
+            )
+            self._on_load(running.load)
+
+
+def _histogram(values: list[int]) -> Histogram:
+    buckets = defaultdict(list)
+    for value in values:
+        buckets[bucket_of(value) // _BUCKETS_IN_ONE].append(value)
+    return Histogram((bucket, len(some), sum(some)) for bucket, some in buckets.items())

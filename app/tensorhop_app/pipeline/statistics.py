@@ -1,0 +1,48 @@
+"""Turns the counters that polls of Triton read into traffic. What it served before the first poll is not counted."""
+
+from collections import Counter
+
+from tensorhop_app.model.wire import Snapshot, VersionStatistics
+from tensorhop_app.totals import keys
+from tensorhop_app.totals.timeline import ByVersion
+
+_MAX_URLS = 256
+_Counters = dict[tuple[str, str], VersionStatistics]
+
+
+class Statistics:
+    def __init__(self) -> None:
+        # By URL, because a recording's servers share one pipeline.
+        self._last: dict[str, _Counters] = {}
+
+    def advance(self, snapshot: Snapshot) -> tuple[_Counters | None, _Counters]:
+        """By model and version: the counters of the poll before, if there was one, and of this."""
+        now = {
+            (model, version): counters
+            for model, one in snapshot.models.items()
+            for version, counters in (
+                one.versions or {"": VersionStatistics(one.requests, one.errors, one.queue_ns, one.batch_sizes)}
+            ).items()
+        }
+        before = self._last.pop(snapshot.url, None)
+        if len(self._last) < _MAX_URLS:
+            self._last[snapshot.url] = now
+        return {} if snapshot.just_started else before, now
+
+
+def tally_statistics(before: _Counters, now: _Counters, versions: ByVersion) -> dict[str, int]:
+    """Returns each model's new requests."""
+    rises: Counter[str] = Counter()
+    for (model, version), new in now.items():
+        old, sums = before.get((model, version)), versions[version]
+        if old is None or new.requests < old.requests:  # loaded, or restarted
+            old = VersionStatistics()
+        requests, errors = new.requests - old.requests, max(0, new.errors - old.errors)
+        rises[model] += requests
+        if requests:
+            sums[keys.TritonRequests(model)].add(requests, errors)
+            sums[keys.TritonQueue(model)].add(requests - errors, max(0, new.queue_ns - old.queue_ns))
+        for size, executions in new.batch_sizes.items():
+            if executions > old.batch_sizes.get(size, 0):
+                sums[keys.TritonBatches(model, size)].add(executions - old.batch_sizes.get(size, 0), 0)
+    return dict(rises)

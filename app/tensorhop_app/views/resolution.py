@@ -1,0 +1,55 @@
+"""Whether a finding has stopped although its model's traffic has gone on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorhop_app.totals import keys
+from tensorhop_app.totals.gathering import Choice
+from tensorhop_app.totals.tiers import LENGTHS_S, ceil_to
+from tensorhop_app.totals.totals import joined
+from tensorhop_app.views.window import Window
+
+# Longer than a trace waits for its copies.
+QUIET_S = 10
+# At its old rate it would have been recorded so many more times. By chance, it is missed once in 20,000.
+EXPECTED = 10
+ENOUGH_REQUESTS = 20
+
+
+class Seen(NamedTuple):
+    model: str
+    last_s: int
+    traces: float  # that show it, in the window
+
+
+def resolved(window: Window, findings: Sequence[Seen]) -> list[bool]:
+    starts_s = [_quiet_from(window, seen.last_s) for seen in findings]
+    cuts_s = sorted({start_s for start_s in starts_s if start_s is not None})
+    if not cuts_s:
+        return [False] * len(findings)
+    models = frozenset(seen.model for seen, start_s in zip(findings, starts_s, strict=True) if start_s is not None)
+    choice = Choice((keys.OwnTime,), models, window.version)
+    part = joined(window.history.series(window.origin, [*cuts_s, window.between.until_s], choice))
+    from_each_cut = defaultdict(lambda: np.zeros(len(cuts_s)))  # type: ignore[var-annotated]
+    for key, counts in zip(part.keys, part.counts[::-1].cumsum(axis=0)[::-1].T, strict=True):
+        from_each_cut[key.model] += counts  # type: ignore[attr-defined]
+    whole = window.totals.by_model(keys.OwnTime)
+
+    def has_stopped(seen: Seen, start_s: int) -> bool:
+        after = float(from_each_cut[seen.model][cuts_s.index(start_s)])
+        return after >= ENOUGH_REQUESTS and seen.traces * after >= EXPECTED * (whole[seen.model].count - after)
+
+    return [at_s is not None and has_stopped(seen, at_s) for seen, at_s in zip(findings, starts_s, strict=True)]
+
+
+def _quiet_from(window: Window, last_s: int) -> int | None:
+    """A round time soon after it, which many findings share."""
+    quiet_s = window.until_s - 1 - last_s
+    if quiet_s < QUIET_S or last_s < window.between.since_s:
+        return None
+    length_s = max(length_s for length_s in LENGTHS_S if length_s <= quiet_s / 4)
+    start_s = ceil_to(last_s + 1, max(length_s, window.horizons.resolution_at(last_s)))
+    return start_s if start_s < window.until_s else None

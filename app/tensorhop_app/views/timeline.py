@@ -1,0 +1,150 @@
+"""Rate, errors, latency, host bytes and round trips over time: of one model, or of all requests from clients."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorhop_app.history.protocol import Origin
+from tensorhop_app.model import api
+from tensorhop_app.totals import keys
+from tensorhop_app.totals.gathering import Choice
+from tensorhop_app.totals.histogram import Histogram
+from tensorhop_app.totals.totals import Part, joined
+from tensorhop_app.views.changes import MAX_CHANGES, list_changes
+from tensorhop_app.views.window import Steps, Window, number
+
+MAX_POINTS = 180
+MAX_SERIES = 12
+By = Literal["source", "version"]
+
+_COUNTED = (keys.Requests, keys.TritonRequests, keys.Calls, keys.Copies, keys.RoundTrips, keys.Sampled)
+_OF_A_MODEL = (*_COUNTED, keys.Served, keys.ServedLatency, keys.Latency)
+_OF_CLIENTS = (*_COUNTED, keys.FromClients, keys.ClientLatency, keys.EntryLatency)
+_Values = NDArray[np.float64]
+
+
+class _Columns:
+    """The totals of each step, by key."""
+
+    def __init__(self, part: Part) -> None:
+        self._part = part
+        self._by_kind: defaultdict[type[keys.Key], list[tuple[Any, int]]] = defaultdict(list)
+        for column, key in enumerate(part.keys):
+            self._by_kind[type(key)].append((key, column))
+
+    def of(self, *kinds: type[keys.Key]) -> list[tuple[Any, int]]:
+        """Each key with its column."""
+        return [found for kind in kinds for found in self._by_kind[kind]]
+
+    def added(self, columns: Iterable[int]) -> tuple[_Values, _Values]:
+        chosen = list(columns)
+        return self._part.counts[:, chosen].sum(axis=1), self._part.sums[:, chosen].sum(axis=1)
+
+
+def timeline_view(window: Window, model: str | None, by: By | None) -> api.Timeline:
+    steps, changes = window.steps(MAX_POINTS), list_changes(window, model)
+    groups = _groups(window, model, by)
+    series, sampled = [], False
+    for source, version in groups[:MAX_SERIES]:
+        origin = Origin((source,)) if source and not window.recording else window.origin
+        # Calls are kept under their caller, and say how often a model that nobody else sees was called.
+        choice = Choice(_OF_A_MODEL, (model,), version, (keys.Calls,)) if model else Choice(_OF_CLIENTS, None, version)
+        columns = _Columns(joined(window.history.series(origin, steps.cuts_s, choice)))
+        sampled |= bool(columns.of(keys.Sampled))
+        series.append(_series(window, columns, steps, model, source, version))
+    # Where there are too many, those that changed something matter more than a fleet's restarts.
+    telling_last = sorted(changes, key=lambda change: change.kind not in ("load", "seen"))
+    return api.Timeline(
+        since=window.since_s,
+        until=window.until_s,
+        step=steps.step_s,
+        sampled=sampled,
+        t=steps.times_s,
+        series=series,
+        series_left_out=len(groups) - len(series),
+        changes=sorted(telling_last[-MAX_CHANGES:], key=lambda change: change.at),
+        changes_left_out=max(0, len(changes) - MAX_CHANGES),
+    )
+
+
+def _groups(window: Window, model: str | None, by: By | None) -> list[tuple[str | None, str | None]]:
+    """Each series' source and version. The latest come first."""
+    if by == "source":
+        sources = [source for source in window.sources if model is None or model in source.catalog.configs]
+        return [(one.name, window.version) for one in sorted(sources, key=lambda s: (s.gone and -s.last_ns, s.name))]
+    if by == "version" and window.version is None:
+        choice = Choice((keys.Failures,), (model,) if model else None)
+        parts = window.history.series(window.origin, window.between, choice)
+        revisions = {key.revision for part in parts for key in part.keys if isinstance(key, keys.Failures)}
+        loads = window.history.first_loads(window.origin, window.between.until_s)
+        ran = {
+            load.version
+            for load in loads
+            if model in (None, load.model) and (load.revision in revisions or not revisions)
+        }
+        return [(None, version) for version in sorted(ran, key=lambda version: (len(version), version), reverse=True)]
+    return [(None, window.version)]
+
+
+def _series(
+    window: Window, columns: _Columns, steps: Steps, model: str | None, source: str | None, version: str | None
+) -> api.Series:
+    requests, errors = _of_model(columns, model) if model else _of_clients(columns, window)
+    copies = (column for key, column in columns.of(keys.Copies) if key.direction in ("h2d", "d2h"))
+    return api.Series(
+        source=source,
+        version=version,
+        requests=[number(count) for count in requests.tolist()],
+        rate=(requests / steps.seconds).tolist(),
+        errors=[number(count) for count in errors.tolist()],
+        latency_ns=_latency(columns, len(steps.times_s)),
+        host_bytes=[round(size) for size in columns.added(copies)[1].tolist()],
+        round_trips=[number(n) for n in columns.added(column for _, column in columns.of(keys.RoundTrips))[0].tolist()],
+    )
+
+
+def _untapped(columns: _Columns) -> dict[str, list[int]]:
+    """The columns of each model's requests on servers without a tap, from the best witness, as in `Window`."""
+    best: dict[str, list[int]] = {}
+    for kind in (keys.TritonRequests, keys.Requests):
+        found = defaultdict(list)
+        for key, column in columns.of(kind):
+            if not getattr(key, "tapped", False):
+                found[key.model].append(column)
+        best |= found
+    return best
+
+
+def _of_model(columns: _Columns, model: str) -> tuple[_Values, _Values]:
+    calls = [column for key, column in columns.of(keys.Calls) if key.callee == model and not key.tapped]
+    return columns.added([*_untapped(columns).get(model, calls), *(column for _, column in columns.of(keys.Served))])
+
+
+def _of_clients(columns: _Columns, window: Window) -> tuple[_Values, _Values]:
+    """Without the tap, they are the requests that no caller accounts for, to models that have traces of their own."""
+    entries = {key.model for key, _ in columns.of(keys.EntryLatency) if not key.tapped}
+    calls_to = defaultdict(list)
+    for key, column in columns.of(keys.Calls):
+        if not key.tapped:
+            calls_to[key.callee].append(column)
+    requests, errors = columns.added(column for _, column in columns.of(keys.FromClients))
+    for model, own in _untapped(columns).items():
+        if model in entries or not (model in calls_to or model in window.catalog.step_models):
+            counts, failed = columns.added(own)
+            counts = counts - columns.added(calls_to[model])[0] if model in calls_to else counts
+            requests, errors = requests + np.maximum(counts, 0), errors + np.clip(counts, 0, failed)
+    return requests, errors
+
+
+def _latency(columns: _Columns, steps: int) -> list[api.Percentiles | None]:
+    buckets = defaultdict(list)
+    for key, column in columns.of(keys.ServedLatency, keys.ClientLatency, keys.Latency, keys.EntryLatency):
+        if not getattr(key, "tapped", False):
+            buckets[key.bucket].append(column)
+    rows = [(bucket, *(values.tolist() for values in columns.added(own))) for bucket, own in buckets.items()]
+    return [
+        Histogram((bucket, counts[n], sums[n]) for bucket, counts, sums in rows).percentiles() for n in range(steps)
+    ]
