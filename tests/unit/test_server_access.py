@@ -130,9 +130,22 @@ def test_signing_in_leads_back_to_the_page_and_opens_only_reads(guarded):
 
 
 def test_a_wrong_token_gets_the_form_again_and_no_cookie(guarded):
-    response = sign_in(guarded, "/", token="wrong-é")
-    assert response.status_code == 401 and "not this service" in response.text
-    assert not guarded.cookies and "wrong" not in response.text
+    refused = sign_in(guarded, "/traces?source=a%3A8000&window=60", token="wrong-é")
+    assert refused.status_code == 303 and "wrong" not in refused.headers["location"] and not guarded.cookies
+    form = str(refused.next_request.url)
+    assert "not this service" in guarded.get(form).text
+    assert sign_in(guarded, form).headers["location"] == "./traces?source=a%3A8000&window=60"
+    assert guarded.get(form).headers["location"] == "./traces?source=a%3A8000&window=60"
+
+
+def test_only_a_session_can_be_signed_out_of(guarded, unguarded):
+    assert unguarded.get("/api/v1/session").json() == {"signed_in": False}
+    assert guarded.get("/api/v1/session", headers=BEARER).json() == {"signed_in": False}
+    sign_in(guarded, "/")
+    assert guarded.post("/sign-out", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+    assert guarded.get("/api/v1/session").json() == {"signed_in": True}
+    assert guarded.post("/sign-out").next_request.url.path == "/sign-in"
+    assert guarded.get("/api/v1/graph").status_code == 401
 
 
 @pytest.mark.parametrize("destination", ["//evil.example", "https://evil.example", "\\\\evil.example", "a\r\nX: y"])
@@ -142,7 +155,8 @@ def test_signing_in_never_leads_to_another_site(guarded, destination):
 
 
 def test_the_destination_stays_text(guarded):
-    assert "<script" not in guarded.post("/sign-in", data={"destination": '"><script>alert(1)</script>'}).text
+    form = guarded.get("/sign-in", params={"destination": '"><script>alert(1)</script>'}).text
+    assert "&lt;script" in form and "<script" not in form
 
 
 def test_a_session_outlives_a_restart_but_not_its_week_or_its_token(guarded, monkeypatch):

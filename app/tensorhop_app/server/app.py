@@ -86,7 +86,6 @@ def create_app(settings: Settings) -> FastAPI:
     app.include_router(reads.router)
     add_streams(app, intake, app.state.stopping)
     add_schema(app, reads.ANSWERS)
-    if credentials:
-        add_sign_in(app, credentials)
+    add_sign_in(app, credentials)
     add_pages(app)
     return app

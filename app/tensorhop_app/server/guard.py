@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tensorhop_app.server.credentials import Credentials
 from tensorhop_app.server.origins import OriginPolicy
 from tensorhop_app.server.responses import refusal
-from tensorhop_app.server.sign_in import CHALLENGE, SIGN_IN_PATH, sign_in_page
+from tensorhop_app.server.sign_in import CHALLENGE, SIGN_IN_PATH, SIGN_OUT_PATH, sign_in_page
 from tensorhop_app.settings import Settings
 
 SECURITY_HEADERS = [
@@ -27,7 +27,7 @@ SECURITY_HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
 ]
 # The sign-in form needs its styles.
-_PUBLIC = re.compile(rf"/healthz|{SIGN_IN_PATH}|/static(/[\w-]+)+\.css")
+_PUBLIC = re.compile(rf"/healthz|{SIGN_IN_PATH}|{SIGN_OUT_PATH}|/static(/[\w-]+)+\.css")
 
 log = logging.getLogger(__name__)
 
