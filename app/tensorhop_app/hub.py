@@ -60,6 +60,9 @@ class Hub(Intake):
     def findings(self, scope: Scope) -> Json:
         return _json(self._reader.findings(scope))
 
+    def pipelines(self, scope: Scope) -> Json:
+        return _json(self._reader.pipelines(scope))
+
     def latency(self, scope: Scope, model: str) -> Json:
         return _json(self._reader.latency(scope, model))
 

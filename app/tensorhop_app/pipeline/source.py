@@ -31,6 +31,7 @@ from tensorhop_app.pipeline.occurrences import Variants, tally_occurrences
 from tensorhop_app.pipeline.revisions import Revisions, extract_digest
 from tensorhop_app.pipeline.statistics import Statistics, tally_statistics
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.outlines import OutlineTally
 from tensorhop_app.totals.paths import PathTally
 from tensorhop_app.totals.rises import tally_rises
 from tensorhop_app.totals.tally import tally
@@ -77,7 +78,7 @@ class SourcePipeline:
         self._ensembles = EnsembleJoiner(self.catalog)
         self._trees = TreeJoiner(lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans))
         self._executions, self._outliers = Executions(), Outliers()
-        self._paths, self._variants = PathTally(), Variants()
+        self._paths, self._outlines, self._variants = PathTally(), OutlineTally(self.catalog), Variants()
         self._taps: dict[str, TapState] = {}
         self._waiting: deque[tuple[Trace, Request | None, int]] = deque()
         self._clock_offset_ns = 0
@@ -262,6 +263,7 @@ class SourcePipeline:
         sums = self._timeline.at(received_ns)
         tally(trace, sums)
         self._paths.add(trace, sums, received_ns)
+        self._outlines.add(trace, sums, received_ns)
         findings = tally_occurrences(trace, sums, self._variants)
         self._revisions.tally(trace, received_ns)
         self._on_trace(Finished(self.record, trace, received_ns, findings, False, enriched, by_server))

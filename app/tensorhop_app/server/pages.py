@@ -12,7 +12,7 @@ from tensorhop_app.resources import web_dir
 from tensorhop_app.server.threads import aside
 
 _TEMPLATES = {
-    "": "graph.html",
+    "": "pipelines.html",
     "graph": "graph.html",
     "timeline": "timeline.html",
     "traces": "requests.html",

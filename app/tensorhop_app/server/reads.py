@@ -113,6 +113,11 @@ async def findings(
     return await _answer(request, lambda reader: reader.findings(scope, Page(sort, cursor, limit)))
 
 
+@_read("/api/v1/pipelines", api.Pipelines)
+async def pipelines(reader: TheReader, scope: TheScope) -> Response:
+    return JsonResponse(reader.pipelines(scope))
+
+
 @_read("/api/v1/latency", api.Latency)
 async def latency(request: Request, scope: TheScope, model: str) -> Response:
     return await _answer(request, lambda reader: reader.latency(scope, model))

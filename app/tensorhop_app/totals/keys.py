@@ -229,7 +229,7 @@ class Hops(Key, frozen=True):
     tensor: TensorName
     dtype: Text
     shape: Shape
-    from_device: str
+    from_device: str | None
     device: str
 
 
@@ -239,6 +239,9 @@ class Copies(ModelKey, frozen=True):
     direction: str
     evidence: str
     tensor: OptionalTensorName
+    # The edge for which it was made.
+    source: OptionalModel = None
+    target: OptionalModel = None
 
 
 class CopyTime(HistogramKey, frozen=True):
@@ -246,6 +249,8 @@ class CopyTime(HistogramKey, frozen=True):
 
     direction: str
     tensor: OptionalTensorName
+    source: OptionalModel = None
+    target: OptionalModel = None
 
 
 class RoundTrips(ModelKey, frozen=True):
@@ -277,6 +282,52 @@ class EntryHostBytes(ModelKey, frozen=True):
 
 class EntryCopyTime(ModelKey, frozen=True):
     """Counts host copies of unknown duration, and sums the nanoseconds of the others."""
+
+
+class Outlines(ModelKey, frozen=True):
+    """Counts the clients' requests that the next four keys stand for, and sums their nanoseconds."""
+
+
+class Steps(ModelKey, frozen=True):
+    """Counts those that had this step, and sums its runs. `part` and `before` are an `outline.Place`."""
+
+    part: Model
+    before: OptionalModel
+    column: int
+    at_once: bool
+    on_gpu: bool
+
+
+class StepTime(ModelKey, frozen=True):
+    """Sums one model's nanoseconds on their critical paths."""
+
+    part: Model
+
+
+class Wires(ModelKey, frozen=True):
+    """Counts tensors that went from one step to another, and sums their bytes."""
+
+    source: OptionalModel
+    source_before: OptionalModel
+    target: OptionalModel
+    target_before: OptionalModel
+    tensor: TensorName
+    made_on: str
+    carried_on: str
+    taken_on: str
+    round_trip: bool
+
+
+class StepTrips(ModelKey, frozen=True):
+    """Counts round trips that return to a GPU at one step, and sums their bytes. `blamed` is where the fix lies."""
+
+    part: Model
+    before: OptionalModel
+    inside: bool
+    blamed: Model
+    cause: str
+    tensor: OptionalTensorName
+    line: Line
 
 
 class Occurrences(ModelKey, frozen=True, cache_hash=True):

@@ -30,6 +30,8 @@ def tally(trace: Trace, versions: ByVersion) -> None:
         if hop.receiver.counted or hop.edge.ensemble is None:
             _tally_hop(hop, weight, versions[(hop.sender if hop.call is None else hop.receiver).version])
     sums = versions[trace.nodes[0].version]
+    if not tapped and trace.model != trace.nodes[0].model:
+        _tally_ensemble_inputs(trace, weight, sums)
     # A trace whose entry never came has no request to belong to.
     has_entry = bool(trace.id) and trace.nodes[0].span.call_id is None and not trace.nodes[0].span.rescheduled
     if has_entry and not trace.fragment:
@@ -88,6 +90,17 @@ def _tally_hop(hop: Hop, weight: float, sums: Sums) -> None:
         _tally_crossing(Edge(hop.sender.model, edge.ensemble), sent.name, sent, received, weight, sums)
 
 
+def _tally_ensemble_inputs(trace: Trace, weight: float, sums: Sums) -> None:
+    """Without the tap, nothing sees a client's tensors before the steps that take them."""
+    joined = {(hop.receiver, hop.received_index) for hop in trace.hops}
+    for node in trace.nodes:
+        for index, got in enumerate(node.span.tensors if node.parent is None and node.counted else ()):
+            if got.role == "input" and (node, index) not in joined and not trace.fragment:
+                edge = (trace.model, node.model, trace.model)
+                key = keys.Hops(*edge, "request", got.name, got.dtype, got.shape, None, got.device)
+                sums[key].add(weight * got.count, weight * got.count * (got.bytes or 0))
+
+
 def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weight: float, sums: Sums) -> None:
     direction = "request" if received.call is None else "response"
     source, target, ensemble = edge
@@ -102,6 +115,7 @@ def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weigh
 def _tally_copies(trace: Trace, weight: float, versions: ByVersion) -> None:
     sums = versions[trace.nodes[0].version]
     host_bytes, copy_time = sums[keys.EntryHostBytes(trace.model)], sums[keys.EntryCopyTime(trace.model)]
+    edges = _edges_of_tensors(trace)
     for node in trace.nodes:
         if node.is_compiled and node.on_gpu and "probe" not in node.witnesses:
             # Its copies for a client, and those inside it, cannot be inferred.
@@ -110,11 +124,12 @@ def _tally_copies(trace: Trace, weight: float, versions: ByVersion) -> None:
         own = versions[node.version]
         for copy in trace.copies_in(node) if node.counted else ():
             seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
-            cell = own[keys.Copies(node.model, direction, "measured" if seen else "inferred", copy.tensor)]
+            edge = edges.get((node, copy.tensor)) or _edge_into(node)
+            cell = own[keys.Copies(node.model, direction, "measured" if seen else "inferred", copy.tensor, *edge)]
             cell.count += weight
             cell.sum += size
             if seen:
-                cell = own[keys.CopyTime(node.model, bucket_of(seen.duration_ns), direction, copy.tensor)]
+                cell = own[keys.CopyTime(node.model, bucket_of(seen.duration_ns), direction, copy.tensor, *edge)]
                 cell.count += weight
                 cell.sum += weight * seen.duration_ns
             if direction in ("h2d", "d2h"):
@@ -141,6 +156,17 @@ def _edge_of(trip: RoundTrip, trace: Trace) -> tuple[str | None, str]:
     node = trip.download.node
     into = (hop for hop in trace.hops if hop.receiver is node and hop.call is None)
     hop = trip.download.hop or next(into, None)
-    if hop is not None:
-        return hop.edge.source, hop.edge.target
+    return _edge_into(node) if hop is None else (hop.edge.source, hop.edge.target)
+
+
+def _edges_of_tensors(trace: Trace) -> dict[tuple[Node, str | None], tuple[str | None, str]]:
+    """The edge on which each node got a tensor of that name, or else sent it."""
+    edges: dict[tuple[Node, str | None], tuple[str | None, str]] = {}
+    for hop in trace.hops:
+        edges.setdefault((hop.sender, hop.sent.name), hop.edge[:2])
+        edges[hop.receiver, hop.received.name] = hop.edge[:2]
+    return edges
+
+
+def _edge_into(node: Node) -> tuple[str | None, str]:
     return node.ensemble or (node.parent.model if node.parent else None), node.model

@@ -30,26 +30,45 @@ class _Selection(NamedTuple):
             return key.model == self.model and self.tensor in (None, key.tensor)
         return key.source == self.model and key.target == self.target and self.tensor in (None, key.tensor)
 
+    def made(self, key: keys.Copies | keys.CopyTime) -> bool:
+        here = key.model == self.model if self.target is None else (key.source, key.target) == (self.model, self.target)
+        return here and self.tensor in (None, key.tensor)
+
 
 def detail_view(
     window: Window, model: str, target: str | None, tensor: str | None, findings: list[api.Finding]
 ) -> api.Detail:
     selection = _Selection(model, target, tensor)
     tensors = _tensors(window, selection)
-    names = {entry.name for entry in tensors} if tensor or target else None
     return api.Detail(
         sampled=window.sampled,
         placement=_placement(window, selection),
         tensors=tensors,
-        batch_sizes=window.batch_sizes().get(target or model, {}),
-        copies=_copies(window, target or model, names),
-        findings=[
-            finding
-            for finding in findings
-            if finding.model in (model, target)
-            and (names is None or finding.tensor in names or (not tensor and finding.model == target))
-        ],
+        # A batch can mix the requests of several callers.
+        batch_sizes=window.batch_sizes().get(model, {}) if target is None else {},
+        copies=_copies(window, selection),
+        findings=_findings(window, selection, {entry.name for entry in tensors}, findings),
     )
+
+
+def _findings(window: Window, selection: _Selection, names: set[str], findings: list[api.Finding]) -> list[api.Finding]:
+    model, target, tensor = selection
+    if target is None:
+        return [found for found in findings if found.model == model and tensor in (None, found.tensor)]
+    trips = {
+        (trip.model, trip.cause, trip.tensor)
+        for trip, _, _ in window.totals.rows(keys.RoundTrips)
+        if (trip.source, trip.target) == (model, target) and tensor in (None, trip.tensor)
+    }
+    return [
+        found
+        for found in findings
+        if (
+            (found.model, found.cause, found.tensor) in trips
+            if found.rule == "host_round_trip"
+            else found.model in (model, target) and (found.tensor in names or (not tensor and found.model == target))
+        )
+    ]
 
 
 def _role(key: _Sighting) -> str:
@@ -93,14 +112,14 @@ def _placement(window: Window, selection: _Selection) -> api.Placement:
     return api.Placement(steps.times_s, series(on_cpu=True), series(on_cpu=False))
 
 
-def _copies(window: Window, model: str, names: set[str] | None) -> list[api.CopyTotals]:
+def _copies(window: Window, selection: _Selection) -> list[api.CopyTotals]:
     times: dict[str, Histogram] = defaultdict(Histogram)
     for timed, count, total in window.totals.rows(keys.CopyTime):
-        if timed.model == model and (names is None or timed.tensor in names):
+        if selection.made(timed):
             times[timed.direction].add(timed.bucket, count, total)
     copies: dict[str, Total] = defaultdict(Total)
     for key, count, size in window.totals.rows(keys.Copies):
-        if key.model == model and (names is None or key.tensor in names):
+        if selection.made(key):
             copies[key.direction].add(count, size)
     return [
         api.CopyTotals(

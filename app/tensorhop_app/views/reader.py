@@ -14,6 +14,7 @@ from tensorhop_app.views.findings import findings_view, list_findings
 from tensorhop_app.views.graph import graph_view, source_view
 from tensorhop_app.views.latency import latency_view
 from tensorhop_app.views.paging import Place, cursor_at, paged, place_of
+from tensorhop_app.views.pipelines import pipelines_view
 from tensorhop_app.views.status import status_view
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.timeline import By, timeline_view
@@ -61,6 +62,9 @@ class Reader:
 
     def findings(self, scope: Scope, page: Page = _WHOLE) -> api.Findings:
         return findings_view(self._window(scope), page)
+
+    def pipelines(self, scope: Scope) -> api.Pipelines:
+        return pipelines_view(self._window(scope))
 
     def latency(self, scope: Scope, model: str) -> api.Latency:
         return latency_view(self._window(scope), model)

@@ -9,6 +9,7 @@ from tensorhop_app.model.api.detail import CopyTotals, Detail, Placement, ShapeC
 from tensorhop_app.model.api.findings import Edit, Finding, Findings, Healthy, OwnTime, Regression, TensorOnGpu, Verdict
 from tensorhop_app.model.api.graph import Edge, EdgeTensor, Graph, Node, Source, SourceList
 from tensorhop_app.model.api.latency import Band, Bucket, Latency, Rates, Streams
+from tensorhop_app.model.api.pipelines import Pipeline, Pipelines, PipelineStep, PipelineTrip, PipelineWire, TimeShare
 from tensorhop_app.model.api.status import (
     Instance,
     Liveness,
@@ -68,6 +69,11 @@ __all__ = [
     "PathStep",
     "Percentiles",
     "Phases",
+    "Pipeline",
+    "PipelineStep",
+    "PipelineTrip",
+    "PipelineWire",
+    "Pipelines",
     "Placement",
     "Probe",
     "Rates",
@@ -91,6 +97,7 @@ __all__ = [
     "Tensor",
     "TensorOnGpu",
     "TensorTotals",
+    "TimeShare",
     "Timeline",
     "Trace",
     "TraceList",

@@ -194,6 +194,29 @@ function copies(detail) {
   );
 }
 
+/** The edges into and out of a model, each as a link. */
+function neighbours(model, graph) {
+  const list = (title, edges, other) =>
+    edges.length > 0 &&
+    section(
+      title,
+      html(
+        "ul",
+        { class: "entries" },
+        edges.map((edge) =>
+          html(
+            "li",
+            { class: "spread", "data-key": `${other(edge)} ${edge.ensemble}` },
+            viewLink({ model: edge.source, target: edge.target, tensor: null }, {}, other(edge)),
+            muted(format.dotted(format.plural(edge.calls, "call"), edge.ensemble && `in ${edge.ensemble}`)),
+          ),
+        ),
+      ),
+    );
+  const [into, from] = ["target", "source"].map((end) => graph.edges.filter((edge) => edge[end] === model));
+  return [list("Callers", into, (edge) => edge.source), list("Callees", from, (edge) => edge.target)];
+}
+
 export function detailPanel(selection, detail, graph) {
   const { model, target, tensor } = selection;
   const node = !target && graph.nodes.find((other) => other.model === model);
@@ -208,6 +231,7 @@ export function detailPanel(selection, detail, graph) {
         edges.map((edge) => edgeFacts(edge, graph)),
       ),
     detail.findings.length > 0 && section("Findings", findingList(detail.findings)),
+    node && !tensor && neighbours(model, graph),
     placement(detail),
     detail.tensors.length > 0 &&
       section(

@@ -78,6 +78,7 @@ function drawFindings({ verdict: summary, findings, healthy }, scope) {
           icon("request"),
         );
   patch(byId("verdict"), verdict(summary, link));
+  if (!byId("top-findings")) return;
   const top = findings
     .slice(0, TOP_FINDINGS)
     .map((finding) =>

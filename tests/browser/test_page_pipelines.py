@@ -1,0 +1,109 @@
+"""The start page: pipelines ranked, and one of them as steps and tensors."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tensorhop.wire import EVENTS_PATH
+from tests.support.batches import tensor
+from tests.support.service import Service
+from tests.support.tap_batches import Tapped, served
+
+# From what is drawn, not from the layout's own count.
+CROSSINGS = """() => {
+  const segments = [...document.querySelectorAll(".drawing .line")].map((line) => {
+    const points = line.getAttribute("d").slice(1).split("L").map((pair) => pair.split(" ").map(Number));
+    return points.slice(1).map((point, at) => [points[at], point]);
+  });
+  const side = ([a, b], p) => Math.sign((b[0] - a[0]) * (p[1] - a[1]) - (b[1] - a[1]) * (p[0] - a[0]));
+  const cross = (s, t) => side(s, t[0]) * side(s, t[1]) < 0 && side(t, s[0]) * side(t, s[1]) < 0;
+  return segments.flatMap((own, at) => segments.slice(at + 1).flat().filter((t) => own.some((s) => cross(s, t)))).length;
+}"""
+TRIPS = {
+    "torch_pipeline": ("maps", "torch_segment/1/model.py:23"),
+    "pipeline_cpu_step": ("FRAME", "crop_cpu_step"),
+    "pipeline_forced_cpu_input": ("FRAME", "detect_forced_cpu_input/1/model.py:"),
+    "pipeline_preferred_memory": ("CROPS", "pipeline_preferred_memory/1/model.py:"),
+    "pipeline_model_code": ("FRAME", "crop_model_code/1/model.py:27"),
+}
+
+
+def step(page, model):
+    return page.locator(f".step[data-model={model}]:not(.caller)")
+
+
+def choose(page, model):
+    page.locator(f'#ranking a[href$="pipeline={model}"]').click()
+    expect(page.locator("#pipeline-heading h2")).to_have_text(model)
+
+
+def test_each_pipeline_of_the_recording_shows_its_own_trip_and_no_wires_cross(open_tab, recorded):
+    tab = open_tab(recorded.url)
+    page = tab.visit("/")
+    expect(page.locator("#ranking strong")).to_have_text([*TRIPS, "pipeline"])
+    expect(page.locator("#pipeline-heading h2")).to_have_text("torch_pipeline")
+    tab.assert_accessible()
+    for model, (name, line) in TRIPS.items():
+        choose(page, model)
+        expect(page.locator(".trip-label")).to_contain_text(name)
+        expect(page.locator(".trip-label")).to_contain_text(line)
+        expect(page.locator(".trip-label")).to_be_in_viewport(ratio=1)
+        expect(page.locator("#pipeline-findings li")).to_have_count(1)
+        assert page.evaluate(CROSSINGS) == 0, model
+
+    choose(page, "pipeline")
+    expect(page.locator(".drawing .trip, #pipeline-findings li")).to_have_count(0)
+    assert page.evaluate(CROSSINGS) == 0
+    boxes = [step(page, model).bounding_box() for model in ("preprocess", "detect", "crop", "classify")]
+    lane = page.locator(".lane-band.gpu").bounding_box()
+    assert boxes == sorted(boxes, key=lambda box: box["x"]) and len({box["x"] for box in boxes}) == 4
+    assert all(lane["y"] < box["y"] < lane["y"] + lane["height"] for box in boxes)
+
+
+def test_an_edge_has_only_its_own_copies_and_a_model_lists_its_neighbours(open_tab, recorded):
+    def downloads(**selection):
+        copies = recorded.get("/api/v1/detail", **selection)["copies"]
+        return sum(copy["count"] for copy in copies if copy["direction"] == "d2h")
+
+    assert downloads(model="pipeline", target="crop", tensor="CROPS") == 0
+    assert downloads(model="pipeline_preferred_memory", target="crop", tensor="CROPS") == 30
+    page = open_tab(recorded.url).visit("/?model=crop")  # as the release addressed it
+    callers = page.locator("#panel [data-key=Callers] a")
+    expect(callers).to_have_text(["pipeline", "pipeline_forced_cpu_input", "pipeline_preferred_memory"])
+
+
+@pytest.fixture(scope="module")
+def service():
+    with Service() as running:
+        yield running
+
+
+def fan_out(error=None):
+    """`top` calls `left` and `right` at once, and then `again` five times in turn."""
+
+    def request(model, start_ms, end_ms, parent=None, **more):
+        tensors = [tensor("X", "input", at_ms=start_ms), tensor(model.upper(), "output", at_ms=end_ms)]
+        return served(model, start_ms, end_ms, parent=parent, tensors=tensors, **more)
+
+    top = request("top", 0, 100, **({"error": error} if error else {}))
+    loop = [request("again", 50 + 10 * turn, 58 + 10 * turn, top) for turn in range(5)]
+    return [top, request("left", 1, 41, top), request("right", 2, 30, top), *loop]
+
+
+def test_loops_fold_parallel_calls_stack_and_the_page_stays_live(open_tab, service):
+    tapped = Tapped(top={}, left={}, right={}, again={})
+
+    def send(*trees, errors=0):
+        rises = {"models": {"top": {"requests": len(trees), "from_clients": len(trees), "client_errors": errors}}}
+        service.http.post(EVENTS_PATH, content=tapped.batch(*trees, rises=rises)).raise_for_status()
+
+    send(fan_out())
+    page = open_tab(service.url).visit("/")
+    expect(step(page, "again")).to_contain_text("×5 in turn")
+    expect(step(page, "again")).to_contain_text("≈40%")
+    left, right, again = (step(page, model).bounding_box() for model in ("left", "right", "again"))
+    assert left["x"] == right["x"] < again["x"] and abs(left["y"] - right["y"]) > left["height"]
+    expect(page.locator(".lane-band")).to_have_text(["Host"])
+    expect(page.locator("#ranking .ok")).to_have_count(1)
+    send(fan_out("It broke"), errors=1)
+    expect(page.locator("#pipeline-findings")).to_contain_text("It broke")
+    expect(page.locator("#ranking .ok")).to_have_count(0)

@@ -1,0 +1,104 @@
+import { pageUrl, parameter } from "../core/address.js";
+import { apiUrl } from "../core/api.js";
+import { byId, html, icon } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { holdWhileInUse } from "../core/hold.js";
+import { startPage } from "../core/page.js";
+import { patch } from "../core/patch.js";
+import { breakable, drawPipeline } from "../pipeline/picture.js";
+import { rank } from "../pipeline/ranking.js";
+import { findingLink } from "../views/finding-link.js";
+import { drawHeadline } from "../views/headline.js";
+import { empty, facts, prose, viewLink } from "../views/widgets.js";
+import { findingTitle } from "../views/wording.js";
+
+const holdOrder = holdWhileInUse(byId("ranking").parentElement, () => page.redraw());
+let worst = null;
+
+function trouble({ pipeline, findings, level }) {
+  if (findings.length)
+    return format.dotted(findingTitle(findings[0]), findings.length > 1 && `${findings.length - 1} more`);
+  if (pipeline.errors > 0) return format.plural(pipeline.errors, "error");
+  return level === "ok" ? "No findings" : "No request recorded";
+}
+
+const row = (entry, chosen) =>
+  html(
+    "li",
+    { "data-key": entry.pipeline.model },
+    viewLink(
+      { pipeline: entry.pipeline.model },
+      { class: "ranked", "aria-current": entry === chosen && "true" },
+      html("span", { class: ["severity", entry.level], role: "img", "aria-label": entry.level }, icon(entry.level)),
+      html("strong", {}, breakable(entry.pipeline.model)),
+      html("span", { class: "muted" }, trouble(entry)),
+    ),
+  );
+
+function heading({ model, requests, rate, errors, latency_ns: latency }) {
+  const link = (path, text) => html("a", { href: pageUrl(path, { model }) }, text);
+  return [
+    html(
+      "div",
+      {},
+      html("h2", {}, breakable(model)),
+      html(
+        "p",
+        { class: "onward" },
+        link("timeline", "Latency"),
+        link("traces", "Requests"),
+        link("graph", "Call graph"),
+      ),
+    ),
+    facts(
+      [
+        ["Requests", format.dotted(format.count(requests), format.rate(rate))],
+        ["Errors", format.count(errors)],
+        ["p50", format.duration(latency?.p50)],
+        ["p99", format.duration(latency?.p99)],
+      ],
+      "figures",
+    ),
+  ];
+}
+
+function drawChosen(entry) {
+  patch(byId("pipeline-heading"), entry ? heading(entry.pipeline) : html("h2", {}, breakable(parameter("pipeline"))));
+  const drawn = entry?.pipeline.steps.length && drawPipeline(entry, byId("picture").clientWidth);
+  const absent = entry ? "None of its requests has ended and been recorded" : "No client called it";
+  patch(byId("picture"), drawn ? drawn.picture : empty(`${absent} in this window.`));
+  patch(byId("picture-notes"), drawn ? drawn.notes.join(" ") : null);
+  const items = entry?.findings.map((one) =>
+    html("li", { "data-key": one.id }, findingLink(one, {}, prose(one.summary))),
+  );
+  patch(
+    byId("pipeline-findings"),
+    items?.length > 0 &&
+      html("section", { class: "card", "aria-label": "Findings" }, html("ul", { class: "finding-list" }, items)),
+  );
+}
+
+const page = startPage({
+  reads: (scope) => ({ pipelines: apiUrl("pipelines", scope.query), findings: apiUrl("findings", scope.query) }),
+  draw(answers, scope) {
+    const { pipelines, findings, status } = answers;
+    drawHeadline(answers, scope);
+    const ranked = rank(pipelines.pipelines, findings.findings);
+    byId("onboarding").hidden = ranked.length + status.instances.length + status.taps.length > 0;
+    byId("pipelines").hidden = !ranked.length;
+    if (!ranked.length) return;
+    const view = JSON.stringify(scope.query);
+    const byName = new Map(ranked.map((entry) => [entry.pipeline.model, entry]));
+    // Until one is chosen the worst is shown. It gives way only to one of another level, so that it can be read.
+    if (byName.get(worst)?.level !== ranked[0].level) worst = ranked[0].pipeline.model;
+    const chosen = byName.get(parameter("pipeline") ?? worst);
+    const order = holdOrder(view, [...byName.keys()]).rows.filter((name) => byName.has(name));
+    patch(
+      byId("ranking"),
+      order.map((name) => row(byName.get(name), chosen)),
+    );
+    drawChosen(chosen);
+  },
+});
+
+addEventListener("resize", page.redraw);

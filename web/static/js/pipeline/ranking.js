@@ -1,0 +1,33 @@
+// Which findings concern each pipeline, and so which pipeline is worst.
+
+const SEVERITIES = ["critical", "warning", "info"];
+
+/** A round trip in a shared model concerns only the pipelines that make it. */
+function concerns(finding, pipeline) {
+  if (finding.rule !== "host_round_trip") return pipeline.models.includes(finding.model);
+  return pipeline.round_trips.some((trip) => isOf(finding, trip));
+}
+
+export const isOf = (finding, trip) =>
+  finding.rule === "host_round_trip" && finding.model === trip.model && finding.cause === trip.cause;
+
+function level(pipeline, findings) {
+  const worst = findings[0]?.severity;
+  if (worst === "critical") return worst;
+  // A failure can be counted before a trace explains it.
+  if (pipeline.errors > 0 && !findings.some((finding) => finding.rule === "failing_requests")) return "warning";
+  return worst ?? (pipeline.steps.length ? "ok" : "question");
+}
+
+/** `findings` come ranked, so a pipeline is as bad as its first. */
+export function rank(pipelines, findings) {
+  const current = findings.filter((finding) => !finding.resolved);
+  const order = (entry) => [...SEVERITIES, "question", "ok"].indexOf(entry.level);
+  const first = (entry) => (entry.findings.length ? current.indexOf(entry.findings[0]) : current.length);
+  return pipelines
+    .map((pipeline) => {
+      const own = current.filter((finding) => concerns(finding, pipeline));
+      return { pipeline, findings: own, level: level(pipeline, own) };
+    })
+    .sort((a, b) => order(a) - order(b) || first(a) - first(b) || a.pipeline.model.localeCompare(b.pipeline.model));
+}
