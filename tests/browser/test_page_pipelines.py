@@ -16,7 +16,8 @@ CROSSINGS = """() => {
   });
   const side = ([a, b], p) => Math.sign((b[0] - a[0]) * (p[1] - a[1]) - (b[1] - a[1]) * (p[0] - a[0]));
   const cross = (s, t) => side(s, t[0]) * side(s, t[1]) < 0 && side(t, s[0]) * side(t, s[1]) < 0;
-  return segments.flatMap((own, at) => segments.slice(at + 1).flat().filter((t) => own.some((s) => cross(s, t)))).length;
+  const crossed = (own, at) => segments.slice(at + 1).flat().filter((t) => own.some((s) => cross(s, t)));
+  return segments.flatMap(crossed).length;
 }"""
 TRIPS = {
     "torch_pipeline": ("maps", "torch_segment/1/model.py:23"),

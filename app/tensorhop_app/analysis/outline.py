@@ -89,8 +89,8 @@ class _Outliner:
             looks = (tensor.name, tensor.dtype, tensor.shape, tensor.bytes)
             if tensor.role in INCOMING:
                 latest[looks] = index
-            elif caller.process is None or tensor.dtype == "BYTES":  # No address tells, so its looks must.
-                passed[index] = latest.get(looks)
+            elif tensor.same_as is None and (caller.process is None or tensor.device == "cpu"):
+                passed[index] = latest.get(looks)  # Its address may not be known.
             else:
                 passed[index] = tensor.same_as
         return passed

@@ -263,7 +263,7 @@ class SourcePipeline:
         sums = self._timeline.at(received_ns)
         tally(trace, sums)
         self._paths.add(trace, sums, received_ns)
-        self._outlines.add(trace, sums, received_ns)
+        self._outlines.add(trace, sums[trace.nodes[0].version], received_ns)
         findings = tally_occurrences(trace, sums, self._variants)
         self._revisions.tally(trace, received_ns)
         self._on_trace(Finished(self.record, trace, received_ns, findings, False, enriched, by_server))

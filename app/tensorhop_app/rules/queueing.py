@@ -7,7 +7,7 @@ from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.model.wire import Config
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
-from tensorhop_app.rules.waiting import back_to_back, queue_ns
+from tensorhop_app.rules.waiting import back_to_back, felt_ns, queue_ns
 
 NEEDS_GPU = False
 _MOST_INSTANCES = 32
@@ -15,7 +15,9 @@ _MOST_INSTANCES = 32
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node, waited_ns in back_to_back(trace):
-        yield Occurrence(node, cost_ns=waited_ns, amount=node.calling_ns if node.span.calls else None)
+        # A burst also runs back to back, and its requests hardly wait.
+        if waited_ns is None or waited_ns >= felt_ns(trace):
+            yield Occurrence(node, cost_ns=waited_ns, amount=node.calling_ns if node.span.calls else None)
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:

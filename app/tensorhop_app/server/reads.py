@@ -114,8 +114,8 @@ async def findings(
 
 
 @_read("/api/v1/pipelines", api.Pipelines)
-async def pipelines(reader: TheReader, scope: TheScope) -> Response:
-    return JsonResponse(reader.pipelines(scope))
+async def pipelines(request: Request, scope: TheScope) -> Response:
+    return await _answer(request, lambda reader: reader.pipelines(scope))
 
 
 @_read("/api/v1/latency", api.Latency)

@@ -9,6 +9,8 @@ import { isOf } from "./ranking.js";
 
 const LANE_NAMES = { gpu: "GPU", cpu: "Host" };
 const RARE = 0.95;
+// A picture that is a little too wide shrinks, and a wider one scrolls.
+const SMALLEST = 0.85;
 const px = (value) => `${value}px`;
 const path = (points) => points.map(([x, y], index) => `${index ? "L" : "M"}${x} ${y}`).join("");
 
@@ -102,7 +104,7 @@ function tripLabel([id, [trip, ...more]], { boxes, lanes, width }, findings) {
 export function drawPipeline({ pipeline, findings }, room) {
   const layout = layOut(pipeline, room);
   const { boxes, wires, dips, loops, trips, lanes, width, height } = layout;
-  const size = { width: px(width), height: px(height) };
+  const size = { width: px(width), height: px(height), zoom: Math.max(SMALLEST, room / width) };
   const picture = html(
     "div",
     { class: "drawing", style: size, "data-key": pipeline.model },
