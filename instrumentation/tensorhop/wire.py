@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorhop import setting_values
+
 RELEASE = "0.1.0"
 BATCH_VERSION = 1
 TAP_BATCH_VERSION = 2
 EVENTS_PATH = "/api/v1/events"
-DEFAULT_URL = "http://127.0.0.1:7600"
+DEFAULT_URL = setting_values.DEFAULT_URL
 HEARTBEAT_S = 5.0
 MAX_NAME_LENGTH = 256
 MAX_ERROR_LENGTH = 500
-MAX_WEIGHT = 1e9
+MAX_WEIGHT = setting_values.MAX_WEIGHT
 # A count, an index or a flag. Reading one is not a round trip.
 SCALAR_BYTES = 16
 MAX_LINKS = 64
@@ -40,7 +42,7 @@ DTYPE_SIZES = {
 
 def describe_config(config: dict[str, Any]) -> dict[str, Any]:
     """What the analysis needs of a model config. Its other parameters, which can hold secrets, are left out."""
-    force_cpu = config.get("parameters", {}).get("FORCE_CPU_ONLY_INPUT_TENSORS", {}).get("string_value")
+    parameters = {name: value.get("string_value", "") for name, value in config.get("parameters", {}).items()}
     groups = config.get("instance_group") or [{}]
     backend = "ensemble" if config.get("platform") == "ensemble" else config.get("backend") or config.get("platform")
     sequences = config.get("sequence_batching", {})
@@ -49,7 +51,7 @@ def describe_config(config: dict[str, Any]) -> dict[str, Any]:
         "backend": backend or "python",
         "runtime": config.get("runtime", ""),
         "kind": groups[0].get("kind", "KIND_AUTO").replace("KIND_", ""),
-        "gpu_inputs": force_cpu == "no",
+        "gpu_inputs": parameters.get("FORCE_CPU_ONLY_INPUT_TENSORS") == "no",
         "decoupled": bool(config.get("model_transaction_policy", {}).get("decoupled")),
         "cached": bool(config.get("response_cache", {}).get("enable")),
         "max_batch_size": config.get("max_batch_size", 0),
@@ -57,6 +59,7 @@ def describe_config(config: dict[str, Any]) -> dict[str, Any]:
         "sequence_batching": "sequence_batching" in config,
         "queue_delay_us": int(batcher.get("max_queue_delay_microseconds", 0)),
         "instances": sum(int(group.get("count") or 1) for group in groups),
+        "settings": setting_values.describe_settings(parameters),
         "inputs": [_describe_tensor(tensor) for tensor in config.get("input", [])],
         "outputs": [_describe_tensor(tensor) for tensor in config.get("output", [])],
         "steps": [

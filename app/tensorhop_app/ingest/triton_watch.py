@@ -6,16 +6,19 @@ import json
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
-from tensorhop.wire import describe_config
-from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot, VersionStatistics
+from tensorhop.wire import MAX_ERROR_LENGTH, describe_config
+from tensorhop_app.ingest.local_triton import local_settings
+from tensorhop_app.model.wire import Config, MixinSettings, ModelStatistics, Snapshot, VersionStatistics
 
 POLL_S = 1.0
 _TIMEOUT_S = 3.0
+# Listing the repository can mean a call to cloud storage.
+_INSPECT_S = 30.0
 _CLOCK_SLACK_S = 2.0
 # A reload can change a config and leave no sign in the statistics.
 _CONFIGS_REFRESHED_EACH_POLL = 10
@@ -39,6 +42,9 @@ class TritonWatcher:
         self._deliver = deliver
         self._stopping = threading.Event()
         self._client: Any = None
+        self._inspected_at = 0.0
+        self._failed: dict[str, str] = {}
+        self._settings: tuple[MixinSettings | None, bool] = (None, False)
         self._configs: dict[str, _Read] = {}  # least recently read first
         self._unready_at: float | None = None  # the time of the last poll, if Triton could not have served then
 
@@ -93,7 +99,14 @@ class TritonWatcher:
         for version in versions:
             _add_version(models[version["name"]], version)
         just_started = self._unready_at is not None and all(map(self._served_since_last_poll, versions))
-        return Snapshot(self._url, "up" if ready else "starting", None, models, just_started)
+        if self._unready_at is not None or time.time() - self._inspected_at > (_INSPECT_S if ready else 5 * POLL_S):
+            self._inspected_at, self._settings = time.time(), local_settings(self._url)
+            with contextlib.suppress(InferenceServerException):
+                self._failed = _failed_in(client.get_model_repository_index())
+        failed = {name: reason for name, reason in self._failed.items() if name not in models}
+        # One model that failed keeps Triton from ever being ready, though it serves the others.
+        state: Literal["up", "starting"] = "up" if ready or (failed and models) else "starting"
+        return Snapshot(self._url, state, None, models, just_started, failed, *self._settings)
 
     def _served_since_last_poll(self, version: dict[str, Any]) -> bool:
         """Whether all that it has counted can be so recent. If not, it was only the way to Triton that was down."""
@@ -101,6 +114,13 @@ class TritonWatcher:
         busy_s = sum(batch["compute_infer"].get("ns", 0) for batch in version.get("batch_stats", ())) / 1e9
         last_s = version.get("last_inference", 0) / 1000
         return not 0 < last_s < since and busy_s <= (time.time() - since) * self._configs[version["name"]].instances
+
+
+def _failed_in(index: list[dict[str, str]]) -> dict[str, str]:
+    unavailable = [
+        model for model in index if model.get("state") == "UNAVAILABLE" and model.get("reason") != "unloaded"
+    ]
+    return {model["name"][:256]: model.get("reason", "")[:MAX_ERROR_LENGTH] for model in unavailable[:100]}
 
 
 def _read(config: dict[str, Any]) -> _Read:

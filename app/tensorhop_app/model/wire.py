@@ -216,6 +216,15 @@ class Step(Wire):
     outputs: dict[Name, Name]
 
 
+class MixinSettings(Wire):
+    """Those of a model's config, or of a server's environment."""
+
+    given: tuple[Name, ...] = ()
+    bad: tuple[Name, ...] = ()
+    disabled: bool = False
+    host: Name = ""
+
+
 class Config(Wire):
     backend: Name = "python"
     kind: Name = "CPU"
@@ -231,6 +240,7 @@ class Config(Wire):
     sequence_batching: bool = False
     queue_delay_us: Annotated[int, Meta(ge=0)] = 0
     instances: Count | None = None  # on each of its devices
+    settings: MixinSettings = msgspec.field(default_factory=MixinSettings)
 
     @property
     def is_python(self) -> bool:
@@ -329,6 +339,10 @@ class Snapshot(Wire):
     error: Text | None = None
     models: dict[Name, ModelStatistics] = {}
     just_started: bool = False  # since the poll before, so all that it has counted is new
+    failed: dict[Name, Text] = {}  # why each of these models did not load
+    # These are known only of a Triton on this machine.
+    settings: MixinSettings | None = None
+    instruments_all: bool = False
 
 
 class _Versioned(msgspec.Struct):

@@ -1,13 +1,16 @@
 """What every request passes through. Pure ASGI, because ingest does too."""
 
 import logging
+import math
 import re
+import time
 from urllib.parse import quote
 
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tensorhop.wire import EVENTS_PATH
 from tensorhop_app.server.credentials import Credentials
 from tensorhop_app.server.origins import OriginPolicy
 from tensorhop_app.server.responses import refusal
@@ -28,6 +31,8 @@ SECURITY_HEADERS = [
 ]
 # The sign-in form needs its styles.
 _PUBLIC = re.compile(rf"/healthz|{SIGN_IN_PATH}|{SIGN_OUT_PATH}|/static(/[\w-]+)+\.css")
+# A sender tries again within ten seconds.
+_LATELY_S = 30
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +80,8 @@ class Guard:
             return None
         if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
             return sign_in_page(request, quote(path[1:]) + _query(request))
+        if path == EVENTS_PATH:
+            request.app.state.batch_refused_at = time.monotonic()
         return refusal(401, "The token is missing or wrong: send TENSORHOP_TOKEN as a bearer token.", CHALLENGE)
 
     def _is_admitted(self, request: Request) -> bool:
@@ -83,6 +90,10 @@ class Guard:
         if _PUBLIC.fullmatch(request.scope["path"]):
             return True
         return request.method in ("GET", "HEAD") and self._credentials.has_session(request)
+
+
+def refused_a_batch_lately(app: FastAPI) -> bool:
+    return time.monotonic() - getattr(app.state, "batch_refused_at", -math.inf) < _LATELY_S
 
 
 def _query(request: Request) -> str:

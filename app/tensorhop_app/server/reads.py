@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from tensorhop_app.export.metrics import render_metrics
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import Page, TraceFilter, TraceSort
+from tensorhop_app.server.guard import refused_a_batch_lately
 from tensorhop_app.server.parameters import MAX_LISTED, Ago, From, Limit, TheScope, Window, scope_of
 from tensorhop_app.server.responses import JsonResponse
 from tensorhop_app.server.threads import aside
@@ -157,7 +158,7 @@ async def compare(
 
 @_read("/api/v1/status", api.Status)
 async def status(request: Request, scope: TheScope) -> Response:
-    return await _answer(request, lambda reader: reader.status(scope))
+    return await _answer(request, lambda reader: reader.status(scope, refused_a_batch_lately(request.app)))
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -85,13 +85,14 @@ class Reader:
     def timeline(self, scope: Scope, model: str | None = None, by: By | None = None) -> api.Timeline:
         return timeline_view(self._window(scope), model, by)
 
-    def status(self, scope: Scope) -> api.Status:
+    def status(self, scope: Scope, refusing_batches: bool = False) -> api.Status:
         origin = Origin(None if scope.source is None else (scope.source, OWN_SOURCE))
         try:
-            return status_view(Window(self._history, self._sources_in(scope, True), scope, self._clock(), origin))
+            window = Window(self._history, self._sources_in(scope, True), scope, self._clock(), origin)
+            return status_view(window, refusing_batches)
         except Unavailable:
             # This is where an outage is explained, so it makes do with what this service knows.
-            return status_view(self.all_live())
+            return status_view(self.all_live(), refusing_batches)
 
     def traces(self, scope: Scope, wanted: TraceFilter, cursor: str | None = None) -> api.TraceList:
         history, now_ns = self._history, self._clock()

@@ -7,12 +7,13 @@ from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model import api
 from tensorhop_app.model.wire import ProbeState, Process
 from tensorhop_app.totals import keys
+from tensorhop_app.views.unreported import unreported_models
 from tensorhop_app.views.window import Window, number
 
 _NO_REPORT = ProbeState("waiting", "No model on a GPU host has reported on it.")
 
 
-def status_view(window: Window) -> api.Status:
+def status_view(window: Window, refusing_batches: bool = False) -> api.Status:
     return api.Status(
         instances=[
             _instance(source, state, window.now_ns)
@@ -22,12 +23,13 @@ def status_view(window: Window) -> api.Status:
             )
         ],
         servers=[_server(source) for source in window.sources if source.processes or source.tap],
-        unreported=[
-            api.UnreportedModel(source=source.name, model=model)
+        unreported=[model for source in window.sources for model in unreported_models(source, refusing_batches)],
+        failed=[
+            api.FailedModel(source.name, model, reason)
             for source in window.sources
-            for model, config in sorted(source.served_models().items())
-            if config.is_python and model not in source.loaded_models()
+            for model, reason in (source.snapshot.failed.items() if source.snapshot else ())
         ],
+        refusing_batches=refusing_batches,
         dropped={key.reason: number(spans) for key, spans, _ in window.totals.rows(keys.Dropped)},
         tritons=window.history.tritons(),
         store=window.history.store_state(),

@@ -72,5 +72,12 @@ def _read_status(url: str, status: dict[str, Any]) -> Iterator[Check]:
         if instance["faults"]:
             yield Check(name, "warning", f"{instance['faults']} internal faults were caught.", "See Triton's log.")
     for model in status["unreported"]:
-        remedy = "Start Triton with `tensorhop run`, and check its environment with `doctor --model-repository DIR`."
-        yield Check(f"{model['model']} on {model['source']}", "problem", "This Python model never reported.", remedy)
+        detail = f"This Python model never reported. {model.get('reason', '')}".rstrip()
+        remedy = model.get("remedy", "Start Triton with `tensorhop run`.")
+        name = f"{model['model']} on {model['source']}"
+        yield Check(name, "warning" if model.get("cause") == "disabled" else "problem", detail, remedy)
+    for model in status.get("failed", ()):
+        yield Check(f"{model['model']} on {model['source']}", "problem", f"It failed to load. {model['reason']}")
+    if status.get("refusing_batches"):
+        detail = "Reports are being refused, because their token is missing or wrong."
+        yield Check("Reports", "problem", detail, "Set TENSORHOP_TOKEN in Triton's environment to the service's.")

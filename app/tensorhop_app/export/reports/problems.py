@@ -58,8 +58,13 @@ def _of_models(status: api.Status) -> Iterator[Problem]:
         yield _problem("warning", f"{_models(silent)} stopped reporting", cause)
     if faulty := [instance for instance in status.instances if instance.faults]:
         yield _problem("warning", f"The mixin had faults in {_models(faulty)}", "Triton's log has the first of each")
-    if status.unreported:
-        yield _problem("info", f"These Python models never reported: {_models(status.unreported)}")
+    for failed in status.failed:
+        yield _problem("warning", f"{failed.model} failed to load", failed.reason)
+    if status.refusing_batches:
+        yield _problem("warning", "Reports are being refused, because their token is missing or wrong")
+    for reason, remedy in dict.fromkeys((row.reason, row.remedy) for row in status.unreported):
+        alike = (row for row in status.unreported if (row.reason, row.remedy) == (reason, remedy))
+        yield _problem("info", f"These Python models never reported: {_models(alike)}", reason, remedy)
 
 
 def _problem(severity: str, *sentences: str | None) -> Problem:

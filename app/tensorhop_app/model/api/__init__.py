@@ -11,6 +11,7 @@ from tensorhop_app.model.api.graph import Edge, EdgeTensor, Graph, Node, Source,
 from tensorhop_app.model.api.latency import Band, Bucket, Latency, Rates, Streams
 from tensorhop_app.model.api.pipelines import Pipeline, Pipelines, PipelineStep, PipelineTrip, PipelineWire, TimeShare
 from tensorhop_app.model.api.status import (
+    FailedModel,
     Instance,
     Liveness,
     OpenRequest,
@@ -55,6 +56,7 @@ __all__ = [
     "Edge",
     "EdgeTensor",
     "Edit",
+    "FailedModel",
     "Finding",
     "Findings",
     "Graph",

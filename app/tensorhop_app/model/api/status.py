@@ -78,6 +78,17 @@ class Tap(Answer):
 class UnreportedModel(Answer):
     source: str
     model: str
+    cause: str = "unknown"
+    reason: str = "It never reported."
+    remedy: str = "Add the mixin, or start the server with `tensorhop run`."
+
+
+class FailedModel(Answer):
+    """A model that Triton could not load."""
+
+    source: str
+    model: str
+    reason: str
 
 
 class TritonState(Answer):
@@ -104,6 +115,8 @@ class Status(Answer):
     version: str
     taps: list[Tap] = field(default_factory=list)
     shed: dict[str, Amount] = field(default_factory=dict)
+    failed: list[FailedModel] = field(default_factory=list)
+    refusing_batches: bool = False
 
 
 class Liveness(Answer):
