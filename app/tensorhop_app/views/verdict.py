@@ -30,10 +30,7 @@ def _verdict(window: Window, findings: list[api.Finding], healthy: api.Healthy) 
         text = f"{failed[model]:,.0f} of {requests:,.0f} requests to {model} failed; no trace shows why yet."
         return api.Verdict("warning", text, unseen)
     if not healthy.time and not findings:
-        served = any(count for count, _ in window.requests.values())
-        return api.Verdict(
-            "empty", "Requests ran, but none has been recorded." if served else "No requests yet.", unseen
-        )
+        return api.Verdict("empty", f"{_silent(window)}{_nothing(window)}", unseen)
     time = "".join(f"; {units.percent(row.share)} of the models' time is in {row.model}" for row in healthy.time[:1])
     lead = "Some requests were cancelled, or failed and were handled. " if failing else ""
     silent = _silent(window)
@@ -41,6 +38,14 @@ def _verdict(window: Window, findings: list[api.Finding], healthy: api.Healthy) 
     stopped = "host_round_trip" in resolved
     copies = "The host round trips that mattered have stopped" if stopped else _copies(window, findings, healthy)
     return api.Verdict(level, f"{silent}{lead}{copies}{time}.", unseen)
+
+
+def _nothing(window: Window) -> str:
+    if any(count for count, _ in window.requests.values()):
+        return "Requests ran, but none has been recorded."
+    if window.is_everything:
+        return "No requests yet."
+    return f"No requests{f' to version {window.version}' if window.version else ''} in this window."
 
 
 def _start_with(problems: list[api.Finding]) -> str:

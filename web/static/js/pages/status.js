@@ -3,7 +3,7 @@ import { byId, html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
-import { findProblems, tally } from "../views/problems.js";
+import { findProblems, replacedInstances, tally } from "../views/problems.js";
 import { badge, card, code, facts, muted, notice, table, verdict } from "../views/widgets.js";
 
 const TONES = {
@@ -31,13 +31,14 @@ function probe(found) {
 
 const losses = (counts) => (tally(counts) > 0 ? badge("warning", format.count(tally(counts))) : "0");
 
-const instances = (status, scope) =>
-  table(
+function instances(status, scope) {
+  const replaced = replacedInstances(status);
+  return table(
     [
       ["Model", (row) => [html("strong", {}, row.model), muted(` v${row.version}`)]],
       scope.shown.length > 1 && ["Server", (row) => row.source],
       ["Instance", (row) => [row.instance, muted(` ${format.dotted(row.kind, `pid ${row.pid}`)}`)]],
-      ["State", (row) => state(row.state)],
+      ["State", (row) => state(replaced.has(row) ? "replaced" : row.state)],
       !scope.recording && [
         "Last heard",
         (row) => (row.last_seen_s == null ? format.UNKNOWN : `${format.seconds(Math.round(row.last_seen_s))} ago`),
@@ -45,11 +46,12 @@ const instances = (status, scope) =>
       ],
       ["Copy probe", (row) => probe(row.probe)],
       ["Sample rate", (row) => [format.percent(row.sample_rate), row.sample === "auto" && muted(" auto")], "number"],
-      ["Dropped", (row) => losses(row.dropped), "number"],
+      ["Dropped since its start", (row) => losses(row.dropped), "number"],
       ["Faults", (row) => losses(row.faults), "number"],
     ],
     status.instances,
   );
+}
 
 const tap = (found) =>
   found
@@ -92,7 +94,7 @@ const service = (status) =>
       ["Version", status.version],
       ["Trace store", [state(status.store.state), " ", status.store.message]],
       [
-        "Dropped spans",
+        "Dropped in this window",
         Object.entries(status.dropped)
           .map(([reason, spans]) => `${reason}: ${format.count(spans)}`)
           .join(", ") || "none",
@@ -115,6 +117,23 @@ const unreported = (status) =>
     status.unreported,
   );
 
+/** The tables count from each process's start, so they can show a loss that is no problem of this window. */
+function earlierLosses({ instances, taps, shed }) {
+  const counted = (rows, key, noun) => {
+    const all = rows.reduce((sum, row) => sum + tally(row[key]), 0);
+    return all > 0 && format.plural(all, noun);
+  };
+  const dropped = counted(instances, "dropped", "span");
+  const faults = counted([...instances, ...taps], "faults", "fault");
+  const copies = counted(instances, "lost_copies", "copy record");
+  return [
+    dropped && `${dropped} dropped outside this window`,
+    copies && `${copies} lost`,
+    faults && `${faults} counted`,
+    tally(shed) > 0 && "some totals kept without their detail",
+  ].filter(Boolean);
+}
+
 function summary(status, problems, scope) {
   const serious = problems.filter((problem) => problem.tone !== "info");
   const reporting = status.instances.filter((instance) => scope.recording || instance.state === "reporting").length;
@@ -126,9 +145,11 @@ function summary(status, problems, scope) {
   const heard = `${who.filter(Boolean).join(" and ")} ${scope.recording ? "in this recording" : "reporting"}`;
   if (serious.length)
     return { level: serious[0].tone, text: `${heard}, and ${format.plural(serious.length, "problem")}.` };
-  return reporting || tapped
-    ? { level: "ok", text: `${heard}, and nothing is lost.` }
-    : { level: "empty", text: "No model instance is reporting." };
+  if (!reporting && !tapped) return { level: "empty", text: "No model instance is reporting." };
+  const lost = earlierLosses(status);
+  return lost.length
+    ? { level: "info", text: `${heard}, with ${lost.join(", and ")}.` }
+    : { level: "ok", text: `${heard}, and nothing is lost.` };
 }
 
 startPage({

@@ -5,10 +5,37 @@ const sentence = (text) => (text ? `${text}${/[.!?]$/.test(text) ? "" : "."}` : 
 const problem = (tone, title, ...details) => ({ tone, title, detail: details.map(sentence).filter(Boolean).join(" ") });
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const names = (rows) => [...new Set(rows.map((row) => row.model))];
-const listed = (models) => (models.length > 3 ? format.plural(models.length, "model") : models.join(", "));
+const listed = (all, noun = "model") => (all.length > 3 ? format.plural(all.length, noun) : all.join(", "));
 
 /** The API gives an instance's drops and faults as a count, or as counts by reason. */
 export const tally = (counts) => (typeof counts === "number" ? counts : sum(Object.values(counts ?? {})));
+
+const isReporting = (instance) => instance.state === "reporting";
+
+/** A process that was killed says no goodbye. It is no loss once another reports in its place. */
+export function replacedInstances({ instances }) {
+  const place = ({ source, model, instance }) => JSON.stringify([source, model, instance]);
+  const taken = new Set(instances.filter(isReporting).map(place));
+  return new Set(instances.filter((instance) => instance.state === "silent" && taken.has(place(instance))));
+}
+
+/** A model has stopped only if none of its instances reports, on any server in view. */
+function silenceProblems(loaded) {
+  const cause = "The process ended without unloading, or cannot reach this service";
+  const heard = new Set(names(loaded.filter(isReporting)));
+  const silent = loaded.filter((instance) => instance.state === "silent");
+  const { whole, part } = Object.groupBy(silent, (instance) => (heard.has(instance.model) ? "part" : "whole"));
+  const where = (instances) => listed([...new Set(instances.map((instance) => instance.source))], "server");
+  return [
+    whole && problem("warning", `${listed(names(whole))} stopped reporting`, cause),
+    part &&
+      problem(
+        "info",
+        `${format.plural(part.length, "instance")} of ${listed(names(part))} fell silent on ${where(part)}, and others report`,
+        cause,
+      ),
+  ].filter(Boolean);
+}
 
 export function findProblems(status, scope) {
   const problems = [];
@@ -47,7 +74,8 @@ export function findProblems(status, scope) {
     );
   }
 
-  const loaded = status.instances.filter((instance) => instance.state !== "unloaded");
+  const replaced = replacedInstances(status);
+  const loaded = status.instances.filter((instance) => instance.state !== "unloaded" && !replaced.has(instance));
   const unprobed = Map.groupBy(
     loaded.filter((instance) => instance.probe?.state === "off"),
     (instance) => instance.probe.reason,
@@ -80,16 +108,7 @@ export function findProblems(status, scope) {
     );
   }
 
-  const silent = loaded.filter((instance) => instance.state === "silent");
-  if (silent.length) {
-    problems.push(
-      problem(
-        "warning",
-        `${listed(names(silent))} stopped reporting`,
-        "The process ended without unloading, or cannot reach this service",
-      ),
-    );
-  }
+  problems.push(...silenceProblems(loaded));
   const faulty = loaded.filter((instance) => tally(instance.faults) > 0);
   if (faulty.length) {
     problems.push(
