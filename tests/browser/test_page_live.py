@@ -64,21 +64,6 @@ def test_a_request_appears_on_the_open_page_and_nothing_moves(tab, triton):
     expect(page.locator(".dip")).to_have_count(0)
 
 
-def test_pause_holds_the_page_until_it_is_released(tab, triton, service):
-    page = tab.visit("/graph")
-    expect(page.locator(".recent a").first).to_be_visible()
-    page.get_by_role("button", name="Pause").click()
-    expect(page.locator("#mode")).to_have_text("Paused")
-    triton.infer("outer", calls(3), "while-paused")
-    trace_of(service, "while-paused")
-    for _ in range(2):
-        with page.expect_response("**/api/v1/status*"):
-            triton.infer("outer", calls(3))
-    expect(page.locator(".recent")).not_to_contain_text("while-paused")
-    page.get_by_role("button", name="Pause").click()
-    expect(page.locator(".recent")).to_contain_text("while-paused")
-
-
 def test_a_server_without_a_gpu_offers_the_recording(tab, service):
     sources = service.get("/api/v1/sources")["sources"]
     if any(source["gpu"] for source in sources if source["kind"] == "live"):

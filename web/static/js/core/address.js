@@ -22,16 +22,36 @@ export function inheritSource(source) {
   inherited = { source };
 }
 
-export const scopeParameters = () => ({ source: parameter("source"), window: parameter("window"), ...inherited });
+// On a request's page, `from` and `to` are its zoom, so the date range passes through it under other names.
+const rangeNames = (url) => (url.startsWith(`${ROOT.href}traces/`) ? ["since", "until"] : ["from", "to"]);
 
-/** Another page, with this one's source and window. */
-export const pageUrl = (path, values = {}) => serviceUrl(path, { ...scopeParameters(), ...values });
+export function scopeParameters() {
+  const [from, to] = rangeNames(location.href).map(parameter);
+  return {
+    source: parameter("source"),
+    window: parameter("window"),
+    from,
+    to,
+    version: parameter("version"),
+    ...inherited,
+  };
+}
+
+/** A window takes the place of a date range. */
+const oneTime = (values) => (values.window ? { from: null, to: null, ...values } : values);
+
+/** Another page, with this one's source, time and version. */
+export function pageUrl(path, values = {}) {
+  const { from, to, ...scope } = scopeParameters();
+  const [start, end] = rangeNames(serviceUrl(path));
+  return serviceUrl(path, { ...scope, [start]: from, [end]: to, ...oneTime(values) });
+}
 
 export const traceUrl = (id) => pageUrl(`traces/${encodeURIComponent(id)}`);
 
 /** This page with some parameters changed; null removes one. */
 export const viewUrl = (values) =>
-  withParameters(new URL(location.pathname + location.search, location.origin), values);
+  withParameters(new URL(location.pathname + location.search, location.origin), oneTime(values));
 
 function visit(url, replace) {
   if (url === location.href) return;

@@ -13,6 +13,11 @@ export class ApiError extends Error {
   }
 }
 
+let answeredAt = Date.now();
+
+/** Unix seconds at the last answer, by the service's clock, from which the browser's can be far off. */
+export const serviceTime = () => Math.floor(answeredAt / 1000);
+
 export async function read(url) {
   const abort = new AbortController();
   const timer = setTimeout(() => abort.abort(), TIMEOUT_MS);
@@ -29,5 +34,6 @@ export async function read(url) {
       typeof body?.detail === "string" ? body.detail : `The service answered ${response.status}.`,
     );
   }
+  answeredAt = Date.parse(response.headers.get("Date")) || Date.now();
   return body;
 }

@@ -34,6 +34,7 @@ export const percent = known((share) => {
 export const rate = known((value) => `${(value < 10 ? twoDigits : whole).format(value)}/s`);
 
 export const seconds = known((value) => {
+  if (value >= 2 * 86_400) return `${count(value / 86_400)} days`;
   if (value >= 3600) return `${count(value / 3600)} h`;
   return value >= 60 ? `${count(value / 60)} min` : `${count(value)} s`;
 });
@@ -63,6 +64,9 @@ export const clock = known((ns) => timeOfDay.format(ns / 1e6));
 export const moment = known((ns) =>
   date(ns / 1e6) === date(Date.now()) ? clock(ns) : `${date(ns / 1e6)} ${clock(ns)}`,
 );
+
+/** From Unix seconds. */
+export const time = known((at) => moment(at * 1e9));
 
 /** Joins the parts that are there. */
 export const dotted = (...parts) => parts.filter(Boolean).join(" · ");

@@ -3,10 +3,13 @@ import { apiUrl } from "./api.js";
 
 const RETRY_MS = 1500;
 // The service speaks at least every five seconds, so a longer silence is a dead connection.
-const SILENCE_MS = 12_000;
+const SILENCE_MS = 7000;
 
-/** Calls `onSignal` at every update and at every break: reading the API then tells which it was. */
-export function followStream(onSignal) {
+/**
+ * Calls `onSignal` at every update and at every break: reading the API then tells which it was. Calls `onGap` when the
+ * stream opens again, as another service may have taken the address meanwhile.
+ */
+export function followStream(onSignal, onGap) {
   let stream, timer;
 
   function close() {
@@ -29,7 +32,9 @@ export function followStream(onSignal) {
     close();
     // A browser allows six connections to a host, and tabs in the background would use them up.
     if (document.hidden) return;
+    const again = stream !== undefined;
     stream = new EventSource(apiUrl("stream"));
+    if (again) stream.addEventListener("open", onGap);
     stream.addEventListener("error", broken);
     stream.addEventListener("update", () => {
       expectUpdate();

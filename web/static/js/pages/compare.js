@@ -1,61 +1,18 @@
-import { navigate, parameter, serviceUrl } from "../core/address.js";
+import { serviceUrl } from "../core/address.js";
 import { apiUrl } from "../core/api.js";
 import { byId, html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
+import { describeSide, drawSides, SIDES, sides } from "../views/compare-sides.js";
 import { findingList } from "../views/finding-link.js";
-import { badge, card, empty, fillSelect, muted, notice, table, value, verdict } from "../views/widgets.js";
-import { isPossible, recordingLabel, sourceLabel } from "../views/wording.js";
+import { badge, card, empty, muted, notice, table, value, verdict } from "../views/widgets.js";
+import { isPossible, recordingLabel } from "../views/wording.js";
 
-const LENGTHS = ["10", "60", "300", "900", "1800", "all"];
-const AGOS = ["0", "10", "60", "300", "900", "1800"];
-const span = (text) => (Number(text) > 0 ? format.seconds(Number(text)) : text);
-const lengthLabel = (length) => (length === "all" ? "Everything" : span(length));
-const agoLabel = (ago) => (ago === "0" ? "Latest" : `${span(ago)} earlier`);
-const form = byId("sides");
 const TONES = { better: "ok", worse: "critical", mixed: "warning", same: "info", unknown: "question" };
 const errorRate = (row) => (row.errors == null || !row.requests ? null : row.errors / row.requests);
 
-/** Unless the URL says otherwise: two recordings against each other, or else the last minute against the one before. */
-function sides({ live, recordings, fallback, name }) {
-  const pair =
-    fallback && recordings.length > 1 ? recordings.map((source) => source.name) : Array(2).fill(name ?? live[0]?.name);
-  const [before, after] = [parameter("before") ?? pair[0], parameter("after") ?? pair[1]];
-  const same = before === after;
-  const length =
-    parameter("length") ?? (!same ? "all" : recordings.some((source) => source.name === before) ? "10" : "60");
-  return {
-    before,
-    after,
-    length,
-    before_ago: parameter("before_ago") ?? (same && length !== "all" ? length : "0"),
-    after_ago: parameter("after_ago") ?? "0",
-  };
-}
-
-function drawForm(chosen, scope) {
-  for (const side of ["before", "after"]) {
-    fillSelect(
-      form.elements[side],
-      scope.sources.map((source) => [source.name, sourceLabel(source)]),
-      chosen[side],
-    );
-    fillSelect(
-      form.elements[`${side}_ago`],
-      AGOS.map((ago) => [ago, agoLabel(ago)]),
-      chosen[`${side}_ago`],
-      agoLabel,
-    );
-  }
-  // form.elements.length would be the number of fields.
-  fillSelect(
-    form.elements.namedItem("length"),
-    LENGTHS.map((length) => [length, lengthLabel(length)]),
-    chosen.length,
-    lengthLabel,
-  );
-}
+const isRecorded = (side, scope) => scope.recordings.some((source) => source.name === side.source);
 
 const share = (ratio) => `${ratio < 0 ? "−" : "+"}${format.percent(Math.abs(ratio))}`;
 
@@ -120,17 +77,22 @@ function drawComparison(answer, chosen, scope) {
   const certain = (kind) => answer[kind].filter((finding) => !isPossible(finding));
   const comparison = { ...answer, fixed: certain("fixed"), new: certain("new"), remaining: certain("remaining") };
   const questions = [...answer.new, ...answer.remaining].filter(isPossible);
-  const recorded = ["before", "after"].flatMap((side) =>
-    scope.recordings
-      .filter((source) => source.name === chosen[side])
-      .map((source) => `${side === "before" ? "Before" : "After"}: ${recordingLabel(source)}`),
-  );
-  const group = (title, findings, source) =>
+  const covered = SIDES.map((side) => {
+    const recording = scope.recordings.find((source) => source.name === chosen[side].source);
+    const what = [recording && recordingLabel(recording), describeSide(chosen[side])].filter(Boolean).join(", ");
+    return html("span", {}, html("strong", {}, side === "before" ? "Before: " : "After: "), `${what}. `);
+  });
+  const recorded = SIDES.some((side) => isRecorded(chosen[side], scope));
+  const group = (title, findings, side) =>
     card(
       title,
       findings.length
         ? findingList(findings, (finding) => ({
-            href: serviceUrl("findings", { source, window: "all", finding: finding.id }),
+            href: serviceUrl("findings", {
+              ...side,
+              window: side.from === null && side.to === null ? "all" : null,
+              finding: finding.id,
+            }),
           }))
         : empty("None."),
     );
@@ -145,7 +107,7 @@ function drawComparison(answer, chosen, scope) {
   const comparable = ["before", "after"].every((side) => answer.models.some((row) => row[side]));
   const [, lead, reasons] = answer.verdict.text.match(/^(.*?\.)(?: (.*))?$/s);
   return [
-    recorded.length > 0 && notice("recording", format.dotted(...recorded)),
+    recorded ? notice("recording", covered) : html("p", { class: "muted" }, covered),
     verdict({ level: TONES[answer.verdict.level], text: lead }, null, "h2"),
     reasons && html("p", { id: "reasons" }, reasons),
     comparison.models.length > 0 && card("Each request, before → after", modelTable(comparison)),
@@ -168,16 +130,18 @@ function drawComparison(answer, chosen, scope) {
 }
 
 startPage({
-  settled: (scope) =>
-    [sides(scope).before, sides(scope).after].every((name) => scope.recordings.some((source) => source.name === name)),
+  settled: (scope) => SIDES.every((side) => isRecorded(sides(scope)[side], scope)),
   showsSource: () => false,
   reads(scope) {
-    const { length, ...query } = sides(scope);
-    form.hidden = !scope.sources.length;
-    if (form.hidden) return {};
+    const chosen = sides(scope);
+    byId("sides").hidden = !scope.sources.length;
+    if (!scope.sources.length) return {};
     // Drawn before the read, so that a choice which the service refuses can be changed.
-    drawForm(sides(scope), scope);
-    return { comparison: apiUrl("compare", { ...query, window: length === "all" ? null : length }) };
+    drawSides(chosen, scope);
+    const query = SIDES.flatMap((side) =>
+      Object.entries(chosen[side]).map(([name, asked]) => [name === "source" ? side : `${side}_${name}`, asked]),
+    );
+    return { comparison: apiUrl("compare", Object.fromEntries(query)) };
   },
   draw({ comparison }, scope) {
     patch(
@@ -188,5 +152,3 @@ startPage({
     );
   },
 });
-
-form.addEventListener("change", ({ target }) => navigate({ [target.name]: target.value }));

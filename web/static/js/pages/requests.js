@@ -6,15 +6,29 @@ import { holdWhileInUse } from "../core/hold.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
 import { traceBadges } from "../views/trace-badges.js";
-import { code, empty, meter, muted, table, viewLink } from "../views/widgets.js";
+import { code, empty, fillSelect, meter, muted, pager, table, viewLink } from "../views/widgets.js";
 
-const [LIMIT, MAX_LIMIT] = [100, 1000];
+const LIMIT = 100;
+const SORTS = [
+  ["", "Newest first"],
+  ["oldest", "Oldest first"],
+  ["slowest", "Slowest first"],
+];
 const form = byId("filters");
 const inputs = [...form.querySelectorAll("input")];
 const eachFilter = (read) => Object.fromEntries(inputs.map((input) => [input.name, read(input)]));
-const limit = () => Number(parameter("limit") ?? LIMIT);
+// An id that is pasted from a log often brings a space with it.
+const filter = (input) => parameter(input.name)?.trim() ?? "";
 const listUrl = (scope) =>
-  apiUrl("traces", { ...scope.query, ...eachFilter((input) => parameter(input.name)), limit: limit() });
+  apiUrl("traces", {
+    ...scope.query,
+    ...eachFilter(filter),
+    sort: parameter("sort"),
+    cursor: parameter("cursor"),
+    limit: parameter("limit") ?? LIMIT,
+  });
+// A cursor leads only onwards, so the way back is remembered: for each page, the one before it.
+const earlier = new Map();
 const hold = holdWhileInUse(byId("requests"), () => page.redraw());
 
 function list(traces, scope) {
@@ -33,29 +47,40 @@ function list(traces, scope) {
     ],
     ["Notes", (trace) => html("span", { class: "row" }, traceBadges(trace)), "fifth"],
   ];
-  return [
-    html(
-      "div",
-      { "data-holds": true },
-      table(columns, traces, (trace) => ({ "data-key": trace.id })),
-    ),
-    traces.length >= limit() &&
-      empty(
-        `The newest ${format.count(traces.length)}. `,
-        limit() < MAX_LIMIT && viewLink({ limit: MAX_LIMIT }, {}, `Show up to ${format.count(MAX_LIMIT)}`),
-      ),
-  ];
+  return html(
+    "div",
+    { "data-holds": true },
+    table(columns, traces, (trace) => ({ "data-key": trace.id })),
+  );
+}
+
+function pages({ traces, next }) {
+  const cursor = parameter("cursor");
+  if (next) earlier.set(next, cursor);
+  const link = (to, text) => viewLink({ cursor: to }, { class: "button", "data-key": text, "data-turns": true }, text);
+  const back = earlier.has(cursor) ? link(earlier.get(cursor), "Previous") : link(null, "First page");
+  return pager(`${format.plural(traces.length, "request")} on this page`, cursor && back, next && link(next, "Next"));
+}
+
+function nothing(graph, scope) {
+  const model = filter(form.elements.model);
+  const unknown = model && graph.nodes.length > 0 && !graph.nodes.some((node) => node.model === model);
+  return empty(
+    "No recorded request matches. ",
+    unknown
+      ? ["No model in this window is called ", code(model), ". "]
+      : graph.sampled &&
+          "Only a sample of this window's requests was recorded, so one may have run and not been kept. ",
+    scope.window !== "all" && viewLink({ window: "all", cursor: null }, {}, "Look beyond this window"),
+  );
 }
 
 const page = startPage({
-  reads: (scope) => ({ list: listUrl(scope), graph: apiUrl("graph", scope.query) }),
-  draw({ list: { traces }, graph }, scope) {
-    const { rows, held } = hold(listUrl(scope), traces);
-    const nothing = empty(
-      "No recorded request matches. ",
-      scope.window !== "all" && viewLink({ window: "all" }, {}, "Look beyond this window"),
-    );
-    patch(byId("requests"), rows.length ? list(rows, scope) : nothing);
+  reads: (scope) => ({ answer: listUrl(scope), graph: apiUrl("graph", scope.query) }),
+  draw({ answer, graph }, scope) {
+    // The cursor of the next page is held with the rows, or that page would repeat some of them.
+    const { rows: shown, held } = hold(listUrl(scope), answer);
+    patch(byId("requests"), shown.traces.length ? list(shown.traces, scope) : nothing(graph, scope), pages(shown));
     patch(byId("held"), held && !scope.recording && "Held while you are on the list");
     patch(
       byId("models"),
@@ -70,19 +95,19 @@ const page = startPage({
 function fillForm() {
   for (const input of inputs) {
     if (input.type === "checkbox") input.checked = parameter(input.name) === "true";
-    else if (input.value !== (parameter(input.name) ?? "")) input.value = parameter(input.name) ?? "";
+    else if (input.value.trim() !== filter(input)) input.value = filter(input);
   }
+  fillSelect(form.elements.sort, SORTS, parameter("sort") === "newest" ? "" : (parameter("sort") ?? ""));
 }
 
 const isSet = (input) => (input.type === "checkbox" ? input.checked : input.validity.valid);
 fillForm();
 onAddressChange(() => !form.contains(document.activeElement) && fillForm());
 addEventListener("popstate", fillForm);
-form.addEventListener("input", () =>
-  navigate(
-    eachFilter((input) => (isSet(input) ? input.value : null)),
-    { replace: true },
-  ),
-);
-form.addEventListener("reset", () => navigate(eachFilter(() => null)));
+form.addEventListener("input", () => {
+  const filters = eachFilter((input) => (isSet(input) ? input.value.trim() : null));
+  navigate({ ...filters, sort: form.elements.sort.value, cursor: null }, { replace: true });
+});
+form.addEventListener("reset", () => navigate({ ...eachFilter(() => null), sort: null, cursor: null }));
 form.addEventListener("submit", (event) => event.preventDefault());
+byId("requests").addEventListener("click", ({ target }) => target.closest("[data-turns]") && scrollTo(0, 0));

@@ -1,42 +1,41 @@
-// The bar on every page: live or recorded, the source and window, and what went wrong with the connection.
-import { navigate, pageUrl, serviceUrl } from "../core/address.js";
+// The bar on every page: live or recorded, the source and time, and what went wrong with the connection.
+import { pageUrl, serviceUrl } from "../core/address.js";
+import { apiUrl, read } from "../core/api.js";
 import { byId, html, icon } from "../core/dom.js";
-import * as format from "../core/format.js";
 import { patch } from "../core/patch.js";
+import { liveness } from "./liveness.js";
 import { findProblems } from "./problems.js";
-import { fillSelect, notice } from "./widgets.js";
-import { recordingLabel, sourceLabel } from "./wording.js";
-
-const WINDOWS = ["60", "300", "900", "3600", "all"];
-const windowLabel = (window) =>
-  window === "all" ? "Everything" : `Last ${Number(window) > 0 ? format.seconds(Number(window)) : window}`;
+import { drawScopeBar, wireScopeBar } from "./scope-bar.js";
+import { notice } from "./widgets.js";
+import { recordingLabel } from "./wording.js";
 
 export function wireMasthead(togglePause) {
-  // A selection or a window made for one source rarely suits another.
-  const reset = { window: null, model: null, target: null, tensor: null, finding: null };
-  byId("source")?.addEventListener("change", (event) => navigate({ ...reset, source: event.target.value }));
-  byId("window")?.addEventListener("change", (event) => navigate({ window: event.target.value }));
+  if (byId("source")) wireScopeBar();
   byId("pause")?.addEventListener("click", togglePause);
+  read(apiUrl("session")).then(
+    (session) => (byId("sign-out").hidden = !session.signed_in),
+    // The page's own reads say what is wrong.
+    () => {},
+  );
 }
 
-function mode({ scope, paused, failure, showsSource }) {
+function mode({ scope, status, paused, overdue, failure, showsSource }) {
   const pill = (tone, text, symbol) => html("span", { class: ["mode", tone] }, symbol ? icon(symbol) : html("i"), text);
   if (failure?.kind === "lost") return pill("critical", "Reconnecting");
   if (failure?.kind === "signed-out") return pill("critical", "Signed out");
-  if (!scope || !showsSource(scope)) return null;
-  if (scope.recording) return pill("recording", recordingLabel(scope.recording), "recording");
+  if (overdue) return pill("critical", "No answer");
   if (paused) return pill("", "Paused");
-  return scope.live.length ? pill("ok", "Live") : pill("", "Waiting for a model");
+  if (failure || !status || !showsSource(scope)) return null;
+  if (scope.recording) return pill("recording", recordingLabel(scope.recording), "recording");
+  return scope.past ? pill("", "History", "clock") : pill(...liveness(status, scope));
 }
 
-function failureNotice(failure) {
+function failureNotice({ failure, overdue }) {
   const button = (href, text) => html("a", { class: "button", href }, text);
+  const old = "This is the last that was seen; the page keeps trying.";
   switch (failure?.kind) {
     case "lost":
-      return notice(
-        "critical",
-        "The connection to the service is lost. This is the last that was seen; the page keeps trying.",
-      );
+      return notice("critical", `The connection to the service is lost. ${old}`);
     case "signed-out":
       return notice(
         "critical",
@@ -44,39 +43,27 @@ function failureNotice(failure) {
         button(location.pathname + location.search, "Sign in again"),
       );
     case "refused":
-      return notice("critical", failure.message, button(serviceUrl(""), "Back to the overview"));
+      return html(
+        "div",
+        { class: "refused" },
+        notice("critical", failure.message, button(serviceUrl(""), "Back to the overview")),
+      );
+    default:
+      return overdue && notice("critical", `The service has stopped answering. ${old}`);
   }
-}
-
-function drawScope(scope) {
-  if (byId("source")) {
-    // A lone live server needs no entry beside the default one.
-    const alone = !scope.fallback && scope.live.length === 1 ? scope.live[0].name : null;
-    const named = scope.sources
-      .filter((source) => source.name !== alone)
-      .map((source) => [source.name, sourceLabel(source)]);
-    const options = scope.fallback ? named : [["", alone ?? "All live servers"], ...named];
-    fillSelect(byId("source"), options, scope.name === alone ? "" : (scope.name ?? ""));
-  }
-  if (byId("window")) {
-    fillSelect(
-      byId("window"),
-      WINDOWS.map((window) => [window, windowLabel(window)]),
-      scope.window,
-      windowLabel,
-    );
-  }
-  if (byId("pause")) byId("pause").hidden = scope.recording !== null;
 }
 
 export function drawMasthead(state) {
+  const { scope, status } = state;
   patch(byId("mode"), mode(state));
-  patch(byId("failure"), failureNotice(state.failure));
+  patch(byId("failure"), failureNotice(state));
   byId("pause")?.setAttribute("aria-pressed", state.paused);
   for (const link of document.querySelectorAll("a[data-scoped]")) link.href = pageUrl(link.href.split("?")[0]);
-  if (state.scope) drawScope(state.scope);
-  if (state.status) {
-    const problems = findProblems(state.status, state.scope).filter((problem) => problem.tone !== "info");
+  if (!scope) return;
+  if (byId("source")) drawScopeBar(scope, status);
+  if (byId("pause")) byId("pause").hidden = scope.recording !== null && !state.paused;
+  if (status) {
+    const problems = findProblems(status, scope).filter((problem) => problem.tone !== "info");
     byId("problem-count").hidden = !problems.length;
     patch(byId("problem-count"), problems.length);
   }

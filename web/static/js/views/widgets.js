@@ -39,12 +39,18 @@ export const closeLink = (values) =>
 export const notice = (tone, text, action, symbol = tone) =>
   html("div", { class: ["notice", tone] }, icon(symbol), html("p", {}, text), action);
 
-export function verdict({ level, text }, extra, tag = "h1") {
+/** `unseen` is what tensorhop could not see, and so what the verdict does not cover. */
+export function verdict({ level, text, unseen }, extra, tag = "h1") {
   const tone = level === "empty" ? "info" : level;
   return html(
     "div",
     { class: "headline" },
-    html(tag, { class: ["verdict", tone] }, icon(tone), html("span", {}, text)),
+    html(
+      "div",
+      {},
+      html(tag, { class: ["verdict", tone] }, icon(tone), html("span", {}, text)),
+      unseen?.length > 0 && html("p", { class: "caveats muted" }, unseen.join(" ")),
+    ),
     extra,
   );
 }
@@ -105,6 +111,10 @@ export function table(columns, rows, rowAttributes = () => ({})) {
     ),
   );
 }
+
+/** `previous` and `next` are links, where there is such a page. */
+export const pager = (text, previous, next) =>
+  (previous || next) && html("div", { class: "pager" }, muted(text), previous, next);
 
 /** `options` are [value, label]. A value that came from the URL and is not among them is added. */
 export function fillSelect(select, options, chosen, label = (text) => text) {
