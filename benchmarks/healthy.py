@@ -52,7 +52,8 @@ def _write(path: Path) -> Repository:
     repository = Repository(path)
     for name, methods in _SOURCES.items():
         repository.source(name, f"class TritonPythonModel:{methods}", config=_CONFIGS[name])
-    repository.model("computes", 'sum(n * n for n in range(200_000))\nreturn renamed(get(request), "Y")')
+    work = 'sum(n * n for n in range(200_000))\nreturn renamed(get(request), "Y")'
+    repository.model("computes", work, config=ON_CPU.replace("{", "{ count: 4"))
     repository.model("light", 'return renamed(get(request), "Y")')
     native.model(repository, "compiled", delay=5000, instances=4)
     repository.ensemble("pipeline", ["light", "compiled", "computes"])

@@ -52,7 +52,7 @@ def execute(options: argparse.Namespace) -> int:
     elif options.markdown:
         print(markdown.render(report))
     elif busy:
-        for line in [*grave, report.verdict.text]:
+        for line in [*grave, report.verdict.text, *report.verdict.unseen]:
             print(literal.line(line))
         print(f"Wrote {' and '.join(files.values())}.")
     if not busy:

@@ -19,7 +19,7 @@ def render(report: Report) -> str:
         [
             "### tensorhop report",
             *(f"> **{problem.severity.capitalize()}:** {markup.prose(problem.text)}" for problem in report.problems),
-            markup.prose(report.verdict.text),
+            markup.prose(" ".join([report.verdict.text, *report.verdict.unseen])),
             markup.table(_HEADINGS, map(_row, report.summary.models)),
             markup.table(["Model that was called", "Requests kept", "Error"], errors),
             markup.table(["Still open in", "State", "For"], still_open),
