@@ -24,7 +24,9 @@ demo: $(VENV)/.demo-installed
 	@exec $(BIN)/tensorhop demo $(ARGS)
 
 # A file stays with one worker, so its servers start once. With ARGS, pytest runs once, just as it is told.
+# The tests start hundreds of processes, each of which would compile our source anew under PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.dev-installed browser
+	@$(BIN)/python -m compileall -q app instrumentation
 ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else
