@@ -1,5 +1,7 @@
 # docker compose --profile cpu up --build      (or --profile gpu, but not both)
 # Dashboard: http://127.0.0.1:7600   Grafana: http://127.0.0.1:3000   Prometheus: http://127.0.0.1:9090
+# With the history in ClickHouse, and a second service on it at http://127.0.0.1:7601:
+#   TENSORHOP_STORE=--clickhouse=http://tensorhop@clickhouse:8123 docker compose --profile cpu --profile clickhouse up
 # Set TENSORHOP_TOKEN to require a token. docs/deploy.md has the rest.
 name: tensorhop
 
@@ -50,13 +52,35 @@ services:
       # The port is published on loopback only. A token that is set still applies.
       - --allow-unauthenticated
       - --allowed-host=tensorhop
-      - --data-dir=/data
+      - ${TENSORHOP_STORE:---data-dir=/data}
       - --triton=http://triton:8000
       - --recording=/models/recording.jsonl.gz
-    environment:
+    environment: &service-environment
       TENSORHOP_TOKEN: ${TENSORHOP_TOKEN:-}
+      TENSORHOP_CLICKHOUSE_PASSWORD: &clickhouse-password ${TENSORHOP_CLICKHOUSE_PASSWORD:-tensorhop}
     volumes: ["traces:/data", "./models:/models:ro"]
     ports: ["127.0.0.1:7600:7600"]
+    restart: unless-stopped
+
+  # It has no Triton of its own, and shows the fleet's.
+  tensorhop-fleet:
+    <<: *service-image
+    profiles: [clickhouse]
+    command: [tensorhop, serve, --host=0.0.0.0, --allow-unauthenticated, "--clickhouse=http://tensorhop@clickhouse:8123"]
+    environment: *service-environment
+    ports: ["127.0.0.1:7601:7600"]
+    restart: unless-stopped
+
+  # No port is published, so only these services reach it.
+  clickhouse:
+    image: clickhouse/clickhouse-server:25.8
+    profiles: [clickhouse]
+    environment:
+      CLICKHOUSE_DB: tensorhop
+      CLICKHOUSE_USER: tensorhop
+      CLICKHOUSE_PASSWORD: *clickhouse-password
+    volumes: ["clickhouse:/var/lib/clickhouse"]
+    ulimits: { nofile: 262144 }
     restart: unless-stopped
 
   traffic:
@@ -98,4 +122,5 @@ configs:
 
 volumes:
   traces:
+  clickhouse:
   prometheus:

@@ -28,7 +28,7 @@ CMD ["tensorhop", "run", "--no-service", "--", "tritonserver", "--model-reposito
 FROM python:3.11.9-slim-bookworm AS service
 COPY constraints.txt /opt/tensorhop/
 RUN --mount=from=wheel,source=/wheels,target=/wheels \
-    pip install --no-cache-dir --constraint /opt/tensorhop/constraints.txt "$(echo /wheels/*.whl)[otlp]"
+    pip install --no-cache-dir --constraint /opt/tensorhop/constraints.txt "$(echo /wheels/*.whl)[otlp,clickhouse]"
 COPY deploy/traffic.py /opt/tensorhop/
 RUN useradd --uid 10001 --no-create-home tensorhop && install -d -o tensorhop -m 700 /data
 USER 10001

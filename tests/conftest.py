@@ -33,3 +33,11 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def _gpu_libraries(request):
     if request.node.get_closest_marker("gpu") and not (find_spec("torch") and find_spec("cupy")):
         pytest.skip("needs PyTorch and CuPy")
+
+
+@pytest.fixture(scope="session")
+def clickhouse():
+    from tests.support.clickhouse import running_clickhouse
+
+    with running_clickhouse() as running:
+        yield running

@@ -36,6 +36,9 @@ class Settings:
     retention_hours: float = 72.0
     max_store_mb: float = 256.0
     history_days: float = 30.0
+    clickhouse_url: str | None = field(default=None, repr=False)
+    """Keeps the history there instead, with that of other services."""
+    clickhouse_password: str | None = field(default=None, repr=False)
 
     @property
     def on_loopback(self) -> bool:
@@ -58,6 +61,10 @@ class Settings:
                 raise StartupError(f"{option} is {value:g}: pass a number above 0.")
         if self.otlp_url is not None and not _is_http_url(self.otlp_url):
             raise StartupError("--otlp is not an HTTP address: pass one such as http://localhost:4318.")
+        if self.clickhouse_url is not None and not _is_http_url(self.clickhouse_url):
+            raise StartupError("--clickhouse is not an HTTP address: pass one such as http://localhost:8123/tensorhop.")
+        if self.clickhouse_url is not None and self.data_dir is not None:
+            raise StartupError("--clickhouse and --data-dir each name a place for the history: leave one out.")
 
     def _check_access(self) -> None:
         if self.token and not re.fullmatch(r"[!-~]+", self.token):

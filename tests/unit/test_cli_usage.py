@@ -69,11 +69,12 @@ def test_a_port_in_use_gets_one_sentence(verb):
 
 def test_every_setting_of_the_service_can_be_given(monkeypatch):
     monkeypatch.setenv("TENSORHOP_TOKEN", "secret\n")
+    monkeypatch.setenv("TENSORHOP_CLICKHOUSE_PASSWORD", "other")
     parser = argparse.ArgumentParser()
     serving.add_options(parser)
     words = "--host h --port 1 --triton t --recording r --otlp o --data-dir d --retention-hours 1 --max-store-mb 1"
     words += " --allow-unauthenticated --allowed-host a --root-path /p --tls-cert c --tls-key k"
-    words += " --history-days 2"
+    words += " --history-days 2 --clickhouse c"
     settings = serving.settings_from(parser.parse_args(words.split()))
     assert settings.token == "secret"
     assert [f.name for f in dataclasses.fields(Settings) if getattr(settings, f.name) == f.default] == []

@@ -67,6 +67,18 @@ def test_compose_is_valid_and_its_parts_find_each_other(profile, monkeypatch):
         assert service["build"]["target"] in stages if "build" in service else re.search(r":v?\d", service["image"])
 
 
+def test_the_clickhouse_profile_puts_both_services_on_its_database(monkeypatch):
+    monkeypatch.delenv("TENSORHOP_TOKEN", raising=False)
+    [store] = re.findall(r"TENSORHOP_STORE=(\S+)", (ROOT / "docker-compose.yml").read_text())
+    services = compose_config("clickhouse", TENSORHOP_STORE=store, TENSORHOP_CLICKHOUSE_PASSWORD="secret")["services"]
+    database = services["clickhouse"]["environment"]
+    for name in ("tensorhop", "tensorhop-fleet"):
+        url = urlsplit(serve_settings(services[name]["command"]).clickhouse_url)
+        assert (url.username, url.hostname) == (database["CLICKHOUSE_USER"], "clickhouse")
+        assert services[name]["environment"]["TENSORHOP_CLICKHOUSE_PASSWORD"] == database["CLICKHOUSE_PASSWORD"]
+    assert "ports" not in services["clickhouse"]
+
+
 def test_compose_hands_one_token_to_all_who_need_it():
     config = compose_config("cpu", TENSORHOP_TOKEN="secret")
     tokens = [config["services"][name]["environment"]["TENSORHOP_TOKEN"] for name in ("tensorhop", "triton-cpu")]

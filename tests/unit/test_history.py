@@ -10,6 +10,8 @@ import pytest
 
 from tensorhop_app.history import keeper
 from tensorhop_app.history.archive import Archive
+from tensorhop_app.history.clickhouse import ClickHouseStore
+from tensorhop_app.history.clickhouse import store as clickhouse_store
 from tensorhop_app.hub import Hub, NotFound, Scope, Store, TraceFilter
 from tests.support.batches import Stub, call, span, tensor
 from tests.support.fleet import DAY_S, Running
@@ -18,9 +20,17 @@ from tests.support.gpu_traffic import GpuTraffic
 HOSTILE = "'; DROP TABLE totals; -- {x:String} %s \\ \t\n\"模型"
 
 
-@pytest.fixture(params=["sqlite"])
-def open_store(request: pytest.FixtureRequest, tmp_path: Path) -> Callable[[], Archive]:
-    return lambda: Store(tmp_path, 100 * DAY_S, 2**28)
+@pytest.fixture(params=["sqlite", "clickhouse"])
+def open_store(
+    request: pytest.FixtureRequest, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> Callable[[], Archive]:
+    if request.param == "sqlite":
+        return lambda: Store(tmp_path, 100 * DAY_S, 2**28)
+    # The tests have a clock of their own, and write when they have moved it.
+    monkeypatch.setattr(clickhouse_store, "DELIVER_EVERY_S", 0)
+    monkeypatch.setattr(ClickHouseStore, "lag_s", 0)
+    url = request.getfixturevalue("clickhouse").new_database()
+    return lambda: ClickHouseStore(url, None, 100 * DAY_S)
 
 
 @pytest.fixture

@@ -11,9 +11,13 @@ from pathlib import Path
 
 import httpx
 import pytest
+from starlette.testclient import TestClient
 
+from tensorhop_app.resources import gpu_recording
+from tensorhop_app.server import create_app
 from tensorhop_app.server.events import MAX_BATCH_BYTES
 from tensorhop_app.server.streams import MAX_RECORDINGS, MAX_UPDATE_STREAMS, UPDATE_EVERY_S
+from tensorhop_app.settings import Settings
 from tests.support.batches import Stub, span
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.service import Service
@@ -229,3 +233,18 @@ def test_a_damaged_store_leaves_the_service_working_and_the_file_alone(tmp_path)
         assert f"{path} is damaged" in damaged.get("/api/v1/status")["store"]["message"]
         assert f"{path} is damaged" in damaged.log_text()
     assert path.read_bytes() == b"not a database" * 1000
+
+
+@pytest.mark.parametrize("to", ["2000-01-01", "2000-01-01T00:00Z", "2000-01-01T02:00:00.0+02:00", "946684800"])
+def test_a_time_is_unix_seconds_or_iso_8601(service, to):
+    assert service.http.get(f"/api/v1/graph?to={to}").json()["until"] == 946_684_800
+
+
+@pytest.mark.parametrize(("path", "sort"), [("sources", "first_seen"), ("findings", "count")])
+def test_pages_make_up_the_whole_list(path, sort):
+    recordings = (gpu_recording(),) * (2 if path == "sources" else 1)
+    with TestClient(create_app(Settings(recordings=recordings)), "http://localhost") as client:
+        whole, pages = client.get(f"/api/v1/{path}?sort={sort}").json(), [{"next": "", path: []}]
+        while pages[-1]["next"] is not None:
+            pages.append(client.get(f"/api/v1/{path}?sort={sort}&limit=1&cursor={pages[-1]['next']}").json())
+    assert [item for page in pages for item in page[path]] == whole[path] and len(pages) > 2

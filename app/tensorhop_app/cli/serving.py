@@ -22,20 +22,10 @@ def add_options(parser: argparse.ArgumentParser, default_port: int = _DEFAULTS.p
 
     add = parser.add_argument_group("store").add_argument
     add("--data-dir", type=Path, metavar="DIR", help="keep the history here, across restarts (default: in memory)")
-    add(
-        "--retention-hours",
-        type=float,
-        default=_DEFAULTS.retention_hours,
-        metavar="H",
-        help="of traces (default: %(default)g)",
-    )
-    add(
-        "--history-days",
-        type=float,
-        default=_DEFAULTS.history_days,
-        metavar="D",
-        help="of totals (default: %(default)g)",
-    )
+    add("--clickhouse", metavar="URL", help="keep it in this ClickHouse instead, with that of other services")
+    of_totals, of_traces = "of totals (default: %(default)g)", "of traces (default: %(default)g)"
+    add("--history-days", type=float, default=_DEFAULTS.history_days, metavar="D", help=of_totals)
+    add("--retention-hours", type=float, default=_DEFAULTS.retention_hours, metavar="H", help=of_traces)
     add("--max-store-mb", type=float, default=_DEFAULTS.max_store_mb, metavar="MB", help="default: %(default)g")
 
     add = parser.add_argument_group("access", "With TENSORHOP_TOKEN set, clients need that token.").add_argument
@@ -64,6 +54,8 @@ def settings_from(options: argparse.Namespace) -> Settings:
         retention_hours=options.retention_hours,
         max_store_mb=options.max_store_mb,
         history_days=options.history_days,
+        clickhouse_url=options.clickhouse,
+        clickhouse_password=os.environ.get("TENSORHOP_CLICKHOUSE_PASSWORD"),
     )
 
 

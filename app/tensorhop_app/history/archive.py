@@ -8,6 +8,7 @@ from tensorhop_app.model.loads import Load
 from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.key_table import KeyIndex
+from tensorhop_app.totals.keys import Dropped, Requests, Served
 from tensorhop_app.totals.period import Period
 from tensorhop_app.totals.totals import Part
 
@@ -48,6 +49,15 @@ class Delivery(NamedTuple):
     loads: Sequence[Load] = ()
 
 
+def spans_in(period: Period, table: KeyIndex) -> float:
+    """Those that it counts, each once, with any that it counts as lost."""
+    cells = zip(map(table.keys.__getitem__, period.numbers.tolist()), period.counts.tolist(), strict=True)
+    counted = (
+        n for key, n in cells if isinstance(key, Served | Dropped) or (isinstance(key, Requests) and not key.tapped)
+    )
+    return float(sum(counted))
+
+
 class Progress(NamedTuple):
     accepted: int  # the number of the latest delivery
     unwritten: Delivery | None
@@ -60,8 +70,9 @@ class Archive(Protocol):
     shared: bool
     # How far behind the traffic its totals may be, if it is shared.
     lag_s: float
-    # Spans of the traces that could not be written.
+    # Spans in the traces, and in the totals, that could not be written.
     lost: int
+    lost_totals: int
 
     def put(self, trace: api.Trace, pinned: bool, recording: bytes = b"") -> None: ...
 

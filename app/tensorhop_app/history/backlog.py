@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from tensorhop_app.history.archive import Archive, Delivery
+from tensorhop_app.history.archive import Archive, Delivery, spans_in
 from tensorhop_app.history.protocol import OWN_SOURCE
 from tensorhop_app.history.sightings import Sightings
 from tensorhop_app.history.source_record import SourceRecord
@@ -15,7 +15,6 @@ from tensorhop_app.model.loads import Load
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.key_text import key_hash
 from tensorhop_app.totals.live_totals import LiveTotals
-from tensorhop_app.totals.period import Period
 from tensorhop_app.totals.timeline import Timeline
 
 MAX_BYTES = 64 * 2**20
@@ -77,7 +76,7 @@ class Backlog:
             if (room := room - size) < 0:
                 lost += [period for tracked in servers for period in tracked.timeline.take(start_s + 1).values()]
                 break
-        if spans := sum(map(self._spans_in, lost)):
+        if spans := sum(spans_in(period, self.totals.table) for period in lost):
             self.own.timeline.add(now_ns, keys.Dropped("history"), spans)
 
     def deliver(self, archive: Archive, now_ns: int, closing: bool = False) -> None:
@@ -100,18 +99,6 @@ class Backlog:
         self.cursors.clear()
         self.loads.clear()
         self.remove([tracked for tracked in self.tracked if tracked.leaving])
-
-    def _spans_in(self, period: Period) -> float:
-        cells = zip(
-            map(self.totals.table.keys.__getitem__, period.numbers.tolist()), period.counts.tolist(), strict=True
-        )
-        return float(
-            sum(
-                count
-                for key, count in cells
-                if isinstance(key, keys.Served | keys.Dropped) or (isinstance(key, keys.Requests) and not key.tapped)
-            )
-        )
 
 
 def _needs_describing(tracked: Tracked, now_ns: int, has_totals: bool, at_once: bool) -> bool:

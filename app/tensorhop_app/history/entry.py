@@ -9,6 +9,8 @@ import msgspec
 from tensorhop_app.model import api
 
 _INT64_MAX = 2**63 - 1
+# For each sort of a search: its column, and whether that falls.
+ORDERS = {"newest": ("received_ns", True), "oldest": ("received_ns", False), "slowest": ("duration_ns", True)}
 
 
 class Searchable(NamedTuple):

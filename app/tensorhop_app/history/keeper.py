@@ -129,7 +129,7 @@ class Keeper:
                     self._listed.add(held)
                     # Another service may be the one that is asked for it.
                     if self._store and self._store.shared and not held.stored:
-                        self._put(held, pinned=False)
+                        self._keep_opened(held)
         return rows
 
     def forget_recording(self, name: str) -> None:

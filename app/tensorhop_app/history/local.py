@@ -125,9 +125,9 @@ class LocalHistory:
                 if self._store.progress().unwritten is None:
                     self._backlog.deliver(self._store, now_ns, closing=True)
 
-    def unstored_spans(self) -> int:
-        """How many the store has lost since the start."""
-        return self._store.lost if self._store else 0
+    def unstored_spans(self) -> dict[str, int]:
+        """How many the store has lost since the start, by the reason for a drop."""
+        return {"store": self._store.lost, "history": self._store.lost_totals} if self._store else {}
 
     # The History protocol.
 
@@ -156,7 +156,7 @@ class LocalHistory:
             for record in stored:
                 record.gone = not self._store.shared
         runs = defaultdict(list)
-        for record in sorted([*stored, *own], key=lambda record: record.first_ns):
+        for record in sorted([*stored, *own], key=lambda record: (record.first_ns, record.name)):
             record.gone |= now_ns - record.last_ns > GONE_AFTER_NS
             runs[record.name].append(record)
         return [*map(as_one, runs.values()), *recordings]

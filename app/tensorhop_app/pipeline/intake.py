@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timezone
 from functools import partial
@@ -56,7 +57,7 @@ class Intake:
         self._live: dict[str, SourcePipeline] = {}
         self._tritons: dict[str, Snapshot] = {}
         self._subscriptions: list[Subscription] = []
-        self._unstored_spans = 0
+        self._unstored_spans: Counter[str] = Counter()
         self._next_upkeep_ns = 0
         for url in triton_urls:
             self._note_triton(Snapshot(normal_url(url), "starting"))
@@ -129,9 +130,10 @@ class Intake:
         with self._history.lock:
             for pipeline in self._live.values():
                 pipeline.tick(now_ns)
-            if (unstored := self._history.unstored_spans()) > self._unstored_spans:
-                self.count_dropped("store", unstored - self._unstored_spans)
-                self._unstored_spans = unstored
+            for reason, unstored in self._history.unstored_spans().items():
+                if unstored > self._unstored_spans[reason]:
+                    self.count_dropped(reason, unstored - self._unstored_spans[reason])
+                    self._unstored_spans[reason] = unstored
             if not 0 < self._next_upkeep_ns - now_ns <= _UPKEEP_EVERY_NS:
                 self._next_upkeep_ns = now_ns + _UPKEEP_EVERY_NS
                 self._forget_silent(now_ns)

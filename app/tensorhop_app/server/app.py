@@ -8,6 +8,8 @@ from contextlib import ExitStack, asynccontextmanager, closing
 from fastapi import FastAPI
 
 from tensorhop_app.export.otlp import Forwarder
+from tensorhop_app.history.archive import Archive
+from tensorhop_app.history.clickhouse import ClickHouseStore
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.sqlite import Store
 from tensorhop_app.pipeline.intake import Intake
@@ -30,17 +32,22 @@ TICK_S = 0.05
 _WATCH_AGAIN_S = 1.0
 
 
+def _open_store(settings: Settings) -> Archive:
+    max_age_s = settings.retention_hours * 3600
+    if settings.clickhouse_url:
+        return ClickHouseStore(settings.clickhouse_url, settings.clickhouse_password, max_age_s, settings.history_days)
+    return Store(settings.data_dir, max_age_s, settings.max_store_mb * 2**20, settings.history_days)
+
+
 def create_app(settings: Settings) -> FastAPI:
     """Opens the store and the recordings at once, so their problems are a StartupError. The lifespan closes them."""
     settings.check()
     with ExitStack() as opening:
-        store = Store(
-            settings.data_dir, settings.retention_hours * 3600, settings.max_store_mb * 2**20, settings.history_days
-        )
+        store = _open_store(settings)
         opening.callback(store.close)
         forwarder = opening.enter_context(closing(Forwarder(settings.otlp_url))) if settings.otlp_url else None
         history = LocalHistory(store)
-        if settings.data_dir:
+        if settings.data_dir or settings.clickhouse_url:
             opening.callback(lambda: history.hand_over(time.time_ns()))
         intake = Intake(history, settings.triton_urls, on_trace=forwarder.offer if forwarder else None)
         opening.callback(intake.close)

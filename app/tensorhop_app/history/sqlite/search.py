@@ -1,9 +1,7 @@
 """Searches for traces. Each reads one index, and by time it stops at its limit."""
 
-from tensorhop_app.history.entry import int64
+from tensorhop_app.history.entry import ORDERS, int64
 from tensorhop_app.model.queries import TraceFilter
-
-_ORDERS = {"newest": ("received_ns", True), "oldest": ("received_ns", False), "slowest": ("duration_ns", True)}
 
 
 def search_statement(wanted: TraceFilter) -> tuple[str, list[str | int]]:
@@ -31,7 +29,7 @@ def search_statement(wanted: TraceFilter) -> tuple[str, list[str | int]]:
         of_any = "EXISTS (SELECT 1 FROM trace_models WHERE seq = found.seq AND version = ?)"
         conditions.append(of_any if wanted.model is None else "version = ?")
         values.append(wanted.version)
-    column, falling = _ORDERS[wanted.sort]
+    column, falling = ORDERS[wanted.sort]
     its_id = "(SELECT id FROM traces WHERE seq = found.seq)"
     if wanted.after is not None:
         beyond, last = "<" if falling else ">", int64(-wanted.after[0] if falling else wanted.after[0])

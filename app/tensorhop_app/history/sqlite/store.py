@@ -49,6 +49,7 @@ class Store:
 
     shared = False
     lag_s = 0.0
+    lost_totals = 0
 
     def __init__(
         self, data_dir: Path | None, max_age_s: float, max_bytes: float, history_days: float = Settings.history_days

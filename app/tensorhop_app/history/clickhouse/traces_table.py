@@ -1,0 +1,76 @@
+"""Traces in ClickHouse, as JSON that its own SQL can read."""
+
+import time
+import zlib
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+from tensorhop_app.history.clickhouse.server import Server
+from tensorhop_app.history.entry import ORDERS, Entry, int64
+from tensorhop_app.model import api
+from tensorhop_app.model.queries import TraceFilter
+
+_LATEST_S = 2**32 - 1
+_VERSION_OF_MODEL = "models[{model:String}] = {version:String}"
+
+
+class TracesTable:
+    def __init__(self, server: Server, max_age_s: int) -> None:
+        self._server, self._max_age_s = server, max_age_s
+        # Rows outlast their time until ClickHouse merges them.
+        self._kept = f"FROM {server.database}.traces WHERE expires > now()"
+
+    def write(self, entries: Iterable[Entry]) -> None:
+        now_ns = time.time_ns()
+        expires_s = min(now_ns // 10**9 + self._max_age_s, _LATEST_S)
+        self._server.insert(
+            "traces",
+            [
+                (e.id, *e.searchable, e.models, e.row.decode(), _text(e.view), _text(e.recording), now_ns, expires_s)
+                for e in entries
+            ],
+        )
+
+    def read(self, trace_id: str, column: Literal["view", "recording"]) -> bytes | None:
+        statement = f"SELECT {column} {self._kept} AND id = {{id:String}} ORDER BY written_ns DESC LIMIT 1"
+        return next(
+            (text.encode() for (text,) in self._server.rows(statement, {"id": trace_id}, tuple[str]) if text), None
+        )
+
+    def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
+        conditions = [self._kept]
+        values: dict[str, Any] = {"limit": int64(max(wanted.limit, 0))}
+        of_version = "has(mapValues(models), {version:String})" if wanted.model is None else _VERSION_OF_MODEL
+        for name, condition, value in (
+            ("model", "mapContains(models, {model:String})", wanted.model),
+            ("version", of_version, wanted.version),
+            ("request_id", "request_id = {request_id:String}", wanted.request_id),
+            ("round_trip", "round_trip = {round_trip:Bool}", wanted.round_trip),
+            ("error", "error = {error:Bool}", wanted.error),
+            ("shortest", "duration_ns >= {shortest:Int64}", wanted.min_duration_ns),
+            ("longest", "duration_ns <= {longest:Int64}", wanted.max_duration_ns),
+            ("since", "received_ns >= {since:Int64}", wanted.since_ns),
+            ("until", "received_ns <= {until:Int64}", wanted.until_ns),
+            ("sources", "source IN {sources:Array(String)}", None if wanted.sources is None else list(wanted.sources)),
+        ):
+            if value is not None:
+                conditions.append(condition)
+                values[name] = int64(value) if type(value) is int else value
+        column, falling = ORDERS[wanted.sort]
+        if wanted.after is not None:
+            beyond = "<" if falling else ">"
+            conditions.append(
+                f"{column} {beyond}= {{last:Int64}} AND ({column} != {{last:Int64}} OR id > {{id:String}})"
+            )
+            values |= {"last": int64(-wanted.after[0] if falling else wanted.after[0]), "id": wanted.after[1]}
+        order = f"{column} {'DESC' if falling else 'ASC'}, id, written_ns DESC"
+        statement = f"SELECT row {' AND '.join(conditions)} ORDER BY {order} LIMIT 1 BY id LIMIT {{limit:UInt64}}"
+        return [
+            msgspec.json.decode(row, type=api.TraceRow) for (row,) in self._server.rows(statement, values, tuple[str])
+        ]
+
+
+def _text(packed: bytes) -> str:
+    return zlib.decompress(packed).decode() if packed else ""
