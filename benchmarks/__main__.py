@@ -7,7 +7,7 @@ import platform
 
 from tests.support.machine import has_gpu
 
-NAMES = ("latency", "stub", "source", "service", "gpu")
+NAMES = ("latency", "stub", "source", "service", "release", "history", "gpu")
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import multiprocessing
+import os
 import re
 import socket
 import statistics
@@ -146,3 +147,9 @@ def resident_mb(pid: int, kind: str = "VmRSS") -> float:
     found = re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     assert found
     return int(found[1]) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, including those that have ended."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -18,7 +18,7 @@ _PACED_SPANS_PER_SECOND = 10_000
 _SPANS = 1_000_000
 
 
-def _send(service: Service, batches: Iterator[tuple[bytes, int]], spans: int, pace: float = float("inf")) -> int:
+def send(service: Service, batches: Iterator[tuple[bytes, int]], spans: int, pace: float = float("inf")) -> int:
     connection, started, sent = http.client.HTTPConnection("127.0.0.1", service.port), time.monotonic(), 0
     started_one = False
     while sent < spans:
@@ -54,7 +54,7 @@ def _read_p95_ms(service: Service, batches: Iterator[tuple[bytes, int]]) -> tupl
 
     reader, started = threading.Thread(target=read), time.monotonic()
     reader.start()
-    sent = _send(service, batches, 25 * _PACED_SPANS_PER_SECOND, _PACED_SPANS_PER_SECOND)
+    sent = send(service, batches, 25 * _PACED_SPANS_PER_SECOND, _PACED_SPANS_PER_SECOND)
     rate = sent / (time.monotonic() - started)
     done.set()
     reader.join()
@@ -76,13 +76,13 @@ def _measure(name: str, workload: workloads.Workload, data_dir: Path) -> None:
     with Service(data_dir=data_dir) as service:
         os.sched_setaffinity(0, cores - {max(cores)} or cores)
         batches = workload.batches()
-        sent = _send(service, batches, _SPANS // 4)
+        sent = send(service, batches, _SPANS // 4)
         memory, started = [resident_mb(service.pid)], time.monotonic()
-        timed = _send(service, batches, _SPANS // 2)
+        timed = send(service, batches, _SPANS // 2)
         rate = timed / (time.monotonic() - started)
         memory.append(resident_mb(service.pid))
         p95, paced, paced_rate = _read_p95_ms(service, batches)
-        paced += _send(service, batches, -(sent + timed + paced) % workload.lap_spans)
+        paced += send(service, batches, -(sent + timed + paced) % workload.lap_spans)
         memory.append(resident_mb(service.pid))
         time.sleep(2)
         analysed = service.metric("tensorhop_request_seconds_count") / (sent + timed + paced)

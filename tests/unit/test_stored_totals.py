@@ -54,7 +54,7 @@ def test_keys_are_freed_in_memory_and_in_the_store_and_no_metric_falls(service: 
     stub = Stub("model")
     for first in (1, 1001):
         service.send(stub, shaped(first, 640))
-        for _ in range(3):
+        for _ in range(5):
             service.wait(3000)
             service.serve(stub, 1)
     assert service.hub.status(Scope())["shed"] == {}

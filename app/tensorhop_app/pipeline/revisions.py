@@ -29,6 +29,8 @@ _BUCKETS_IN_ONE = 2
 class _Running:
     load: Load
     watch: ShiftWatch = field(default_factory=ShiftWatch)
+    # While a shift is suspected, it is not known to which revision these belong.
+    undecided: list[tuple[int, Profile]] = field(default_factory=list)
     # Since the last flush. This is kept for every span, so it is plain lists.
     last_ns: int = 0
     spans: int = 0
@@ -116,26 +118,31 @@ class Revisions:
                         size += copy.bytes
                 running.host_bytes.append(size)
 
-    def flush(self) -> None:
+    def flush(self, closing: bool) -> None:
         for running in self._running.values():
-            self._flush(running)
+            self._flush(running, closing)
 
-    def _flush(self, running: _Running) -> None:
-        if not running.spans:
-            return
-        load, at_s = running.load, running.last_ns // _SECOND_NS
+    def _flush(self, running: _Running, is_over: bool = True) -> None:
+        if running.spans:
+            self._watch(running)
+        if running.undecided and (is_over or not running.watch.suspects):
+            load = running.load
+            for at_ns, profile in running.undecided:
+                sums = self._timeline.at(at_ns)[load.version]
+                sums[keys.Failures(load.model, load.revision)].add(profile.spans, profile.failures)
+                for kind, histogram in ((keys.Work, profile.time_ns), (keys.HostBytes, profile.host_bytes)):
+                    for bucket, count, total in histogram.rows():
+                        sums[kind(load.model, bucket, load.revision)].add(count, total)
+            running.undecided.clear()
+
+    def _watch(self, running: _Running) -> None:
         profile = Profile(running.spans, running.failures, _histogram(running.times_ns), _histogram(running.host_bytes))
         running.spans, running.failures, running.times_ns, running.host_bytes = 0, 0, [], []
-        sums, revision = self._timeline.at(running.last_ns)[load.version], load.revision
-        sums[keys.Failures(load.model, revision)].add(profile.spans, profile.failures)
-        for kind, histogram in ((keys.Work, profile.time_ns), (keys.HostBytes, profile.host_bytes)):
-            for bucket, count, total in histogram.rows():
-                sums[kind(load.model, bucket, revision)].add(count, total)
-        shift_s = running.watch.add(profile, at_s)
-        if shift_s != load.shift_s:
-            running.load = load._replace(
-                at_s=shift_s or at_s, event="shift" if shift_s else "recovery", shift_s=shift_s
-            )
+        running.undecided.append((running.last_ns, profile))
+        at_s = running.last_ns // _SECOND_NS
+        if (shift_s := running.watch.add(profile, at_s)) != running.load.shift_s:
+            event = "shift" if shift_s else "recovery"
+            running.load = running.load._replace(at_s=shift_s or at_s, event=event, shift_s=shift_s)
             self._on_load(running.load)
 
 

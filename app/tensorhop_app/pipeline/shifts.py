@@ -16,6 +16,10 @@ class ShiftWatch:
         self._next_usual, self._next_blocks = Profile(), 0
         self._changed_blocks, self._changed_since_s = 0, 0
 
+    @property
+    def suspects(self) -> bool:
+        return self._changed_blocks > 0
+
     def add(self, profile: Profile, at_s: int) -> int:
         """Returns since when it has been worse, or 0 while it is not."""
         self._block_since_s = self._block_since_s or at_s

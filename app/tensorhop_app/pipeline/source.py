@@ -211,7 +211,7 @@ class SourcePipeline:
             self._next_upkeep_ns = now_ns + _SECOND_NS
             for copy in self._server_copies.expire(closing):
                 self._timeline.add(self._local(copy.start_ns, now_ns), keys.Unattributed(copy.direction), 1, copy.bytes)
-            self._revisions.flush()
+            self._revisions.flush(closing)
             self._timeline.coarsen(now_ns)
 
     def _finish_trees(self, now_ns: int, closing: bool) -> None:

@@ -1,0 +1,43 @@
+"""Spans a second of the service's CPU time on the examples' GPU traffic, beside release 0.1.0 from this repository."""
+
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import workloads
+from benchmarks.load import cpu_seconds, spread
+from benchmarks.service import send
+from tests.support.service import Service
+
+RELEASE = "97a90b2"
+_LAPS = 25
+
+
+def run(rounds: int) -> None:
+    workload = workloads.example_models_on_a_gpu()
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
+        archive = subprocess.run(
+            ["git", "archive", RELEASE], cwd=Path(__file__).parents[1], capture_output=True, check=True
+        )
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
+        paths = {RELEASE: {"PYTHONPATH": f"{scratch}/app:{scratch}/instrumentation"}, "this tree": {}}
+        services = {
+            name: running.enter_context(Service(env=env, data_dir=Path(scratch, name))) for name, env in paths.items()
+        }
+        batches = {name: workload.batches() for name in services}
+        rates: dict[str, list[float]] = {name: [] for name in services}
+        # The first turn uses up the store's allowance for a burst.
+        for _ in range(1 + rounds):
+            for name, service in services.items():
+                used = cpu_seconds(service.pid)
+                spans = send(service, batches[name], _LAPS * workload.lap_spans)
+                time.sleep(0.3)
+                rates[name].append(spans / (cpu_seconds(service.pid) - used))
+        sent = (1 + rounds) * _LAPS * workload.lap_spans
+        for name, service in services.items():
+            analysed = service.metric("tensorhop_request_seconds_count") / sent
+            print(f"{name}: {spread(rates[name][1:], ',.0f')} spans a second of CPU; analysed {analysed:.1%}")
+    ratios = [now / then for then, now in zip(*(own[1:] for own in rates.values()), strict=True)]
+    print(f"ratio: {spread(ratios, '.2f')}")
