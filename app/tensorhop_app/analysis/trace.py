@@ -276,7 +276,7 @@ class RoundTrip(Entity):
             return download.copy.line if download.copy else None
         if download.hop.call is not None:
             return download.hop.call.preferred_line or download.hop.call.line
-        reads = (note.line for note in download.node.span.notes if note.tensor == download.tensor)
+        reads = (note.line for note in download.node.span.notes if note.line and note.tensor == download.tensor)
         return next(reads, self.upload.line if self.uploader is download.node else None)
 
 
@@ -308,6 +308,10 @@ class Trace(Entity):
 
     @property
     def error(self) -> str | None:
+        """The one that the client got. A callee's error is not the request's unless its callers pass it on."""
         if self.nodes[0].served is not None:
             return self.nodes[0].served.error
-        return next((node.span.error for node in self.nodes if node.reported and node.span.error), None)
+        tops = [node for node in self.nodes if node.reported and node.parent is None]
+        # An ensemble's steps are all entries. A piece of a request has none.
+        entries = [node for node in tops if node.span.call_id is None] or tops
+        return next((node.span.error for node in entries if node.span.error), None)
