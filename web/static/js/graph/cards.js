@@ -1,6 +1,7 @@
 // What is written on a model's card and on an edge's label.
 import { html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { shortenable } from "../views/names.js";
 import { badge, deviceChip, tripBadge } from "../views/widgets.js";
 import * as wording from "../views/wording.js";
 
@@ -28,7 +29,7 @@ export const cardContent = (node) => [
   html(
     "span",
     { class: "name" },
-    html("strong", {}, node.model),
+    html("strong", {}, shortenable(node.model)),
     node.errors > 0 && badge("critical", icon("critical")),
     node.round_trips > 0 && tripBadge(),
   ),
@@ -56,9 +57,15 @@ export const carriesTrip = (edge) =>
   edge.round_trips > (edge.causes?.model_code ?? 0) + (edge.causes?.cpu_operation ?? 0) ||
   edge.tensors.some((tensor) => tensor.round_trips > 0);
 
-export function labelContent(edge, lines) {
-  const each = (direction) => leadingTensor(edge.tensors.filter((tensor) => tensor.direction === direction));
-  const shown = (lines > 1 ? [each("request"), each("response")] : [leadingTensor(edge.tensors)]).filter(Boolean);
+/** A tensor that was searched for takes the place of the leading one. */
+export function labelContent(edge, lines, found) {
+  const each = (direction) =>
+    found?.direction === direction
+      ? found
+      : leadingTensor(edge.tensors.filter((tensor) => tensor.direction === direction));
+  const shown = (lines > 1 ? [each("request"), each("response")] : [found ?? leadingTensor(edge.tensors)]).filter(
+    Boolean,
+  );
   const loop = edge.calls_per_request >= 1.5 && badge("loop", `×${format.count(edge.calls_per_request)}`);
   const marks = [loop, carriesTrip(edge) && tripBadge()];
   if (!shown.length)
@@ -68,12 +75,12 @@ export function labelContent(edge, lines) {
       "span",
       { class: "tensor" },
       icon(tensor.direction),
-      html("span", { class: "tensor-name" }, tensor.name),
+      shortenable(tensor.name, { class: "tensor-name" }),
       html("code", {}, format.tensorType(tensor)),
       html("span", { class: "size" }, format.bytes(tensor.bytes)),
       html("span", { class: "place" }, index === 0 && marks, placementChip(tensor)),
       // A name is easier to read than a wire is to follow.
-      html("span", { class: "callee" }, index === 0 && edge.target),
+      html("span", { class: "callee" }, index === 0 && shortenable(edge.target)),
     ),
   );
 }

@@ -1,4 +1,4 @@
-// The graph's cards, labels and wires as elements. `look` is `{near, faint, found, chosen}`.
+// The graph's cards, labels and wires as elements. `look` is `{near, faint, found, current, chosen}`, where `found` is its match.
 // What is not near the frame is an empty link with a name: it costs little, and the keyboard still reaches it.
 import { html, svg } from "../core/dom.js";
 import * as format from "../core/format.js";
@@ -9,7 +9,7 @@ import { edgeKey } from "./layout.js";
 const tone = (edge) => (carriesTrip(edge) ? "trip" : format.isGpu(leadingTensor(edge.tensors)?.device) && "gpu");
 
 const placement = (box, look, ...classes) => ({
-  class: [...classes, look.faint && "faint", look.found && "found"],
+  class: [...classes, look.faint && "faint", look.found && "found", look.current && "current"],
   style: { left: `${box.x}px`, top: `${box.y}px`, width: `${box.width}px`, height: `${box.height}px` },
   "aria-current": look.chosen && "true",
 });
@@ -43,7 +43,7 @@ export function labelElement(edge, graph, box, lines, look) {
       "data-tip": look.near && labelTip(edge, graph),
       "aria-label": !look.near && name,
     },
-    look.near && [html("span", { class: "unseen" }, `${name}: `), labelContent(edge, lines)],
+    look.near && [html("span", { class: "unseen" }, `${name}: `), labelContent(edge, lines, look.found?.tensor)],
   );
 }
 

@@ -3,6 +3,7 @@ import { svg } from "../core/dom.js";
 import { patch } from "../core/patch.js";
 import { cardElement, labelElement, wireElement } from "./elements.js";
 import { edgeKey, layOut, topologyKey } from "./layout.js";
+import { findMatches } from "./search.js";
 import { createViewport } from "./viewport.js";
 
 function enclosing(boxes) {
@@ -14,11 +15,10 @@ function enclosing(boxes) {
   return { x, y, width: right - x, height: bottom - y };
 }
 
-function matching(graph, search) {
-  const has = (name) => name.toLowerCase().includes(search.toLowerCase());
-  const edges = graph.edges.filter((edge) => edge.tensors.some((tensor) => has(tensor.name)));
-  return { models: graph.nodes.map((node) => node.model).filter(has), edges };
-}
+const asGroup = (matches) => ({
+  models: matches.map((match) => match.model).filter(Boolean),
+  edges: matches.map((match) => match.edge).filter(Boolean),
+});
 
 /** The models and edges to keep bright: those named, the edges that touch a named model, and all their ends. */
 function neighbourhood(graph, { models, edges }) {
@@ -36,6 +36,8 @@ export function createGraph(frame, canvas) {
   const viewport = createViewport(frame, canvas, () => placed && whatIsNear() !== filled && render());
   let topology, placed, shown, filled;
   let pointed = null;
+  // The match in view is known by its key, since others come and go on a live page.
+  let [matches, currentKey] = [null, null];
 
   const cardBox = (model) => placed.cards.get(model);
   const labelBox = (edge) => placed.labels.get(edgeKey(edge));
@@ -47,17 +49,19 @@ export function createGraph(frame, canvas) {
   }
 
   function render() {
-    const { graph, selection, search } = shown;
+    const { graph, selection } = shown;
     const isNear = viewport.nearby();
     filled = whatIsNear();
     const chosen = picked(graph, selection);
-    const found = search ? matching(graph, search) : null;
+    const found = matches && asGroup(matches);
+    const matchOf = new Map(matches?.map((match) => [match.edge ?? match.model, match]));
     const bright = neighbourhood(graph, pointed ? picked(graph, pointed) : (found ?? chosen));
     const among = (group, item) => group !== null && (group.models.includes(item) || group.edges.includes(item));
     const look = (item, box) => ({
       near: isNear(box),
       faint: (bright.size > 0 || found !== null) && !bright.has(item),
-      found: among(found, item),
+      found: matchOf.get(item),
+      current: matchOf.has(item) && matchOf.get(item).key === currentKey,
       chosen: among(chosen, item),
     });
 
@@ -84,7 +88,6 @@ export function createGraph(frame, canvas) {
       svg("svg", { width: placed.width, height: placed.height, "aria-hidden": "true" }, wires),
       nodes.map((node) => [card(node), labels(node)]),
     );
-    return found;
   }
 
   function point(element) {
@@ -96,28 +99,44 @@ export function createGraph(frame, canvas) {
   frame.addEventListener("pointerover", (event) => point(event.target.closest("[data-model]")));
   frame.addEventListener("pointerleave", () => point(null));
 
-  function reveal({ models, edges }) {
-    const boxes = [...models.map(cardBox), ...edges.map(labelBox)];
-    if (boxes.length) viewport.reveal(enclosing(boxes));
+  const position = () => matches.findIndex((match) => match.key === currentKey);
+  const progress = () => matches && { matches, index: position() };
+
+  function goTo(match) {
+    currentKey = match?.key ?? null;
+    const box = match && (match.edge ? labelBox(match.edge) : cardBox(match.model));
+    // The bar above grows with the match's name, and the graph may be laid out again.
+    if (box) viewport.reveal(box, () => goTo(matches?.[position()]));
   }
 
   return {
     viewport,
-    revealMatches: () => shown?.search && reveal(matching(shown.graph, shown.search)),
-    /** Returns what `search` matched, or null without one. */
+    /** To the next match, or with -1 the one before. Like `draw`, it returns `{matches, index}`, or null with no search. */
+    step(by) {
+      if (matches?.length) {
+        goTo(matches.at((position() + by) % matches.length));
+        render();
+      }
+      return progress();
+    },
     draw(next) {
       const otherSource = shown?.source !== next.source;
+      const otherSearch = shown?.search !== next.search;
       shown = next;
       const key = topologyKey(next.graph);
       if (key !== topology || otherSource) {
         topology = key;
         placed = layOut(next.graph);
+        canvas.style.setProperty("--callee", `${placed.sizes.callee}px`);
 
         const worst = next.graph.nodes.reduce((a, b) => (b.round_trips > a.round_trips ? b : a));
         const focus = next.selection.model ?? (worst.round_trips > 0 ? worst.model : null);
         viewport.setContent(placed, placed.cards.get(focus) ?? { x: 0, y: 0, width: 0, height: 0 }, otherSource);
       }
-      return render();
+      matches = next.search?.trim() ? findMatches(next.graph, next.pipelines, next.search) : null;
+      if (matches && (otherSearch || otherSource || position() < 0)) goTo(matches[0]);
+      render();
+      return progress();
     },
   };
 }

@@ -2,8 +2,6 @@
 // leave it, so labels never overlap each other, however many callers share a callee.
 import { Graph, layout } from "../../vendor/dagre/dagre.esm.js";
 
-const CARD = { width: 222, height: 46 };
-const LABEL_WIDTH = 412;
 const FAN = 20;
 const ACROSS = { rankdir: "LR", ranksep: 116, nodesep: 12, edgesep: 4 };
 const DOWN = { rankdir: "TB", ranksep: 34, nodesep: 24, edgesep: 10 };
@@ -15,14 +13,14 @@ const WIRE_GAP = 7;
 export const LARGE_GROUP = 60;
 
 /** dagre's boxes by model, the ranks that they are in, and the points of each edge. `axis` is the one ranks follow. */
-function runDagre(models, leaving, options, axis, sizeOf) {
+function runDagre(models, leaving, options, axis, sizeOf, card) {
   // dagre keeps its nodes in plain objects, where a model named "constructor" would be trouble.
   const ids = new Map(models.map((model, index) => [model, `n${index}`]));
   const graph = new Graph().setGraph({
     ...options,
     ranker: models.length > LARGE_GROUP ? "tight-tree" : "network-simplex",
   });
-  for (const model of models) graph.setNode(ids.get(model), leaving(model).length ? sizeOf(model) : { ...CARD });
+  for (const model of models) graph.setNode(ids.get(model), leaving(model).length ? sizeOf(model) : { ...card });
   const edges = models.flatMap(leaving);
   for (const { source, target } of edges) if (source !== target) graph.setEdge(ids.get(source), ids.get(target), {});
   layout(graph);
@@ -77,54 +75,67 @@ function closeUp(columns) {
 }
 
 /** Left to right, with labels beside the cards. It suits many callers that share callees. */
-export function placeAcross(models, leaving, labelHeight) {
+export function placeAcross(models, leaving, { card, label }) {
   const sizeOf = (model) => ({
-    width: CARD.width + FAN + LABEL_WIDTH,
-    height: Math.max(CARD.height, leaving(model).length * labelHeight),
+    width: card.width + FAN + label.width,
+    height: Math.max(card.height, leaving(model).length * label.height),
   });
-  const { boxes, ranks, rankOf, lanes, edges, width, height, turn } = runDagre(models, leaving, ACROSS, "x", sizeOf);
+  const { boxes, ranks, rankOf, lanes, edges, width, height, turn } = runDagre(
+    models,
+    leaving,
+    ACROSS,
+    "x",
+    sizeOf,
+    card,
+  );
   const needsHoles = edges.some((edge) => lanes(edge).length > 0);
   const closed = needsHoles ? height : closeUp([...ranks.values()].map((rank) => rank.members));
 
   const [cards, labels] = [new Map(), new Map()];
   for (const [model, box] of boxes) {
     const x = rankOf(box).from;
-    cards.set(model, { ...CARD, x, y: Math.round(box.y - CARD.height / 2) });
+    cards.set(model, { ...card, x, y: Math.round(box.y - card.height / 2) });
     const ordered = leaving(model).toSorted((a, b) => boxes.get(a.target).y - boxes.get(b.target).y);
     ordered.forEach((edge, index) => {
-      const y = Math.round(box.y + (index - ordered.length / 2) * labelHeight);
-      labels.set(edge, { x: x + CARD.width + FAN, y, width: LABEL_WIDTH, height: labelHeight - 1, lanes: lanes(edge) });
+      const y = Math.round(box.y + (index - ordered.length / 2) * label.height);
+      labels.set(edge, {
+        x: x + card.width + FAN,
+        y,
+        width: label.width,
+        height: label.height - 1,
+        lanes: lanes(edge),
+      });
     });
   }
   return { cards, labels, down: false, width: width + turn, height: closed + turn / 2 };
 }
 
 /** Top to bottom, with labels under the cards. It suits a chain, such as an ensemble. */
-export function placeDown(models, leaving, labelHeight) {
+export function placeDown(models, leaving, { card, label }) {
   const sizeOf = (model) => ({
-    width: FAN + LABEL_WIDTH + (leaving(model).length + 1) * WIRE_GAP,
-    height: CARD.height + 4 + leaving(model).length * labelHeight,
+    width: FAN + label.width + (leaving(model).length + 1) * WIRE_GAP,
+    height: card.height + 4 + leaving(model).length * label.height,
   });
-  const { boxes, rankOf, lanes, width, height, turn } = runDagre(models, leaving, DOWN, "y", sizeOf);
+  const { boxes, rankOf, lanes, width, height, turn } = runDagre(models, leaving, DOWN, "y", sizeOf, card);
 
   const [cards, labels] = [new Map(), new Map()];
   for (const [model, box] of boxes) {
     const [x, rank] = [Math.round(box.x - box.width / 2), rankOf(box)];
-    cards.set(model, { ...CARD, x, y: rank.from });
+    cards.set(model, { ...card, x, y: rank.from });
     // The first label's wire runs outermost, so it should be the one that ends furthest right.
     const heading = (edge) => lanes(edge)[0]?.at ?? boxes.get(edge.target).x;
     const ordered = leaving(model).toSorted((a, b) => heading(b) - heading(a));
     ordered.forEach((edge, index) => {
-      const y = rank.from + CARD.height + 4 + index * labelHeight;
-      const exit = { from: y, to: rank.to, at: x + FAN + LABEL_WIDTH + (ordered.length - index + 1) * WIRE_GAP };
+      const y = rank.from + card.height + 4 + index * label.height;
+      const exit = { from: y, to: rank.to, at: x + FAN + label.width + (ordered.length - index + 1) * WIRE_GAP };
       // Wires from one card cross the gap below it at different heights.
       const shift = ((ordered.length - 1) / 2 - index) * Math.min(WIRE_GAP, 14 / ordered.length);
       labels.set(edge, {
         shift,
         x: x + FAN,
         y,
-        width: LABEL_WIDTH,
-        height: labelHeight - 1,
+        width: label.width,
+        height: label.height - 1,
         lanes: [exit, ...lanes(edge)],
       });
     });

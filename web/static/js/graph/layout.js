@@ -1,8 +1,8 @@
 // Lays out the whole graph: each connected group in the direction that suits it, and the groups side by side.
 import { LARGE_GROUP, placeAcross, placeDown } from "./group-layout.js";
+import { sizesFor } from "./sizes.js";
 import { routeWires } from "./wires.js";
 
-const LABEL_LINE = 23;
 const GROUP_GAP = 36;
 // Of the graph's frame on a laptop. The real one is not used, so that resizing the window rearranges nothing.
 const SCREEN_ASPECT = 1.8;
@@ -33,16 +33,16 @@ function connectedGroups(models, edges) {
   return groups.sort((a, b) => b.length - a.length);
 }
 
-function placeGroup(models, leaving, labelHeight) {
-  const across = placeAcross(models, leaving, labelHeight);
+function placeGroup(models, leaving, sizes) {
+  const across = placeAcross(models, leaving, sizes);
   // Two columns fit the frame as they are.
   if (models.length > LARGE_GROUP || new Set([...across.cards.values()].map((card) => card.x)).size <= 2) return across;
-  const down = placeDown(models, leaving, labelHeight);
+  const down = placeDown(models, leaving, sizes);
   const size = (group) => Math.max(group.width, group.height * SCREEN_ASPECT);
   return size(down) < size(across) ? down : across;
 }
 
-/** `{cards, labels, wires, lines, width, height}`: by model, by edge key, and the lines of text in a label. */
+/** `{cards, labels, wires, lines, sizes, width, height}`: by model, by edge key, and the lines of text in a label. */
 export function layOut({ nodes, edges }) {
   const models = nodes.map((node) => node.model).sort();
   const bySource = Map.groupBy(
@@ -50,13 +50,14 @@ export function layOut({ nodes, edges }) {
     (edge) => edge.source,
   );
   const lines = edges.length <= ROOMY_EDGES && edges.some((edge) => edge.kind === "bls") ? 2 : 1;
+  const sizes = sizesFor(models, edges, lines);
   const groups = connectedGroups(models, edges).map((group) =>
-    placeGroup(group, (model) => bySource.get(model) ?? [], lines * LABEL_LINE),
+    placeGroup(group, (model) => bySource.get(model) ?? [], sizes),
   );
 
   const area = groups.reduce((sum, group) => sum + (group.width + GROUP_GAP) * (group.height + GROUP_GAP), 0);
   const shelfWidth = Math.max(Math.sqrt(area * SCREEN_ASPECT), ...groups.map((group) => group.width));
-  const placed = { cards: new Map(), labels: new Map(), wires: new Map(), lines, width: 0, height: 0 };
+  const placed = { cards: new Map(), labels: new Map(), wires: new Map(), lines, sizes, width: 0, height: 0 };
   let [x, y] = [0, 0];
   for (const group of groups) {
     if (x > 0 && x + group.width > shelfWidth) [x, y] = [0, placed.height + GROUP_GAP];

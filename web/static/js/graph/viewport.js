@@ -95,13 +95,18 @@ export function createViewport(frame, canvas, onMove) {
     event.preventDefault();
   });
 
+  /** Moves only if the box cannot be read where it is. Of one that is too wide for the frame, the start is shown. */
+  function reveal(box, again) {
+    const [left, top] = [view.x + box.x * view.scale, view.y + box.y * view.scale];
+    const [right, bottom] = [left + box.width * view.scale, top + box.height * view.scale];
+    const inside = left >= 0 && top >= 0 && right <= frame.clientWidth && bottom <= frame.clientHeight;
+    if (inside && view.scale >= READABLE_SCALE) return show(view, again ?? follow);
+    centre({ ...box, width: Math.min(box.width, (frame.clientWidth - 2 * PADDING) / COMFORTABLE_SCALE) }, again);
+  }
+
   frame.addEventListener("focusin", ({ target }) => {
     if (target === frame || !target.matches(":focus-visible")) return;
-    const [inner, outer] = [target.getBoundingClientRect(), frame.getBoundingClientRect()];
-    const visible =
-      inner.left >= outer.left && inner.right <= outer.right && inner.top >= outer.top && inner.bottom <= outer.bottom;
-    if (visible && view.scale >= READABLE_SCALE) return;
-    centre({ x: target.offsetLeft, y: target.offsetTop, width: target.offsetWidth, height: target.offsetHeight });
+    reveal({ x: target.offsetLeft, y: target.offsetTop, width: target.offsetWidth, height: target.offsetHeight });
   });
 
   new ResizeObserver(() => (follow ? follow() : show(view))).observe(frame);
@@ -110,7 +115,7 @@ export function createViewport(frame, canvas, onMove) {
     fit,
     zoomIn: () => zoom(STEP),
     zoomOut: () => zoom(1 / STEP),
-    reveal: centre,
+    reveal,
     /** A test of whether a box of the graph is in the frame or near it. */
     nearby() {
       const [left, top] = [(-NEAR - view.x) / view.scale, (-NEAR - view.y) / view.scale];

@@ -10,6 +10,7 @@ import { detailPanel, NO_SELECTION } from "../panel/detail.js";
 import { createPlacementChart } from "../panel/placement-chart.js";
 import { recentPanel } from "../panel/recent.js";
 import { drawHeadline } from "../views/headline.js";
+import { breakable } from "../views/names.js";
 
 const RECENT_REQUESTS = 12;
 
@@ -28,9 +29,19 @@ function drawPanel({ graph, detail, recent }, scope) {
   drawChart(byId("placement"), detail?.placement, (seen) => format.total(format.count(seen), detail));
 }
 
+const matchText = ({ matches, index }) =>
+  matches.length ? breakable(`${index + 1} of ${format.count(matches.length)}: ${matches[index].text}`) : "No match";
+
+function step(by) {
+  const found = graphView.step(by);
+  if (found) patch(byId("matches"), matchText(found));
+}
+
 const page = startPage({
   reads: (scope) => ({
     graph: apiUrl("graph", scope.query),
+    // Only these know the tensors that are on no edge.
+    pipelines: parameter("find") && apiUrl("pipelines", scope.query),
     findings: apiUrl("findings", scope.query),
     detail: parameter("model") && apiUrl("detail", { ...scope.query, ...selection() }),
     recent: !parameter("model") && apiUrl("traces", { ...scope.query, limit: RECENT_REQUESTS }),
@@ -41,13 +52,15 @@ const page = startPage({
     byId("onboarding").hidden = graph.nodes.length > 0 || status.instances.length > 0;
     byId("workspace").hidden = graph.nodes.length === 0;
     if (!graph.nodes.length) return;
-    const found = graphView.draw({ graph, source: scope.name, selection: selection(), search: parameter("find") });
-    patch(
-      byId("matches"),
-      found
-        ? format.plural(found.models.length + found.edges.length, "match", "matches")
-        : format.plural(graph.nodes.length, "model"),
-    );
+    const found = graphView.draw({
+      graph,
+      pipelines: answers.pipelines?.pipelines,
+      source: scope.name,
+      selection: selection(),
+      search: parameter("find"),
+    });
+    byId("steps").hidden = !found?.matches.length;
+    patch(byId("matches"), found ? matchText(found) : format.plural(graph.nodes.length, "model"));
     drawPanel(answers, scope);
   },
 });
@@ -57,7 +70,9 @@ const fillSearch = () => (search.value = parameter("find") ?? "");
 fillSearch();
 onAddressChange(() => document.activeElement !== search && fillSearch());
 search.addEventListener("input", () => navigate({ find: search.value }, { replace: true }));
-search.addEventListener("keydown", (event) => event.key === "Enter" && graphView.revealMatches());
+search.addEventListener("keydown", (event) => event.key === "Enter" && step(event.shiftKey ? -1 : 1));
+byId("previous").addEventListener("click", () => step(-1));
+byId("next").addEventListener("click", () => step(1));
 byId("zoom-in").addEventListener("click", graphView.viewport.zoomIn);
 byId("zoom-out").addEventListener("click", graphView.viewport.zoomOut);
 byId("fit").addEventListener("click", graphView.viewport.fit);
