@@ -199,7 +199,7 @@ def test_a_change_that_makes_every_request_fail_gets_no_green(tab, service):
     finished(service, failed)
     page = tab.visit("/compare?before=works&after=fails")
     expect(page.locator(".verdict.critical")).to_have_text("Worse.")
-    expect(page.locator("#tally")).to_have_text("0 findings fixed, 0 new, 0 remaining, 1 not exercised.")
+    expect(page.locator("#tally")).to_have_text("0 findings fixed, 1 new, 0 remaining, 1 not exercised.")
     expect(page.locator(".card", has_text="Not exercised").last).to_contain_text("callee")
     expect(page.locator("#comparison .ok")).to_have_count(0)
 
@@ -221,8 +221,7 @@ def test_search_brings_one_of_200_models_into_view(tab, server):
     page = tab.visit(f"/graph?source={server.name}")
     expect(page.locator(".node")).to_have_count(200)
     page.get_by_label("Find a model or tensor").fill("leaf_042")
-    expect(page.locator("#matches")).to_have_text("1 match")
-    page.keyboard.press("Enter")
+    expect(page.locator("#matches")).to_have_text("1 of 1: leaf_042")
     expect(page.locator(".node.found .numbers")).to_be_in_viewport()
     page.locator(".node").last.focus()
     expect(page.locator(".node").last.locator(".numbers")).to_be_in_viewport()
@@ -260,7 +259,7 @@ def test_a_stored_request_opens_after_its_server_is_gone(open_tab, tmp_path):
     with Service(["--recording", gpu_recording()], data_dir=tmp_path) as service:
         page = open_tab(service.url).visit(f"{path}?source={server.name}")
         expect(page.locator(".dip")).to_have_count(1)
-        expect(page.locator("#mode")).to_be_empty()
+        expect(page.locator("#mode")).to_contain_text("Gone")
         expect(page.locator("#failure")).to_be_empty()
         page.close()
 
@@ -271,7 +270,7 @@ def test_a_failed_store_shows_on_the_overview(tab, service):
     expect(tab.visit("/graph").locator("#notices .critical")).to_contain_text("The trace store failed")
 
 
-def test_an_ended_session_asks_to_sign_in_again(open_tab):
+def test_signing_in_and_out_with_back_and_an_ended_session(open_tab):
     token = "a-token-that-is-long-enough"
     with Service(env={"TENSORHOP_TOKEN": token}) as service, prefix_proxy(service.port, "/hop") as base:
         tab = open_tab(base)
@@ -283,9 +282,18 @@ def test_an_ended_session_asks_to_sign_in_again(open_tab):
             page.get_by_role("button", name="Sign in").click()
             expect(page.locator("#onboarding")).to_be_visible()
 
+        page.get_by_label("Token").fill("mistyped")
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_role("alert")).to_contain_text("not this service's token")
         sign_in()
+        # Where it would ask to send a form again, Chromium fails with ERR_CACHE_MISS.
+        page.go_back()
+        expect(page.locator("#onboarding")).to_be_visible()
         page.context.clear_cookies()
         page.get_by_role("link", name="Sign in again").click()
         sign_in()
         assert page.url == f"{base}/status?window=60"
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("Token")).to_be_visible()
+        assert page.request.get(f"{base}/api/v1/status").status == 401
         page.close()

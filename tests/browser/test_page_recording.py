@@ -229,7 +229,7 @@ def test_every_page_works_under_a_path_prefix(open_tab, recorded):
         page.get_by_role("link", name="See the fix").first.click()
         page.get_by_role("link", name="Request 1", exact=True).click()
         expect(page.locator(".dip").first).to_be_visible()
-        for name, ready in [("Requests", "tbody"), ("Compare", ".verdict"), ("Status", "tbody"), ("Overview", ".node")]:
+        for name, ready in [("Requests", "tbody"), ("Compare", ".verdict"), ("Status", "tbody"), ("Graph", ".node")]:
             page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).click()
             expect(page.locator(ready).first).to_be_visible()
         assert page.url.startswith(base + "/")

@@ -3,6 +3,8 @@ import { apiUrl } from "../core/api.js";
 import { byId, html } from "../core/dom.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
+import { breakdown } from "../trace/breakdown.js";
+import { causesByCopy } from "../trace/cause.js";
 import { copyTable } from "../trace/copy-table.js";
 import { followFlows } from "../trace/flows.js";
 import { heading } from "../trace/heading.js";
@@ -20,24 +22,27 @@ let scale = null;
 
 function drawTrips(id, title, trips) {
   byId(id).hidden = !trips?.length;
-  patch(byId(id), tripCard(title, trips));
+  patch(byId(id), tripCard(title, trips, shown.trace));
 }
 
 function render() {
   if (!shown) return;
-  const { trace, tree, flows, bounds } = shown;
+  const { trace, tree, flows, causes, bounds } = shown;
   const copy = trace.spans.flatMap((span) => span.copies).find((other) => String(other.id) === parameter("copy"));
   const row = everyRow(tree).find((other) => !other.loop && other.key === parameter("row"));
   shown.address = location.search;
 
   // The panel comes first, because it decides how wide the charts are.
   byId("inspector").hidden = !copy && !row;
-  patch(byId("inspector"), html("div", {}, copy ? copyInspector(copy) : row && rowInspector(row)));
-  patch(byId("heading"), heading(trace));
+  patch(byId("inspector"), html("div", {}, copy ? copyInspector(copy, causes.get(copy.id)) : row && rowInspector(row)));
+  patch(byId("heading"), heading(trace, tree));
+  byId("breakdown").hidden = !trace.breakdown.length;
+  patch(byId("breakdown"), breakdown(trace.breakdown));
   scale = createScale(bounds, byId("axis").clientWidth);
   patch(byId("axis"), drawAxis(scale));
   patch(byId("waterfall"), drawWaterfall(visibleRows(tree, opened), trace, scale, row?.key));
-  patch(byId("journey"), drawJourney(flows, scale, copy));
+  for (const entry of byId("legend").children) entry.hidden = !byId("waterfall").querySelector(entry.dataset.explains);
+  patch(byId("journey"), drawJourney(flows, causes, scale, copy));
   drawTrips("trips", "Round trips", trace.round_trips);
   drawTrips("possible-trips", "Possible round trips", trace.possible_round_trips);
   patch(byId("copies"), copyTable(trace, bounds.start, copy));
@@ -56,7 +61,13 @@ const page = startPage({
       page.redraw();
     }
     if (trace !== shown?.trace)
-      shown = { trace, tree: buildTree(trace.spans), flows: followFlows(trace), bounds: extent(trace) };
+      shown = {
+        trace,
+        tree: buildTree(trace.spans),
+        flows: followFlows(trace),
+        causes: causesByCopy(trace),
+        bounds: extent(trace),
+      };
     render();
   },
 });

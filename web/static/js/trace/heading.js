@@ -1,19 +1,20 @@
-// The top of the request page: what it was, and its round trips in words.
+// The top of the request page: what it was, and its errors and round trips in words.
 import { apiUrl } from "../core/api.js";
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { breakable } from "../views/names.js";
 import { traceBadges } from "../views/trace-badges.js";
 import { code, facts, notice } from "../views/widgets.js";
+import { errorNotices, failedEntry } from "./errors.js";
 import { tripNotices } from "./trips.js";
 
-export function heading(trace) {
+export function heading(trace, tree) {
   const hostCopies = trace.spans
     .flatMap((span) => span.copies)
     .filter((copy) => ["h2d", "d2h"].includes(copy.direction));
   const sum = (key) =>
     hostCopies.some((copy) => copy[key] == null) ? null : hostCopies.reduce((total, copy) => total + copy[key], 0);
   const time = format.duration(sum("duration_ns"));
-  const failed = trace.spans.findLast((span) => span.error);
   const about = [
     trace.request_id && ["request id ", code(trace.request_id)],
     format.moment(trace.received_ns),
@@ -29,7 +30,12 @@ export function heading(trace) {
       html(
         "div",
         {},
-        html("div", { class: "row" }, html("h1", {}, trace.model), traceBadges(trace)),
+        html(
+          "div",
+          { class: "row" },
+          html("h1", {}, breakable(trace.model)),
+          traceBadges({ ...trace, error: failedEntry(trace, tree) }),
+        ),
         html(
           "p",
           { class: "muted" },
@@ -49,7 +55,7 @@ export function heading(trace) {
         "figures",
       ),
     ),
-    failed && notice("critical", [html("strong", {}, `${failed.model} failed. `), failed.error]),
+    errorNotices(trace, tree),
     trace.incomplete &&
       notice("warning", "Some spans of this request never arrived, so copies and round trips may be missing."),
     trace.spans.some((span) => span.truncated) &&

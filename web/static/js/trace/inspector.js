@@ -1,19 +1,24 @@
 // The side panel for a row of the waterfall or for a copy.
+import { traceUrl } from "../core/address.js";
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { breakable } from "../views/names.js";
 import { badge, closeLink, code, deviceChip, facts, muted, notice, section, tripBadge } from "../views/widgets.js";
 import * as wording from "../views/wording.js";
 import { copyTime, evidenceBadge, memoryKind, speed } from "./copy-text.js";
+import { criticalOf, lookInSpan, timeByPhase, totalOf } from "./phases.js";
+import { errorOf } from "./rows.js";
+import { stallsOf } from "./streams.js";
 
 const heading = (kind, title) =>
   html(
     "header",
     {},
-    html("div", {}, html("p", { class: "muted" }, kind), html("h2", {}, title)),
+    html("div", {}, html("p", { class: "muted" }, kind), html("h2", {}, breakable(title))),
     closeLink({ row: null, copy: null }),
   );
 
-export const copyInspector = (copy) => [
+export const copyInspector = (copy, cause) => [
   heading("Copy", format.dotted(wording.direction(copy.direction), copy.tensor)),
   html(
     "section",
@@ -30,7 +35,7 @@ export const copyInspector = (copy) => [
       ["Speed", speed(copy)],
       copy.direction !== "d2d" && ["Host memory", memoryKind(copy)],
       ["Made by", copy.library ? ["the library ", code(copy.library)] : wording.copier(copy.by)],
-      ["In", copy.model],
+      ["In", breakable(copy.model)],
       copy.shared && ["Belongs to", "the whole batch"],
     ]),
     copy.evidence === "inferred" &&
@@ -42,11 +47,12 @@ export const copyInspector = (copy) => [
     copy.estimated &&
       html("p", { class: "muted" }, "The time is the helper's wall time, which includes waiting for earlier kernels."),
   ),
+  cause && section("Why it was made", html("p", {}, cause.words)),
   copy.line &&
     section(
       copy.library ? "Called from" : "Source line",
-      code(copy.line),
-      copy.code && html("pre", { class: "wrapped" }, copy.code),
+      code(breakable(copy.line)),
+      copy.code && html("pre", { class: "wrapped" }, breakable(copy.code)),
     ),
 ];
 
@@ -57,7 +63,7 @@ const tensorEntry = (tensor) =>
     html(
       "div",
       { class: "spread" },
-      html("span", {}, html("strong", {}, tensor.name), " ", muted(wording.role(tensor.role))),
+      html("span", {}, html("strong", {}, breakable(tensor.name)), " ", muted(wording.role(tensor.role))),
       html("span", { class: "row" }, tensor.zero_copy && badge("ok", "zero-copy"), deviceChip(tensor.device)),
     ),
     html(
@@ -72,35 +78,70 @@ const tensorEntry = (tensor) =>
 const tensorList = (title, tensors) =>
   tensors.length > 0 && section(title, html("ul", { class: "entries" }, tensors.map(tensorEntry)));
 
-export function rowInspector({ model, span, call, caller }) {
-  const error = span?.error ?? call?.error;
+const phaseEntry = ([phase, ns]) =>
+  html(
+    "li",
+    { class: ["phase spread", lookInSpan(phase)] },
+    wording.phase(phase),
+    html("span", { class: "tight" }, format.duration(ns)),
+  );
+
+const aheadEntry = (ahead) =>
+  html(
+    "li",
+    { class: "spread" },
+    html(
+      "span",
+      {},
+      html("a", { href: traceUrl(ahead.trace_id) }, ahead.request_id || "A request"),
+      ahead.batch_size > 1 && muted(` in a batch of ${format.count(ahead.batch_size)}`),
+    ),
+    html("span", { class: "tight" }, format.duration(ahead.waited_ns)),
+  );
+
+const timeSections = (span) => [
+  span.timeline.length > 0 && section("Its time", html("ul", { class: "phases" }, timeByPhase([span]).map(phaseEntry))),
+  span.behind.length > 0 && section("Queued behind", html("ul", { class: "entries" }, span.behind.map(aheadEntry))),
+];
+
+export function rowInspector(row) {
+  const { model, span, call, caller } = row;
+  const error = errorOf(row);
+  const instance = span && format.dotted(span.instance, span.version != null && `version ${span.version}`);
+  const [stall] = span ? stallsOf(span) : [];
   return [
     heading(span ? "Span" : "BLS call", model),
     html(
       "section",
       {},
-      error && notice("critical", error),
+      error &&
+        notice(row.handled ? "warning" : "critical", [
+          row.handled && html("strong", {}, "Handled. "),
+          breakable(error),
+        ]),
       facts([
+        span?.error_line && ["Error began at", code(breakable(span.error_line))],
         call && ["The whole call", format.duration(call.duration_ns)],
         span?.queue_ns > 0 && ["In the queue", format.duration(span.queue_ns)],
         span && ["In the model", format.duration(span.duration_ns)],
-        span?.phases && ["Inputs · compute · outputs", Object.values(span.phases).map(format.duration).join(" · ")],
+        span?.timeline.length > 0 && ["On the critical path", format.duration(totalOf(criticalOf(span)))],
         span?.backend && ["Backend", span.backend],
-        span && [
-          "Instance",
-          format.dotted(span.instance, span.version != null && `version ${span.version}`) || format.UNKNOWN,
-        ],
-        span?.ensemble && ["Ensemble", span.ensemble],
+        span && ["Instance", instance ? breakable(instance) : format.UNKNOWN],
+        span?.ensemble && ["Ensemble", breakable(span.ensemble)],
         span?.batch_size != null && ["Batch size", format.count(span.batch_size)],
         span?.first_response_ns != null && ["First response", format.duration(span.first_response_ns)],
         (span ?? call).responses != null && ["Responses", format.count((span ?? call).responses)],
+        span?.response_ns.length > 0 &&
+          span.response_ns.length < span.responses && ["Of those, drawn", format.count(span.response_ns.length)],
+        stall && ["Longest stall", format.duration(stall.duration_ns)],
         span?.join && ["Joined by", wording.join(span.join)],
         span && ["Copy probe", span.probed ? "watched all of it" : "did not watch: copies may be missing"],
-        call?.line && ["Called from", code(call.line)],
+        call?.line && ["Called from", code(breakable(call.line))],
         call?.preferred_memory && ["Asked for", call.preferred_memory],
         call?.shared && ["Belongs to", "the whole batch"],
       ]),
     ),
+    span && timeSections(span),
     span &&
       tensorList(
         "Tensors in the model",

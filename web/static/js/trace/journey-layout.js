@@ -1,5 +1,6 @@
 // Gives each stay a track in its device's lane, and finds room for labels.
 import { isGpu } from "../core/format.js";
+import { textWidth } from "../views/names.js";
 import { HOST } from "./flows.js";
 
 const TRACK = 27;
@@ -11,13 +12,6 @@ const LANE_PADDING = 12;
 const HOST_GAP = 84;
 const GPU_GAP = 24;
 const LINE_HEIGHT = 14;
-
-const ruler = document.createElement("canvas").getContext("2d");
-
-export function textWidth(text) {
-  ruler.font = `600 12px ${getComputedStyle(document.body).fontFamily}`;
-  return ruler.measureText(text).width;
-}
 
 /** Track 0 is the one nearest the gap between host and GPUs. Round trips get it first, so that they cross nothing. */
 function assignTracks(stays, scale, first) {
@@ -82,7 +76,7 @@ export function createLabelPlacer(width) {
   return {
     block: (left, right, top, bottom) => taken.push({ left, right, top, bottom }),
     place(texts, places) {
-      const size = Math.max(...texts.map(textWidth));
+      const size = Math.max(...texts.map((text) => textWidth(text)));
       for (const { x, y, anchor } of places) {
         const left = x - size * { start: 0, middle: 0.5, end: 1 }[anchor];
         const box = { left, right: left + size, top: y - 11, bottom: y - 11 + texts.length * LINE_HEIGHT };

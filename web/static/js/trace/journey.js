@@ -41,7 +41,7 @@ const strokes = (items, style, outline) =>
     svg("path", { class: name, d: group.map(outline).join("") }),
   );
 
-export function drawJourney(flows, scale, selectedCopy) {
+export function drawJourney(flows, causes, scale, selectedCopy) {
   const { x, width } = scale;
 
   const placer = createLabelPlacer(width);
@@ -123,7 +123,8 @@ export function drawJourney(flows, scale, selectedCopy) {
       copy.duration_ns != null && copyTime(copy),
       copy.evidence === "inferred" && "inferred",
     );
-    const origin = copy.line?.replace(/^([^/]+)\/\d+\//, "$1/") ?? (copy.by && `by ${wording.copier(copy.by)}`);
+    const line = copy.line ?? causes.get(copy.id)?.place;
+    const origin = line?.replace(/^([^/]+)\/\d+\//, "$1/") ?? (copy.by && `by ${wording.copier(copy.by)}`);
     const places = [0, -28, 28].flatMap((shift) => {
       const level = marks.get(move).y + shift;
       const edges = [xAt(move, level - 23), xAt(move, level + 23)];
@@ -136,7 +137,7 @@ export function drawJourney(flows, scale, selectedCopy) {
     const style = ["copy-label", copy.round_trip && "trip", copy.evidence === "inferred" && "inferred"];
     const versions = [
       [title, origin],
-      [title, copy.line?.split("/").at(-1)],
+      [title, line?.split("/").at(-1)],
     ].filter(([, second]) => second);
     for (const texts of [...versions, [title]]) {
       const placed = label(placer, style, texts, places);

@@ -2,6 +2,8 @@
 
 // From this many calls to one model, a loop is one row until it is opened.
 const FOLD_FROM = 6;
+// A double holds a time since 1970 to 256 ns, so calls that only touch can seem to overlap.
+const ROUNDING_NS = 1000;
 
 export const endOf = (item) => item.start_ns + (item.duration_ns ?? 0);
 const byStart = (a, b) => a.start_ns - b.start_ns;
@@ -9,12 +11,17 @@ const byStart = (a, b) => a.start_ns - b.start_ns;
 export const queueOf = (span) => ({ start_ns: span.start_ns - (span.queue_ns ?? 0), duration_ns: span.queue_ns ?? 0 });
 const withQueue = (span) => ({ ...queueOf(span), duration_ns: span.duration_ns + (span.queue_ns ?? 0) });
 
+export const errorOf = (row) => row.span?.error ?? row.call?.error;
+
 function row(key, model, parts) {
   const whole = parts.call ?? withQueue(parts.span);
   return { key, model, start_ns: whole.start_ns, duration_ns: whole.duration_ns, children: [], ...parts };
 }
 
-/** `[{key, model, start_ns, duration_ns, span, call, loop, children}]`. A call and the span that served it share a row. */
+/**
+ * `[{key, model, start_ns, duration_ns, span, call, handled, loop, lanes, children}]`. A call and the span that served it
+ * share a row.
+ */
 export function buildTree(spans) {
   const ids = new Set(spans.map((span) => span.id));
   const byParent = Map.groupBy(spans, (span) => (ids.has(span.parent_id) ? span.parent_id : null));
@@ -39,7 +46,28 @@ export function buildTree(spans) {
     });
   }
 
-  return (byParent.get(null) ?? []).toSorted(byStart).map((span) => spanRow(span));
+  const tree = (byParent.get(null) ?? []).toSorted(byStart).map((span) => spanRow(span));
+  markHandled(tree, false);
+  return tree;
+}
+
+/** An error is handled if something above it ended well. */
+function markHandled(rows, handled) {
+  for (const entry of rows) {
+    entry.handled = handled;
+    markHandled(entry.children, handled || !(entry.loop || errorOf(entry) || entry.span?.cancelled));
+  }
+}
+
+/** As many lanes as there were calls under way at once. `rows` are in the order of their starts. */
+function inLanes(rows) {
+  const lanes = [];
+  for (const entry of rows) {
+    const free = lanes.find((lane) => endOf(lane.at(-1)) <= entry.start_ns + ROUNDING_NS);
+    if (free) free.push(entry);
+    else lanes.push([entry]);
+  }
+  return lanes;
 }
 
 function foldLoops(span, rows) {
@@ -52,6 +80,7 @@ function foldLoops(span, rows) {
         key: `loop-${span.id}-${model}`,
         model,
         loop: true,
+        lanes: inLanes(children),
         start_ns: start,
         duration_ns: end - start,
         children,
@@ -61,6 +90,11 @@ function foldLoops(span, rows) {
 }
 
 export const everyRow = (rows) => rows.flatMap((entry) => [entry, ...everyRow(entry.children)]);
+
+export const spansUnder = (row) =>
+  everyRow(row.children)
+    .map((entry) => entry.span)
+    .filter(Boolean);
 
 /** The rows on screen, each with its depth. `opened` says how many calls of each loop to show. */
 export function visibleRows(rows, opened, depth = 0) {

@@ -23,7 +23,7 @@ export function createScale({ start, length }, width) {
   let [from, to] = [Number(parameter("from")) * 1e6, Number(parameter("to")) * 1e6];
   if (!(from >= 0 && to > from && to <= 2 * length)) [from, to] = [0, length];
   const perNs = Math.max(1, width - LEFT - RIGHT) / (to - from);
-  const rough = Math.max(1, TICK_SPACING / perNs);
+  const rough = Math.max(1, Math.min(TICK_SPACING, width / 6) / perNs);
   const step = [1, 2, 5, 10]
     .map((factor) => factor * 10 ** Math.floor(Math.log10(rough)))
     .find((size) => size >= rough);

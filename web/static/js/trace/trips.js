@@ -5,6 +5,7 @@ import * as format from "../core/format.js";
 import { certaintyBadge, certaintyLine, pathList } from "../views/way.js";
 import { card, muted, notice, prose, viewLink } from "../views/widgets.js";
 import * as wording from "../views/wording.js";
+import { causeOf } from "./cause.js";
 import { evidenceBadge, selectCopy } from "./copy-text.js";
 
 const NOTICES = 3;
@@ -21,6 +22,11 @@ const title = (trip) => format.dotted(wording.cause(trip.cause), trip.model);
 const sentence = (trip) =>
   trip.way ? prose(trip.way) : `${trip.tensor ?? "A tensor"} left the GPU and ${wording.returned(trip.returned)}.`;
 
+function cause(trip, trace) {
+  const found = causeOf(trip, trace);
+  return found && html("span", { class: "cause" }, " ", found.words);
+}
+
 function amount(trips) {
   const size = trips[0].bytes == null ? "size unknown" : format.bytes(trips[0].bytes);
   return trips.length > 1 ? `${size}, ${format.count(trips.length)} times` : size;
@@ -32,11 +38,12 @@ function findingLink(trip, text) {
   return html("a", { class: "more", href }, text, icon("request"));
 }
 
-function tripNotice(trips) {
+function tripNotice(trips, trace) {
   const [trip] = trips;
   const text = [
     html("strong", {}, `${title(trip)} · ${amount(trips)}. `),
     sentence(trip),
+    cause(trip, trace),
     trip.saving_ns > 0 && ` The fix saves ${wording.saving(trip)}${trips.length > 1 ? " each time" : ""}.`,
     " ",
     certaintyBadge(trip),
@@ -50,7 +57,7 @@ export function tripNotices(trace) {
   const certain = kinds(trace.round_trips);
   const possible = trace.possible_round_trips?.length;
   return [
-    certain.slice(0, NOTICES).map(tripNotice),
+    certain.slice(0, NOTICES).map((trips) => tripNotice(trips, trace)),
     certain.length > NOTICES &&
       notice(
         "trip",
@@ -67,7 +74,7 @@ export function tripNotices(trace) {
 
 const legLink = (id, text) => id != null && viewLink(selectCopy({ id }), {}, text);
 
-function entry(trips) {
+function entry(trips, trace) {
   const [trip] = trips;
   const possible = trip.certainty === "possible";
   return html(
@@ -86,10 +93,15 @@ function entry(trips) {
         findingLink(trip, possible ? "What would settle it" : "The finding"),
       ),
     ),
-    html("p", {}, sentence(trip)),
+    html("p", {}, sentence(trip), !possible && cause(trip, trace)),
     pathList(trip),
     certaintyLine(trip),
   );
 }
 
-export const tripCard = (heading, trips) => trips?.length > 0 && card(heading, kinds(trips).map(entry));
+export const tripCard = (heading, trips, trace) =>
+  trips?.length > 0 &&
+  card(
+    heading,
+    kinds(trips).map((alike) => entry(alike, trace)),
+  );

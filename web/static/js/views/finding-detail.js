@@ -2,6 +2,7 @@
 import { pageUrl, traceUrl } from "../core/address.js";
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { breakable } from "./names.js";
 import { certaintyLine, pathList } from "./way.js";
 import { badge, code, facts, muted, prose, section } from "./widgets.js";
 import { findingTitle, isPossible, QUESTION, saving } from "./wording.js";
@@ -21,13 +22,14 @@ const change = ([index, { file, line, before, after }]) =>
     html(
       "div",
       {},
-      before != null && html("pre", { class: ["wrapped", "removed", !after && "deleted"] }, html("del", {}, before)),
-      after && html("pre", { class: "wrapped added" }, html("ins", { id: `edit-${index}` }, after)),
+      before != null &&
+        html("pre", { class: ["wrapped", "removed", !after && "deleted"] }, html("del", {}, breakable(before))),
+      after && html("pre", { class: "wrapped added" }, html("ins", { id: `edit-${index}` }, breakable(after))),
     ),
     after ? copyButton(`edit-${index}`, `change ${index + 1}, to ${file}`) : badge("critical", "delete"),
   );
 
-const editsToFile = ([file, edits]) => html("div", { class: "edit" }, code(file), edits.map(change));
+const editsToFile = ([file, edits]) => html("div", { class: "edit" }, code(breakable(file)), edits.map(change));
 
 const advice = (finding) => html("p", {}, prose(finding.advice));
 
@@ -74,9 +76,9 @@ export const findingDetail = (finding, answer) =>
     section(
       "Evidence",
       facts([
-        ["Model", html("a", { href: pageUrl("", { model: finding.model }) }, finding.model)],
-        finding.tensor && ["Tensor", finding.tensor],
-        finding.line && ["Source line", code(finding.line)],
+        ["Model", html("a", { href: pageUrl("graph", { model: finding.model }) }, breakable(finding.model))],
+        finding.tensor && ["Tensor", breakable(finding.tensor)],
+        finding.line && ["Source line", code(breakable(finding.line))],
         finding.saving_basis && ["Estimate", finding.saving_basis],
         finding.examples.length > 0 && [
           "Examples",

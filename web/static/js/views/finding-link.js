@@ -2,6 +2,7 @@
 import { pageUrl } from "../core/address.js";
 import { html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { breakable } from "./names.js";
 import { findingTitle, isPossible, saving } from "./wording.js";
 
 function severityIcon(finding) {
@@ -9,7 +10,7 @@ function severityIcon(finding) {
   return html("span", { class: ["severity", tone], role: "img", "aria-label": tone }, icon(tone));
 }
 
-export function findingLink(finding, attributes = {}, text = format.dotted(finding.model, finding.tensor)) {
+export function findingLink(finding, attributes = {}, text = breakable(format.dotted(finding.model, finding.tensor))) {
   return html(
     "a",
     { class: "finding-link", href: pageUrl("findings", { finding: finding.id }), ...attributes },

@@ -1,6 +1,7 @@
 // The way that data takes through the host, for a finding or for one request's round trip.
 // A trace from an older store has no certainty and no path.
 import { html } from "../core/dom.js";
+import { breakable } from "./names.js";
 import { badge, code, muted } from "./widgets.js";
 import * as wording from "./wording.js";
 
@@ -14,8 +15,8 @@ const step = (cited) =>
   html(
     "li",
     {},
-    muted(code(cited.line)),
-    cited.code ? code(cited.code) : html("span", { class: "unknown" }, "source not available"),
+    muted(code(breakable(cited.line))),
+    cited.code ? code(breakable(cited.code)) : html("span", { class: "unknown" }, "source not available"),
   );
 
 export const pathList = ({ path, certainty }) =>

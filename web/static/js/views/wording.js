@@ -25,6 +25,13 @@ const rule = words({
   sync_stall: "Stalls on small reads",
   cross_gpu: "Crosses GPUs",
   chatty_calls: "Many small calls",
+  failing_requests: "Failing requests",
+  stuck_request: "Stuck request",
+  slow_tail: "Slow tail",
+  batch_delay: "Waits for a batch",
+  serial_batch: "Batch served one by one",
+  boundary_cost: "Costly model boundary",
+  regression: "Regression",
   queueing: "Requests queue",
   unbatched_shapes: "Shapes prevent batching",
   slow_python: "Slow model code",
@@ -53,6 +60,26 @@ export const saving = ({ saving_ns: ns, saving_is_upper_bound: isUpperBound }) =
 export const splitNames = (sentence) => sentence.split(/`([^`\n]+)`/);
 
 export const direction = words({ h2d: "Host → GPU", d2h: "GPU → host", d2d: "Within a GPU", p2p: "GPU → GPU" });
+
+const PHASES = {
+  queue: "In the queue",
+  batch_wait: "Batch filling",
+  inputs: "Triton handling inputs",
+  own: "Own code",
+  rest_of_batch: "Others in its batch",
+  bls: "Waiting for a call",
+  copies: "Copies",
+  outputs: "Triton handling outputs",
+  ensemble: "Waiting for its steps",
+  cache: "In the response cache",
+  unseen: "Not seen",
+};
+
+/** Of a span's timeline. */
+export const phase = words(PHASES);
+
+/** Of a breakdown, in which the time of callees and steps is their own. */
+export const phaseOnPath = words({ ...PHASES, bls: "Call overhead", ensemble: "Between steps" });
 
 export const role = words({ call_input: "BLS input", call_output: "BLS output" });
 
