@@ -1,8 +1,9 @@
 """
-The dashboard in real Chromium: python -m benchmarks.browser [delay] [graph] [calls] [memory]
+The dashboard in real Chromium: python -m benchmarks.browser [delay] [graph] [month] [calls] [memory]
 
-delay   from sending a request to a real Triton until the open overview has painted it
-graph   from navigation until a connected graph of 200 models is painted
+delay   from sending a request to a real Triton until the open graph page has painted it
+graph   from navigation until a connected graph of 200 models is painted, and until its pipelines are
+month   from navigation until the pipelines, and the timeline, of 30 days of 200 models are painted
 calls   from navigation until a real request with 1,000 BLS calls is painted
 memory  the tab's heap, DOM nodes and listeners under live traffic; only when named, as it takes ten minutes
 """
@@ -14,11 +15,14 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from playwright.sync_api import Browser
 
+from benchmarks.history import DAYS, Month
+from tensorhop_app.history.sqlite import Store
+from tensorhop_app.totals.tiers import DAY_S
 from tests.browser.chromium import LAPTOP, chromium
 from tests.browser.constructed import ConstructedServer, send_large_graph
 from tests.browser.loop_models import calls, write_repository
@@ -64,7 +68,7 @@ def cold_loads(browser: Browser, url: str, selector: str, runs: int = 7) -> list
 def delay(browser: Browser) -> None:
     with live() as (service, triton):
         page = browser.new_page(viewport=LAPTOP)
-        page.goto(service.url)
+        page.goto(f"{service.url}/graph")
         page.locator(".node").first.wait_for()
         times = []
         for number in range(40):
@@ -88,8 +92,21 @@ def graph(browser: Browser) -> None:
         until(lambda: len(service.get("/api/v1/traces", source="large")["traces"]) == 40)
         for source in ("small", "large"):
             drawn = service.get("/api/v1/graph", source=source)
-            times = cold_loads(browser, f"{service.url}/?source={source}", ".node")
+            times = cold_loads(browser, f"{service.url}/graph?source={source}", ".node")
             report(f"Graph of {len(drawn['nodes'])} models and {len(drawn['edges'])} edges", times)
+            report("  their pipelines", cold_loads(browser, f"{service.url}/?source={source}", ".step"))
+
+
+def month(browser: Browser) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        history = Month()
+        with closing(Store(Path(folder), DAY_S, 256 * 2**20)) as store:
+            history.write(store, 1)
+        with Service(data_dir=Path(folder)) as service:
+            days = f"from={history.now_s - DAYS * DAY_S}&to={history.now_s}"
+            for name, path, drawn in ("Pipelines", "", ".step"), ("Timeline", "timeline", "canvas"):
+                times = cold_loads(browser, f"{service.url}/{path}?{days}", drawn)
+                report(f"{name} of {history.models} models over {DAYS} days", times)
 
 
 def many_calls(browser: Browser) -> None:
@@ -106,10 +123,15 @@ def many_calls(browser: Browser) -> None:
 
 
 def memory(browser: Browser, minutes: int) -> None:
-    """One tab on the list of recent requests and one on the side panel's chart, at five requests a second."""
+    """A tab on each page that redraws by itself, at five requests a second."""
     with live() as (service, triton):
         sessions = {}
-        for name, path in (("graph", "/graph"), ("side panel", "/graph?model=outer")):
+        for name, path in (
+            ("pipelines", "/"),
+            ("timeline", "/timeline"),
+            ("graph", "/graph"),
+            ("side panel", "/graph?model=outer"),
+        ):
             page = browser.new_page(viewport=LAPTOP)
             page.goto(service.url + path)
             sessions[name] = page.context.new_cdp_session(page)
@@ -131,10 +153,16 @@ def memory(browser: Browser, minutes: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["delay", "graph", "calls"])
+    parser.add_argument("parts", nargs="*", default=["delay", "graph", "month", "calls"])
     parser.add_argument("--minutes", type=int, default=10, help="how long memory runs")
     options = parser.parse_args()
-    parts = {"delay": delay, "graph": graph, "calls": many_calls, "memory": lambda b: memory(b, options.minutes)}
+    parts = {
+        "delay": delay,
+        "graph": graph,
+        "month": month,
+        "calls": many_calls,
+        "memory": lambda b: memory(b, options.minutes),
+    }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part is called {', '.join(sorted(unknown))}")
     with chromium() as browser:

@@ -11,6 +11,7 @@ from tests.browser.chromium import LAPTOP, chromium
 from tests.support.service import Service
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
+PIPELINE = "pipeline_forced_cpu_input"
 JOURNEY_MODEL = "pipeline_model_code"
 FINDING_MODEL = "torch_segment"
 MAX_BYTES = 300_000
@@ -42,9 +43,13 @@ def main() -> None:
     with Service(["--recording", gpu_recording()]) as service, chromium() as browser:
         page = browser.new_page(viewport=LAPTOP, color_scheme="light", locale="en-GB", timezone_id="UTC")
 
-        page.goto(service.url)
+        page.goto(f"{service.url}/?pipeline={PIPELINE}")
+        page.locator(".trip-label").wait_for()
+        save("overview.png", down_to(page, "#pipelines"))
+
+        page.goto(f"{service.url}/graph")
         page.locator(".edge.trip").first.wait_for()
-        save("overview.png", page.screenshot())
+        save("graph.png", page.screenshot())
 
         page.goto(f"{service.url}/traces/{typical_trace(service)}")
         page.locator(".dip").first.wait_for()

@@ -221,6 +221,25 @@ def test_pages_list_every_request_once_while_more_arrive(service: Running, sort:
     assert values == sorted(values, reverse=sort != "oldest")
 
 
+def test_a_search_by_the_start_of_an_id_and_by_one_models_time(service: Running) -> None:
+    top, inner = Stub("top"), Stub("inner")
+    for request_id, inner_ms in ("job-1", 2), ("job-模%", 80), ("jab", 80):
+        made = call("inner", 1, 90)
+        entry = span(0, 100, calls=[made], request_id=request_id)
+        service.send(top, entry)
+        service.send(inner, span(2, 2 + inner_ms, parent=entry, call=made))
+
+    def found(**wanted: Any) -> list[str]:
+        return sorted(row["request_id"] for row in service.hub.traces(Scope(), TraceFilter(**wanted))["traces"])
+
+    service.wait(2)
+    for _ in ("from memory", "from the store"):
+        assert (found(request_id_prefix="job-"), found(request_id_prefix="j%")) == (["job-1", "job-模%"], [])
+        assert found(model="inner", max_duration_ns=50_000_000, times_model=True) == ["job-1"]
+        assert found(model="inner", max_duration_ns=50_000_000) == []
+        service.restart()
+
+
 def test_a_stored_request_can_be_analysed_again(service: Running, tmp_path: Path) -> None:
     round_trip(service, GpuTraffic())
     service.restart()

@@ -121,7 +121,7 @@ def test_a_finding_of_another_release_costs_only_itself(
 
 def die_while_migrating(folder: Path, after_traces: int) -> None:
     """As by a power cut, with changed pages on the disk and not only in SQLite's cache."""
-    connection, read, seen = sqlite3.connect(folder / "traces.sqlite", isolation_level=None), schema._versions_in, []
+    connection, read, seen = sqlite3.connect(folder / "traces.sqlite", isolation_level=None), schema._models_in, []
     connection.execute("PRAGMA cache_size = 1")
 
     def read_or_die(view: bytes) -> dict[str, str]:
@@ -130,7 +130,7 @@ def die_while_migrating(folder: Path, after_traces: int) -> None:
             os.kill(os.getpid(), signal.SIGKILL)
         return read(view)
 
-    schema._versions_in = read_or_die
+    schema._models_in = read_or_die
     schema.migrate(connection, 1)
 
 

@@ -60,6 +60,8 @@ class TraceFilter:
     version: str | None = None  # of `model`, or else of any in the trace
     sort: TraceSort = "newest"
     after: tuple[int, str] | None = None  # a `place` in that order
+    request_id_prefix: str | None = None
+    times_model: bool = False  # the bounds on duration are on the longest time that `model` took
 
     def place(self, received_ns: int, duration_ns: int, trace_id: str) -> tuple[int, str]:
         """Rises along the list."""

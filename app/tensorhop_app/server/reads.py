@@ -70,6 +70,8 @@ async def traces(
     min_duration_ms: Milliseconds = None,
     max_duration_ms: Milliseconds = None,
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100,
+    request_id_prefix: str | None = None,
+    times_model: bool = False,
     sort: TraceSort = "newest",
     cursor: str | None = None,
 ) -> Response:
@@ -84,6 +86,8 @@ async def traces(
         max_duration_ns=_nanoseconds(max_duration_ms),
         limit=limit,
         sort=sort,
+        request_id_prefix=request_id_prefix or None,
+        times_model=times_model,
     )
     return await _answer(request, lambda reader: reader.traces(scope, wanted, cursor))
 

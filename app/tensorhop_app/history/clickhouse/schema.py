@@ -46,8 +46,8 @@ TABLES = {
     "cursors": _Table("process_id String, state String, written_ns Int64", "process_id", arguments="written_ns"),
     "traces": _Table(
         "id String, received_ns Int64, source String, request_id String, duration_ns Int64, round_trip Bool,"
-        " error Bool, models Map(String, String), row String CODEC(ZSTD), view String CODEC(ZSTD),"
-        " recording String CODEC(ZSTD), written_ns Int64",
+        " error Bool, models Map(String, String), model_ns Map(String, Int64), row String CODEC(ZSTD),"
+        " view String CODEC(ZSTD), recording String CODEC(ZSTD), written_ns Int64",
         "received_ns, id",
         arguments="written_ns",
         partition="toDate(expires)",

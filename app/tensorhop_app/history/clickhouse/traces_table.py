@@ -28,7 +28,17 @@ class TracesTable:
         self._server.insert(
             "traces",
             [
-                (e.id, *e.searchable, e.models, e.row.decode(), _text(e.view), _text(e.recording), now_ns, expires_s)
+                (
+                    e.id,
+                    *e.searchable,
+                    e.models,
+                    e.model_ns,
+                    e.row.decode(),
+                    _text(e.view),
+                    _text(e.recording),
+                    now_ns,
+                    expires_s,
+                )
                 for e in entries
             ],
         )
@@ -43,14 +53,16 @@ class TracesTable:
         conditions = [self._kept]
         values: dict[str, Any] = {"limit": int64(max(wanted.limit, 0))}
         of_version = "has(mapValues(models), {version:String})" if wanted.model is None else _VERSION_OF_MODEL
+        timed = "model_ns[{model:String}]" if wanted.times_model and wanted.model is not None else "duration_ns"
         for name, condition, value in (
             ("model", "mapContains(models, {model:String})", wanted.model),
             ("version", of_version, wanted.version),
             ("request_id", "request_id = {request_id:String}", wanted.request_id),
+            ("prefix", "startsWith(request_id, {prefix:String})", wanted.request_id_prefix),
             ("round_trip", "round_trip = {round_trip:Bool}", wanted.round_trip),
             ("error", "error = {error:Bool}", wanted.error),
-            ("shortest", "duration_ns >= {shortest:Int64}", wanted.min_duration_ns),
-            ("longest", "duration_ns <= {longest:Int64}", wanted.max_duration_ns),
+            ("shortest", timed + " >= {shortest:Int64}", wanted.min_duration_ns),
+            ("longest", timed + " <= {longest:Int64}", wanted.max_duration_ns),
             ("since", "received_ns >= {since:Int64}", wanted.since_ns),
             ("until", "received_ns <= {until:Int64}", wanted.until_ns),
             ("sources", "source IN {sources:Array(String)}", None if wanted.sources is None else list(wanted.sources)),

@@ -75,8 +75,12 @@ class Database:
             for_rows(
                 self._writer,
                 "INSERT INTO trace_models (model, seq, received_ns, source, request_id, duration_ns, round_trip,"
-                " error, version) VALUES {}",
-                [(model, seq, *e.searchable, version) for seq, e in numbered for model, version in e.models.items()],
+                " error, version, model_ns) VALUES {}",
+                [
+                    (model, seq, *e.searchable, version, e.model_ns.get(model, 0))
+                    for seq, e in numbered
+                    for model, version in e.models.items()
+                ],
             )
             self._write_cursors(cursors, now_ns)
 

@@ -6,6 +6,8 @@ import zlib
 
 import msgspec
 
+from tensorhop_app.history.entry import model_times, unpack_trace
+
 APPLICATION_ID = int.from_bytes(b"thop", "big")
 
 # Step N leads from version N to N + 1. A released step never changes: append a new one.
@@ -55,7 +57,9 @@ MIGRATIONS: tuple[str, ...] = (
     """
     ALTER TABLE traces ADD COLUMN recording BLOB;
     ALTER TABLE trace_models ADD COLUMN version TEXT NOT NULL DEFAULT '';
-    UPDATE trace_models SET version = (SELECT version_in(view, model) FROM traces WHERE traces.seq = trace_models.seq);
+    ALTER TABLE trace_models ADD COLUMN model_ns INTEGER NOT NULL DEFAULT 0;
+    UPDATE trace_models SET (version, model_ns) =
+        (SELECT version_in(view, model), time_in(view, model) FROM traces WHERE traces.seq = trace_models.seq);
 
     CREATE TABLE keys (number INTEGER PRIMARY KEY, used_day INTEGER NOT NULL, text TEXT NOT NULL);
     CREATE TABLE periods (
@@ -121,22 +125,14 @@ MIGRATIONS: tuple[str, ...] = (
 )
 
 
-class _Span(msgspec.Struct):
-    model: str
-    version: str
-
-
-class _View(msgspec.Struct):
-    spans: list[_Span]
-
-
 @functools.lru_cache(maxsize=1)
-def _versions_in(view: bytes) -> dict[str, str]:
-    """A trace that cannot be read must not keep the others from being migrated."""
+def _models_in(view: bytes) -> tuple[dict[str, str], dict[str, int]]:
+    """Their versions and times. A trace that cannot be read must not keep the others from being migrated."""
     try:
-        return {span.model: span.version for span in msgspec.json.decode(zlib.decompress(view), type=_View).spans}
+        trace = unpack_trace(view)
     except (zlib.error, msgspec.DecodeError, UnicodeError):
-        return {}
+        return {}, {}
+    return {span.model: span.version for span in trace.spans}, model_times(trace)
 
 
 class NewerSchema(Exception):
@@ -160,6 +156,7 @@ def migrate(connection: sqlite3.Connection, version: int) -> None:
     if version == len(MIGRATIONS):
         return
     stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(MIGRATIONS)}"
-    connection.create_function("version_in", 2, lambda view, model: _versions_in(view).get(model, ""))
+    connection.create_function("version_in", 2, lambda view, model: _models_in(view)[0].get(model, ""))
+    connection.create_function("time_in", 2, lambda view, model: _models_in(view)[1].get(model, 0))
     with connection:
         connection.executescript(";".join(["BEGIN IMMEDIATE", *MIGRATIONS[version:], stamp, "COMMIT"]))

@@ -7,11 +7,16 @@ from tensorhop_app.model.queries import TraceFilter
 def search_statement(wanted: TraceFilter) -> tuple[str, list[str | int]]:
     conditions = ["1"]
     values: list[str | int] = []
+    timed = "model_ns" if wanted.times_model and wanted.model is not None else "duration_ns"
+    prefix = wanted.request_id_prefix
     for condition, value in (
         ("model = ?", wanted.model),
         ("request_id = ?", wanted.request_id),
-        ("duration_ns >= ?", wanted.min_duration_ns),
-        ("duration_ns <= ?", wanted.max_duration_ns),
+        # As a range, which an index can serve.
+        ("request_id >= ?", prefix),
+        ("request_id < ? || x'f8'", prefix),
+        (f"{timed} >= ?", wanted.min_duration_ns),
+        (f"{timed} <= ?", wanted.max_duration_ns),
         ("received_ns >= ?", wanted.since_ns),
         ("received_ns <= ?", wanted.until_ns),
     ):
@@ -48,7 +53,7 @@ def search_statement(wanted: TraceFilter) -> tuple[str, list[str | int]]:
 def _narrowest(wanted: TraceFilter) -> str:
     if wanted.model is not None:
         return "trace_models AS found"
-    if wanted.request_id is not None:
+    if wanted.request_id is not None or wanted.request_id_prefix:
         return "traces AS found INDEXED BY traces_by_request"
     if wanted.error:
         return "traces AS found INDEXED BY traces_with_error"
