@@ -150,7 +150,7 @@ export function createTimeChart(section, onRange) {
       host,
     );
     plot.over.append(markLayer);
-    plot.over.addEventListener("mousedown", () => (dragging = section));
+    plot.over.addEventListener("mousedown", ({ button }) => (dragging = button === 0 && section));
   }
 
   function render() {

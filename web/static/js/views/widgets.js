@@ -47,7 +47,7 @@ export function verdict({ level, text, unseen }, extra, tag = "h1") {
     { class: "headline" },
     html(
       "div",
-      {},
+      { class: "judged" },
       html(tag, { class: ["verdict", tone] }, icon(tone), html("span", {}, text)),
       unseen?.length > 0 && html("p", { class: "caveats muted" }, unseen.join(" ")),
     ),
@@ -105,7 +105,9 @@ export function table(columns, rows, rowAttributes = () => ({})) {
         html(
           "tr",
           rowAttributes(row),
-          shown.map(([, read, style]) => html("td", { class: style }, cell(read(row)))),
+          shown.map(([title, read, style]) =>
+            html("td", { class: style, "data-label": typeof title === "string" && title }, cell(read(row))),
+          ),
         ),
       ),
     ),
