@@ -1,5 +1,6 @@
 """A browser tab that notes whatever a page must never do."""
 
+import re
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
@@ -31,6 +32,17 @@ class Tab:
     def visit(self, path):
         self.page.goto(self.base + path)
         return self.page
+
+    def alter(self, route, change):
+        """From now on, the page gets that route's real answer after `change(answer)` has edited it."""
+
+        def altered(asked):
+            response = asked.fetch()
+            answer = response.json()
+            change(answer)
+            asked.fulfill(response=response, json=answer)
+
+        self.page.route(re.compile(rf"/api/v1/{route}(\?|$)"), altered)
 
     @property
     def query(self):
