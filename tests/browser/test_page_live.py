@@ -71,7 +71,7 @@ def test_a_server_without_a_gpu_offers_the_recording(tab, service):
     page = tab.visit("/graph")
     page.get_by_role("link", name="Open the GPU recording").click()
     expect(page.locator("#mode")).to_contain_text(next(source["gpu"] for source in sources if source["gpu"]))
-    page.get_by_role("link", name="Requests", exact=True).click()
+    page.get_by_role("navigation", name="Pages").get_by_role("link", name="Requests").click()
     expect(page.locator("#mode")).to_contain_text("Recording")
     page.get_by_label("Server or recording").select_option(index=0)
     expect(page.locator("#mode")).to_have_text("Live")
@@ -86,12 +86,12 @@ def test_requests_are_filtered_and_the_url_keeps_the_filter(tab, triton):
     ids = page.locator("tbody code")
     expect(page.locator("tbody")).to_contain_text("direct")
 
-    page.get_by_label("Model").fill("outer")
+    page.get_by_label("Model", exact=True).fill("outer")
     expect(page.locator("tbody")).not_to_contain_text("direct")
     page.get_by_label("With an error").check()
     expect(ids).to_have_text(["failed"])
     page.reload()
-    expect(page.get_by_label("Model")).to_have_value("outer")
+    expect(page.get_by_label("Model", exact=True)).to_have_value("outer")
     expect(ids).to_have_text(["failed"])
 
     page.get_by_role("button", name="Clear").click()
