@@ -1,5 +1,6 @@
 """The waterfall against what happened, and finding and reading names."""
 
+import functools
 import re
 
 import pytest
@@ -10,6 +11,7 @@ from tensorhop_app.resources import gpu_recording
 from tests.browser import happenings
 from tests.browser.happenings import FAMILY, TENSORS
 from tests.browser.legibility import NARROW_LAPTOP, PHONE, flaws
+from tests.browser.tab import Tab
 from tests.support.service import Service
 
 # The classes of the shapes that a row has at a time, found by the axis's own ticks.
@@ -31,9 +33,29 @@ def service(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="module")
+def tabs(browser):
+    """One for each service, since a fresh browser context costs more than most of these tests."""
+    context = browser.new_context()
+    yield functools.cache(lambda base: Tab(context, base))
+    context.close()
+
+
+def borrowed(tab):
+    tab.page.set_viewport_size(NARROW_LAPTOP)
+    yield tab
+    tab.page.unroute_all()
+    tab.assert_quiet()
+
+
 @pytest.fixture
-def tab(open_tab, service):
-    return open_tab(service.url)
+def tab(tabs, service):
+    yield from borrowed(tabs(service.url))
+
+
+@pytest.fixture
+def gpu_tab(tabs, recorded):
+    yield from borrowed(tabs(recorded.url))
 
 
 def open_request(tab, service, **wanted):
@@ -133,24 +155,26 @@ def test_a_round_trip_that_no_line_causes_names_the_config(tab, service):
 
 
 @pytest.mark.parametrize("model", ["pipeline_preferred_memory", "pipeline_cpu_step"])
-def test_a_download_by_triton_has_the_line_that_causes_it_and_all_can_be_read(open_tab, recorded, model):
-    page = open_request(open_tab(recorded.url), recorded, model=model)
+def test_a_download_by_triton_has_the_line_that_causes_it(gpu_tab, recorded, model):
+    page = open_request(gpu_tab, recorded, model=model)
     [trip] = page.request.get(page.get_by_role("link", name="JSON").get_attribute("href")).json()["round_trips"]
     expect(page.locator(".notice.trip .cause code")).to_have_text(trip["line"])
     expect(page.locator(".copy-label.trip", has_text="↓")).to_contain_text(trip["line"].rpartition("/")[2])
     page.get_by_role("link", name="The download").click()
     expect(page.locator("#inspector")).to_contain_text(trip["line"])
+
+
+def test_nothing_is_cut_or_broken_on_the_pages_or_in_the_report(gpu_tab, recorded, tmp_path):
+    page = open_request(gpu_tab, recorded, model="pipeline_preferred_memory")
+    page.get_by_role("link", name="The upload").click()
     assert flaws(page) == []
     page.get_by_role("link", name="See the fix").click()
     expect(page.locator(".finding")).to_be_visible()
     assert flaws(page) == []
-
-
-def test_nothing_is_cut_in_the_graph_the_list_or_the_report(open_tab, recorded, tmp_path):
-    page = open_tab(recorded.url).visit("/graph")
+    gpu_tab.visit("/graph")
     expect(page.locator(".edge .tensor").first).to_be_visible()
     assert flaws(page, ".graph") + flaws(page, "#top-findings") == []
-    page.goto(f"{recorded.url}/traces?limit=6")
+    gpu_tab.visit("/traces?limit=6")
     expect(page.locator("tbody tr").first).to_be_visible()
     assert flaws(page) == []
 
