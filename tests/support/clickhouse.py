@@ -121,7 +121,8 @@ class _Handler(BaseHTTPRequestHandler):
                     Path(file.name).write_bytes(rows)
                     return bytes(session.query(f"{into} FROM INFILE '{file.name}'{clause} FORMAT {form}").bytes())
             statement, _, form = body.decode().partition("\n FORMAT ")
-            statement += clause if statement.startswith("SELECT") else ""
+            if statement.startswith("SELECT"):
+                statement += clause.replace(" SETTINGS", ",") if " SETTINGS " in statement else clause
             return bytes(session.query(statement, form.strip() or "TabSeparated", params=values).bytes())
         finally:
             self.sessions.put(session)

@@ -217,7 +217,7 @@ class LocalHistory:
         loads = [load for load in self._own_loads(origin, until_s) if models is None or load.model in models]
         if self._store and not origin.recording:
             loads += self._store.loads(origin.servers, models, until_s, MAX_LOADS_READ)
-        return sorted(set(loads))[-MAX_LOADS_READ:]
+        return sorted(dict.fromkeys(loads))[-MAX_LOADS_READ:]
 
     def first_loads(self, origin: Origin, until_s: int) -> list[Load]:
         loads = self._own_loads(origin, until_s)

@@ -16,12 +16,12 @@ def with_predecessors(loads: Sequence[Load]) -> Iterator[tuple[Load | None, Load
     """Each after the load that it follows on its server. A new pod's follows the revision that is being rolled over."""
     on_server: dict[tuple[str, str], Load] = {}
     latest: dict[str, Load] = {}
-    began: dict[tuple[str, str], tuple[int, Load | None]] = {}
+    began: dict[tuple[object, ...], tuple[int, Load | None]] = {}
     for load in sorted(loads, key=in_order):
-        first_s, replaced = began.setdefault((load.model, load.revision), (load.at_s, latest.get(load.model)))
-        own = on_server.get((load.source, load.model))
-        yield own or (replaced if load.at_s - first_s < _ROLLOUT_S else None), load
-        on_server[load.source, load.model] = latest[load.model] = load
+        at_s, source, model, version, config, code, _, shift_s = load
+        first_s, replaced = began.setdefault((model, version, config, code, shift_s), (at_s, latest.get(model)))
+        yield on_server.get((source, model)) or (replaced if at_s - first_s < _ROLLOUT_S else None), load
+        on_server[source, model] = latest[model] = load
 
 
 def in_order(load: Load) -> tuple[int, int, str]:
@@ -32,18 +32,23 @@ def in_order(load: Load) -> tuple[int, int, str]:
 def list_changes(window: Window, model: str | None) -> list[api.ModelChange]:
     """The oldest first."""
     since_s, until_s = window.between
+    loads = window.history.loads(window.origin, [model] if model else None, until_s)
+    models = {load.model for load in loads if load.at_s >= since_s}
     changes: list[api.ModelChange] = []
-    alike: dict[tuple[str, str, str], tuple[int, api.ModelChange]] = {}
-    for before, load in with_predecessors(window.history.loads(window.origin, [model] if model else None, until_s)):
+    latest: dict[tuple[object, ...], tuple[int, api.ModelChange]] = {}
+    for before, load in with_predecessors([load for load in loads if load.model in models]):
+        at_s, source, name, version, config, code, _, shift_s = load
+        if at_s < since_s or window.version not in (None, version):
+            continue
         kind = what_changed(before, load)
         # A service that restarts sees again what has been running all along.
-        known = kind == "seen" and before is not None and before.source == load.source
-        if known or load.at_s < since_s or window.version not in (None, load.version):
+        if kind == "seen" and before is not None and before.source == source:
             continue
-        last_s, change = alike.get((load.model, load.revision, kind), (0, None))
-        if change is None or load.at_s - last_s > _ONE_CHANGE_S or load.source in change.sources:
+        alike = (name, version, config, code, shift_s, kind)
+        last_s, change = latest.get(alike, (0, None))
+        if change is None or at_s - last_s > _ONE_CHANGE_S or (before is not None and source in change.sources):
             previous = before.version if before and kind == "version" else None
-            changes.append(change := api.ModelChange(load.at_s, kind, load.model, load.version, previous, []))
-        change.sources.append(load.source)
-        alike[load.model, load.revision, kind] = (load.at_s, change)
+            changes.append(change := api.ModelChange(at_s, kind, name, version, previous, []))
+        change.sources.append(source)
+        latest[alike] = (at_s, change)
     return changes

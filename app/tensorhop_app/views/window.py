@@ -18,6 +18,7 @@ from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.tiers import DAY_S, ceil_to, floor_to
 from tensorhop_app.totals.totals import Totals
 
+_LAGS_IN_A_LONG_WINDOW = 100
 _STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, DAY_S)
 
 
@@ -78,8 +79,9 @@ class Window:
         self.since_ns, until_ns = asked_ns(scope, self.now_ns)
         self.until_ns = self.now_ns if until_ns is None else until_ns
         self.is_everything = self.since_ns is None and until_ns is None and scope.version is None
-        # The last seconds may still be on their way to the store, and would make a rate look lower than it is.
-        lags = scope.window is not None and until_ns is None and not self.recording
+        # The last seconds may still be on their way to the store, and would make a short window's rate too low.
+        is_short = scope.window is not None and scope.window < _LAGS_IN_A_LONG_WINDOW * history.lag_s
+        lags = is_short and until_ns is None and not self.recording
         self._whole_ns = self.now_ns - int(history.lag_s * 1e9) * lags
         now_s = self.now_ns // 10**9
         self.horizons = history.horizons(self.origin, now_s)

@@ -83,7 +83,7 @@ class FactTables:
         return self._server.rows(
             f"SELECT at_s, source, model, version, config, code, event, shift_s FROM {self._in}.loads"
             f" WHERE at_s < {{until:Int64}} AND {_OF_SERVERS} {of_models}"
-            " ORDER BY at_s DESC, source, model LIMIT {limit:UInt32}",
+            " ORDER BY at_s DESC, source DESC, model DESC LIMIT {limit:UInt32}",
             _of(servers) | {"models": list(models or ()), "until": until_s, "limit": limit},
             Load,
         )

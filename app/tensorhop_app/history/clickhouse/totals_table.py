@@ -74,7 +74,11 @@ class TotalsTable:
         where, values = _conditions(servers, cuts_s, choice)
         chosen = f"FROM {self._server.database}.totals WHERE {where}"
         slice_of = "0" if slices <= 1 else "roundDown(start_s, {cuts:Array(UInt32)})"
-        statement = f"SELECT key, toUInt32({slice_of}) AS slice, sum(count), sum(total) {chosen} GROUP BY key, slice"
+        # The primary key has chosen the rows already, so reading them in two steps would only cost time.
+        statement = (
+            f"SELECT key, toUInt32({slice_of}) AS slice, sum(count), sum(total) {chosen} GROUP BY key, slice"
+            " SETTINGS optimize_move_to_prewhere = 0"
+        )
         cuts = [min(cut_s, _LATEST_S) for cut_s in cuts_s]
         cells = np.frombuffer(self._server.read(statement, values | {"cuts": cuts}, "RowBinary"), _SUM)
         hashes, columns = np.unique(cells["key"], return_inverse=True)
