@@ -57,8 +57,10 @@ def test_every_answer_is_the_same_after_a_restart(service: Running) -> None:
     before = answers()
     [finding] = before[3]["findings"]
     assert (finding["rule"], finding["count"], len(finding["examples"])) == ("host_round_trip", 3, 3)
+    assert service.hub.status(Scope())["resumed_at"] is None
     service.restart()
     assert answers() == before
+    assert service.requests(since=service.hub.status(Scope())["resumed_at"]) == {}
     assert all(service.hub.trace(example)["round_trips"] for example in finding["examples"])
     assert b"tensorhop_requests_total{" not in service.hub.metrics()
 

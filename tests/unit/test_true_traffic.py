@@ -1,7 +1,9 @@
 """Traffic is neither invented nor lost in silence."""
 
+import gc
 import json
 import time
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -140,6 +142,19 @@ def test_a_new_server_takes_the_place_of_a_silent_one(
     service.serve(Stub("model", "new:1"), 1)
     assert service.requests(source=name) == {"model": 1}
     assert b'tensorhop_requests_total{model="model"} 4.0' in service.hub.metrics()
+
+
+def test_a_forgotten_server_leaves_memory_without_the_garbage_collector(service: Running) -> None:
+    service.serve(Stub("model", "pod:1"), 1)
+    pipeline = weakref.ref(service.hub._live["pod:1"])
+    gc.disable()
+    try:
+        service.wait(3000)
+        assert pipeline() is not None
+        service.wait(700)
+        assert pipeline() is None
+    finally:
+        gc.enable()
 
 
 def test_a_batch_out_of_order_makes_up_for_a_first_one_in_mid_life(service: Running) -> None:

@@ -126,10 +126,15 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
         """Time spent waiting for the BLS calls in its span, which may overlap."""
         span = self.span
         total, covered_ns = 0, span.start_ns
-        for start_ns, end_ns in sorted([wait for call in span.calls for wait in waits_of(call)]):
-            end_ns = min(end_ns, span.end_ns)
+        waits: list[tuple[int, int]] = []
+        for call in span.calls:
+            waits += waits_of(call)
+        waits.sort()
+        # Several readers ask this of every caller, and `min` and `max` would double its cost.
+        for start_ns, end_ns in waits:
+            end_ns = end_ns if end_ns < span.end_ns else span.end_ns
             if end_ns > covered_ns:
-                total += end_ns - max(start_ns, covered_ns)
+                total += end_ns - (start_ns if start_ns > covered_ns else covered_ns)
                 covered_ns = end_ns
         return total
 
@@ -153,7 +158,8 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
     @property
     def work_ns(self) -> int | None:
         """The time of its whole batch outside BLS calls. None if those calls may be listed with another request."""
-        span, (start_ns, end_ns) = self.span, self.body
+        span = self.span
+        start_ns, end_ns = (span.start_ns, span.end_ns) if self.served is None else self.body
         if span.batch is not None:
             return max(0, end_ns - start_ns - span.batch.calling_ns)
         if span.batch_size > 1 and not self.is_compiled and (span.batch_index or self.process is not None):

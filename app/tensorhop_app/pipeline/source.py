@@ -74,7 +74,8 @@ class SourcePipeline:
         self._statistics = Statistics()
         self._revisions = Revisions(record.name, self.catalog, timeline, on_load)
         self._polled_ns: dict[tuple[str, str], tuple[int, bool]] = {}
-        self._assembler = Assembler(lambda reason: self._timeline.add(self.record.last_ns, keys.Dropped(reason), 1))
+        # Nothing here refers back to `self`: in a cycle, a forgotten server would wait for a full collection.
+        self._assembler = Assembler(lambda reason: timeline.add(record.last_ns, keys.Dropped(reason), 1))
         self._ensembles = EnsembleJoiner(self.catalog)
         self._trees = TreeJoiner(lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans))
         self._executions, self._outliers = Executions(), Outliers()

@@ -16,20 +16,21 @@ def tally(trace: Trace, versions: ByVersion) -> None:
         return
     sampled = weight != 1 and trace.id
     tapped = trace.nodes[0].served is not None
+    of_node: dict[Node, Sums] = {}
     for node in trace.nodes:
-        sums = versions[node.version]
+        sums = of_node[node] = versions[node.version]
         if sampled:
             sums[keys.Sampled()].count += 1
         if node.ran:
             _tally_span(node, tapped, weight, sums)
         if node.span.responses > 1 and (pace := pace_of(node)):
             _tally_pace(node.model, pace, weight, sums)
-        if node.reported:
+        if node.witnesses:
             _tally_tensors(node, weight, sums)
     for hop in trace.hops:
         if hop.receiver.counted or hop.edge.ensemble is None:
-            _tally_hop(hop, weight, versions[(hop.sender if hop.call is None else hop.receiver).version])
-    sums = versions[trace.nodes[0].version]
+            _tally_hop(hop, weight, of_node[hop.sender if hop.call is None else hop.receiver])
+    sums = of_node[trace.nodes[0]]
     if not tapped and trace.model != trace.nodes[0].model:
         _tally_ensemble_inputs(trace, weight, sums)
     # A trace whose entry never came has no request to belong to.
@@ -40,7 +41,7 @@ def tally(trace: Trace, versions: ByVersion) -> None:
         cell.count += weight
         cell.sum += weight * duration_ns
     if trace.gpu or trace.fragment:
-        _tally_copies(trace, weight, versions)
+        _tally_copies(trace, weight, of_node)
 
 
 def _tally_span(node: Node, tapped: bool, weight: float, sums: Sums) -> None:
@@ -112,16 +113,16 @@ def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weigh
     cell.sum += weight * received.count * (received.bytes or 0)
 
 
-def _tally_copies(trace: Trace, weight: float, versions: ByVersion) -> None:
-    sums = versions[trace.nodes[0].version]
+def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> None:
+    sums = of_node[trace.nodes[0]]
     host_bytes, copy_time = sums[keys.EntryHostBytes(trace.model)], sums[keys.EntryCopyTime(trace.model)]
     edges = _edges_of_tensors(trace)
     for node in trace.nodes:
-        if node.is_compiled and node.on_gpu and "probe" not in node.witnesses:
+        if node.served is not None and node.is_compiled and node.on_gpu and "probe" not in node.witnesses:
             # Its copies for a client, and those inside it, cannot be inferred.
             host_bytes.count += weight
             copy_time.count += weight
-        own = versions[node.version]
+        own = of_node[node]
         for copy in trace.copies_in(node) if node.counted else ():
             seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
             edge = edges.get((node, copy.tensor)) or _edge_into(node)
@@ -143,12 +144,12 @@ def _tally_copies(trace: Trace, weight: float, versions: ByVersion) -> None:
     cell.count += weight
     cell.sum += weight * len(trace.round_trips)
     for trip in trace.round_trips:
-        own = versions[trip.download.node.version]
+        own = of_node[trip.download.node]
         cell = own[keys.RoundTrips(trip.model, trip.cause, trip.download.tensor, *_edge_of(trip, trace))]
         cell.count += weight
         cell.sum += weight * (trip.bytes or 0)
     for hop in trace.fallbacks:
-        versions[hop.receiver.version][keys.PoolFallbacks(hop.receiver.model)].count += weight
+        of_node[hop.receiver][keys.PoolFallbacks(hop.receiver.model)].count += weight
 
 
 def _edge_of(trip: RoundTrip, trace: Trace) -> tuple[str | None, str]:

@@ -29,6 +29,7 @@ class Reader:
     def __init__(self, history: History, clock: Callable[[], int] = time.time_ns) -> None:
         self._history = history
         self._clock = clock
+        self._started_ns = clock()
 
     def sources(self, scope: Scope = _ALL, page: Page = _WHOLE) -> api.SourceList:
         now_ns = self._clock()
@@ -89,10 +90,13 @@ class Reader:
         origin = Origin(None if scope.source is None else (scope.source, OWN_SOURCE))
         try:
             window = Window(self._history, self._sources_in(scope, True), scope, self._clock(), origin)
-            return status_view(window, refusing_batches)
+            status = status_view(window, refusing_batches)
         except Unavailable:
             # This is where an outage is explained, so it makes do with what this service knows.
             return status_view(self.all_live(), refusing_batches)
+        if not window.recording and any(source.first_ns < self._started_ns for source in window.sources):
+            status.resumed_at = self._started_ns // 10**9
+        return status
 
     def traces(self, scope: Scope, wanted: TraceFilter, cursor: str | None = None) -> api.TraceList:
         history, now_ns = self._history, self._clock()

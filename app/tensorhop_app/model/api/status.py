@@ -115,6 +115,7 @@ class Status(Answer):
     version: str
     taps: list[Tap] = field(default_factory=list)
     shed: dict[str, Amount] = field(default_factory=dict)
+    resumed_at: int | None = None
     failed: list[FailedModel] = field(default_factory=list)
     refusing_batches: bool = False
 
