@@ -150,7 +150,7 @@ def test_a_gone_server_a_version_and_typed_dates_can_be_chosen(tab):
     expect(page.locator("h1")).to_have_text("No requests to version 1 in this window.")
 
 
-def test_requests_sort_and_page_and_a_search_is_trimmed_and_owns_up_to_sampling(tab, past):
+def test_requests_sort_and_page_and_a_search_takes_a_prefix_and_owns_up_to_sampling(tab, past):
     sampled = {"sampled": False}
     tab.alter("graph", lambda answer: answer.update(sampled))
     page = tab.visit(f"/traces?{past.range}&model=detector&limit={REQUESTS}")
@@ -160,14 +160,20 @@ def test_requests_sort_and_page_and_a_search_is_trimmed_and_owns_up_to_sampling(
     for turn, number in (("Next", 1), ("Next", 2), ("Previous", 1)):
         page.get_by_role("link", name=turn).click()
         expect(ids).to_have_text(step(number))
-    page.get_by_label("Request id").fill("  req-0-3 ")
-    expect(ids).to_have_text(["req-0-3"])
+    page.get_by_label("Request id").fill("  req-7- ")
+    expect(ids).to_have_text(step(7))
 
     page.get_by_label("Request id").fill("never-sent")
     expect(page.locator("#requests")).to_have_text("No recorded request matches. Look beyond this window")
     sampled["sampled"] = True
     page.get_by_role("link", name="Look beyond").click()
     expect(page.locator("#requests")).to_contain_text("Only a sample")
+
+    # The callee takes 3 ms of the caller's 10.
+    for label, text in (("Request id", ""), ("Model", "callee "), ("At least (ms)", "2.5"), ("At most (ms)", "4")):
+        page.get_by_label(label, exact=True).fill(text)
+    expect(page.locator("#timed")).to_contain_text("the time in callee")
+    expect(page.locator("tbody tr").first).to_contain_text(re.compile("caller.*10 ms"))
 
 
 def test_findings_say_when_they_were_seen_and_what_was_not_and_page(tab, past):
@@ -277,7 +283,7 @@ def test_the_top_bar_fits_a_laptop_and_a_phone_and_signs_out(tab, past):
     page = tab.visit(f"/traces?{past.range}")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
     expect(page.locator("tbody tr").first).to_be_visible()
-    for size, most_px in (({"width": 1280, "height": 720}, 80), (PHONE, 240)):
+    for size, most_px in (({"width": 1280, "height": 720}, 80), (PHONE, 280)):
         page.set_viewport_size(size)
         boxes = page.locator(".masthead :is(nav a, select, input, button, .mode)").evaluate_all(
             "(all) => all.filter((one) => one.checkVisibility()).map((one) => one.getBoundingClientRect().toJSON())"

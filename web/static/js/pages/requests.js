@@ -19,10 +19,14 @@ const inputs = [...form.querySelectorAll("input")];
 const eachFilter = (read) => Object.fromEntries(inputs.map((input) => [input.name, read(input)]));
 // An id that is pasted from a log often brings a space with it.
 const filter = (input) => parameter(input.name)?.trim() ?? "";
+const timedModel = () => (parameter("min_duration_ms") || parameter("max_duration_ms")) && filter(form.elements.model);
 const listUrl = (scope) =>
   apiUrl("traces", {
     ...scope.query,
     ...eachFilter(filter),
+    request_id: null,
+    request_id_prefix: filter(form.elements.request_id),
+    times_model: timedModel() && "true",
     sort: parameter("sort"),
     cursor: parameter("cursor"),
     limit: parameter("limit") ?? LIMIT,
@@ -81,6 +85,14 @@ const page = startPage({
     // The cursor of the next page is held with the rows, or that page would repeat some of them.
     const { rows: shown, held } = hold(listUrl(scope), answer);
     patch(byId("requests"), shown.traces.length ? list(shown.traces, scope) : nothing(graph, scope), pages(shown));
+    patch(
+      byId("timed"),
+      timedModel() && [
+        "The limits apply to the time in ",
+        code(timedModel()),
+        ". Duration is that of the whole request.",
+      ],
+    );
     patch(byId("held"), held && !scope.recording && "Held while you are on the list");
     patch(
       byId("models"),
