@@ -4,6 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tensorhop.wire import EVENTS_PATH
+from tests.browser.chromium import LAPTOP
+from tests.browser.legibility import flaws
 from tests.support.batches import tensor
 from tests.support.service import Service
 from tests.support.tap_batches import Tapped, served
@@ -51,6 +53,8 @@ def test_each_pipeline_of_the_recording_shows_its_own_trip_and_no_wires_cross(op
         expect(page.locator("#pipeline-findings li")).to_have_count(1)
         assert page.evaluate(CROSSINGS) == 0, model
 
+    assert flaws(page) == []
+    page.set_viewport_size(LAPTOP)
     choose(page, "pipeline")
     expect(page.locator(".drawing .trip, #pipeline-findings li")).to_have_count(0)
     assert page.evaluate(CROSSINGS) == 0
@@ -108,3 +112,21 @@ def test_loops_fold_parallel_calls_stack_and_the_page_stays_live(open_tab, servi
     send(fan_out("It broke"), errors=1)
     expect(page.locator("#pipeline-findings")).to_contain_text("It broke")
     expect(page.locator("#ranking .ok")).to_have_count(0)
+
+
+def test_the_status_page_gives_the_services_reason(open_tab, recorded):
+    tab = open_tab(recorded.url)
+    row = {
+        "source": "recording",
+        "model": "quiet",
+        "cause": "disabled",
+        "reason": "It is off.",
+        "remedy": "Turn it on.",
+    }
+    more = {"unreported": [row], "failed": [{"source": "recording", "model": "broken", "reason": "No weights"}]}
+    status = recorded.get("/api/v1/status") | more | {"refusing_batches": True}
+    tab.page.route("**/api/v1/status*", lambda route: route.fulfill(json=status))
+    main = tab.visit("/status").locator("main")
+    for words in ("quiet never reported", "It is off. Turn it on.", "broken failed to load", "No weights", "token"):
+        expect(main).to_contain_text(words)
+    expect(main).not_to_contain_text("Add the mixin")

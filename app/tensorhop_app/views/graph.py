@@ -52,6 +52,9 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
     trips, refused = totals.by_model(keys.RoundTrips), totals.by_model(keys.Refused)
     tapped = {*totals.by_model(keys.Served), *(model for source in window.sources for model in source.tapped_models())}
     batch_sizes = window.batch_sizes()
+    seen: dict[str, set[str]] = defaultdict(set)
+    for key, _, _ in totals.rows(keys.Tensors):
+        seen[key.model].add(key.tensor)
     nodes = []
     for model in models:
         requests, errors = window.requests.get(model, (0, 0))
@@ -75,6 +78,9 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
                 first_response_ns=window.first_response[model].percentiles(),
                 refused=number(refused[model].count) if model in tapped else None,
                 witnesses=["tap"] * (model in tapped) + ["mixin"] * (model in catalog.instrumented),
+                tensors=sorted(
+                    {*seen[model], *(one.name for one in (config.inputs + config.outputs if config else ()))}
+                ),
             )
         )
     return nodes

@@ -75,13 +75,15 @@ def _copies(window: Window, findings: list[api.Finding], healthy: api.Healthy) -
 
 
 def _silent(window: Window) -> str:
-    """A server that is frozen or was killed says nothing, and its last requests looked fine."""
+    """A server that is frozen or was killed says nothing, nor does a model that did not load."""
     if window.until_ns < window.now_ns:
         return ""
     since_ns = window.since_ns or 0
     taps = [(source.name, source.tap) for source in window.sources if source.tap and source.tap.heard_ns >= since_ns]
     names = [name for name, tap in taps if tap.state(window.now_ns) == "silent"]
-    return f"{_few(names)} stopped reporting without shutting down. " if names else ""
+    failed = sorted({model for source in window.sources if source.snapshot for model in source.snapshot.failed})
+    silent = f"{_few(names)} stopped reporting without shutting down. " if names else ""
+    return silent + (f"{_few(failed)} failed to load. " if failed else "")
 
 
 def _unseen(window: Window) -> list[str]:

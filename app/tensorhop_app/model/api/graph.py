@@ -1,5 +1,7 @@
 """The sources, and the graph of their models."""
 
+from msgspec import field
+
 from tensorhop_app.model.api.base import Amount, Answer, Percentiles
 
 
@@ -38,6 +40,7 @@ class Node(Answer):
     first_response_ns: Percentiles | None
     refused: Amount | None
     witnesses: list[str]
+    tensors: list[str] = field(default_factory=list)
 
 
 class EdgeTensor(Answer):

@@ -133,7 +133,7 @@ export function createGraph(frame, canvas) {
         const focus = next.selection.model ?? (worst.round_trips > 0 ? worst.model : null);
         viewport.setContent(placed, placed.cards.get(focus) ?? { x: 0, y: 0, width: 0, height: 0 }, otherSource);
       }
-      matches = next.search?.trim() ? findMatches(next.graph, next.pipelines, next.search) : null;
+      matches = next.search?.trim() ? findMatches(next.graph, next.search) : null;
       if (matches && (otherSearch || otherSource || position() < 0)) goTo(matches[0]);
       render();
       return progress();

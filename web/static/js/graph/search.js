@@ -1,27 +1,22 @@
 // Finds models and tensors by any part of their names.
 import { edgeKey } from "./layout.js";
 
-/** `[{model, name}]`: the tensors that clients send and get, and the names that an ensemble's steps give their outputs. */
-function offTheEdges(graph, pipelines) {
-  const onEdges = new Set(graph.edges.flatMap((edge) => edge.tensors.map((tensor) => tensor.name)));
-  return pipelines.flatMap(({ model, steps, wires }) =>
-    wires.flatMap(({ source, target, tensor: name }) => {
-      const maker = steps.find((step) => step.id === source)?.model ?? model;
-      return source === null || target === null || !onEdges.has(name) ? { model: maker, name } : [];
-    }),
-  );
-}
-
 /** `[{key, text, model}]` for a card, or `[{key, text, edge, tensor}]` for a label. A whole name comes first. */
-export function findMatches(graph, pipelines, search) {
+export function findMatches(graph, search) {
   const wanted = search.trim().toLowerCase();
   const has = (name) => name.toLowerCase().includes(wanted);
   const isWhole = ({ name }) => name.toLowerCase() === wanted;
   const best = (named) => named.find(isWhole) ?? named.find(({ name }) => has(name));
 
-  const held = Map.groupBy(offTheEdges(graph, pipelines), (tensor) => tensor.model);
-  const models = graph.nodes.flatMap(({ model }) => {
-    const name = best([{ name: model }, ...(held.get(model) ?? [])])?.name;
+  const namesOnEdges = Map.groupBy(
+    graph.edges.flatMap((edge) =>
+      edge.tensors.flatMap(({ name }) => [edge.source, edge.target].map((end) => [end, name])),
+    ),
+    ([end]) => end,
+  );
+  const models = graph.nodes.flatMap(({ model, tensors }) => {
+    const offTheEdges = tensors.filter((own) => !namesOnEdges.get(model)?.some(([, name]) => name === own));
+    const name = best([model, ...offTheEdges].map((own) => ({ name: own })))?.name;
     return name ? { key: model, name, text: name === model ? model : `${name}, in ${model}`, model } : [];
   });
   const onEdges = graph.edges.flatMap((edge) => {

@@ -40,8 +40,6 @@ function step(by) {
 const page = startPage({
   reads: (scope) => ({
     graph: apiUrl("graph", scope.query),
-    // Only these know the tensors that are on no edge.
-    pipelines: parameter("find") && apiUrl("pipelines", scope.query),
     findings: apiUrl("findings", scope.query),
     detail: parameter("model") && apiUrl("detail", { ...scope.query, ...selection() }),
     recent: !parameter("model") && apiUrl("traces", { ...scope.query, limit: RECENT_REQUESTS }),
@@ -54,7 +52,6 @@ const page = startPage({
     if (!graph.nodes.length) return;
     const found = graphView.draw({
       graph,
-      pipelines: answers.pipelines?.pipelines,
       source: scope.name,
       selection: selection(),
       search: parameter("find"),

@@ -5,10 +5,11 @@ import * as format from "../core/format.js";
 import { holdWhileInUse } from "../core/hold.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
-import { breakable, drawPipeline } from "../pipeline/picture.js";
+import { drawPipeline } from "../pipeline/picture.js";
 import { rank } from "../pipeline/ranking.js";
 import { findingLink } from "../views/finding-link.js";
 import { drawHeadline } from "../views/headline.js";
+import { breakable } from "../views/names.js";
 import { empty, facts, prose, viewLink } from "../views/widgets.js";
 import { findingTitle } from "../views/wording.js";
 
@@ -84,7 +85,8 @@ const page = startPage({
     const { pipelines, findings, status } = answers;
     drawHeadline(answers, scope);
     const ranked = rank(pipelines.pipelines, findings.findings);
-    byId("onboarding").hidden = ranked.length + status.instances.length + status.taps.length > 0;
+    const known = [ranked, status.instances, status.taps, status.unreported];
+    byId("onboarding").hidden = known.some((list) => list.length > 0);
     byId("pipelines").hidden = !ranked.length;
     if (!ranked.length) return;
     const view = JSON.stringify(scope.query);

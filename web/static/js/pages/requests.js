@@ -5,6 +5,7 @@ import * as format from "../core/format.js";
 import { holdWhileInUse } from "../core/hold.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
+import { breakable } from "../views/names.js";
 import { traceBadges } from "../views/trace-badges.js";
 import { code, empty, fillSelect, meter, muted, pager, table, viewLink } from "../views/widgets.js";
 
@@ -39,7 +40,7 @@ function list(traces, scope) {
   const longest = Math.max(1, ...traces.map((trace) => trace.duration_ns ?? 0));
   const columns = [
     ["Ended", (trace) => muted(format.moment(trace.received_ns))],
-    ["Model", (trace) => html("a", { href: traceUrl(trace.id), class: "row-link" }, trace.model), "fifth"],
+    ["Model", (trace) => html("a", { href: traceUrl(trace.id), class: "row-link" }, breakable(trace.model)), "fifth"],
     ["Request id", (trace) => (trace.request_id ? code(trace.request_id) : muted("none"))],
     scope.shown.length > 1 && ["Server", (trace) => trace.source],
     ["Spans", (trace) => format.count(trace.spans), "number"],

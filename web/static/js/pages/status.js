@@ -113,6 +113,7 @@ const unreported = (status) =>
     [
       ["Model", (row) => row.model],
       ["Server", (row) => row.source],
+      ["Why", (row) => row.reason],
     ],
     status.unreported,
   );

@@ -2,6 +2,7 @@
 import { pageUrl, traceUrl } from "../core/address.js";
 import { html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { shortenable } from "../views/names.js";
 import { traceBadges } from "../views/trace-badges.js";
 import { empty, muted } from "../views/widgets.js";
 
@@ -12,7 +13,7 @@ const row = (trace) =>
     html(
       "a",
       { href: traceUrl(trace.id) },
-      html("strong", {}, trace.model),
+      html("strong", {}, shortenable(trace.model)),
       html("span", { class: "number" }, format.duration(trace.duration_ns)),
       muted(format.dotted(format.clock(trace.received_ns), trace.request_id)),
       html("span", { class: "row" }, traceBadges(trace)),

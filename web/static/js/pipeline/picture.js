@@ -2,6 +2,7 @@
 import { pageUrl } from "../core/address.js";
 import { html, icon, svg } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { breakable } from "../views/names.js";
 import { meter } from "../views/widgets.js";
 import { cause } from "../views/wording.js";
 import { labelOf, layOut } from "./layout.js";
@@ -13,9 +14,6 @@ const RARE = 0.95;
 const SMALLEST = 0.85;
 const px = (value) => `${value}px`;
 const path = (points) => points.map(([x, y], index) => `${index ? "L" : "M"}${x} ${y}`).join("");
-
-/** Lets a line break after an underscore, a slash or the like, and not in mid-word. */
-export const breakable = (name) => name.split(/(?<=[_./-])/).flatMap((part) => [part, html("wbr")]);
 
 const often = (perRequest) => (perRequest < RARE ? `in ≈${format.percent(perRequest)} of requests` : null);
 
@@ -134,7 +132,10 @@ export function drawPipeline({ pipeline, findings }, room) {
   const isStep = (model) => pipeline.steps.some((step) => step.model === model && !step.is_caller);
   const between = pipeline.time.filter(({ model, share }) => !isStep(model) && share >= 0.005);
   const notes = [
-    ...between.map(({ model, share }) => `≈${format.percent(share)} of the time is in ${model}, between the steps.`),
+    ...between.map(
+      ({ model, share }) =>
+        `≈${format.percent(share)} of the time is between the steps: in ${model}, and in Triton's handling of its calls.`,
+    ),
     ...loops.map(({ label, from, to }) => `${label} loops back from ${from.step.model} to ${to.step.model}.`),
   ];
   return { picture, notes };

@@ -11,23 +11,24 @@ function concerns(finding, pipeline) {
 export const isOf = (finding, trip) =>
   finding.rule === "host_round_trip" && finding.model === trip.model && finding.cause === trip.cause;
 
-function level(pipeline, findings) {
+function level(pipeline, findings, all) {
   const worst = findings[0]?.severity;
   if (worst === "critical") return worst;
   // A failure can be counted before a trace explains it.
-  if (pipeline.errors > 0 && !findings.some((finding) => finding.rule === "failing_requests")) return "warning";
+  const explains = (finding) => finding.rule === "failing_requests" && concerns(finding, pipeline);
+  if (pipeline.errors > 0 && !all.some(explains)) return "warning";
   return worst ?? (pipeline.steps.length ? "ok" : "question");
 }
 
 /** `findings` come ranked, so a pipeline is as bad as its first. */
 export function rank(pipelines, findings) {
-  const current = findings.filter((finding) => !finding.resolved);
+  const current = findings.filter((finding) => finding.state === "active");
   const order = (entry) => [...SEVERITIES, "question", "ok"].indexOf(entry.level);
   const first = (entry) => (entry.findings.length ? current.indexOf(entry.findings[0]) : current.length);
   return pipelines
     .map((pipeline) => {
       const own = current.filter((finding) => concerns(finding, pipeline));
-      return { pipeline, findings: own, level: level(pipeline, own) };
+      return { pipeline, findings: own, level: level(pipeline, own, findings) };
     })
     .sort((a, b) => order(a) - order(b) || first(a) - first(b) || a.pipeline.model.localeCompare(b.pipeline.model));
 }

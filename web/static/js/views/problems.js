@@ -119,14 +119,12 @@ export function findProblems(status, scope) {
       ),
     );
   }
-  if (status.unreported.length) {
-    problems.push(
-      problem(
-        "info",
-        `${listed(names(status.unreported))} never reported`,
-        "Add the mixin, or start the server with tensorhop run",
-      ),
-    );
+  for (const { model, reason } of status.failed) problems.push(problem("warning", `${model} failed to load`, reason));
+  if (status.refusing_batches) {
+    const remedy = "Set TENSORHOP_TOKEN in Triton's environment to this service's";
+    problems.push(problem("warning", "Reports are being refused", "Their token is missing or wrong", remedy));
   }
+  for (const [reason, rows] of Map.groupBy(status.unreported, (row) => row.reason))
+    problems.push(problem("info", `${listed(names(rows))} never reported`, reason, rows[0].remedy));
   return problems;
 }
