@@ -14,7 +14,7 @@ from tensorhop_app.ingest.triton_watch import TritonWatcher, _read
 from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot, VersionStatistics
 from tensorhop_app.pipeline import intake
 from tensorhop_app.totals import key_table
-from tests.support.batches import Stub, span, tensor
+from tests.support.batches import MS, START_NS, Stub, span, tensor
 from tests.support.fleet import Running
 from tests.support.gpu_traffic import GpuTraffic
 
@@ -59,6 +59,19 @@ def test_a_triton_that_was_only_out_of_reach_has_not_just_started(idle_s: float,
     batches = [{"compute_infer": {"ns": busy_s * 1e9}}]
     version = {"name": "model", "last_inference": (time.time() - idle_s) * 1000, "batch_stats": batches}
     assert watcher._served_since_last_poll(version) == is_new
+
+
+@pytest.mark.parametrize(("away_s", "in_the_last_minute"), [(600, 100), (50, 1000)])
+def test_what_was_served_during_an_outage_is_spread_over_it(
+    service: Running, away_s: int, in_the_last_minute: int
+) -> None:
+    stub = Stub("model")
+    service.send(stub)
+    service.wait(away_s)
+    stub.counters |= {"requests": 1000, "errors": 7}
+    service.hub.ingest(stub.batch(sent_ns=START_NS + 100 * MS + away_s * 1000 * MS))
+    assert service.requests(window=60) == {"model": in_the_last_minute}
+    assert [(node["requests"], node["errors"]) for node in service.hub.graph(Scope())["nodes"]] == [(1000, 7)]
 
 
 def test_unloading_one_version_does_not_count_the_other_again(service: Running) -> None:

@@ -14,6 +14,7 @@ class Cursor(msgspec.Struct):
     # Sequence numbers below `highest` that have not arrived.
     gaps: set[int] = set()
     counters: Counters = msgspec.field(default_factory=Counters)
+    made_ns: int = 0  # of the latest batch, on its server's clock
 
     def admit(self, sequence: int) -> bool:
         if sequence > self.highest:

@@ -35,7 +35,7 @@ from tensorhop_app.totals.outlines import OutlineTally
 from tensorhop_app.totals.paths import PathTally
 from tensorhop_app.totals.rises import tally_rises
 from tensorhop_app.totals.tally import tally
-from tensorhop_app.totals.timeline import Timeline
+from tensorhop_app.totals.timeline import ByVersion, Timeline, by_version
 
 MAX_PROCESSES = 5000
 _MAX_MODELS = 5000
@@ -47,6 +47,7 @@ _COPIES_WAIT_NS = 7_000_000_000
 _PREVIEWS_PER_TICK = 20
 _SECOND_NS = 1_000_000_000
 _MIXIN_WAIT_NS = 10 * _SECOND_NS
+_OUTAGE_NS = 60 * _SECOND_NS
 _DRIFT_NS = 20_000
 _T = TypeVar("_T")
 
@@ -108,7 +109,9 @@ class SourcePipeline:
             self._revisions.loaded(
                 process.model, process.version, digest, process.code_digest, at_ns, batch.sequence == 1
             )
-        self._count(process, state.advance(batch), at_ns)
+        rise = state.advance(batch)
+        with self._counting(state.cursor, batch.made_ns, at_ns, rise.requests > len(batch.spans)) as versions:
+            self._count(process, rise, versions)
         if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
             self.catalog.unloaded_ns[process.model] = batch.made_ns
         else:
@@ -150,8 +153,11 @@ class SourcePipeline:
             for served in tree.requests:
                 if served.version:
                     revisions.served(served.model, served.version, now_ns)
-        versions = self._timeline.at(self._local(batch.made_ns, now_ns))
-        tally_rises(batch.rises, versions, lambda model: revisions.only_version(model, now_ns))
+        unseen = sum(risen.requests for risen in batch.rises.models.values()) > sum(
+            len(t.requests) for t in batch.trees
+        )
+        with self._counting(state.cursor, batch.made_ns, self._local(batch.made_ns, now_ns), unseen) as versions:
+            tally_rises(batch.rises, versions, lambda model: revisions.only_version(model, now_ns))
         return True
 
     def knows_tap(self, tap_id: str) -> bool:
@@ -303,9 +309,18 @@ class SourcePipeline:
         _remember(catalog.ways, batch.ways)
         _remember(catalog.rewrites, batch.rewrites)
 
-    def _count(self, process: Process, rise: Counters, at_ns: int) -> None:
-        versions, model = self._timeline.at(at_ns), process.model
-        sums = versions[process.version]
+    @contextlib.contextmanager
+    def _counting(self, cursor: Cursor, made_ns: int, at_ns: int, has_unseen: bool) -> Iterator[ByVersion]:
+        """Where a batch's counts go. The first after an outage has those of all of it, and few are current."""
+        gap_ns, cursor.made_ns = cursor.made_ns and made_ns - cursor.made_ns, max(cursor.made_ns, made_ns)
+        if gap_ns < _OUTAGE_NS or not has_unseen:
+            yield self._timeline.at(at_ns)
+        else:
+            yield (versions := by_version())
+            self._timeline.spread(versions, max(0, at_ns - gap_ns), at_ns)
+
+    def _count(self, process: Process, rise: Counters, versions: ByVersion) -> None:
+        model, sums = process.model, versions[process.version]
         if rise.requests or rise.errors:
             sums[keys.Requests(model, process.led)].add(rise.requests, rise.errors)
         if rise.faults:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorhop_app.totals.key_table import KeyTable, shed_between
-from tensorhop_app.totals.keys import Key, Shed, Unattributed
+from tensorhop_app.totals.keys import HistogramKey, Key, Shed, Unattributed
 from tensorhop_app.totals.period import Period, merged
 from tensorhop_app.totals.tiers import Horizons, floor_to
 
@@ -29,6 +29,15 @@ Sums = defaultdict[Key, Total]
 ByVersion = defaultdict[str, Sums]
 
 _UNATTRIBUTED: list[Key] = [Unattributed(direction) for direction in ("h2d", "d2h", "d2d", "p2p")]
+_SPREAD_OVER = 30
+
+
+def by_version() -> ByVersion:
+    return defaultdict(partial(defaultdict, Total))
+
+
+def _share(whole: float, number: int) -> float:
+    return whole * (number + 1) // _SPREAD_OVER - whole * number // _SPREAD_OVER
 
 
 class Timeline:
@@ -45,11 +54,23 @@ class Timeline:
         second = time_ns // 1_000_000_000
         versions = self._open.get(second)
         if versions is None:
-            versions = self._open[second] = defaultdict(partial(defaultdict, Total))
+            versions = self._open[second] = by_version()
         return versions
 
     def add(self, time_ns: int, key: Key, count: float, total: float = 0.0, version: str = "") -> None:
         self.at(time_ns)[version][key].add(count, total)
+
+    def spread(self, versions: ByVersion, since_ns: int, until_ns: int) -> None:
+        """Adds whole counts evenly over that time, for want of knowing when in it they fell."""
+        for number in range(_SPREAD_OVER):
+            into = self.at(since_ns + (until_ns - since_ns) * (number + 1) // _SPREAD_OVER)
+            for version, sums in versions.items():
+                for key, cell in sums.items():
+                    count, total = _share(cell.count, number), _share(cell.sum, number)
+                    if isinstance(key, HistogramKey) and cell.count:
+                        total = cell.sum * count / cell.count
+                    if count or total:
+                        into[version][key].add(count, total)
 
     def flush(self) -> None:
         for second, versions in self._open.items():
