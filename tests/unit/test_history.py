@@ -203,6 +203,22 @@ def test_a_slower_version_on_a_new_pod_is_a_regression_until_it_is_rolled_back(s
     assert [finding["state"] for finding in service.findings("regression")] == ["resolved"]
 
 
+def test_a_regression_is_not_resolved_by_other_versions_that_run_beside_it(service: Running) -> None:
+    first, slow, third = (Stub("model", version=version) for version in "123")
+    for stub, ms in (first, 2), (slow, 18):
+        service.serve(stub, 40, ms)
+        service.wait(2)
+    service.restart()
+    service.send(first)
+    service.wait(2)
+    assert [finding["state"] for finding in service.findings("regression")] == ["active"]
+    service.send(third)
+    service.wait(100)
+    service.serve(slow, 1, 18)
+    service.wait(2)
+    assert [finding["state"] for finding in service.findings("regression")] == ["active"]
+
+
 @pytest.mark.parametrize("sort", ["newest", "oldest", "slowest"])
 def test_pages_list_every_request_once_while_more_arrive(service: Running, sort: Any) -> None:
     stub = Stub("model")

@@ -104,7 +104,8 @@ class SourcePipeline:
             return False
         self._follow_clock(now_ns - batch.sent_ns)
         at_ns = self._local(batch.made_ns, now_ns)
-        if not state.announced:
+        # One that is first heard as it unloads must not seem to follow what has replaced it.
+        if not state.announced and (batch.sequence == 1 or not batch.last):
             state.announced, digest = True, process.config_digest or extract_digest(process.config)
             self._revisions.loaded(
                 process.model, process.version, digest, process.code_digest, at_ns, batch.sequence == 1

@@ -77,7 +77,7 @@ def list_findings(window: Window) -> list[api.Finding]:
     found_in = {(finding.model, finding.rule) for finding, _ in noted if finding.state == "active"}
     findings = [f for f, _ in noted if not any((f.model, cause) in found_in for cause in EXPLAINED_BY.get(f.rule, ()))]
     regressions = sorted(list_regressions(window), key=lambda one: one.regression.since)
-    for later, (model, regression, last_s, is_resolved) in enumerate(regressions, -len(regressions)):
+    for later, (model, regression, last_s, is_resolved, _) in enumerate(regressions, -len(regressions)):
         variant = Detailed((regression.measure, regression.version), regression)
         if finding := explained("regression", Group(model, None, None, variant, regression.spans_after)):
             finding.regression, finding.first_seen, finding.last_seen = regression, regression.since, last_s

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from tensorhop_app.history.protocol import Origin
@@ -13,11 +14,13 @@ from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.tiers import DAY_S, floor_to
 from tensorhop_app.totals.totals import joined
 from tensorhop_app.views.changes import in_order
+from tensorhop_app.views.resolution import quiet_from
 from tensorhop_app.views.window import Window
 
 # After that, a revision is the new normal.
 NEW_FOR_S = 7 * DAY_S
 _TOGETHER_S = 60
+_DRAINING_S = 30
 # Each is one more read of the store.
 _MAX_SERVER_SETS, _MAX_SERVERS_READ = 4, 8
 _KINDS = (keys.Work, keys.HostBytes, keys.Failures)
@@ -30,6 +33,7 @@ class Regressed(NamedTuple):
     regression: api.Regression
     last_s: int
     resolved: bool
+    revision: str
 
 
 class _Pair(NamedTuple):
@@ -74,7 +78,23 @@ def list_regressions(window: Window) -> list[Regressed]:
                 # Of revisions that carry one fault, the latest says whether it is still there.
                 key = (one.model, one.regression.measure, one.regression.since)
                 found[key] = max(one, found.get(key, one), key=lambda some: (not some.resolved, some.last_s))
-    return list(found.values())
+    return _reopened(window, list(found.values()))
+
+
+def _reopened(window: Window, found: list[Regressed]) -> list[Regressed]:
+    """A later load need not have replaced a version, so what still has requests is not resolved."""
+
+    @cache
+    def run_since(since_s: int | None) -> set[tuple[str, str]]:
+        cuts_s, choice = (since_s or 0, window.between.until_s), Choice((keys.Failures,))
+        parts = window.history.series(window.origin, cuts_s, choice) if since_s else []
+        return {(key.model, key.revision) for part in parts for key in part.keys if isinstance(key, keys.Failures)}
+
+    def still_runs(one: Regressed) -> bool:
+        return (one.model, one.revision) in run_since(quiet_from(window, one.last_s + _DRAINING_S))
+
+    now_s = window.until_s - 1
+    return [one._replace(resolved=False, last_s=now_s) if one.resolved and still_runs(one) else one for one in found]
 
 
 def _profiles(window: Window, origin: Origin, cuts_s: tuple[int, int], models: Collection[str]) -> _Profiles:
@@ -144,7 +164,8 @@ def _judged(
             measure, old, new, after.version, before.version, change, servers, began.at_s, spans[0], spans[1]
         )
         last_s = max(window.until_s - 1 if end_s is None else end_s for end_s in ends_s)
-        yield Regressed(after.model, regression, last_s, None not in ends_s and _goes_on(window, after, loads, last_s))
+        is_over = None not in ends_s and _goes_on(window, after, loads, last_s)
+        yield Regressed(after.model, regression, last_s, is_over, after.revision)
 
 
 def _end_on(window: Window, server: str, revision: Load, loads: list[Load]) -> int | None:
@@ -152,7 +173,10 @@ def _end_on(window: Window, server: str, revision: Load, loads: list[Load]) -> i
     own = [load for load in loads if load.source == server]
     latest_s = max((load.at_s for load in own if load.revision == revision.revision), default=revision.at_s)
     record = next((source for source in window.sources if source.name == server), None)
-    later_s = [load.at_s for load in own if load.at_s > latest_s and load.revision != revision.revision]
+    # A service that restarts sees again whatever is still loaded, in any order.
+    known = {revision.revision, *(load.revision for load in own if load.at_s <= latest_s)}
+    later = (load for load in own if load.at_s > latest_s and load.revision != revision.revision)
+    later_s = [load.at_s for load in later if load.event != "seen" or load.revision not in known]
     if record is None or record.gone:
         return min(later_s, default=record.last_ns // 10**9 if record else latest_s)
     # Triton can serve several versions at once.

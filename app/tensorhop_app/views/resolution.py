@@ -26,7 +26,7 @@ class Seen(NamedTuple):
 
 
 def resolved(window: Window, findings: Sequence[Seen]) -> list[bool]:
-    starts_s = [_quiet_from(window, seen.last_s) for seen in findings]
+    starts_s = [quiet_from(window, seen.last_s) for seen in findings]
     cuts_s = sorted({start_s for start_s in starts_s if start_s is not None})
     if not cuts_s:
         return [False] * len(findings)
@@ -45,7 +45,7 @@ def resolved(window: Window, findings: Sequence[Seen]) -> list[bool]:
     return [at_s is not None and has_stopped(seen, at_s) for seen, at_s in zip(findings, starts_s, strict=True)]
 
 
-def _quiet_from(window: Window, last_s: int) -> int | None:
+def quiet_from(window: Window, last_s: int) -> int | None:
     """A round time soon after it, which many findings share."""
     quiet_s = window.until_s - 1 - last_s
     if quiet_s < QUIET_S or last_s < window.between.since_s:
