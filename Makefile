@@ -13,7 +13,10 @@ CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/
 GPU_EXTRA = $(if $(filter 13,$(CUDA)),gpu-cuda13,$(if $(filter 12,$(CUDA)),gpu))
 COMMA := ,
 EXTRAS = demo$(addprefix $(COMMA),$(GPU_EXTRA))
-WORKERS ?= 2
+WORKERS ?= 3
+IMPORTED_OFTEN = tensorhop_app.server.run, tensorhop_app.cli.check, tensorhop_app.cli.report, tensorhop_app.cli.demo, \
+	tensorhop_app.history.clickhouse, uvicorn.protocols.http.auto, tritonclient.http, tritonclient.grpc, pytest, \
+	playwright.sync_api, hypothesis, chdb, pip._internal.commands.install, hatchling.builders.wheel, pytriton.triton
 # Not in hatch_build.py, where a newer compiler's warning would cost a user the library. Some warnings need -O2.
 CHECK_C = $(CC) -c -o /dev/null -O2 -Wall -Wextra -Werror \
 	-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
@@ -24,9 +27,10 @@ demo: $(VENV)/.demo-installed
 	@exec $(BIN)/tensorhop demo $(ARGS)
 
 # A file stays with one worker, so its servers start once. With ARGS, pytest runs once, just as it is told.
-# The tests start hundreds of processes, each of which would compile our source anew under PYTHONDONTWRITEBYTECODE.
+# The tests start hundreds of processes, each of which would compile what it imports anew under PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.dev-installed browser
 	@$(BIN)/python -m compileall -q app instrumentation
+	@env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -c 'import $(IMPORTED_OFTEN)'
 ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else

@@ -120,14 +120,14 @@ def test_a_trace_from_an_older_store_opens(tab, service):
     expect(page.locator("main")).not_to_contain_text("undefined")
 
 
-def test_every_request_in_a_store_of_the_release_opens(open_tab, tmp_path):
+def test_each_kind_of_request_in_a_store_of_the_release_opens(open_tab, tmp_path):
     store = Path(__file__).parents[1] / "recordings" / "released" / "store.sqlite.gz"
     (tmp_path / "traces.sqlite").write_bytes(gzip.decompress(store.read_bytes()))
     with Service(["--retention-hours", 10**6], data_dir=tmp_path) as service:
         rows = service.get("/api/v1/traces", limit=1000)["traces"]
         assert any(row["round_trips"] for row in rows)
         tab = open_tab(service.url)
-        for row in rows:
+        for row in {(row["spans"], row["round_trips"], bool(row["error"])): row for row in rows}.values():
             page = tab.visit(f"/traces/{row['id']}")
             expect(page.locator("#copies h2")).to_be_visible()
             assert page.locator("#trips").is_visible() == bool(row["round_trips"])

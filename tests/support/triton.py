@@ -95,6 +95,9 @@ class Triton:
         grpc = ["--grpc-address=127.0.0.1", f"--grpc-port={self.grpc_port}"] if self.grpc_port else ["--allow-grpc=0"]
         command += [f"--model-repository={self.repository}", "--http-address=127.0.0.1", f"--http-port={self.port}"]
         command += [*grpc, "--allow-metrics=0", *self._args]
+        # Completing a config starts one more stub for each model, and starting stubs is most of what these tests cost.
+        if not any(b"auto_complete_config" in path.read_bytes() for path in self.repository.glob("*/*/*.py")):
+            command.append("--disable-auto-complete-config")
         with self._log_path().open("wb") as output:
             self._group = ProcessGroup(command, {"PYTHONUNBUFFERED": "1", **environment}, output)
         try:

@@ -214,6 +214,7 @@ def test_everything_that_the_service_imports_is_a_declared_dependency(wheel):
     declared = set(re.findall(r"^Requires-Dist: ([\w-]+)(?!.*extra == 'dev')", metadata, re.MULTILINE))
     providers = importlib.metadata.packages_distributions()
     third_party = imported - sys.stdlib_module_names - {"tensorhop", "tensorhop_app", "tomllib"}
+    third_party.remove("pytest")  # Only pytest itself loads the plugin that imports it.
     undeclared = [
         name
         for name in third_party

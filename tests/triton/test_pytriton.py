@@ -52,6 +52,7 @@ def test_its_requests_are_counted_and_traced_and_its_refusal_of_statistics_is_no
         with Running("run", "--", sys.executable, "app.py", port, env=env, cwd=tmp_path) as run:
             ready = f"http://127.0.0.1:{port}/v2/models/double/ready"
             until(lambda: run.process.poll() is not None or answers(ready), timeout=180)
+            assert run.process.poll() is None, run.output()
             for _ in range(5):
                 assert infer(port, "double", {"X": row}, parameters={"own": 1})["Y"].tolist() == [[2, 4, 6]]
             with pytest.raises(InferenceServerException, match="a negative number"):

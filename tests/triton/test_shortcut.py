@@ -92,7 +92,8 @@ def timeless(value):
         return list(map(timeless, value))
     if not isinstance(value, dict):
         return value
-    varies = [key for key in value if key.endswith("_ns") or key in ("id", "parent_id", "call_id", "source")]
+    made_of_times = ("breakdown", "critical", "timeline")
+    varies = [k for k in value if k.endswith("_ns") or k in ("id", "parent_id", "call_id", "source", *made_of_times)]
     return {key: item is None if key in varies else timeless(item) for key, item in value.items()}
 
 
@@ -256,12 +257,12 @@ def test_it_keeps_and_drops_no_reference(tmp_path, host):
             return triton.infer("watching", {"X": np.ones(1, np.float32)})["Y"]
 
         # A leak moves a count in every period. Caches and the background threads move it too, but not for ever.
-        # The rarest way through is taken about 35 times in a period, and the usual ones 175 times.
-        counts = [after(700)]
-        for _ in range(10):
-            counts.append(after(700))
+        # The rarest way through is taken about 17 times in a period, and the usual ones 87 times.
+        counts = [after(350)]
+        for _ in range(20):
+            counts.append(after(350))
             blocks, *references = np.abs(np.diff(counts, axis=0)).min(axis=0)
-            if blocks < 130 and max(references) < 20:
+            if blocks < 70 and max(references) < 12:
                 return
     pytest.fail(f"These counts never came to rest:\n{np.array(counts)[:, np.ptp(counts, axis=0) > 0]}")
 

@@ -64,6 +64,7 @@ def test_an_insert_that_got_no_answer_counts_once(
         assert service.hub.status(Scope())["store"]["state"] == "failed"
         monkeypatch.setattr(store_module, "IN_DOUBT_FOR_S", in_doubt_for_s)
         until(lambda: not dropped or service.wait() or service.store.lost_totals)
+        monkeypatch.setattr(store_module, "IN_DOUBT_FOR_S", 1800)
     # The same numbers again are no retry.
     service.serve(stub, 3)
     service.wait()

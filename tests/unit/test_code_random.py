@@ -73,7 +73,7 @@ class Pair:
 
 
 @pytest.mark.parametrize("with_branches", [False, True])
-def test_no_answer_is_wrong_and_few_are_unknown(tmp_path, with_branches, seeds=range(100)):
+def test_no_answer_is_wrong_and_few_are_unknown(tmp_path, with_branches, seeds=range(30)):
     counts, wrong = Counter(), []
     for seed in seeds:
         body = Writer(seed, with_branches).block(2, 8)

@@ -95,5 +95,5 @@ def test_a_flood_of_errors_evicts_neither_what_was_opened_nor_what_is_cited(stor
     Hub(store).trace(opened["id"])
     send(hub, stub.batch(*(span(0, 1, error="failed") for _ in range(3000))))
     until(lambda: store.flush() or len(store.search(TraceFilter(limit=3000))) < 1500)
-    [cited] = hub.findings(Scope())["findings"][0]["examples"]
+    [[cited]] = [one["examples"] for one in hub.findings(Scope())["findings"] if one["rule"] == "host_round_trip"]
     assert store.get(opened["id"]) and store.get(cited)

@@ -204,7 +204,7 @@ def test_under_a_prefix_everything_stays_under_it():
 
 
 def test_every_kind_of_answer_carries_the_security_headers(guarded, monkeypatch, caplog):
-    monkeypatch.setattr(guarded.app.state.reader, "sources", lambda: 1 / 0)
+    monkeypatch.setattr(guarded.app.state.reader, "sources", lambda *_: 1 / 0)
     responses = [guarded.get(path, headers=BEARER) for path in ("/", "/static/css/app.css", "/docs", "/api/v1/sources")]
     responses += [guarded.get("/", headers=PAGE), guarded.get("/", headers={"Host": "evil.example"})]
     assert [response.status_code for response in responses] == [200, 200, 404, 500, 401, 403]

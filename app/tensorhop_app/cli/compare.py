@@ -7,6 +7,7 @@ from tensorhop_app.cli import arguments, markdown, text
 from tensorhop_app.cli.inputs import open_input
 from tensorhop_app.views.compare import compare
 from tensorhop_app.views.compare.side import Side
+from tensorhop_app.views.window import lacks_findings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +33,8 @@ def execute(options: argparse.Namespace) -> int:
         if options.json:
             arguments.print_json({"without_traffic": idle})
         return NO_TRAFFIC
-    findings = [side.findings().findings for side in (before, after)]
-    comparison = compare(summaries[0], summaries[1], findings[0], findings[1])
+    old, new = before.findings(), after.findings()
+    comparison = compare(summaries[0], summaries[1], old.findings, new.findings, lacks_findings(new.shed))
     if options.json:
         arguments.print_json(comparison)
     else:

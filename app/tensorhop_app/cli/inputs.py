@@ -1,6 +1,7 @@
 """One way to read a live service and a recording. Both answer with the structs of the HTTP API."""
 
 from datetime import datetime, timedelta, timezone
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -54,9 +55,17 @@ class LiveInput:
     def __init__(self, url: str, scope: Scope) -> None:
         self.name = url
         self._client = ServiceClient(url)
-        self._query = {"source": scope.source, "window": scope.window, "ago": scope.ago or None}
+        self._scope = scope
         self._ago = timedelta(seconds=scope.ago)
         self.window_s = scope.window
+
+    @cached_property
+    def _query(self) -> dict[str, str | float | None]:
+        scope = self._scope
+        if scope.window is not None:
+            return {"source": scope.source, "window": scope.window, "ago": scope.ago or None}
+        # Without a window, a gate must not judge the earlier runs that the service's history holds.
+        return {"source": scope.source, "from": self._client.get("status", api.Status, source=scope.source).resumed_at}
 
     def until(self) -> datetime:
         return datetime.now(timezone.utc) - self._ago

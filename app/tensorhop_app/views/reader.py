@@ -75,13 +75,7 @@ class Reader:
 
     def compare(self, before: Scope, after: Scope) -> api.Comparison:
         old, new = self._window(before), self._window(after)
-        earlier, later = list_findings(old), list_findings(new)
-        # A finding that has had no room in the totals is not known to be gone.
-        ids = {finding.id for finding in later}
-        unsure = [finding for finding in earlier if finding.id not in ids and new.lacks_findings]
-        comparison = compare(summary_view(old), summary_view(new), [f for f in earlier if f not in unsure], later)
-        comparison.not_exercised += unsure
-        return comparison
+        return compare(summary_view(old), summary_view(new), list_findings(old), list_findings(new), new.lacks_findings)
 
     def timeline(self, scope: Scope, model: str | None = None, by: By | None = None) -> api.Timeline:
         return timeline_view(self._window(scope), model, by)

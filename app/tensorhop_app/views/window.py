@@ -65,6 +65,10 @@ def asked_seconds(scope: Scope, now_ns: int) -> Between:
     return Between(max(0, since_s), max(0, since_s, until_s))
 
 
+def lacks_findings(shed: dict[str, api.Amount]) -> bool:
+    return "findings" in shed or "models" in shed
+
+
 class Window:
     def __init__(
         self, history: History, sources: list[SourceRecord], scope: Scope, now_ns: int, origin: Origin | None = None
@@ -134,7 +138,7 @@ class Window:
 
     @property
     def lacks_findings(self) -> bool:
-        return "findings" in self.shed or "models" in self.shed
+        return lacks_findings(self.shed)
 
     @cached_property
     def catalog(self) -> Catalog:

@@ -22,6 +22,10 @@ logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
 logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
 
 
+# What a statement can be given.
+Value = str | int | float | Sequence[str] | Sequence[int] | Sequence[tuple[str | int, ...]]
+
+
 class Server:
     """Its methods raise the library's errors."""
 
@@ -63,10 +67,10 @@ class Server:
         if self._client is not None:
             self._client.close()
 
-    def rows(self, statement: str, values: Mapping[str, Any], kind: type[T]) -> list[T]:
+    def rows(self, statement: str, values: Mapping[str, Value], kind: type[T]) -> list[T]:
         return msgspec.json.Decoder(kind).decode_lines(self.read(statement, values, _ROWS))
 
-    def read(self, statement: str, values: Mapping[str, Any], form: str) -> bytes:
+    def read(self, statement: str, values: Mapping[str, Value], form: str) -> bytes:
         assert self._client is not None
         settings = {"output_format_json_quote_64bit_integers": 0}
         return self._client.raw_query(statement, dict(values), settings, form)

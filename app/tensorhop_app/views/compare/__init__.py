@@ -9,12 +9,17 @@ from tensorhop_app.views.compare.verdict import verdict
 
 
 def compare(
-    before: api.Summary, after: api.Summary, before_findings: list[api.Finding], after_findings: list[api.Finding]
+    before: api.Summary,
+    after: api.Summary,
+    before_findings: list[api.Finding],
+    after_findings: list[api.Finding],
+    after_lacks_findings: bool = False,
 ) -> api.Comparison:
+    """A finding that has had no room in the totals is not known to be gone."""
     old, new = Side(before), Side(after)
     old_ids, new_ids = ({finding.id for finding in findings} for findings in (before_findings, after_findings))
     gone = [finding for finding in before_findings if finding.id not in new_ids]
-    fixed = {finding.id for finding in gone if was_exercised(finding, old, new)}
+    fixed = {finding.id for finding in gone if not after_lacks_findings and was_exercised(finding, old, new)}
     comparison = api.Comparison(
         before=before,
         after=after,
