@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from tensorhop_app.history.archive import Delivery, Servers, Sighting, SourceRow
-from tensorhop_app.history.clickhouse.server import Server
+from tensorhop_app.history.clickhouse.server import Server, Value
 from tensorhop_app.model.loads import Load
 from tensorhop_app.totals.tiers import DAY_S
 
@@ -19,7 +19,7 @@ _STATE_KEPT_NS = 3600 * 10**9
 _OF_SERVERS = "({all:Bool} OR source IN {servers:Array(String)})"
 
 
-def _of(servers: Servers) -> dict[str, object]:
+def _of(servers: Servers) -> dict[str, Value]:
     return {"all": servers is None, "servers": list(servers or ())}
 
 
