@@ -63,7 +63,7 @@ bench: $(VENV)/.dev-installed
 
 # A Chromium on PATH is used as it is. Otherwise Playwright fetches its own, which needs no root.
 browser: $(VENV)/.dev-installed
-	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null \
+	@{ command -v chromium-headless-shell || command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null \
 		|| $(BIN)/playwright install chromium \
 		|| echo "No Chromium could be fetched; install one to run the browser tests."
 

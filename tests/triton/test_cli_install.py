@@ -82,10 +82,15 @@ def git_url(sources):
     return f"git+{sources.as_uri()}"
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git_url"])
-def test_the_installed_demo_shows_the_graph_and_ctrl_c_leaves_nothing(origin, request, tmp_path):
+def test_an_install_from_git_has_the_files_of_the_wheel(git_url, wheel, tmp_path):
+    site = next(install(tmp_path / "env", git_url).parent.glob("lib/python*/site-packages"))
+    wanted = [name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
+    assert PROBE in wanted and [name for name in wanted if not (site / name).exists()] == []
+
+
+def test_the_installed_demo_shows_the_graph_and_ctrl_c_leaves_nothing(wheel, tmp_path):
     require_triton()
-    programs = install(tmp_path / "env", request.getfixturevalue(origin))
+    programs = install(tmp_path / "env", wheel)
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     demo = Running("demo", "--port", 0, program=[programs / "tensorhop"], cwd=scratch, env={"TMPDIR": scratch})
@@ -100,8 +105,7 @@ def test_the_installed_demo_shows_the_graph_and_ctrl_c_leaves_nothing(origin, re
             return {(found["model"], found["rule"]) for found in http.get("/api/v1/findings").json()["findings"]}
 
         until(lambda: live_callers() >= set(PIPELINES), timeout=180, interval=0.5)
-        if origin == "wheel":
-            until(lambda: findings() >= RAG_FAULTS, timeout=180, interval=0.5)
+        until(lambda: findings() >= RAG_FAULTS, timeout=180, interval=0.5)
         until(lambda: [triton["state"] for triton in http.get("/api/v1/status").json()["tritons"]] == ["up"])
         [recording] = [s for s in http.get("/api/v1/sources").json()["sources"] if s["kind"] == "recording"]
         assert "NVIDIA" in recording["gpu"]

@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+import tempfile
 
 import numpy as np
 import pytest
@@ -44,8 +45,9 @@ def test_its_requests_are_counted_and_traced_and_its_refusal_of_statistics_is_no
     require_triton()
     (tmp_path / "app.py").write_text(APP)
     port, row = free_port(), np.array([[1, 2, 3]], np.float32)
-    with Service(["--triton", f"127.0.0.1:{port}"]) as service:
-        env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1", "PYTRITON_HOME": tmp_path}
+    # PyTriton puts sockets in its home, whose paths can have only 107 bytes.
+    with Service(["--triton", f"127.0.0.1:{port}"]) as service, tempfile.TemporaryDirectory() as home:
+        env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1", "PYTRITON_HOME": home}
         # As in an activated environment, and with this Python's own libpython for the stub, not the system's.
         env["PATH"] = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
         env["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")
