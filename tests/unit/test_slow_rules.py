@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from tensorhop_app.hub import NotFound, Scope
+from tensorhop_app.hub import Hub, NotFound, Scope
 from tensorhop_app.model.wire import BadBatch
-from tests.support.batches import MS, Stub, call, hub_with, span, traces_of
+from tests.support.batches import MS, Clock, Stub, call, hub_with, span, traces_of
 from tests.support.tap_batches import Tapped, at, served, still_open
 
 
@@ -65,6 +65,15 @@ def test_a_server_that_falls_silent_is_not_ok():
     tapped.send([served("model", 0, 1)])
     tapped.wait(20)
     assert tapped.verdict()["level"] == "info" and "stopped reporting" in tapped.verdict()["text"]
+
+
+def test_nor_is_one_without_a_tap_whose_models_all_do():
+    hub = Hub(clock=(clock := Clock()))
+    hub.ingest(Stub("model").batch(span(0, 1)))
+    hub.tick()
+    assert hub.findings(Scope())["verdict"]["level"] == "ok"
+    clock.now_ns += 20_000 * MS
+    assert hub.findings(Scope())["verdict"]["text"].startswith("test:8000 stopped reporting")
 
 
 def test_without_the_tap_the_verdict_says_what_it_cannot_see_and_a_refused_call_still_shows():

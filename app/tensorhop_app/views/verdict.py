@@ -81,6 +81,10 @@ def _silent(window: Window) -> str:
     since_ns = window.since_ns or 0
     taps = [(source.name, source.tap) for source in window.sources if source.tap and source.tap.heard_ns >= since_ns]
     names = [name for name, tap in taps if tap.state(window.now_ns) == "silent"]
+    for source in window.sources:
+        states = {state.state(window.now_ns) for state in source.processes.values()} - {"unloaded"}
+        if source.tap is None and states == {"silent"} and source.last_ns >= since_ns:
+            names.append(source.name)
     failed = sorted({model for source in window.sources if source.snapshot for model in source.snapshot.failed})
     silent = f"{_few(names)} stopped reporting without shutting down. " if names else ""
     return silent + (f"{_few(failed)} failed to load. " if failed else "")

@@ -131,11 +131,9 @@ export function drawPipeline({ pipeline, findings }, room) {
   );
   const isStep = (model) => pipeline.steps.some((step) => step.model === model && !step.is_caller);
   const between = pipeline.time.filter(({ model, share }) => !isStep(model) && share >= 0.005);
+  const shares = between.map(({ model, share }) => `${model} ≈${format.percent(share)}`).join(", ");
   const notes = [
-    ...between.map(
-      ({ model, share }) =>
-        `≈${format.percent(share)} of the time is between the steps: in ${model}, and in Triton's handling of its calls.`,
-    ),
+    shares && `Time between the steps, in a caller's code and Triton's handling of its calls: ${shares}.`,
     ...loops.map(({ label, from, to }) => `${label} loops back from ${from.step.model} to ${to.step.model}.`),
   ];
   return { picture, notes };
