@@ -7,6 +7,7 @@ from tensorhop.wire import EVENTS_PATH
 from tests.browser.chromium import LAPTOP
 from tests.browser.legibility import flaws
 from tests.support.batches import tensor
+from tests.support.replay import RECORDINGS
 from tests.support.service import Service
 from tests.support.tap_batches import Tapped, served
 
@@ -130,3 +131,15 @@ def test_the_status_page_gives_the_services_reason(open_tab, recorded):
     for words in ("quiet never reported", "It is off. Turn it on.", "broken failed to load", "No weights", "token"):
         expect(main).to_contain_text(words)
     expect(main).not_to_contain_text("Add the mixin")
+
+
+def test_every_edge_of_an_ensemble_has_its_tensors_the_first_too(open_tab):
+    with Service(["--recording", RECORDINGS / "ensemble_slow_no_id.jsonl.gz"]) as service:
+        edges = [edge for edge in service.get("/api/v1/graph")["edges"] if edge["ensemble"] and edge["calls"]]
+        assert all(service.get("/api/v1/detail", model=e["source"], target=e["target"])["tensors"] for e in edges)
+        first = next(edge for edge in edges if edge["source"] == edge["ensemble"])
+        tab = open_tab(service.url)
+        panel = tab.visit(f"/graph?model={first['source']}&target={first['target']}").locator("#panel")
+        expect(panel.locator("[data-key=Tensors]")).to_contain_text(first["tensors"][0]["name"])
+        expect(panel).not_to_contain_text("No tensor was seen")
+        tab.page.close()

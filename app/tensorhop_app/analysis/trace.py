@@ -299,6 +299,7 @@ class Trace(Entity):
     gpu: bool = False  # whether anything in it touched a GPU
     observed: list[Node] = []
     makers: dict[tuple[Node, int], tuple[Node, int]] = {}  # the step's output that each of an ensemble's is
+    from_client: frozenset[tuple[str, str]] = frozenset()  # without the tap: each step and input that no step feeds
     # What earlier requests tell about this one.
     outliers: dict[Node, Usual] = {}  # those whose own work took far longer than is usual
     ahead: dict[Node, list[Ahead]] = {}

@@ -38,6 +38,11 @@ def build_trace(
         added, hops, _ = connect_steps(ensemble, entries, {}, times, catalog)
         trace.nodes += added
         trace.hops += hops
+        steps = catalog.ensembles[ensemble]
+        made = {name for step in steps for name in step.outputs.values()}
+        trace.from_client = frozenset(
+            (s.model, own) for s in steps for own, name in s.inputs.items() if name not in made
+        )
         trace.fragment = any(node.model in catalog.instrumented for node in added)
     trace.gpu = any(map(touches_gpu, trace.nodes))
     return trace
