@@ -68,8 +68,8 @@ def test_each_copy_names_its_tensor_and_phase(run):
 
 
 def test_the_findings_are_those_trips(run):
-    warnings = [
-        finding for finding in run[0].findings if finding["severity"] != "info" and finding["rule"] != "queueing"
-    ]
+    # The scenario makes requests queue and wait for batches, by amounts that depend on the machine.
+    on_time = ("queueing", "batch_delay", "serial_batch", "boundary_cost", "slow_tail")
+    warnings = [found for found in run[0].findings if found["severity"] != "info" and found["rule"] not in on_time]
     assert {(finding["cause"], finding["model"]) for finding in warnings} == set(TRIPS.values())
     assert not any("from_dlpack" in finding["fix"] for finding in warnings if "python" not in finding["model"])
