@@ -93,10 +93,9 @@ def _tally_hop(hop: Hop, weight: float, sums: Sums) -> None:
 
 def _tally_ensemble_inputs(trace: Trace, weight: float, sums: Sums) -> None:
     """Without the tap, nothing sees a client's tensors before the steps that take them."""
-    joined = {(hop.receiver, hop.received_index) for hop in trace.hops}
     for node in trace.nodes:
-        for index, got in enumerate(node.span.tensors if node.parent is None and node.counted else ()):
-            if got.role == "input" and (node, index) not in joined and (node.model, got.name) in trace.from_client:
+        for got in node.span.tensors if node.parent is None and node.counted else ():
+            if got.role == "input" and (node.model, got.name) in trace.from_client:
                 edge = (trace.model, node.model, trace.model)
                 key = keys.Hops(*edge, "request", got.name, got.dtype, got.shape, None, got.device)
                 sums[key].add(weight * got.count, weight * got.count * (got.bytes or 0))
