@@ -125,12 +125,13 @@ def test_the_status_page_gives_the_services_reason(open_tab, recorded):
         "remedy": "Turn it on.",
     }
     more = {"unreported": [row], "failed": [{"source": "recording", "model": "broken", "reason": "No weights"}]}
-    status = recorded.get("/api/v1/status") | more | {"refusing_batches": True}
+    status = recorded.get("/api/v1/status") | more | {"refusing_batches": True, "instances": []}
     tab.page.route("**/api/v1/status*", lambda route: route.fulfill(json=status))
     main = tab.visit("/status").locator("main")
     for words in ("quiet never reported", "It is off. Turn it on.", "broken failed to load", "No weights", "token"):
         expect(main).to_contain_text(words)
     expect(main).not_to_contain_text("Add the mixin")
+    expect(main.locator("#onboarding")).to_be_hidden()
 
 
 def test_every_edge_of_an_ensemble_has_its_tensors_the_first_too(open_tab):

@@ -11,6 +11,7 @@ import { createPlacementChart } from "../panel/placement-chart.js";
 import { recentPanel } from "../panel/recent.js";
 import { drawHeadline } from "../views/headline.js";
 import { breakable } from "../views/names.js";
+import { hasOtherReason } from "../views/problems.js";
 
 const RECENT_REQUESTS = 12;
 
@@ -47,7 +48,7 @@ const page = startPage({
   draw(answers, scope) {
     const { graph, status } = answers;
     drawHeadline(answers, scope);
-    byId("onboarding").hidden = graph.nodes.length > 0 || status.instances.length > 0;
+    byId("onboarding").hidden = hasOtherReason(status) || graph.nodes.length > 0 || status.instances.length > 0;
     byId("workspace").hidden = graph.nodes.length === 0;
     if (!graph.nodes.length) return;
     const found = graphView.draw({

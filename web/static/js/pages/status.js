@@ -3,7 +3,7 @@ import { byId, html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
-import { findProblems, replacedInstances, tally } from "../views/problems.js";
+import { findProblems, hasOtherReason, replacedInstances, tally } from "../views/problems.js";
 import { badge, card, code, facts, muted, notice, table, verdict } from "../views/widgets.js";
 
 const TONES = {
@@ -162,7 +162,7 @@ startPage({
       verdict(summary(status, problems, scope)),
       problems.map(({ tone, title, detail }) => notice(tone, [html("strong", {}, `${title}. `), detail])),
     );
-    byId("onboarding").hidden = status.instances.length + status.taps.length > 0;
+    byId("onboarding").hidden = hasOtherReason(status) || status.instances.length + status.taps.length > 0;
     const open = status.taps.flatMap((one) => one.open.map((request) => ({ ...request, source: one.source })));
     const openCount = format.count(status.taps.reduce((count, one) => count + one.open_count, 0));
     patch(

@@ -128,3 +128,7 @@ export function findProblems(status, scope) {
     problems.push(problem("info", `${listed(names(rows))} never reported`, reason, rows[0].remedy));
   return problems;
 }
+
+/** Whether something other than a missing mixin is known to keep models from reporting. */
+export const hasOtherReason = (status) =>
+  status.refusing_batches || status.unreported.some((row) => !["unknown", "no_mixin"].includes(row.cause));
