@@ -135,7 +135,7 @@ def _what_models_see(triton):
 
 def _cancellation(triton):
     """Of one request that is running, and of one that is queued behind it."""
-    with grpc_stream(triton) as (client, answers):
+    with grpc_stream(triton, cancel=True) as (client, answers):
         client.async_stream_infer("waits", grpc_inputs(X["X"]))
         begun = answers.get(timeout=60)[0].as_numpy("Y").tolist()
         client.async_stream_infer("waits", grpc_inputs(X["X"]))

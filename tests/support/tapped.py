@@ -20,15 +20,22 @@ def grpc_client(triton):
 
 
 @contextlib.contextmanager
-def grpc_stream(triton):
-    """Yields the client and a queue of its (result, error) pairs."""
+def grpc_stream(triton, cancel=False):
+    """
+    Yields the client and a queue of its (result, error) pairs. `cancel` is for requests that will still be open.
+
+    A cancellation that meets the last response can leave Triton holding the model, which then delays its exit.
+    """
     answers = queue.Queue()
     with grpc_client(triton) as client:
         client.start_stream(lambda result, error: answers.put((result, error)))
         try:
             yield client, answers
+        except BaseException:
+            cancel = True
+            raise
         finally:
-            client.stop_stream(cancel_requests=True)
+            client.stop_stream(cancel_requests=cancel)
 
 
 def stream(triton, model, array=X["X"], **options):

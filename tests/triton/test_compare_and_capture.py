@@ -185,7 +185,7 @@ def tensorhop_url(running):
 def hanging(running):
     """Leaves a request open for good, and gives the capture that timed out on it."""
     triton, service = running
-    with grpc_stream(triton) as (client, answers):
+    with grpc_stream(triton, cancel=True) as (client, answers):
         with tensorhop.capture(service.url, timeout=1) as run:
             client.async_stream_infer("hangs", grpc_inputs(X["X"]))
             answers.get(timeout=60)

@@ -72,7 +72,7 @@ def run(tmp_path_factory):
         with (
             Triton(repository, env, grpc=True, tap=True) as triton,
             grpc_client(triton) as client,
-            grpc_stream(triton) as (streaming, _),
+            grpc_stream(triton, cancel=True) as (streaming, _),
         ):
             # These age while the other tests run.
             for model in ("waits", "waits", "calls_itself", "long_stream"):

@@ -114,7 +114,7 @@ def test_a_slow_request_keeps_its_tree_though_none_is_sampled(running: Running) 
 
 def test_a_request_that_its_backend_abandons_is_counted_as_failed_after_five_minutes(running: Running) -> None:
     triton, _, shared = running
-    with grpc_stream(triton) as (client, answers):
+    with grpc_stream(triton, cancel=True) as (client, answers):
         client.async_stream_infer("hangs", grpc_inputs(X["X"]))
         answers.get(timeout=60)
         ((index, node),) = until(lambda: [found for found in shared.nodes() if not found[1].factories])

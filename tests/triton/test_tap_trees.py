@@ -337,7 +337,7 @@ def test_a_request_that_is_still_open_is_reported_with_its_age(running):
         return service.get("/api/v1/status")["taps"][0]["open"]
 
     until(lambda: not still_open())
-    with grpc_stream(triton) as (client, answers):
+    with grpc_stream(triton, cancel=True) as (client, answers):
         client.async_stream_infer("hangs", grpc_inputs(X["X"]))
         answers.get(timeout=60)
         (first,) = until(still_open)
