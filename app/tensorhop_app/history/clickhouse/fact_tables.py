@@ -17,6 +17,8 @@ _LOADS_KEPT_S = 400 * DAY_S
 # As long as a service itself lists a silent server's instances.
 _STATE_KEPT_NS = 3600 * 10**9
 _OF_SERVERS = "({all:Bool} OR source IN {servers:Array(String)})"
+_LOAD = "at_s, source, model, version, config, code, event, shift_s"
+_REVISION = "model, version, config, code, shift_s"
 
 
 def _of(servers: Servers) -> dict[str, Value]:
@@ -81,18 +83,17 @@ class FactTables:
     def loads(self, servers: Servers, models: Collection[str] | None, until_s: int, limit: int) -> list[Load]:
         of_models = "" if models is None else "AND model IN {models:Array(String)}"
         return self._server.rows(
-            f"SELECT at_s, source, model, version, config, code, event, shift_s FROM {self._in}.loads"
-            f" WHERE at_s < {{until:Int64}} AND {_OF_SERVERS} {of_models}"
+            f"SELECT {_LOAD} FROM {self._in}.loads WHERE at_s < {{until:Int64}} AND {_OF_SERVERS} {of_models}"
             " ORDER BY at_s DESC, source DESC, model DESC LIMIT {limit:UInt32}",
             _of(servers) | {"models": list(models or ()), "until": until_s, "limit": limit},
             Load,
         )
 
     def first_loads(self, servers: Servers, until_s: int) -> list[Load]:
+        # This is the table's own order, so nothing is sorted.
         return self._server.rows(
-            "SELECT min(at_s), argMin(source, (at_s, source)), model, version, config, code,"
-            f" argMin(event, (at_s, source)), shift_s FROM {self._in}.loads"
-            f" WHERE at_s < {{until:Int64}} AND {_OF_SERVERS} GROUP BY model, version, config, code, shift_s",
+            f"SELECT {_LOAD} FROM {self._in}.loads WHERE at_s < {{until:Int64}} AND {_OF_SERVERS}"
+            f" ORDER BY {_REVISION}, at_s, source, event LIMIT 1 BY {_REVISION}",
             _of(servers) | {"until": until_s},
             Load,
         )

@@ -23,6 +23,10 @@ _FLEET = 0
 _FEW = 200  # values that are worth sending as a list
 _LATEST_S = 2**32 - 1
 _NO_KEY = Key()
+# The primary key has chosen the rows already, so reading them in two steps would only cost time.
+_ONE_PASS = "optimize_move_to_prewhere = 0"
+# ClickHouse would split the sums over 256 hash tables, which pays for millions of them and only slows thousands.
+_ONE_TABLE = "group_by_two_level_threshold = 0, group_by_two_level_threshold_bytes = 0"
 
 _NAMES = [(name, "<u8") for name in ("kind", "model", "key", "version")]
 _ROW = np.dtype(
@@ -74,10 +78,9 @@ class TotalsTable:
         where, values = _conditions(servers, cuts_s, choice)
         chosen = f"FROM {self._server.database}.totals WHERE {where}"
         slice_of = "0" if slices <= 1 else "roundDown(start_s, {cuts:Array(UInt32)})"
-        # The primary key has chosen the rows already, so reading them in two steps would only cost time.
         statement = (
             f"SELECT key, toUInt32({slice_of}) AS slice, sum(count), sum(total) {chosen} GROUP BY key, slice"
-            " SETTINGS optimize_move_to_prewhere = 0"
+            f" SETTINGS {_ONE_PASS}, {_ONE_TABLE}"
         )
         cuts = [min(cut_s, _LATEST_S) for cut_s in cuts_s]
         cells = np.frombuffer(self._server.read(statement, values | {"cuts": cuts}, "RowBinary"), _SUM)
