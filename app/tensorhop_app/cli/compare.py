@@ -17,7 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_window(parser)
     for side in ("before", "after"):
         add(f"--{side}-source", metavar="NAME", help=f"the server or recording of the service {side.upper()}")
-        add(f"--{side}-ago", type=arguments.seconds, metavar="S", help=f"the --window of {side.upper()} ended S s ago")
+        ended = f"the --window of {side.upper()} ended S seconds ago"
+        add(f"--{side}-ago", type=arguments.past_seconds, metavar="S", help=ended)
     arguments.add_formats(parser)
 
 

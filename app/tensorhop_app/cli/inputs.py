@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tensorhop.cli.public import CommandError, service_url
+from tensorhop_app.cli.history_reach import require_history
 from tensorhop_app.cli.service_client import Absent, ServiceClient
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.model import api
@@ -63,6 +64,7 @@ class LiveInput:
     def _query(self) -> dict[str, str | float | None]:
         scope = self._scope
         if scope.window is not None:
+            require_history(self._client, scope.source, scope.window + scope.ago)
             return {"source": scope.source, "window": scope.window, "ago": scope.ago or None}
         # Without a window, a gate must not judge the earlier runs that the service's history holds.
         return {"source": scope.source, "from": self._client.get("status", api.Status, source=scope.source).resumed_at}
