@@ -56,7 +56,7 @@ TTL expires
 SETTINGS index_granularity = 2048;
 
 CREATE TABLE IF NOT EXISTS tensorhop.traces ON CLUSTER '{cluster}'
-(id String, received_ns Int64, source String, request_id String, duration_ns Int64, round_trip Bool, error Bool, models Map(String, String), model_ns Map(String, Int64), row String CODEC(ZSTD), view String CODEC(ZSTD), recording String CODEC(ZSTD), written_ns Int64, expires DateTime, INDEX by_id id TYPE bloom_filter(0.001) GRANULARITY 1)
+(id String, received_ns Int64, source String, request_id String, duration_ns Int64, round_trip Bool, error Bool, models Map(String, String), model_ns Map(String, Int64), row String CODEC(ZSTD), view String CODEC(ZSTD), written_ns Int64, expires DateTime, INDEX by_id id TYPE bloom_filter(0.001) GRANULARITY 1)
 ENGINE = ReplicatedReplacingMergeTree('/clickhouse/tables/{database}/{table}', '{replica}', written_ns)
 PARTITION BY toDate(expires)
 ORDER BY (received_ns, id)

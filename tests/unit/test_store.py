@@ -7,11 +7,14 @@ import sys
 import time
 from contextlib import closing
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
+from tensorhop_app.history.entry import Storable
 from tensorhop_app.history.sqlite import Store, database, schema
 from tensorhop_app.history.sqlite import store as store_module
+from tensorhop_app.hub import Hub, NotFound
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.settings import StartupError
@@ -38,13 +41,25 @@ def view(number, padding=0, **changes):
     return replace(TRACE, **fields | changes)
 
 
+def storable(trace):
+    """With the API's answer as its document, as a store of version 1 has it."""
+    counts = {"spans": len(trace.spans), "round_trips": len(trace.round_trips)}
+    row = api.TraceRow(**{name: getattr(trace, name) for name in api.TraceRow.__struct_fields__} | counts)
+    return Storable(row, dict.fromkeys(trace.models, ""), {}, trace)
+
+
+def got(store, trace_id):
+    document = store.get(trace_id)
+    return document and msgspec.json.decode(document, type=api.Trace)
+
+
 def opened(data_dir, max_age_s=DAY_S, max_bytes=64 * MB):
     return closing(Store(data_dir, max_age_s, max_bytes))
 
 
 def fill(store, views, pinned=False):
     for each in views:
-        store.put(each, pinned)
+        store.put(storable(each), pinned)
     store.flush()
 
 
@@ -59,12 +74,12 @@ def place(request, tmp_path):
 
 def test_a_trace_is_there_at_once_and_is_replaced_by_its_id(place):
     with opened(place) as store:
-        store.put(view(1), False)
-        assert store.get("t1") == view(1)
+        store.put(storable(view(1)), False)
+        assert got(store, "t1") == view(1)
         until(lambda: ids(store) == ["t1"])
         replacement = view(1, models=["entry", "late"], round_trips=[ROUND_TRIP])
         fill(store, [replacement])
-        assert store.get("t1") == replacement
+        assert got(store, "t1") == replacement
         row = api.TraceRow("t1", "a:8000", "entry", "1", 1, 1, 1000, 1, 1, None, False, False)
         assert store.search(TraceFilter(model="late")) == [row]
         assert ids(store, model="step") == []
@@ -73,12 +88,12 @@ def test_a_trace_is_there_at_once_and_is_replaced_by_its_id(place):
 
 def test_closing_writes_what_was_queued(tmp_path):
     with opened(tmp_path) as store:
-        store.put(view(1), False)
+        store.put(storable(view(1)), False)
         store.put_cursor("process", b"\x00old")
         store.put_cursor("process", b"\x00new")
         assert store.get_cursor("process") == b"\x00new"
     with opened(tmp_path) as store:
-        assert (store.get("t1"), store.get_cursor("process"), store.get_cursor("other")) == (view(1), b"\x00new", None)
+        assert (got(store, "t1"), store.get_cursor("process"), store.get_cursor("other")) == (view(1), b"\x00new", None)
 
 
 def test_searches_agree_with_a_plain_filter(place):
@@ -139,7 +154,9 @@ def test_a_trace_that_cannot_be_written_costs_only_itself(place):
 def test_a_trace_in_an_unknown_form_is_not_taken_for_damage(tmp_path):
     with opened(tmp_path) as store:
         fill(store, [view(1), view(2, weight="heavy")])
-        assert (store.get("t2"), store.get("t1"), store.status().state) == (None, view(1), "ok")
+        assert (got(store, "t1"), store.status().state) == (view(1), "ok")
+        with pytest.raises(NotFound):
+            Hub(store).trace("t2")
 
 
 def test_a_stuck_writer_fills_a_bounded_queue_and_the_rest_is_counted(monkeypatch):
@@ -147,7 +164,7 @@ def test_a_stuck_writer_fills_a_bounded_queue_and_the_rest_is_counted(monkeypatc
     with opened(None) as store:
         with store._flush_lock:
             for number in range(100):
-                store.put(view(number, padding=5000), False)
+                store.put(storable(view(number, padding=5000)), False)
         store.flush()
         assert 10 <= len(ids(store)) <= 20
         assert len(ids(store)) + store.lost == 100
@@ -205,10 +222,10 @@ def test_pinned_traces_leave_room_for_ordinary_ones(place):
 WRITER = """
 import itertools, pathlib, sys, time
 from tensorhop_app.history.sqlite import Store
-from tests.unit.test_store import view
+from tests.unit.test_store import storable, view
 store = Store(pathlib.Path(sys.argv[1]), 1e6, 1e9)
 for number in itertools.count():
-    store.put(view(number, padding=1000), False)
+    store.put(storable(view(number, padding=1000)), False)
     print(number, time.time(), flush=True)
     time.sleep(0.005)
 """
@@ -316,7 +333,7 @@ def test_an_older_store_is_migrated_and_a_newer_one_refused_by_name(tmp_path, mo
         next_release.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, NEXT_STEP))
         for _ in range(2):
             with opened(tmp_path) as store:
-                assert (store.get("t1"), store.status().state) == (view(1), "ok")
+                assert (got(store, "t1"), store.status().state) == (view(1), "ok")
     assert read(tmp_path, "SELECT note FROM traces") == [("migrated t1",)]
 
     newer = (tmp_path / "traces.sqlite").read_bytes()
@@ -334,7 +351,7 @@ def test_a_failed_migration_leaves_the_older_store_whole(tmp_path, monkeypatch):
         with opened(tmp_path) as store:
             assert store.status().state == "failed"
     with opened(tmp_path) as store:
-        assert (store.get("t1"), ids(store, model="step")) == (view(1), ["t1"])
+        assert (got(store, "t1"), ids(store, model="step")) == (view(1), ["t1"])
 
 
 def test_one_service_at_a_time_uses_a_directory(tmp_path):

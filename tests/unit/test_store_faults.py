@@ -11,7 +11,7 @@ from tensorhop_app.model import api
 from tests.support.batches import Stub, span
 from tests.support.service import Service
 from tests.support.wait import until
-from tests.unit.test_store import fill, ids, opened, view
+from tests.unit.test_store import fill, got, ids, opened, view
 
 OK = api.StoreState("ok", None)
 
@@ -59,7 +59,7 @@ def test_a_lock_is_named_loses_nothing_and_ends_by_itself(tmp_path: Path, arrivi
             fill(store, arriving)
             assert "is locked by another program" in store.status().message
             assert "space" not in store.status().message
-            assert [store.get(trace.id) for trace in arriving] == arriving
+            assert [got(store, trace.id) for trace in arriving] == arriving
         store.flush()
         assert (ids(store), store.lost, store.status()) == ([trace.id for trace in arriving], 0, OK)
 

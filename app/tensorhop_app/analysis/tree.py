@@ -6,7 +6,7 @@ from tensorhop_app.analysis.assumed import assumed_callee
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.ensemble import connect_steps
 from tensorhop_app.analysis.trace import Edge, Node, Observed, Trace, Witness, hop_between
-from tensorhop_app.model.wire import Call
+from tensorhop_app.model.wire import Call, Process, Span
 
 # Room before and after the steps that reported, in which to order those that are assumed.
 _ASSUMED_STEPS_NS = 10_000
@@ -18,7 +18,7 @@ def build_trace(
 ) -> Trace:
     """With `ensemble`, the spans that have no caller are its steps, tied together by `join`."""
     spans = sorted(spans, key=lambda seen: (seen.span.start_ns, seen.span.id))
-    nodes = [Node(process.model, span, process, process.config, _WITNESSES[span.probed]) for span, process in spans]
+    nodes = [observed_node(span, process) for span, process in spans]
     callees: dict[str | None, list[Node]] = defaultdict(list)
     for node in nodes:
         callees[node.span.call_id].append(node)
@@ -46,6 +46,10 @@ def build_trace(
         trace.fragment = any(node.model in catalog.instrumented for node in added)
     trace.gpu = any(map(touches_gpu, trace.nodes))
     return trace
+
+
+def observed_node(span: Span, process: Process) -> Node:
+    return Node(process.model, span, process, process.config, _WITNESSES[span.probed])
 
 
 def assumed_trace(ensemble: str, requests: int, at_ns: int, catalog: Catalog) -> Trace:

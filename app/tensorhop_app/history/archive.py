@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from tensorhop_app.history.entry import Storable
 from tensorhop_app.model import api
 from tensorhop_app.model.loads import Load
 from tensorhop_app.model.queries import TraceFilter
@@ -74,14 +75,12 @@ class Archive(Protocol):
     lost: int
     lost_totals: int
 
-    def put(self, trace: api.Trace, pinned: bool, recording: bytes = b"") -> None: ...
+    def put(self, trace: Storable, pinned: bool) -> None: ...
 
     def mark_linked(self, ids: Iterable[str]) -> None: ...
 
-    def get(self, id: str) -> api.Trace | None: ...
-
-    def get_recording(self, id: str) -> bytes | None:
-        """What the witnesses sent of a trace."""
+    def get(self, id: str) -> bytes | None:
+        """The JSON of a trace's document."""
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]: ...
 

@@ -1,5 +1,6 @@
 """A trace in the form in which it is written."""
 
+import logging
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ _INT64_MAX = 2**63 - 1
 # For each sort of a search: its column, and whether that falls.
 ORDERS = {"newest": ("received_ns", True), "oldest": ("received_ns", False), "slowest": ("duration_ns", True)}
 
+log = logging.getLogger(__name__)
+
 
 class Searchable(NamedTuple):
     """The columns that searches filter on, in the tables' order."""
@@ -26,52 +29,56 @@ class Searchable(NamedTuple):
     error: bool
 
 
+class Storable(NamedTuple):
+    row: api.TraceRow
+    models: dict[str, str]  # with their versions
+    model_ns: dict[str, int]
+    document: msgspec.Struct  # a store gives back its JSON, and does not look inside
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     id: str
     pinned: bool
     spans: int
-    models: dict[str, str]  # with their versions
+    models: dict[str, str]
+    model_ns: dict[str, int]
     searchable: Searchable
     row: bytes
-    view: bytes
-    recording: bytes
-    model_ns: dict[str, int]
+    packed: bytes  # the document
 
     @classmethod
-    def of(cls, trace: api.Trace, pinned: bool, recording: bytes = b"") -> "Entry":
+    def of(cls, trace: Storable, pinned: bool) -> "Entry | None":
+        """None if it cannot be encoded."""
+        row = trace.row
         searchable = Searchable(
-            received_ns=int64(trace.received_ns),
-            source=trace.source,
-            request_id=trace.request_id,
-            duration_ns=int64(trace.duration_ns),
-            round_trip=bool(trace.round_trips),
-            error=trace.error is not None,
+            received_ns=int64(row.received_ns),
+            source=row.source,
+            request_id=row.request_id,
+            duration_ns=int64(row.duration_ns),
+            round_trip=bool(row.round_trips),
+            error=row.error is not None,
         )
-        models = dict.fromkeys((trace.model, *trace.models), "") | {span.model: span.version for span in trace.spans}
-        packed = zlib.compress(msgspec.json.encode(trace), 1)
-        row, recording = msgspec.json.encode(trace.row()), recording and zlib.compress(recording, 1)
-        return cls(trace.id, pinned, len(trace.spans), models, searchable, row, packed, recording, model_times(trace))
+        try:
+            encoded, packed = msgspec.json.encode(row), zlib.compress(msgspec.json.encode(trace.document), 1)
+        except (TypeError, ValueError, OverflowError):
+            log.debug("A trace could not be encoded", exc_info=True)
+            return None
+        return cls(row.id, pinned, row.spans, trace.models, trace.model_ns, searchable, encoded, packed)
 
     @property
     def size(self) -> int:
-        return len(self.row) + len(self.view) + len(self.recording)
+        return len(self.row) + len(self.packed)
 
-
-def model_times(trace: api.Trace) -> dict[str, int]:
-    spans = [(span.model, (span.queue_ns or 0) + span.duration_ns) for span in trace.spans]
-    calls = [(call.model, call.duration_ns or 0) for span in trace.spans for call in span.calls]
-    return longest_times(spans, [*calls, (trace.model, trace.duration_ns)])
+    @property
+    def document(self) -> bytes:
+        return zlib.decompress(self.packed)
 
 
 def longest_times(spans: Iterable[tuple[str, int]], stand_ins: Iterable[tuple[str, int]]) -> dict[str, int]:
     """By model. One that has no span is timed by the calls to it, or as the client's whole request."""
     by_length = itemgetter(1)
     return {model: int64(ns) for model, ns in (*sorted(stand_ins, key=by_length), *sorted(spans, key=by_length))}
-
-
-def unpack_trace(packed: bytes) -> api.Trace:
-    return msgspec.json.decode(zlib.decompress(packed), type=api.Trace)
 
 
 def int64(number: float) -> int:

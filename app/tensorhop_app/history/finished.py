@@ -26,9 +26,7 @@ def matches(finished: Finished, wanted: TraceFilter) -> bool:
     trace, received_ns = finished.trace, finished.received_ns
     duration_ns = trace.end_ns - trace.start_ns
     if wanted.times_model and wanted.model is not None:
-        spans = [(node.model, extent(node)[1] - extent(node)[0]) for node in trace.observed]
-        calls = [(c.model, max(0, (c.end_ns or 0) - c.start_ns)) for node in trace.observed for c in node.span.calls]
-        duration_ns = longest_times(spans, [*calls, (trace.model, duration_ns)]).get(wanted.model, 0)
+        duration_ns = model_times(trace).get(wanted.model, 0)
     return (
         (wanted.sources is None or finished.source.name in wanted.sources)
         and (wanted.since_ns is None or received_ns >= wanted.since_ns)
@@ -45,6 +43,12 @@ def matches(finished: Finished, wanted: TraceFilter) -> bool:
             or any(node.version == wanted.version and wanted.model in (None, node.model) for node in trace.observed)
         )
     )
+
+
+def model_times(trace: Trace) -> dict[str, int]:
+    spans = [(node.model, extent(node)[1] - extent(node)[0]) for node in trace.observed]
+    calls = [(c.model, max(0, (c.end_ns or 0) - c.start_ns)) for node in trace.observed for c in node.span.calls]
+    return longest_times(spans, [*calls, (trace.model, trace.end_ns - trace.start_ns)])
 
 
 def models_in(trace: Trace) -> set[str]:

@@ -8,16 +8,18 @@ from contextlib import AbstractContextManager
 from itertools import chain, islice
 
 from tensorhop_app.history.archive import Archive
-from tensorhop_app.history.finished import Finished, matches
+from tensorhop_app.history.entry import Storable
+from tensorhop_app.history.finished import Finished, matches, model_times, models_in
 from tensorhop_app.history.footprint import Footprints
 from tensorhop_app.history.one_request import recording_of
 from tensorhop_app.history.recent import Held, Recent
 from tensorhop_app.history.rendering import render_row, render_trace
 from tensorhop_app.history.sightings import Sightings
+from tensorhop_app.history.witnessed import read_stored, witnessed
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter, Unavailable
 
-# In spans, which is what rendering and storing cost. A large one, such as a long stream, counts as several.
+# In spans, which is what storing costs. A large one, such as a long stream, counts as several.
 _BYTES_PER_SPAN = 16 * 2**10
 SAMPLE_PER_SECOND, SAMPLE_BURST = 150, 5000
 TELLING_PER_SECOND, TELLING_BURST = 300, 5000
@@ -91,7 +93,9 @@ class Keeper:
         with self._lock:
             held = self._held(trace_id)
             found = render_trace(held.finished) if held else None
-        found = found or (self._store.get(trace_id) if self._store else None)
+        if found is None:
+            stored = self._stored(trace_id)
+            found = render_trace(stored) if isinstance(stored, Finished) else stored
         self.keep([trace_id] if found else [])
         return found
 
@@ -107,7 +111,8 @@ class Keeper:
         with self._lock:
             if held := self._held(trace_id):
                 return recording_of(held.finished)
-        return self._store.get_recording(trace_id) if self._store else None
+        stored = self._stored(trace_id)
+        return recording_of(stored) if isinstance(stored, Finished) else None
 
     def search(self, wanted: TraceFilter, recording: str | None) -> list[api.TraceRow]:
         with self._lock:
@@ -145,9 +150,13 @@ class Keeper:
         places = (self._live, self._listed, *self._recorded.values(), self._recorded_examples)
         return next(filter(None, (recent.get(trace_id) for recent in places)), None)
 
+    def _stored(self, trace_id: str) -> Finished | api.Trace | None:
+        document = self._store.get(trace_id) if self._store else None
+        return read_stored(document) if document else None
+
     def _put(self, held: Held, pinned: bool) -> None:
         if self._store is not None:
-            self._store.put(render_trace(held.finished), pinned, recording_of(held.finished))
+            self._store.put(_storable(held.finished), pinned)
             held.stored = True
 
     def _keep_opened(self, held: Held) -> None:
@@ -177,6 +186,12 @@ class Keeper:
         # Steps towards the median, so that one very slow request does not hide the next.
         self._usual_ns[model] = usual_ns * (1.05 if duration_ns > usual_ns else 0.95) + 1
         return duration_ns > _SLOW_FACTOR * usual_ns
+
+
+def _storable(finished: Finished) -> Storable:
+    trace = finished.trace
+    models = dict.fromkeys(models_in(trace), "") | {node.model: node.version for node in trace.observed}
+    return Storable(render_row(finished), models, model_times(trace), witnessed(finished))
 
 
 def _rows(recent: Iterable[Held], wanted: TraceFilter) -> list[api.TraceRow]:

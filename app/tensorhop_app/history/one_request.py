@@ -1,6 +1,7 @@
 """A recording of one request, made of what its witnesses sent. Any later release can analyse that again."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -19,13 +20,24 @@ from tensorhop_app.model.wire import (
     ModelStatistics,
     Note,
     ProbeState,
+    Rewrite,
     ServerReport,
     Snapshot,
+    Span,
     Tensor,
+    Way,
 )
 
 _encode = msgspec.json.Encoder().encode
 _ON = ProbeState("on")
+
+
+class Cited(msgspec.Struct):
+    """What spans name, and their batches spell out."""
+
+    code: dict[str, str]
+    ways: dict[str, Way]
+    rewrites: dict[str, Rewrite]
 
 
 def recording_of(finished: Finished) -> bytes:
@@ -33,10 +45,10 @@ def recording_of(finished: Finished) -> bytes:
     at_ns, source = max(node.span.end_ns for node in trace.nodes), finished.source.name
     if enriched is None:
         spans = [Observed(node.span, node.process) for node in trace.observed if node.process]
-        events = [Event(at_ns, source, snapshot=_snapshot(_configs(trace, catalog)))]
+        events = [Event(at_ns, source, snapshot=_snapshot(configs_of(trace, catalog)))]
     else:
         spans = [seen for some in enriched.spans.values() for seen in some]
-        batch = _tap_batch(enriched.tree, _configs(trace, catalog), source, at_ns)
+        batch = _tap_batch(enriched.tree, configs_of(trace, catalog), source, at_ns)
         events = [Event(at_ns, source, msgspec.Raw(_encode(batch)))]
     by_process = defaultdict(list)
     for seen in spans:
@@ -49,8 +61,11 @@ def recording_of(finished: Finished) -> bytes:
     return b"".join(_encode(line) + b"\n" for line in (Header(FORMAT, VERSION, RELEASE), *events))
 
 
-def _configs(trace: Trace, catalog: Catalog) -> dict[str, Config]:
-    """Of the models that took part, or that an ensemble among them has as steps."""
+def configs_of(trace: Trace, catalog: Catalog) -> dict[str, Config]:
+    """Of the models that took part, or that an ensemble among them has as steps.
+
+    The catalog may have moved on since, so a model that did not send its own has the one that it was joined with.
+    """
     waiting = [trace.model, *(name for node in trace.nodes for name in (node.model, node.ensemble) if name)]
     waiting += [call.model for node in trace.nodes for call in node.span.calls]
     configs = {}
@@ -58,7 +73,28 @@ def _configs(trace: Trace, catalog: Catalog) -> dict[str, Config]:
         if (model := waiting.pop()) not in configs and model in catalog.configs:
             configs[model] = catalog.configs[model]
             waiting += [step.model for step in configs[model].steps]
+    for node in trace.nodes:
+        if node.process is None and node.config is None:
+            configs.pop(node.model, None)
+        elif node.process is None and node.config is not None:
+            configs[node.model] = node.config
     return configs
+
+
+def cited_by(spans: Iterable[Span], catalog: Catalog) -> Cited:
+    lines: list[str | None] = []
+    parts: list[Tensor | MeasuredCopy | Note] = []
+    for span in spans:
+        parts += (*span.tensors, *span.copies, *span.notes)
+        lines += [part.line for part in span.copies + span.notes]
+        lines += [line for call in span.calls for line in (call.line, call.preferred_line)]
+    ways = [link.way for part in parts if part.links for link in part.links]
+    rewrites = [rewrite for part in parts if part.rewrites for rewrite in part.rewrites]
+    return Cited(
+        {line: catalog.code[line] for line in lines if line in catalog.code},
+        {way: catalog.ways[way] for way in ways if way in catalog.ways},
+        {rewrite: catalog.rewrites[rewrite] for rewrite in rewrites if rewrite in catalog.rewrites},
+    )
 
 
 def _snapshot(configs: dict[str, Config]) -> Snapshot:
@@ -84,21 +120,10 @@ def _tap_batch(tree: Tree, configs: dict[str, Config], server: str, at_ns: int) 
 
 def _batch(own: list[Observed], catalog: Catalog, at_ns: int) -> Batch:
     spans = tuple(seen.span for seen in own)
-    parts: list[Tensor | MeasuredCopy | Note] = []
-    for span in spans:
-        parts += [*span.tensors, *span.copies, *span.notes]
-    calls = [call for span in spans for call in span.calls]
     counters = Counters(len(spans), sum(span.error is not None for span in spans), calls=defaultdict(int))
-    for call in calls:
-        counters.calls[call.model] += 1
-    lines = {getattr(part, "line", None) for part in (*parts, *calls)} | {call.preferred_line for call in calls}
-    ways = {link.way for part in parts for link in part.links or ()}
-    rewrites = {rewrite for part in parts for rewrite in part.rewrites}
+    for span in spans:
+        for call in span.calls:
+            counters.calls[call.model] += 1
     # Its spans have been given the server's numbers for GPUs already.
-    process = replace(own[0].process, gpu_numbers=())
-    return Batch(
-        BATCH_VERSION, 1, at_ns, at_ns, process, counters, spans,
-        code={line: catalog.code[line] for line in lines if line in catalog.code},
-        ways={way: catalog.ways[way] for way in ways if way in catalog.ways},
-        rewrites={rewrite: catalog.rewrites[rewrite] for rewrite in rewrites if rewrite in catalog.rewrites},
-    )  # fmt: skip
+    process, cited = replace(own[0].process, gpu_numbers=()), cited_by(spans, catalog)
+    return Batch(BATCH_VERSION, 1, at_ns, at_ns, process, counters, spans, (), cited.code, cited.ways, cited.rewrites)

@@ -1,4 +1,4 @@
-"""An analysed trace in the API's form, in which it is also stored and forwarded."""
+"""An analysed trace in the API's form, in which it is also forwarded."""
 
 from collections import defaultdict
 from itertools import pairwise

@@ -47,7 +47,7 @@ TABLES = {
     "traces": _Table(
         "id String, received_ns Int64, source String, request_id String, duration_ns Int64, round_trip Bool,"
         " error Bool, models Map(String, String), model_ns Map(String, Int64), row String CODEC(ZSTD),"
-        " view String CODEC(ZSTD), recording String CODEC(ZSTD), written_ns Int64",
+        " view String CODEC(ZSTD), written_ns Int64",
         "received_ns, id",
         arguments="written_ns",
         partition="toDate(expires)",

@@ -5,16 +5,13 @@ import math
 import threading
 import time
 import uuid
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import TypeVar
 
-import msgspec
-
 from tensorhop_app.history.archive import Delivery, Progress, Servers, Sighting, SourceRow, spans_in
-from tensorhop_app.history.entry import Entry, int64, unpack_trace
+from tensorhop_app.history.entry import Entry, Storable, int64
 from tensorhop_app.model import api
 from tensorhop_app.model.loads import Load
 from tensorhop_app.model.queries import TraceFilter, Unavailable
@@ -78,14 +75,11 @@ class ClickHouseStore:
         self._thread = threading.Thread(target=self._keep_writing, name="tensorhop-store", daemon=True)
         self._thread.start()
 
-    def put(self, trace: api.Trace, pinned: bool, recording: bytes = b"") -> None:
-        try:
-            entry = Entry.of(trace, pinned, recording)
-        except (TypeError, ValueError, OverflowError):
-            entry = None
+    def put(self, trace: Storable, pinned: bool) -> None:
+        entry = Entry.of(trace, pinned)
         with self._lock:
             if entry is None or self._queued_bytes + entry.size > MAX_QUEUED_BYTES or self._closing.is_set():
-                self.lost += len(trace.spans) or 1
+                self.lost += trace.row.spans or 1
                 return
             replaced = self._queued.pop(entry.id, None)
             self._queued[entry.id] = entry
@@ -95,19 +89,9 @@ class ClickHouseStore:
         """Only age deletes a trace here. But the link may be followed on another service at once."""
         self._wanted_soon |= any(trace_id in self._queued for trace_id in ids)
 
-    def get(self, id: str) -> api.Trace | None:
-        if entry := self._queued.get(id):
-            return unpack_trace(entry.view)
-        view = self._read(lambda: self._traces.read(id, "view"))
-        try:
-            return msgspec.json.decode(view, type=api.Trace) if view else None
-        except msgspec.DecodeError:  # in a form that this release does not know
-            return None
-
-    def get_recording(self, id: str) -> bytes | None:
-        if entry := self._queued.get(id):
-            return zlib.decompress(entry.recording) if entry.recording else None
-        return self._read(lambda: self._traces.read(id, "recording"))
+    def get(self, id: str) -> bytes | None:
+        entry = self._queued.get(id)
+        return entry.document if entry else self._read(lambda: self._traces.read(id))
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         return self._read(lambda: self._traces.search(wanted))

@@ -1,9 +1,8 @@
 """Traces in ClickHouse, as JSON that its own SQL can read."""
 
 import time
-import zlib
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -28,23 +27,13 @@ class TracesTable:
         self._server.insert(
             "traces",
             [
-                (
-                    e.id,
-                    *e.searchable,
-                    e.models,
-                    e.model_ns,
-                    e.row.decode(),
-                    _text(e.view),
-                    _text(e.recording),
-                    now_ns,
-                    expires_s,
-                )
+                (e.id, *e.searchable, e.models, e.model_ns, e.row.decode(), e.document.decode(), now_ns, expires_s)
                 for e in entries
             ],
         )
 
-    def read(self, trace_id: str, column: Literal["view", "recording"]) -> bytes | None:
-        statement = f"SELECT {column} {self._kept} AND id = {{id:String}} ORDER BY written_ns DESC LIMIT 1"
+    def read(self, trace_id: str) -> bytes | None:
+        statement = f"SELECT view {self._kept} AND id = {{id:String}} ORDER BY written_ns DESC LIMIT 1"
         return next(
             (text.encode() for (text,) in self._server.rows(statement, {"id": trace_id}, tuple[str]) if text), None
         )
@@ -82,7 +71,3 @@ class TracesTable:
         return [
             msgspec.json.decode(row, type=api.TraceRow) for (row,) in self._server.rows(statement, values, tuple[str])
         ]
-
-
-def _text(packed: bytes) -> str:
-    return zlib.decompress(packed).decode() if packed else ""

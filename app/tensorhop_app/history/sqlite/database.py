@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from tensorhop_app.history.archive import Delivery
-from tensorhop_app.history.entry import Entry, int64, unpack_trace
+from tensorhop_app.history.entry import Entry, int64
 from tensorhop_app.history.sqlite.connections import Connections, for_rows
 from tensorhop_app.history.sqlite.fact_tables import FactTables
 from tensorhop_app.history.sqlite.search import search_statement
@@ -47,16 +47,12 @@ class Database:
         except OSError as error:
             return isinstance(error, FileNotFoundError | NotADirectoryError)
 
-    def trace(self, trace_id: str) -> api.Trace | None:
+    def trace(self, trace_id: str) -> bytes | None:
         found = self._read("SELECT view FROM traces WHERE id = ?", [trace_id])
-        return unpack_trace(found[0]) if found else None
+        return zlib.decompress(found[0]) if found else None
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         return msgspec.json.decode(self._read(*search_statement(wanted))[0], type=list[api.TraceRow])
-
-    def recording(self, trace_id: str) -> bytes | None:
-        found = self._read("SELECT recording FROM traces WHERE id = ?", [trace_id])
-        return zlib.decompress(found[0]) if found and found[0] else None
 
     def cursor(self, process_id: str) -> bytes | None:
         found = self._read("SELECT state FROM cursors WHERE process_id = ?", [process_id])
@@ -69,8 +65,8 @@ class Database:
             for_rows(
                 self._writer,
                 "INSERT INTO traces (seq, id, stored_ns, pinned, received_ns, source, request_id, duration_ns,"
-                " round_trip, error, row, view, recording) VALUES {}",
-                [(seq, e.id, now_ns, e.pinned, *e.searchable, e.row, e.view, e.recording) for seq, e in numbered],
+                " round_trip, error, row, view) VALUES {}",
+                [(seq, e.id, now_ns, e.pinned, *e.searchable, e.row, e.packed) for seq, e in numbered],
             )
             for_rows(
                 self._writer,

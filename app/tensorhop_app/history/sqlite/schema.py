@@ -6,7 +6,8 @@ import zlib
 
 import msgspec
 
-from tensorhop_app.history.entry import model_times, unpack_trace
+from tensorhop_app.history.entry import longest_times
+from tensorhop_app.model import api
 
 APPLICATION_ID = int.from_bytes(b"thop", "big")
 
@@ -55,7 +56,6 @@ MIGRATIONS: tuple[str, ...] = (
     CREATE INDEX cursors_by_age ON cursors (stored_ns);
     """,
     """
-    ALTER TABLE traces ADD COLUMN recording BLOB;
     ALTER TABLE trace_models ADD COLUMN version TEXT NOT NULL DEFAULT '';
     ALTER TABLE trace_models ADD COLUMN model_ns INTEGER NOT NULL DEFAULT 0;
     UPDATE trace_models SET (version, model_ns) =
@@ -129,10 +129,13 @@ MIGRATIONS: tuple[str, ...] = (
 def _models_in(view: bytes) -> tuple[dict[str, str], dict[str, int]]:
     """Their versions and times. A trace that cannot be read must not keep the others from being migrated."""
     try:
-        trace = unpack_trace(view)
+        trace = msgspec.json.decode(zlib.decompress(view), type=api.Trace)
     except (zlib.error, msgspec.DecodeError, UnicodeError):
         return {}, {}
-    return {span.model: span.version for span in trace.spans}, model_times(trace)
+    spans = [(span.model, span.duration_ns) for span in trace.spans]
+    calls = [(call.model, call.duration_ns or 0) for span in trace.spans for call in span.calls]
+    versions = {span.model: span.version for span in trace.spans}
+    return versions, longest_times(spans, [*calls, (trace.model, trace.duration_ns)])
 
 
 class NewerSchema(Exception):

@@ -4,7 +4,6 @@ import logging
 import sqlite3
 import threading
 import time
-import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tensorhop_app.history.archive import Delivery, Progress, Servers, Sighting, SourceRow
-from tensorhop_app.history.entry import Entry, int64, unpack_trace
+from tensorhop_app.history.entry import Entry, Storable, int64
 from tensorhop_app.history.sqlite import faults
 from tensorhop_app.history.sqlite.database import MAX_CURSORS, MAX_LINKED, Database
 from tensorhop_app.history.sqlite.directory import DATABASE_NAME, claim
@@ -77,16 +76,12 @@ class Store:
         self._thread = threading.Thread(target=self._keep_writing, name="tensorhop-store", daemon=True)
         self._thread.start()
 
-    def put(self, trace: api.Trace, pinned: bool, recording: bytes = b"") -> None:
-        try:
-            entry = Entry.of(trace, pinned, recording)
-        except (TypeError, ValueError, OverflowError):
-            log.debug("A trace could not be encoded", exc_info=True)
-            entry = None
+    def put(self, trace: Storable, pinned: bool) -> None:
+        entry = Entry.of(trace, pinned)
         with self._lock:
             room = MAX_QUEUED_BYTES - self._queued.size - self._being_written.size
             if entry is None or entry.size > room or self._closing.is_set():
-                self.lost += len(trace.spans) or 1
+                self.lost += trace.row.spans or 1
             else:
                 self._queued.entries[entry.id] = entry
                 self._queued.size += entry.size
@@ -97,17 +92,10 @@ class Store:
             if len(self._queued.linked) < MAX_LINKED:
                 self._queued.linked.update(ids)
 
-    def get(self, id: str) -> api.Trace | None:
+    def get(self, id: str) -> bytes | None:
         with self._lock:
             entry = self._queued.entries.get(id) or self._being_written.entries.get(id)
-        return unpack_trace(entry.view) if entry else self._read(lambda database: database.trace(id))
-
-    def get_recording(self, id: str) -> bytes | None:
-        with self._lock:
-            entry = self._queued.entries.get(id) or self._being_written.entries.get(id)
-        if entry:
-            return zlib.decompress(entry.recording) if entry.recording else None
-        return self._read(lambda database: database.recording(id))
+        return entry.document if entry else self._read(lambda database: database.trace(id))
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         """Finds what has been written, which leaves out the last quarter of a second."""

@@ -200,19 +200,3 @@ class Trace(Answer):
     otel_trace_id: str | None
     possible_round_trips: list[RoundTrip] = field(default_factory=list)
     breakdown: list[Spent] = field(default_factory=list)
-
-    def row(self) -> TraceRow:
-        return TraceRow(
-            id=self.id,
-            source=self.source,
-            model=self.model,
-            request_id=self.request_id,
-            start_ns=self.start_ns,
-            received_ns=self.received_ns,
-            duration_ns=self.duration_ns,
-            spans=len(self.spans),
-            round_trips=len(self.round_trips),
-            error=self.error,
-            partial=self.partial,
-            incomplete=self.incomplete,
-        )
