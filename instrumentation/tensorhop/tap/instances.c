@@ -64,9 +64,8 @@ void instance_opened(void *handle, struct instance *instance) {
 void instance_close(void *handle) {
   int slot = slot_find(handles, INSTANCES, (uintptr_t)handle);
   if (slot < 0) return;
-  int own = slot_find(allocators, INSTANCES, GET(instances[slot].allocator));
-  if (own >= 0) SET(allocators[own], 0);
-  SET(handles[slot], 0);
+  slot_free(allocators, slot_find(allocators, INSTANCES, GET(instances[slot].allocator)));
+  slot_free(handles, slot);
 }
 
 struct instance *instance_of(void *handle) {

@@ -46,7 +46,7 @@ void node_drop(struct node *node) {
   while (node && ADD(node->holds, -1) == 1) {
     struct node *parent = parent_of(node);
     if (!parent) log_report(node);
-    SET(shared->node_ids[node - shared->nodes], 0);
+    slot_free(shared->node_ids, node - shared->nodes);
     node = parent;
   }
 }

@@ -46,6 +46,7 @@ void relay_serve(void *server);
 /* tables.c: a key is never 0, and -1 is "none" */
 int slot_claim(u64 *keys, u32 size, u64 key);
 int slot_find(u64 *keys, u32 size, u64 key);
+void slot_free(u64 *keys, int slot);
 u64 hash_text(u64 hash, text value);
 int bind_pointer(const void *pointer, struct node *node);
 struct node *bound_node(const void *pointer);

@@ -90,8 +90,7 @@ static void own_activity(void *trace, int activity, u64 at_ns, void *user) {
 
 static void own_release(void *trace, void *user) {
   (void)user;
-  int slot = slot_find(own_ids, OWN_TRACES, id_of(trace));
-  if (slot >= 0) SET(own_ids[slot], 0);
+  slot_free(own_ids, slot_find(own_ids, OWN_TRACES, id_of(trace)));
   if (submitting && submitting->trace == trace) submitting->trace_released = 1;
   on_end(trace, 0);
   succeeded(SERVER(InferenceTraceDelete)(trace));
