@@ -1,48 +1,47 @@
-"""Latency added to a three-model BLS chain of 1 KiB tensors, beside Triton's own OpenTelemetry tracing."""
+"""Latency added to small Python pipelines, beside Triton's own OpenTelemetry tracing."""
 
 import contextlib
+import functools
 import os
 import random
 import statistics
 import tempfile
-import time
 from collections import defaultdict
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.load import CPU_HEADING, Client, chain, chain_client, collector, cpu_ns, percentile, spread, stubs_of
-from tensorhop.spans import context
+from benchmarks.load import CPU_HEADING, Sender, collector, cpu_ns, percentile, spread, stubs_of
+from benchmarks.shapes import SHAPES, Shape
+from tests.support.service import Service
 from tests.support.tap_process import relays
 from tests.support.triton import Triton
 
 _PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's OpenTelemetry"
 _SETTLE_S = 1.1  # `auto` needs a second to learn the rate
-_ALONE_S, _BETWEEN_S = 1.0, 0.5
-_BLOCKS, _BLOCK_REQUESTS, _COLD_REQUESTS = 20, 60, 8
+_ALONE_S, _BETWEEN_S = 1.0, 0.25
+_BLOCKS, _BLOCK_REQUESTS, _COLD_REQUESTS = 12, 50, 8
 
 
-def _servers(scratch: str, url: str) -> dict[str, Triton]:
-    plain, mixed = chain(Path(scratch, "plain"), mixin=False), chain(Path(scratch, "mixed"), mixin=True)
-    traced = chain(Path(scratch, "traced"), mixin=False, options="trace=request.trace()")
-    parameters = {context.KEY: context.unrecorded("0" * 8)}
-    passing = chain(Path(scratch, "passing"), mixin=False, options=f"parameters={parameters}")
-    tracing = ["mode=opentelemetry", f"opentelemetry,url={url}/v1/traces", "rate=1", "level=TIMESTAMPS"]
-    ours = {"TENSORHOP_URL": url, "TENSORHOP_STRICT": None}
+def _servers(shape: Shape, scratch: Path, collector_url: str, service_url: str) -> dict[str, Triton]:
+    plain, mixed = shape.write(scratch / "plain", False, ""), shape.write(scratch / "mixed", True, "")
+    traced = shape.write(scratch / "traced", False, "trace=request.trace()")
+    tracing = ["mode=opentelemetry", f"opentelemetry,url={collector_url}/v1/traces", "rate=1", "level=TIMESTAMPS"]
+    auto = {"TENSORHOP_URL": service_url, "TENSORHOP_STRICT": None}
+    triton = functools.partial(Triton, args=shape.flags, grpc=shape.grpc)
     return {
-        _PLAIN: Triton(plain),
-        _CONTROL: Triton(plain),
-        "a constant parameter alone": Triton(passing),
-        _TRACING: Triton(traced, args=[f"--trace-config={setting}" for setting in tracing]),
-        "tap alone": Triton(plain, ours, tap=True),
-        "tap and mixin, auto": Triton(mixed, ours, tap=True),
-        "mixin, every request": Triton(mixed, {**ours, "TENSORHOP_SAMPLE": "1"}),
-        "mixin, auto": Triton(mixed, ours),
-        "every request, no shortcut": Triton(mixed, {**ours, "TENSORHOP_SAMPLE": "1", "TENSORHOP_SHORTCUT": "0"}),
+        _PLAIN: triton(plain),
+        _CONTROL: triton(plain),
+        _TRACING: triton(traced, args=[*shape.flags, *(f"--trace-config={setting}" for setting in tracing)]),
+        "tap alone": triton(plain, auto, tap=True),
+        "tap and mixin, auto": triton(mixed, auto, tap=True),
+        "tap and mixin, every request": triton(mixed, {**auto, "TENSORHOP_SAMPLE": "1"}, tap=True),
+        "mixin alone, auto": triton(mixed, auto),
     }
 
 
-def _alternate(first: Client, second: Client) -> tuple[list[int], list[int]]:
+def _alternate(first: Sender, second: Sender) -> tuple[list[int], list[int]]:
     """A host's speed drifts by more than is being measured, but not within a few dozen requests."""
     latencies: tuple[list[int], list[int]] = ([], [])
     for _ in range(_BLOCKS):
@@ -75,8 +74,8 @@ class _Results:
     latencies: list[int] = field(default_factory=list)
     cpu_us: list[tuple[list[float], list[float]]] = field(default_factory=list)
 
-    def take_turn(self, server: Triton, plain_server: Triton) -> None:
-        client, plain = chain_client(server.port), chain_client(plain_server.port)
+    def take_turn(self, shape: Shape, server: Triton, plain_server: Triton) -> None:
+        client, plain = shape.client(server), shape.client(plain_server)
         # Alone for the mean and the p99, so that the other server is not charged for its background work.
         around = plain.send_for(_BETWEEN_S)
         client.send_for(_SETTLE_S)
@@ -86,7 +85,7 @@ class _Results:
         self.cpu_us.append(
             (_cpu_us_since(before, server, len(own)), _cpu_us_since(plain_before, plain_server, len(others)))
         )
-        time.sleep(0.3)
+        server.stop()
         around += plain.send_for(_BETWEEN_S)
         self.medians_us.append((_warm_median_us(own), _warm_median_us(others)))
         self.means_us.append((statistics.fmean(alone) / 1000, statistics.fmean(around) / 1000))
@@ -99,33 +98,45 @@ def _print_added(label: str, pairs: dict[str, list[tuple[float, float]]]) -> Non
     tracing_us = statistics.median(added[_TRACING])
     print(f"{label} uninstrumented: {base_us:.0f} µs. Added µs; share of Triton's:")
     for name, own in added.items():
-        print(f"  {name:28}{spread(own, '.0f'):24}{spread([us / tracing_us for us in own], '.2f')}")
+        print(f"  {name:30}{spread(own, '.0f'):24}{spread([us / tracing_us for us in own], '.2f')}")
 
 
-def run(rounds: int) -> None:
+def _print(results: dict[str, _Results]) -> None:
+    _print_added("Median latency", {name: own.medians_us for name, own in results.items()})
+    _print_added("Mean latency", {name: own.means_us for name, own in results.items()})
+    print(f"p99 µs; then {CPU_HEADING}, in the relay")
+    for name, own in results.items():
+        parts = [statistics.median(us[part] - plain[part] for us, plain in own.cpu_us) for part in range(4)]
+        print(f"  {name:30}{percentile(own.latencies, 0.99) / 1000:<8.0f}{''.join(f'{us:+8.0f}' for us in parts)}")
+
+
+def measure(shape: Shape, rounds: int, without: Collection[str] = ()) -> None:
     results: dict[str, _Results] = defaultdict(_Results)
-    with tempfile.TemporaryDirectory() as scratch, collector() as url:
+    with tempfile.TemporaryDirectory() as scratch, collector() as collector_url, Service() as service:
+        # It has a host of its own in production, and Triton's traces go to a collector that does nothing.
+        os.setpriority(os.PRIO_PGRP, service.pid, 19)
         for _ in range(rounds):
             # New servers each time: where one's memory happens to land is worth 20 µs either way.
-            servers = _servers(scratch, url)
+            servers = _servers(shape, Path(scratch), collector_url, service.url)
+            servers = {name: server for name, server in servers.items() if name not in without}
             with contextlib.ExitStack() as stack:
                 with ThreadPoolExecutor(3) as pool:
                     list(pool.map(stack.enter_context, servers.values()))
                 plain = servers.pop(_PLAIN)
-                chain_client(plain.port).send_for(_SETTLE_S)
+                shape.client(plain).send_for(_BETWEEN_S)
                 for name in random.sample(list(servers), len(servers)):
-                    results[name].take_turn(servers[name], plain)
+                    try:
+                        results[name].take_turn(shape, servers[name], plain)
+                    except Exception as error:
+                        # Triton 2.51's tracing has races of its own, which streams meet now and then.
+                        if name != _TRACING:
+                            raise
+                        print(f"{name} lost a turn: {str(error)[:80]!r}")
+    _print({name: results[name] for name in servers})
 
-    results = {name: results[name] for name in servers}
-    _print_added("Median latency", {name: own.medians_us for name, own in results.items()})
-    _print_added("Mean latency", {name: own.means_us for name, own in results.items()})
-    p99 = {name: percentile(own.latencies, 0.99) / 1000 for name, own in results.items()}
-    print("p99 µs; ratio to uninstrumented:")
-    for name, value in p99.items():
-        print(f"  {name:28}{value:<8.0f}{value / p99[_CONTROL]:.2f}")
-    _print_added("CPU time", {name: [(sum(a), sum(b)) for a, b in own.cpu_us] for name, own in results.items()})
-    print(f"{CPU_HEADING}, in the relay")
-    for name, own in results.items():
-        parts = [statistics.median(us[part] - plain[part] for us, plain in own.cpu_us) for part in range(4)]
-        print(f"  {name:28}{''.join(f'{us:+8.0f}' for us in parts)}")
+
+def run(rounds: int) -> None:
+    for name, shape in SHAPES.items():
+        print(f"-- {name}", flush=True)
+        measure(shape, rounds, () if name == "chain" else ("tap alone", "mixin alone, auto"))
     print("Load over the last 1, 5 and 15 minutes:", *(f"{load:.1f}" for load in os.getloadavg()))

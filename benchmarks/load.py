@@ -1,5 +1,6 @@
 """A client that costs next to nothing, a collector that does nothing, and the figures that the benchmarks share."""
 
+import abc
 import contextlib
 import json
 import multiprocessing
@@ -18,7 +19,19 @@ from tests.support.repository import Repository
 CPU_HEADING = "CPU µs added to a request: in tritonserver, on the models' threads, in the stubs' background"
 
 
-class Client:
+class Sender(abc.ABC):
+    @abc.abstractmethod
+    def send(self) -> int:
+        """Returns the latency in nanoseconds."""
+
+    def send_for(self, seconds: float) -> list[int]:
+        deadline, latencies = time.monotonic() + seconds, []
+        while time.monotonic() < deadline:
+            latencies.append(self.send())
+        return latencies
+
+
+class Client(Sender):
     """Sends one prepared request again and again."""
 
     def __init__(self, port: int, model: str, name: str, dtype: str, shape: Sequence[int], data: bytes) -> None:
@@ -34,24 +47,29 @@ class Client:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 120, 0))
 
     def send(self) -> int:
-        """Returns the latency in nanoseconds."""
         start_ns = time.perf_counter_ns()
+        self.ask()
+        self.wait_for_answer()
+        return time.perf_counter_ns() - start_ns
+
+    def ask(self) -> None:
         self._socket.sendall(self._request)
-        answer = self._socket.recv(65536)
+
+    def wait_for_answer(self) -> None:
+        answer = self._receive()
         while b"\r\n\r\n" not in answer:
-            answer += self._socket.recv(65536)
+            answer += self._receive()
         head, _, body = answer.partition(b"\r\n\r\n")
         length = re.search(rb"\r\nContent-Length: (\d+)", head)
         assert length and head.startswith(b"HTTP/1.1 200"), answer
         while len(body) < int(length[1]):
-            body += self._socket.recv(65536)
-        return time.perf_counter_ns() - start_ns
+            body += self._receive()
 
-    def send_for(self, seconds: float) -> list[int]:
-        deadline, latencies = time.monotonic() + seconds, []
-        while time.monotonic() < deadline:
-            latencies.append(self.send())
-        return latencies
+    def _receive(self) -> bytes:
+        received = self._socket.recv(65536)
+        if not received:
+            raise ConnectionError("The server has gone.")
+        return received
 
 
 def chain(path: Path, mixin: bool, options: str = "") -> Repository:
