@@ -8,7 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 from tensorhop import faults
-from tensorhop.mixin import instrument
+from tensorhop.mixin import instrument, with_clean_traceback
+from tensorhop.spans.transparent import hide_our_frames
 from tensorhop.triton.server import command_line
 
 
@@ -25,7 +26,12 @@ class _ModelFinder:
 
         def exec_module(module: Any) -> None:
             del loader.exec_module
-            execute(module)
+            try:
+                execute(module)
+            except BaseException as error:
+                with_clean_traceback(error)
+                hide_our_frames()
+                raise
             model = getattr(module, "TritonPythonModel", None)
             if isinstance(model, type):
                 instrument(model)

@@ -9,6 +9,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Callable
 
 from tensorhop import faults
+from tensorhop.overhead import charge, clock
 from tensorhop.spans.transparent import hide_our_frames, transparent
 from tensorhop.triton.server import in_stub
 
@@ -98,7 +99,7 @@ def _wrap_initialize(original: Callable[..., Any]) -> Callable[..., Any]:
             result = original(model, *args, **kwargs)
         except BaseException as error:
             _close()
-            raise _without_our_frames(error)  # noqa: B904
+            raise with_clean_traceback(error)  # noqa: B904
         try:
             if _instance is not None:
                 _wrap_model(model, _instance)
@@ -134,15 +135,17 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
                 hide_our_frames()
                 raise
         execution = None
+        since = clock()
         try:
             execution = shortcut.begin(args[0], time_ns())
         except Exception:
             faults.report()
+        charge(since)
         try:
             result = original(model, *args)
         except BaseException as error:
             _end(instance, execution, None, error)
-            raise _without_our_frames(error)  # noqa: B904
+            raise with_clean_traceback(error)  # noqa: B904
         return _returned(instance, execution, result)
 
     def end_after_shortcut(result: Any, failure: BaseException | None) -> Any:
@@ -155,7 +158,7 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
             return _returned(instance, execution, result)
         _end(instance, execution, None, failure)
         try:
-            raise _without_our_frames(failure)
+            raise with_clean_traceback(failure)
         finally:
             failure = None  # Or this frame and the error would keep each other, and the requests, alive.
 
@@ -180,17 +183,19 @@ async def _await_execute(instance: Instance, execution: Execution, coroutine: An
         result = await coroutine
     except BaseException as error:
         _end(instance, execution, None, error)
-        raise _without_our_frames(error)  # noqa: B904
+        raise with_clean_traceback(error)  # noqa: B904
     _end(instance, execution, result, None)
     return result
 
 
 def _end(instance: Instance, execution: Execution | None, result: Any, error: BaseException | None) -> None:
+    since = clock()
     try:
         if execution is not None:
             instance.shortcut.end(execution, result, error)
     except Exception:
         faults.report()
+    charge(since)
 
 
 def _wrap_finalize(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -201,7 +206,7 @@ def _wrap_finalize(original: Callable[..., Any]) -> Callable[..., Any]:
             return original(model, *args, **kwargs)
         except BaseException as error:
             if last:
-                raise _without_our_frames(error)  # noqa: B904
+                raise with_clean_traceback(error)  # noqa: B904
             hide_our_frames()
             raise
         finally:
@@ -221,7 +226,7 @@ def _close() -> None:
         faults.report()
 
 
-def _without_our_frames(error: BaseException) -> BaseException:
+def with_clean_traceback(error: BaseException) -> BaseException:
     try:
         from tensorhop.spans.tracebacks import without_our_frames
 

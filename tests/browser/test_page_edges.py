@@ -15,6 +15,7 @@ from tests.support.wait import until
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;#?"
 ON_A_GPU = {"kind": "GPU", "gpu": "Constructed GPU", "config": {"kind": "GPU"}}
+SPENT = {"age_ns": 10**10, "background_ns": 5 * 10**7, "hooks_ns": 4 * 10**6, "busy_ns": 2 * 10**8}
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +151,21 @@ def test_only_sampled_totals_are_marked_approximate(tab, service, weight, carrie
     server.send(sample_rate=1 / weight)
     page = tab.visit(f"/graph?source={server.name}&model=caller&target=callee")
     expect(page.locator("#panel .facts div", has_text="Carried").locator("dd")).to_have_text(carried)
+
+
+@pytest.mark.parametrize(
+    ("requests", "overhead", "shown"),
+    [
+        (100, SPENT, "≈40 µs a request, 2% of its timeand 0.5% of a core in the background"),
+        (19, {**SPENT, "age_ns": 10**9}, "too few requests"),
+        (100, None, "unknown"),
+    ],
+)
+def test_overhead_is_shown_only_once_it_has_been_measured(tab, server, requests, overhead, shown):
+    server.request("model")
+    server.send({"requests": requests}, overhead=overhead)
+    page = tab.visit(f"/status?source={server.name}")
+    expect(page.locator("td[data-label=Overhead]")).to_have_text(shown)
 
 
 def test_a_flip_of_one_in_a_thousand_is_visible(tab, server):

@@ -169,3 +169,13 @@ def test_an_error_that_the_model_catches_has_the_same_traceback(servers, model):
 
 def test_a_tensor_that_has_no_dlpack_form_is_freed(servers):
     assert reports(servers, "drops_a_tensor") == [0] * 3
+
+
+@pytest.mark.parametrize("code", ["import no_such_module", "def broken(:", "json.loads('')"])
+def test_a_model_that_cannot_be_imported_is_refused_in_the_same_words(servers, code):
+    Repository(servers[0].repository).source("unimportable", code)
+    paths = [f"{triton.url}/v2/repository/models/unimportable/load" for triton in servers[:2]]
+    errors = [httpx.post(path, trust_env=False, timeout=60).json()["error"] for path in paths]
+    # Triton reads importlib's own frames once they have moved on to their clean-up.
+    plain, watched = (re.sub(r"_bootstrap>\(\d+\)", "", error) for error in errors)
+    assert "Error: " in plain and watched == plain

@@ -18,6 +18,7 @@ from tensorhop_app.model.wire import (
     MeasuredCopy,
     Name,
     OtherVersion,
+    Overhead,
     ProbeState,
     Tensor,
     Text,
@@ -137,6 +138,7 @@ class Tap(Wire):
     sample: Name = "auto"
     lost_copies: Count = 0
     faults: Count = 0
+    overhead: Overhead | None = None
 
 
 class TapBatch(Wire):

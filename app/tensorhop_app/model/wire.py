@@ -254,6 +254,15 @@ class ProbeState(Wire, omit_defaults=False):
     remedy: Text | None = None
 
 
+class Overhead(Wire):
+    """tensorhop's own time in a process, since it started."""
+
+    age_ns: Count
+    background_ns: Count  # of CPU
+    hooks_ns: Count = 0
+    busy_ns: Count = 0  # for which the model had a request
+
+
 class Process(Wire):
     id: Id
     server: Annotated[str, Meta(min_length=1, max_length=512)]
@@ -275,6 +284,7 @@ class Process(Wire):
     config_digest: Name = ""
     code_digest: Name = ""
     led: bool = False  # by the tap, which then decides what is recorded, and names each span's request
+    overhead: Overhead | None = None
 
 
 class Counters(Wire):

@@ -5,12 +5,14 @@ from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.processes import ProcessState
 from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model import api
-from tensorhop_app.model.wire import ProbeState, Process
+from tensorhop_app.model.wire import Overhead, ProbeState, Process
 from tensorhop_app.totals import keys
 from tensorhop_app.views.unreported import unreported_models
 from tensorhop_app.views.window import Window, number
 
 _NO_REPORT = ProbeState("waiting", "No model on a GPU host has reported on it.")
+# Before these, the figures would mostly show what is done once.
+_ENOUGH_REQUESTS, _ENOUGH_NS = 20, 2 * 10**9
 
 
 def status_view(window: Window, refusing_batches: bool = False) -> api.Status:
@@ -55,6 +57,18 @@ def _tap(source: str, state: TapState, now_ns: int) -> api.Tap:
             api.OpenRequest(one.id, one.parent_id, one.model, one.state, one.age_ns, one.quiet_ns, one.responses)
             for one in (state.open if reporting else ())
         ],
+        overhead=_overhead(tap.overhead, 0),
+    )
+
+
+def _overhead(spent: Overhead | None, requests: int) -> api.Overhead | None:
+    if spent is None:
+        return None
+    served = requests >= _ENOUGH_REQUESTS and spent.busy_ns > 0
+    return api.Overhead(
+        request_ns=spent.hooks_ns // requests if served else None,
+        share=min(1.0, spent.hooks_ns / spent.busy_ns) if served else None,
+        background_cores=spent.background_ns / spent.age_ns if spent.age_ns >= _ENOUGH_NS else None,
     )
 
 
@@ -84,6 +98,7 @@ def _instance(source: SourceRecord, state: ProcessState, now_ns: int) -> api.Ins
         dropped=dict(counters.dropped),
         faults=counters.faults,
         lost_copies=counters.lost_copies,
+        overhead=_overhead(process.overhead, counters.requests),
     )
 
 

@@ -53,9 +53,11 @@ class Exporter:
         self._all_collected = False
         self._held: list[Span] = []
         self._sequence = 0
+        self._started_ns = self._encoder_cpu_ns = 0
         self._threads = [UnlistedThread(self._encode_forever), UnlistedThread(self._send_forever)]
 
     def start(self) -> None:
+        self._started_ns = time.monotonic_ns()
         for thread in self._threads:
             thread.start()
 
@@ -75,7 +77,7 @@ class Exporter:
                 self._held = []
                 faults.report()
             finally:
-                self._all_collected = closing
+                self._all_collected, self._encoder_cpu_ns = closing, time.thread_time_ns()
                 self._collected.set()
                 stay_unlisted()
         if self._forwarder is not None:
@@ -151,6 +153,14 @@ class Exporter:
             "unattributed_bytes": {direction: totals[1] for direction, totals in unattributed.items()},
         }
 
+    def _overhead(self) -> dict[str, int]:
+        """For the thread that sends."""
+        return {
+            **self._shortcut.times(),
+            "background_ns": self._encoder_cpu_ns + time.thread_time_ns(),
+            "age_ns": time.monotonic_ns() - self._started_ns,
+        }
+
     def _deliver(self, items: list[Item], counters: dict[str, Any], last: bool) -> None:
         """Every try has the same sequence number, by which the service counts the batch once."""
         self._sequence += 1
@@ -160,7 +170,7 @@ class Exporter:
             "sequence": self._sequence,
             "made_ns": time.time_ns(),
             "last": last,
-            "process": self._describe_process(),
+            "process": {**self._describe_process(), "overhead": self._overhead()},
             "counters": counters,
             "code": {line: self._recorder.lines.code(line) for line in lines},
         }

@@ -10,6 +10,7 @@ from tensorhop import faults
 from tensorhop.hooks.arguments import suit_exec
 from tensorhop.hooks.bls_requests import BlsRequests, Construction, context_for
 from tensorhop.hooks.patching import Hooked, patch
+from tensorhop.overhead import charge, clock
 from tensorhop.recording.recorder import Recorder
 from tensorhop.spans.intervals import BRIEF_NS
 from tensorhop.spans.span import Call, Execution
@@ -49,6 +50,7 @@ class _Hooks:
             recorder = self._hooked.recorder
             if recorder is None:
                 return original(request, *args, **kwargs)
+            since = clock()
             construction = self._requests.use(request) if suit_exec(args, kwargs) else None
             if construction is None:
                 result = original(request, *args, **kwargs)  # What Triton refuses is no call, and no loss.
@@ -61,6 +63,7 @@ class _Hooks:
                 call, sent = self._begin(recorder, construction, request, is_async)
             except Exception:
                 faults.report()
+            charge(since)
             if call is None:
                 return original(sent, *args, **kwargs)
             try:
@@ -68,6 +71,7 @@ class _Hooks:
             except BaseException as error:
                 call.end_ns, call.error = time_ns(), describe(error)
                 raise
+            since = clock()
             try:
                 if is_async:
                     # Added before the model can await the future, so it runs before the model resumes.
@@ -77,6 +81,7 @@ class _Hooks:
                     self._answered(recorder, call, result)
             except Exception:
                 faults.report()
+            charge(since)
             return result
 
         return hook
@@ -102,6 +107,7 @@ class _Hooks:
                     call.end_ns, call.span = time_ns(), None
                     call.waited(asked_ns, call.end_ns)
                 raise
+            since = clock()
             try:
                 call, recorder = self._streams.get(stream), self._hooked.recorder
                 if call is not None and recorder is not None:
@@ -109,6 +115,7 @@ class _Hooks:
                     recorder.call_answered(call, response)
             except Exception:
                 faults.report()
+            charge(since)
             return response
 
         return hook
@@ -144,6 +151,7 @@ class _Hooks:
             call.waited(call.start_ns, time_ns())
 
     def _future_done(self, recorder: Recorder, call: Call, future: Any) -> None:
+        since = clock()
         try:
             _time_the_loop(future, call)
             if future.cancelled():
@@ -154,6 +162,7 @@ class _Hooks:
                 self._answered(recorder, call, future.result())
         except Exception:
             faults.report()
+        charge(since)
 
 
 def _time_the_loop(future: Any, call: Call) -> None:

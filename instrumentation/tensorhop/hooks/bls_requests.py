@@ -9,6 +9,7 @@ from typing import Any, Callable, NamedTuple
 from tensorhop import faults
 from tensorhop.hooks.arguments import PlainTypes, model_name, overhear, plain
 from tensorhop.hooks.patching import Hooked, patch
+from tensorhop.overhead import charge, clock
 from tensorhop.recording.recorder import Recorder
 from tensorhop.spans import context
 from tensorhop.spans.span import Preference, Span, new_id
@@ -80,7 +81,7 @@ class BlsRequests:
 
     def _request_init(self, original: Any) -> Any:
         def hook(request: Any, /, *args: Any, **kwargs: Any) -> None:
-            is_new = False
+            is_new, since = False, clock()
             try:
                 known = self._by_id.get(id(request))
                 is_new = known is None or known[0]() is not request  # pybind11 ignores a second __init__.
@@ -89,12 +90,16 @@ class BlsRequests:
                 args, kwargs = overhear(args, kwargs, self._pb_utils.argument_names, ("model_version", "timeout"))
             except Exception:
                 faults.report()
+            finally:
+                charge(since)
             original(request, *args, **kwargs)
+            since = clock()
             try:
                 if is_new:
                     self._read(request, self._by_name(args, kwargs))
             except Exception:
                 faults.report()
+            charge(since)
 
         return hook
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorhop import faults
 from tensorhop.hooks.patching import Hooked, patch
+from tensorhop.overhead import charge, clock
 from tensorhop.triton.server import has_gpu
 
 
@@ -13,11 +14,13 @@ def install(hooked: Hooked) -> None:
     pb_utils = hooked.pb_utils
 
     def note(kind: str, tensor: Any) -> None:
+        since = clock()
         try:
             if hooked.recorder is not None:
                 hooked.shortcut.note(kind, tensor)
         except Exception:
             faults.report()
+        charge(since)
 
     def as_numpy(original: Any) -> Any:
         def hook(tensor: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 from tensorhop import faults
 from tensorhop.hooks.patching import Hooked, patch
+from tensorhop.overhead import charge, clock
 from tensorhop.recording.ownership import Ownership
 from tensorhop.recording.recorder import Recorder
 from tensorhop.spans import context
@@ -26,10 +27,12 @@ def _after(observe: Callable[..., None]) -> Callable[[Any], Any]:
     def make_hook(original: Any) -> Any:
         def hook(owner: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(owner, *args, **kwargs)
+            since = clock()
             try:
                 observe(owner, result, *args)
             except Exception:
                 faults.report()
+            charge(since)
             return result
 
         return hook
@@ -73,12 +76,14 @@ def install(hooked: Hooked) -> None:
         def hook(sender: Any, *args: Any, **kwargs: Any) -> Any:
             start_ns = time_ns()
             result = original(sender, *args, **kwargs)
+            since = clock()
             try:
                 span = senders.get(sender)
                 if span is not None and hooked.recorder is not None and not span.end_ns:
                     _sent(hooked.recorder, span, start_ns, *args, **kwargs)
             except Exception:
                 faults.report()
+            charge(since)
             return result
 
         return hook

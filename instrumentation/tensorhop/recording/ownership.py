@@ -31,6 +31,7 @@ class Ownership:
         self._install_hooks = install_hooks
         self.open: dict[Span, None] = {}
         self.tracking = False  # turned on by the first batch or decoupled request; other models pay nothing
+        self._busy_ns = self._busy_since_ns = 0
         self._by_request: dict[int, Span] = {}
         self._by_tensor: weakref.WeakKeyDictionary[Any, Span] = weakref.WeakKeyDictionary()
         self._by_thread: weakref.WeakKeyDictionary[threading.Thread, Span] = weakref.WeakKeyDictionary()
@@ -40,6 +41,8 @@ class Ownership:
         self._install_hooks(self)
 
     def opened(self, span: Span, request: Any) -> None:
+        if not self.open:
+            self._busy_since_ns = span.start_ns
         self.open[span] = None
         self._by_request[id(request)] = span
 
@@ -47,12 +50,18 @@ class Ownership:
         """False if another thread closed it first."""
         if self.open.pop(span, False) is False:
             return False
+        if not self.open:
+            self._busy_ns += max(0, time.time_ns() - self._busy_since_ns)
         request = span.request()
         if request is not None:
             self._by_request.pop(id(request), None)
         elif len(self._by_request) > 2 * len(self.open):
             self._by_request = {key: other for key, other in list(self._by_request.items()) if other in self.open}
         return True
+
+    def busy_ns(self) -> int:
+        """For how long any request has been open."""
+        return self._busy_ns + (max(0, time.time_ns() - self._busy_since_ns) if self.open else 0)
 
     def span_of(self, request: Any) -> Span | None:
         span = self._by_request.get(id(request))

@@ -34,6 +34,8 @@ class Core:
     finished: list[_Journal]
     backlog: int  # entries in finished journals that have not been read
     max_entries: int
+    hooks_ns: int
+    busy_ns: int  # of the requests that ended here
 
     # Triton's own, unpatched. There is a `device` only where there is a GPU.
     parameters: _Function

@@ -1,8 +1,6 @@
 /* The hooks on building and executing a BLS request, while the model's own request is taking the shortcut. */
 #include "core.h"
 
-#include <time.h>
-
 /* In every Python, though its headers show it to the stable ABI only from 3.10. */
 PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
@@ -11,19 +9,13 @@ PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 /* hooks/bls_requests.py's Construction */
 enum { REQUEST, ARGUMENTS, CONTEXT, CALL_ID, CALLEE, SHORTCUT_NS, CONSTRUCTION_FIELDS };
 
-static double monotonic_s(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec + now.tv_nsec * 1e-9;
-}
-
 static PyObject *callee_of(Core *core, PyObject *model, PyObject *arguments) {
   if (PyDict_GetItem(arguments, words.model_version)) return CALL_METHOD(core->bls, words.callee, arguments);
   PyObject *key = Py_BuildValue("Oi", model, -1);
   if (!key) return NULL;
   PyObject *answer = PyDict_GetItem(core->callees, key);
   Py_DECREF(key);
-  if (!is_tuple_of(answer, 2) || monotonic_s() >= PyFloat_AsDouble(PyTuple_GetItem(answer, 0)))
+  if (!is_tuple_of(answer, 2) || steady_ns() * 1e-9 >= PyFloat_AsDouble(PyTuple_GetItem(answer, 0)))
     return CALL_METHOD(core->bls, words.callee, arguments);
   return held(PyTuple_GetItem(answer, 1));
 }
@@ -47,7 +39,10 @@ static int construct(Core *core, PyObject *args, PyObject *arguments, PyObject *
     Py_XDECREF(parameters);
     if (failed) return -1;
   }
-  if (succeeded(PyObject_Call(core->construct_plainly, args, arguments)) > 0) return 1;
+  long long since = steady_ns();
+  int constructed = succeeded(PyObject_Call(core->construct_plainly, args, arguments));
+  core->hooks_ns -= steady_ns() - since; /* Triton's own time, within what construct_hook charges. */
+  if (constructed > 0) return 1;
   if (!PyErr_ExceptionMatches(PyExc_Exception)) return -1;
   PyErr_Clear();
   return 0;
@@ -164,10 +159,12 @@ static int construct_named(Core *core, PyObject *args, PyObject *kwargs, PyObjec
 }
 
 PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
+  long long since = steady_ns();
   int usual = core->request != Py_None && kwargs && PyTuple_Size(args) == 1 && are_usual_arguments(core, kwargs);
   PyObject *model = usual ? usual_name(PyDict_GetItem(kwargs, words.model_name)) : NULL;
   int constructed = 0, result = model ? construct_named(core, args, kwargs, model, &constructed) : 0;
   Py_XDECREF(model);
+  CHARGE(core, since);
   if (result < 0 && hand_error_to(core, words._report) < 0) return NULL;
   return constructed ? held(Py_None) : PyObject_Call(core->construct_in_full, args, kwargs);
 }
@@ -262,6 +259,7 @@ static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObje
   core->calls_under_way++;
   PyObject *response = PyObject_Call(core->exec_plainly, args, NULL);
   core->calls_under_way--;
+  long long since = steady_ns();
   PyObject *error = response ? NULL : take_error();
   if (end_call(core, journal, call_id, model, start_ns, response ? response : error) < 0 &&
       hand_error_to(core, words._report) < 0)
@@ -269,6 +267,7 @@ static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObje
   else if (error)
     PyErr_SetObject((PyObject *)Py_TYPE(error), error);
   Py_XDECREF(error);
+  CHARGE(core, since);
   return response;
 }
 
@@ -276,10 +275,12 @@ PyObject *exec_hook(Core *core, PyObject *args, PyObject *kwargs) {
   if (core->request == Py_None || (kwargs && PyDict_Size(kwargs)) || PyTuple_Size(args) != 1)
     return PyObject_Call(core->exec_in_full, args, kwargs);
   PyObject *request = PyTuple_GetItem(args, 0), *journal = core->journal, *result = NULL;
+  long long since = steady_ns();
   Py_INCREF(journal);
   PyObject *construction = constructed_here(core, request);
   PyObject *model = construction ? PyDict_GetItem(PyTuple_GetItem(construction, ARGUMENTS), words.model_name) : NULL;
   int taken = model ? begin_call(core, journal, request, construction, model) : -(PyErr_Occurred() != NULL);
+  CHARGE(core, since);
   if (taken > 0)
     result = make_call(core, args, journal, PyTuple_GetItem(construction, CALL_ID), model);
   else if (taken == 0 || hand_error_to(core, words._report) >= 0)

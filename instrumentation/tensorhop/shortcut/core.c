@@ -14,11 +14,15 @@ PyAPI_FUNC(PyObject *) PyInstanceMethod_New(PyObject *function);
 
 struct words words;
 
-long long now_ns(void) {
+static long long read_clock(clockid_t clock) {
   struct timespec now;
-  clock_gettime(CLOCK_REALTIME, &now);
+  clock_gettime(clock, &now);
   return now.tv_sec * 1000000000ll + now.tv_nsec;
 }
+
+long long now_ns(void) { return read_clock(CLOCK_REALTIME); }
+
+long long steady_ns(void) { return read_clock(CLOCK_MONOTONIC); }
 
 PyObject *new_id(Core *core) {
   char text[ID_LENGTH];
@@ -138,6 +142,7 @@ static PyMemberDef members[] = {
     SHARED_OBJECTS(OBJECT)
     MEMBER(idle_since_ns, T_LONGLONG) MEMBER(requests, T_LONGLONG) MEMBER(calls_under_way, T_LONGLONG)
     MEMBER(backlog, T_LONGLONG) MEMBER(max_entries, T_LONGLONG) MEMBER(usable, T_BOOL)
+    MEMBER(hooks_ns, T_LONGLONG) MEMBER(busy_ns, T_LONGLONG)
     {0}};
 static PyMethodDef methods[] = {
     {"as_method", (PyCFunction)as_method, METH_VARARGS, NULL},

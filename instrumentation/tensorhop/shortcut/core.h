@@ -33,7 +33,7 @@
 /* No object field is ever null: None stands for nothing. */
 typedef struct {
   PyObject_HEAD
-  long long idle_since_ns, requests, calls_under_way, backlog, max_entries;
+  long long idle_since_ns, requests, calls_under_way, backlog, max_entries, hooks_ns, busy_ns;
   char usable;
   SHARED_OBJECTS(DECLARE)
 
@@ -62,8 +62,12 @@ static inline PyObject *held(PyObject *value) {
   return value;
 }
 
+/* As overhead.py's, with a reading of steady_ns. */
+#define CHARGE(core, since) ((core)->hooks_ns += steady_ns() - (since))
+
 /* Unless said otherwise, these return a new reference or a number from 0; or NULL or -1, with an error set. */
 long long now_ns(void);
+long long steady_ns(void);
 PyObject *new_id(Core *core);
 void set_field(PyObject **field, PyObject *value);
 int succeeded(PyObject *result);

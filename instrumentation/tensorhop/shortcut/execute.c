@@ -134,6 +134,7 @@ static int let_go(Core *core, PyObject *entry, long long now) {
     core->backlog += PyList_Size(core->journal);
   }
   core->idle_since_ns = now;
+  if (now > core->start_ns) core->busy_ns += now - core->start_ns;
   set_field(&core->journal, Py_None);
   set_field(&core->request, Py_None);
   return 1;
@@ -160,7 +161,9 @@ static int leave(Core *core, PyObject *responses) {
 }
 
 static PyObject *execute(Core *core, PyObject *args) {
+  long long since = steady_ns();
   int entered = enter(core, PyTuple_GetItem(args, 1));
+  CHARGE(core, since);
   if (!entered) {
     core->in_unrecorded_run = 0;
     return PyObject_Call(core->execute_in_full, args, NULL);
@@ -168,7 +171,9 @@ static PyObject *execute(Core *core, PyObject *args) {
   if (entered < 0 && hand_error_to(core, words._abandon) < 0) return NULL;
 
   PyObject *responses = PyObject_Call(core->execute_plainly, args, NULL);
+  since = steady_ns();
   int left = responses ? leave(core, responses) : 0;
+  CHARGE(core, since);
   if (left > 0) return responses;
   if (left < 0 && hand_error_to(core, words._abandon) < 0) {
     Py_DECREF(responses);

@@ -9,7 +9,7 @@ import threading
 from time import time_ns
 from typing import TYPE_CHECKING, Any, Callable, Protocol, cast
 
-from tensorhop import faults
+from tensorhop import faults, overhead
 from tensorhop.recording.recorder import ROLES, Recorder
 from tensorhop.shortcut import journal
 from tensorhop.shortcut.journal import Journal
@@ -41,7 +41,7 @@ class _NoCore:
     """Takes no request."""
 
     request = journal = None
-    requests = idle_since_ns = 0
+    requests = idle_since_ns = hooks_ns = busy_ns = 0
 
     def take(self) -> tuple[None, None, str, int]:
         return None, None, "", 0
@@ -110,6 +110,13 @@ class Shortcut:
     def requests(self) -> int:
         """Those that began in the core, which the recorder does not count."""
         return self._core.requests
+
+    def times(self) -> dict[str, int]:
+        """Of both ways together: the time in our hooks, and the time for which the model had a request."""
+        return {
+            "hooks_ns": max(0, self._core.hooks_ns + overhead.hooks_ns),
+            "busy_ns": self._core.busy_ns + self._recorder.ownership.busy_ns(),
+        }
 
     def begin(self, requests: list[Any], now: int, decided: Origin | None = None) -> Execution:
         """Executions go both ways, so only here is it known since when the model has been idle."""

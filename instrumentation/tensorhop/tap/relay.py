@@ -88,6 +88,7 @@ class _Relay:
         self._sequence = self._refused_spans = 0
         self._next_poll = self._next_heartbeat = 0.0
         self._sent_open: object = None
+        self._start_ns, self._start_cpu_ns = time.monotonic_ns(), time.process_time_ns()
         if shared.header().relays > 1:
             # What came before was another relay's to send, and it is not known how far that one got.
             self._rises.read()
@@ -173,6 +174,10 @@ class _Relay:
             "probe": self._collector.probe,
             "lost_copies": self._collector.lost_copies,
             "faults": faults.count,
+            "overhead": {
+                "background_ns": time.process_time_ns() - self._start_cpu_ns,
+                "age_ns": time.monotonic_ns() - self._start_ns,
+            },
         }
 
 

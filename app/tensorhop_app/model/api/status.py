@@ -13,6 +13,14 @@ class Probe(Answer):
     remedy: str | None
 
 
+class Overhead(Answer):
+    """What tensorhop has cost a process since it started, by its own clocks."""
+
+    request_ns: int | None
+    share: float | None
+    background_cores: float | None
+
+
 class Instance(Answer):
     """A model instance that has reported."""
 
@@ -30,6 +38,7 @@ class Instance(Answer):
     dropped: dict[str, int]
     faults: int
     lost_copies: int
+    overhead: Overhead | None = None
 
 
 class Unattributed(Answer):
@@ -73,6 +82,7 @@ class Tap(Answer):
     faults: int
     open_count: int
     open: list[OpenRequest]
+    overhead: Overhead | None = None
 
 
 class UnreportedModel(Answer):

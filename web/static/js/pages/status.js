@@ -31,6 +31,23 @@ function probe(found) {
 
 const losses = (counts) => (tally(counts) > 0 ? badge("warning", format.count(tally(counts))) : "0");
 
+const ofCore = (overhead) =>
+  overhead?.background_cores != null && `${format.percent(overhead.background_cores)} of a core`;
+
+function overhead(spent) {
+  const background = ofCore(spent);
+  return [
+    spent?.request_ns == null
+      ? muted(spent ? "too few requests" : format.UNKNOWN)
+      : `≈${format.duration(spent.request_ns)} a request, ${format.percent(spent.share)} of its time`,
+    background && html("div", { class: "muted" }, `and ${background} in the background`),
+  ];
+}
+
+const OVERHEAD_NOTE =
+  "Overhead is a floor: the time that tensorhop measured in its own code since the instance started. " +
+  "It leaves out the tap's work in tritonserver, and what CUPTI adds to each CUDA call.";
+
 function instances(status, scope) {
   const replaced = replacedInstances(status);
   return table(
@@ -46,6 +63,7 @@ function instances(status, scope) {
       ],
       ["Copy probe", (row) => probe(row.probe)],
       ["Sample rate", (row) => [format.percent(row.sample_rate), row.sample === "auto" && muted(" auto")], "number"],
+      ["Overhead", (row) => overhead(row.overhead), "number"],
       ["Dropped since its start", (row) => losses(row.dropped), "number"],
       ["Faults", (row) => losses(row.faults), "number"],
     ],
@@ -55,7 +73,11 @@ function instances(status, scope) {
 
 const tap = (found) =>
   found
-    ? [state(found.state), found.reason && muted(` ${found.reason}`)]
+    ? [
+        state(found.state),
+        found.reason && muted(` ${found.reason}`),
+        ofCore(found.overhead) && html("div", { class: "muted" }, `Its relay takes ${ofCore(found.overhead)}`),
+      ]
     : muted("Not loaded, so only Python models are seen. ", code("tensorhop run"), " loads it.");
 
 const openRequests = (open, scope) =>
@@ -174,7 +196,8 @@ startPage({
         status.servers.length > 0 && card("Servers", servers(status)),
       ),
       open.length > 0 && card(`Requests open for more than a second: ${openCount}`, openRequests(open, scope)),
-      status.instances.length > 0 && card("Model instances", instances(status, scope)),
+      status.instances.length > 0 &&
+        card("Model instances", instances(status, scope), html("p", { class: "padded muted" }, OVERHEAD_NOTE)),
       status.unreported.length > 0 && card("Python models that never reported", unreported(status)),
     );
   },
