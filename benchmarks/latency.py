@@ -19,7 +19,7 @@ from tests.support.tap_process import relays
 from tests.support.triton import Triton
 
 _PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's OpenTelemetry"
-_SETTLE_S = 1.1  # `auto` needs a second to learn the rate
+_SETTLE_S = 1.1  # `auto` needs a second to learn the rate and the cost
 _ALONE_S, _BETWEEN_S = 1.0, 0.25
 _BLOCKS, _BLOCK_REQUESTS, _COLD_REQUESTS = 12, 50, 8
 

@@ -1,16 +1,10 @@
-/* Each model's exact counts and histograms, and which of its clients' requests are sampled. */
+/* Each model's exact counts and histograms. */
 #include "tap.h"
 
-enum { OTHER_MODEL = 0, NAME_SLOTS = 4 * MODELS, MAX_UNKNOWN_NAMES = 64, AUTO_PER_SECOND = 50, SLOW_FACTOR = 3 };
-#define SECOND_NS 1000000000ull
+enum { OTHER_MODEL = 0, NAME_SLOTS = 4 * MODELS, MAX_UNKNOWN_NAMES = 64, SLOW_FACTOR = 3 };
 #define SLOW_MARGIN_NS 1000000
 
-static struct {
-  u64 sample, has_own_sample;
-  u64 second_start_ns, seen, halvings, draws;
-  u64 usual_ns;
-} traffic[MODELS];
-static u64 default_sample, unknown_names, name_hashes[NAME_SLOTS], numbers[NAME_SLOTS];
+static u64 usual_ns[MODELS], unknown_names, name_hashes[NAME_SLOTS], numbers[NAME_SLOTS];
 
 static u64 add_model(text name) {
   u64 number = ADD(shared->model_count, 1);
@@ -34,39 +28,10 @@ u64 model_number(text name, int is_loaded) {
   return number;
 }
 
-void counts_start(u64 sample) {
+void counts_start(void) {
   double end = 1000;
   for (int i = 0; i < BUCKETS; i++, end *= 1.0797751623277096) shared->bucket_ends[i] = end + 1e-3;
-  default_sample = sample;
   add_model("other");
-}
-
-void set_sample(u64 model, u64 sample) {
-  SET(traffic[model].sample, sample);
-  SET(traffic[model].has_own_sample, sample != default_sample);
-}
-
-/* As spans/sampling.py. Threads may race here, which changes the rate but not what a weight means. */
-static u64 auto_weight(u64 model, u64 now) {
-  __typeof__(&traffic[0]) own = &traffic[model];
-  u64 start = GET(own->second_start_ns), halvings = GET(own->halvings);
-  if (now > start + SECOND_NS && SWAP(own->second_start_ns, start, now)) {
-    u64 per_second = __atomic_exchange_n(&own->seen, 0, __ATOMIC_ACQ_REL) * SECOND_NS / (now - start);
-    for (halvings = 0; 5 * per_second > (u64)6 * AUTO_PER_SECOND << halvings;) halvings++;
-    SET(own->halvings, halvings);
-  }
-  if (ADD(own->seen, 1) >= (u64)2 * AUTO_PER_SECOND << halvings) SET(own->halvings, ++halvings);
-  return (u64)WEIGHT_ONE << halvings;
-}
-
-u64 draw_weight(u64 model, u64 now) {
-  u64 weight = GET(traffic[model].has_own_sample) ? GET(traffic[model].sample) : default_sample;
-  if (weight == SAMPLE_AUTO) weight = auto_weight(model, now);
-  /* SplitMix64 */
-  u64 drawn = shared->salt + model + ADD(traffic[model].draws, 1) * 0x9E3779B97F4A7C15ull;
-  drawn = (drawn ^ drawn >> 30) * 0xBF58476D1CE4E5B9ull;
-  drawn = (drawn ^ drawn >> 27) * 0x94D049BB133111EBull;
-  return weight && (drawn ^ drawn >> 31) % weight < WEIGHT_ONE ? weight : 0;
 }
 
 void count_call(u64 caller, u64 callee) {
@@ -94,8 +59,8 @@ static void count_duration(struct model *model, enum histogram histogram, u64 fr
 
 /* Steps towards the median, so that one very slow request does not hide the next. */
 static int is_slow(u64 model, u64 duration) {
-  u64 usual = GET(traffic[model].usual_ns) ?: duration;
-  SET(traffic[model].usual_ns, duration > usual ? usual + usual / 20 + 1 : usual - usual / 20);
+  u64 usual = GET(usual_ns[model]) ?: duration;
+  SET(usual_ns[model], duration > usual ? usual + usual / 20 + 1 : usual - usual / 20);
   return duration > SLOW_FACTOR * usual && duration > usual + SLOW_MARGIN_NS;
 }
 

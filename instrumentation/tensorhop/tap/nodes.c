@@ -103,6 +103,7 @@ void node_reached(struct node *node, u64 stage) {
   if ((before & both) == both || ((before | stage) & both) != both) return;
   none = 0;
   SWAP(node->ended_ns, none, now_ns());
+  note_cost(node);
   if (count_request(node)) node_keep(node, 0);
   log_write(node, ENDED, GET(node->ended_ns),
             WORDS(GET(node->flags), GET(node->responses), GET(node->first_response_ns), GET(node->input_end_ns),

@@ -73,7 +73,8 @@ static int share_memory(void) {
   shared->magic = MAGIC;
   shared->log_written = sizeof(u64); /* since position 0 ends a chain */
   if (getrandom(&shared->salt, sizeof shared->salt, GRND_NONBLOCK) < 0) shared->salt = now_ns() << 24 ^ getpid();
-  counts_start(sample_setting());
+  counts_start();
+  sampling_start(sample_setting());
   return file;
 }
 

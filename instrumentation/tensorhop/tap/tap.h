@@ -54,12 +54,16 @@ struct node *unbind_pointer(const void *pointer);
 void forget_dead_pointers(void);
 
 /* counts.c */
-void counts_start(u64 sample);
+void counts_start(void);
 u64 model_number(text name, int is_loaded);
-void set_sample(u64 model, u64 sample);
-u64 draw_weight(u64 model, u64 now);
 void count_call(u64 caller, u64 callee);
 int count_request(struct node *node);
+
+/* sampling.c */
+void sampling_start(u64 sample);
+void set_sample(u64 model, u64 sample);
+void note_cost(struct node *node);
+u64 draw_weight(u64 model, u64 now);
 
 /* log.c */
 u64 log_write(struct node *node, enum record_kind kind, u64 at_ns, const u64 *words, size_t count, text value);
