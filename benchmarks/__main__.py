@@ -7,7 +7,8 @@ import platform
 
 from tests.support.machine import has_gpu
 
-NAMES = ("latency", "stub", "source", "service", "release", "history", "gpu")
+ON_A_GPU = ("gpu", "gpu_latency")
+NAMES = ("latency", "stub", "source", "service", "release", "history", *ON_A_GPU)
 
 
 def main() -> None:
@@ -18,7 +19,7 @@ def main() -> None:
     if not set(options.names) <= set(NAMES) or options.rounds < 2:
         parser.error(f"choose from {', '.join(NAMES)}, and at least 2 rounds")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    for name in options.names or [name for name in NAMES if name != "gpu" or has_gpu()]:
+    for name in options.names or [name for name in NAMES if name not in ON_A_GPU or has_gpu()]:
         print(f"\n== {name}", flush=True)
         importlib.import_module(f"benchmarks.{name}").run(options.rounds)
 

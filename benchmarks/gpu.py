@@ -10,10 +10,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.as_run import as_run
 from benchmarks.load import CPU_HEADING, Client, Profile, percentile, resident_mb, spread, stubs_of
 from tensorhop.probe.locate import server_environment
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
+from tests.support.tap_process import relays
 from tests.support.triton import Triton
 
 _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
@@ -74,17 +76,15 @@ class _Server:
 
 
 def _servers(scratch: str, url: str) -> dict[str, list[_Server]]:
-    models, off, ours = _repository(Path(scratch, "models")), {"TENSORHOP_DISABLED": "1"}, {"TENSORHOP_URL": url}
-    settings = {
-        _PLAIN: off,
-        "uninstrumented again": off,
-        "tensorhop": ours | server_environment(),
-        "the mixin alone": ours | {"TENSORHOP_PROBE": "0"},
-        "the probe alone": off | server_environment(),
-    }
+    models, off = _repository(Path(scratch, "models")), {"TENSORHOP_DISABLED": "1"}
     servers = {
-        name: [_Server(Triton(models, env), samples="TENSORHOP_URL" in env) for _ in range(_REPLICAS)]
-        for name, env in settings.items()
+        _PLAIN: [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
+        "uninstrumented again": [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
+        "tensorhop": [_Server(as_run(models, url), samples=True) for _ in range(_REPLICAS)],
+        "TENSORHOP_PROBE=0": [
+            _Server(as_run(models, url, TENSORHOP_PROBE="0"), samples=True) for _ in range(_REPLICAS)
+        ],
+        "the probe alone": [_Server(Triton(models, off | server_environment())) for _ in range(_REPLICAS)],
     }
     tracing = [f"--trace-config={each}" for each in (f"triton,file={scratch}/trace.json", "rate=1", "level=TENSORS")]
     profiled = _repository(Path(scratch, "profiled"), _PROFILER)
@@ -94,7 +94,8 @@ def _servers(scratch: str, url: str) -> dict[str, list[_Server]]:
 
 
 def _stub_mb(servers: list[_Server], kind: str) -> float:
-    return statistics.fmean(resident_mb(pid, kind) for server in servers for pid in stubs_of(server.triton.pid))
+    pids = [server.triton.pid for server in servers]
+    return statistics.fmean(resident_mb(stub, kind) for pid in pids for stub in {*stubs_of(pid)} - {*relays(pid)})
 
 
 def _print_throughput(servers: dict[str, list[_Server]]) -> None:
@@ -132,9 +133,10 @@ def run(rounds: int) -> None:
         status = service.get("/api/v1/status")
         gpu = next(filter(None, (source["gpu"] for source in service.get("/api/v1/sources")["sources"])), "No GPU")
         on = sum(row["probe"]["state"] == "on" for row in status["instances"] + status["servers"])
-        print(f"{gpu}; the probe was on in {on} processes of {_REPLICAS} tensorhop servers")
+        taps = sum(tap["state"] == "on" for tap in status["taps"])
+        print(f"{gpu}; the probe was on in {on} processes of {_REPLICAS} servers, and the tap in {taps} servers")
         _print_throughput(servers)
-        print(CPU_HEADING)
+        print(f"{CPU_HEADING}, in the relay")
         for name in list(servers)[1:]:
             print(f"  {name:28}{profiles[name].added_us(profiles[_PLAIN])}")
         print("MB added to a stub: resident; of that, its own and not a shared file's")

@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tests.support.repository import Repository
+from tests.support.tap_process import relays
 
 CPU_HEADING = "CPU µs added to a request: in tritonserver, on the models' threads, in the stubs' background"
 
@@ -137,19 +138,24 @@ def cpu_ns(server_pid: int, stubs: Sequence[int]) -> list[int]:
 
 
 class Profile:
-    """Where a server's CPU time goes, for each request."""
+    """Where a server's CPU time goes, for each request: the parts of `CPU_HEADING`, and then the tap's relay."""
 
     def __init__(self) -> None:
-        self._requests, self._ns = 0, [0, 0, 0]
+        self._requests, self._ns = 0, [0, 0, 0, 0]
 
     @contextlib.contextmanager
     def turn(self, server_pid: int) -> Iterator[list[int]]:
         """Yields a list for the turn's latencies."""
         latencies: list[int] = []
-        stubs = stubs_of(server_pid)
-        before = cpu_ns(server_pid, stubs)
+        own_relays = relays(server_pid)
+        stubs = [pid for pid in stubs_of(server_pid) if pid not in own_relays]
+
+        def so_far_ns() -> list[int]:
+            return [*cpu_ns(server_pid, stubs), sum(sum(cpu_ns(pid, [])) for pid in own_relays)]
+
+        before = so_far_ns()
         yield latencies
-        after = cpu_ns(server_pid, stubs)
+        after = so_far_ns()
         self._ns = [total + end - start for total, start, end in zip(self._ns, before, after, strict=True)]
         self._requests += len(latencies)
 
