@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tensorhop_app.hub import Hub, Scope
 from tests.support.batches import traces_of
+from tests.support.patterns import CheckedPatterns
 
 RECORDINGS = Path(__file__).parent.parent / "recordings"
 
@@ -12,6 +13,7 @@ class Replay:
     def __init__(self, path):
         self.path = path
         self.hub = Hub()
+        self.hub._patterns = CheckedPatterns()
         self.scope = Scope(self.hub.open_recording(path))
         self.traces = traces_of(self.hub, self.scope.source)
         assert self.hub.status(self.scope)["dropped"] == {}

@@ -27,12 +27,13 @@ def long_errors(stub: Stub) -> bytes:
 
 
 def wide_config(stub: Stub) -> bytes:
-    stub.process["config"] = WIDE
+    stub.process["config"] = {**WIDE, "max_batch_size": stub.sequence}  # one that stays the same is held only once
     return stub.batch(span(0, 1))
 
 
 def held_by_traces(hub: Hub) -> int:
     """The bytes that are freed with them."""
+    hub._patterns._known.clear()
     gc.collect()
     before = tracemalloc.get_traced_memory()[0]
     hub._history._keeper = None

@@ -10,11 +10,11 @@ from tensorhop_app.analysis import host
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.host import HostData, Lineage, is_scalar
 from tensorhop_app.analysis.savings import estimate_saving
-from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, Node, ServerCopiesByNode, Trace
+from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, Node, RoundTrip, ServerCopiesByNode, Trace
 from tensorhop_app.analysis.trips import Trips
 from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
 
-_START = attrgetter("start_ns")
+_START, _CALLS = attrgetter("start_ns"), attrgetter("calls")
 _WITH_WORK = ("model_code", "cpu_step", "cpu_operation", "cpu_output")
 
 
@@ -40,12 +40,30 @@ class _Held(Entity):
 
 def follow_data(trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode | None = None) -> Trace:
     """The trace with its copies, flows, round trips and pool fallbacks. What is given stays as it was."""
-    followed = _Follower(trace, server_copies or {}).run()
+    return timed(follow_untimed(trace, catalog, server_copies or {}))
+
+
+def follow_untimed(trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
+    """The part that depends on the order of events, and not on their times."""
+    followed = _Follower(trace, server_copies).run()
     for trip in followed.round_trips + followed.possible_round_trips:
-        ways = [catalog.ways[key] for key in trip.ways if key in catalog.ways]
-        trip.start = ways[0].start if ways else None
-        trip.saving_is_upper_bound = trip.cause in _WITH_WORK or any(way.calls for way in ways)
-        trip.saving_ns = None if trip.certainty == "possible" else estimate_saving(trip, trace)
+        trip.start, trip.saving_is_upper_bound = told_by_ways(trip, catalog)
+    return followed
+
+
+def told_by_ways(trip: RoundTrip, catalog: Catalog) -> tuple[str | None, bool]:
+    """The line where it starts, and whether its saving is an upper bound."""
+    ways = [catalog.ways[key] for key in trip.ways if key in catalog.ways]
+    return ways[0].start if ways else None, trip.cause in _WITH_WORK or any(map(_CALLS, ways))
+
+
+def timed(followed: Trace) -> Trace:
+    """Adds the rest, in place."""
+    for copies in followed.copies.values():
+        if len(copies) > 1:
+            copies.sort(key=_START)
+    for trip in followed.round_trips:
+        trip.saving_ns = estimate_saving(trip, followed)
     return followed
 
 
@@ -82,7 +100,7 @@ class _Follower:
             flows[node] = {index: data.flow for index, data in held.tensors.items()}
             for (source, _), copy in held.by_triton.items():
                 copy.flow = flows[node].get(source) if source is not None else None
-            copies[node] = sorted(held.copies, key=_START)
+            copies[node] = held.copies
         trips, possible = self._trips.found()
         return replace(
             self._trace,
@@ -124,7 +142,7 @@ class _Follower:
         elif tensor.memory == "cuda_shm" and not is_scalar(tensor.bytes) and (index, "d2h") in held.by_triton:
             copy = held.by_triton[index, "d2h"]
             cause: Cause = "cpu_step" if node.is_compiled else "forced_cpu_input"
-            data.lineages = (Lineage(Download(cause, node, tensor.name, data.bytes, data.flow, copy.start_ns, copy)),)
+            data.lineages = (Lineage(Download(cause, node, tensor.name, data.bytes, data.flow, copy)),)
         if tensor.device != "cpu":
             held.gpu = tensor.device
         if not is_scalar(tensor.bytes) and tensor.dtype != "BYTES":
@@ -156,8 +174,7 @@ class _Follower:
             self._fallbacks.append(hop)
         if is_scalar(data.bytes):
             return ()
-        start_ns = copy.start_ns if copy and copy.measured else hop.sent.at_ns
-        return (Lineage(Download(cause, hop.receiver, hop.received.name, data.bytes, data.flow, start_ns, copy, hop)),)
+        return (Lineage(Download(cause, hop.receiver, hop.received.name, data.bytes, data.flow, copy, hop)),)
 
     def _copy_on(self, hop: Hop, direction: str, data: HostData, infer: bool = True) -> Copy | None:
         copy = self._held[hop.receiver].by_triton.get((hop.received_index, direction))
@@ -167,7 +184,7 @@ class _Follower:
             by = "server" if hop.call is None or direction == "h2d" else "stub"
             origin = "cpu" if direction == "h2d" else sent.device
             copy = Copy(direction, received.bytes, origin, received.device, received.at_ns, by, received.name)
-            copy.flow = data.flow
+            copy.flow, copy.sighting = data.flow, received
             self._held[hop.receiver].copies.append(copy)
         return copy
 
@@ -224,7 +241,7 @@ class _Follower:
         if not there or host.like(tensor, here) or (here and twin is None):
             return None
         if on_cpu:
-            copy = Copy("d2h", tensor.bytes, held.gpu, "cpu", tensor.at_ns, "model", tensor.name)
+            copy = Copy("d2h", tensor.bytes, held.gpu, "cpu", tensor.at_ns, "model", tensor.name, sighting=tensor)
             held.copies.append(copy)
             data = self._downloaded(node, copy, twin)
             # Without the probe, a model that asked for the GPU and got a result out of it did work there.
@@ -234,7 +251,7 @@ class _Follower:
             return None
         source = twin or max(there, key=host.weight)
         name = source.tensor.name if source.tensor else None
-        copy = Copy("h2d", source.bytes, "cpu", tensor.device, tensor.at_ns, "model", name)
+        copy = Copy("h2d", source.bytes, "cpu", tensor.device, tensor.at_ns, "model", name, sighting=tensor)
         held.copies.append(copy)
         source.used = True
         return self._uploaded(node, copy, self._made_of(held, tensor.links, None, copy.bytes, source))
@@ -268,7 +285,7 @@ class _Follower:
             # Only an incoming tensor's name is sure: the GPU buffer of any other may have been freed and used again.
             name = source.tensor.name if source and source.tensor and source.tensor.role in host.INCOMING else None
             cause: Cause = "cpu_operation" if node.is_compiled and copy.measured else "model_code"
-            data.lineages = (Lineage(Download(cause, node, name, copy.bytes, data.flow, copy.start_ns, copy)),)
+            data.lineages = (Lineage(Download(cause, node, name, copy.bytes, data.flow, copy)),)
             self._held[node].on_host.append(data)
         return data
 
@@ -314,7 +331,7 @@ def _from_helper(node: Node, note: Note, position: int) -> Copy:
     else:
         gpu = f"gpu:{node.process.device_id if node.process else 0}"
         copy = Copy("h2d", note.bytes, "cpu", gpu, note.at_ns, "model", note.tensor or None, note.line)
-    copy.wall_ns = max(0, note.end_ns - note.at_ns)
+    copy.sighting = note
     copy.links, copy.rewrites, copy.position = note.links, note.rewrites, ("note", position)
     for index, tensor in enumerate(node.span.tensors):
         if tensor.at_ns <= note.at_ns and (tensor.name, tensor.device) == (note.tensor, note.device):

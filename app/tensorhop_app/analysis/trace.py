@@ -1,17 +1,19 @@
 """A request as the analysis sees it."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from tensorhop_app.model.tap import Served
-from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Process, Span, Tensor
+from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Note, Process, Span, Tensor
 
 Witness = Literal["tap", "mixin", "probe"]
 Cause = Literal[
     "forced_cpu_input", "preferred_memory", "model_code", "cpu_step", "cpu_operation", "cpu_output", "pool_fallback"
 ]
+_ERROR = attrgetter("span.error")
 
 
 class Entity(Struct, eq=False, gc=False):
@@ -58,7 +60,7 @@ class Copy(Entity):
     tensor: str | None = None
     line: str | None = None
     measured: MeasuredCopy | None = None
-    wall_ns: int | None = None  # a helper's time, where the probe was not there
+    sighting: Note | Tensor | None = None  # that it was inferred from, if it was not measured
     source: int | None = None
     target: int | None = None
     flow: int | None = None
@@ -75,6 +77,12 @@ class Copy(Entity):
     @property
     def evidence(self) -> str:
         return "measured" if self.measured else "inferred"
+
+    @property
+    def wall_ns(self) -> int | None:
+        """A helper's time, where the probe was not there."""
+        note = self.sighting
+        return max(0, note.end_ns - note.at_ns) if isinstance(note, Note) else None
 
     @property
     def asked_ns(self) -> int:
@@ -228,9 +236,16 @@ class Download(Entity):
     tensor: str | None
     bytes: int | None
     flow: int
-    start_ns: int
     copy: Copy | None
     hop: Hop | None = None
+
+    @property
+    def start_ns(self) -> int:
+        copy = self.copy
+        if self.hop is not None and (copy is None or copy.measured is None):
+            return self.hop.sent.at_ns
+        assert copy is not None
+        return copy.start_ns
 
 
 class RoundTrip(Entity):
@@ -252,6 +267,8 @@ class RoundTrip(Entity):
     @property
     def downloads(self) -> list[Download]:
         """All that its line made, as in a loop."""
+        if not self.more_downloads:
+            return [self.download]
         line = self.download.copy and self.download.copy.line
         return [
             self.download,
@@ -260,14 +277,20 @@ class RoundTrip(Entity):
 
     @property
     def bytes(self) -> int | None:
+        if not self.more_downloads:
+            return self.download.bytes
         return self.download.bytes and sum(download.bytes or 0 for download in self.downloads)
 
     @property
     def start_ns(self) -> int:
+        if not self.more_downloads:
+            return self.download.start_ns
         return min(download.start_ns for download in self.downloads)
 
     @property
     def end_ns(self) -> int:
+        if not self.more_uploads:
+            return self.upload.end_ns
         return max(upload.end_ns for upload in (self.upload, *self.more_uploads))
 
     @property
@@ -284,6 +307,10 @@ class RoundTrip(Entity):
             return download.hop.call.preferred_line or download.hop.call.line
         reads = (note.line for note in download.node.span.notes if note.line and note.tensor == download.tensor)
         return next(reads, self.upload.line if self.uploader is download.node else None)
+
+
+class Memo(dict[object, object]):
+    """What each `patterns.per_pattern` function gave for one pattern. Only that decorator looks inside."""
 
 
 class Trace(Entity):
@@ -309,6 +336,7 @@ class Trace(Entity):
     round_trips: list[RoundTrip] = []
     possible_round_trips: list[RoundTrip] = []
     fallbacks: list[Hop] = []
+    memo: Memo | None = None  # if it is of a known pattern
 
     def copies_in(self, node: Node) -> Sequence[Copy]:
         return self.copies.get(node, ())
@@ -318,7 +346,9 @@ class Trace(Entity):
         """The one that the client got. A callee's error is not the request's unless its callers pass it on."""
         if self.nodes[0].served is not None:
             return self.nodes[0].served.error
-        tops = [node for node in self.nodes if node.reported and node.parent is None]
+        if not any(map(_ERROR, self.observed)):
+            return None
+        tops = [node for node in self.observed if node.parent is None]
         # An ensemble's steps are all entries. A piece of a request has none.
         entries = [node for node in tops if node.span.call_id is None] or tops
         return next((node.span.error for node in entries if node.span.error), None)

@@ -2,9 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Iterable
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -73,12 +71,6 @@ class Entry:
     @property
     def document(self) -> bytes:
         return zlib.decompress(self.packed)
-
-
-def longest_times(spans: Iterable[tuple[str, int]], stand_ins: Iterable[tuple[str, int]]) -> dict[str, int]:
-    """By model. One that has no span is timed by the calls to it, or as the client's whole request."""
-    by_length = itemgetter(1)
-    return {model: int64(ns) for model, ns in (*sorted(stand_ins, key=by_length), *sorted(spans, key=by_length))}
 
 
 def int64(number: float) -> int:

@@ -9,11 +9,11 @@ from itertools import chain, islice
 
 from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.entry import Storable
-from tensorhop_app.history.finished import Finished, matches, model_times, models_in
-from tensorhop_app.history.footprint import Footprints
+from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.held import Held, Packer
 from tensorhop_app.history.one_request import recording_of
-from tensorhop_app.history.recent import Held, Recent
-from tensorhop_app.history.rendering import render_row, render_trace
+from tensorhop_app.history.recent import Recent
+from tensorhop_app.history.rendering import render_trace
 from tensorhop_app.history.sightings import Sightings
 from tensorhop_app.history.witnessed import read_stored, witnessed
 from tensorhop_app.model import api
@@ -50,7 +50,7 @@ class Keeper:
     def __init__(self, store: Archive | None, lock: AbstractContextManager[object]) -> None:
         self._store = store
         self._lock = lock
-        self._footprints = Footprints()
+        self._packer = Packer()
         self._live = Recent(RECENT_SPANS, RECENT_BYTES)
         # Under load the latest are gone within a second, which is sooner than anyone clicks on a list.
         self._listed = Recent(RECENT_SPANS, RECENT_BYTES)
@@ -68,7 +68,7 @@ class Keeper:
             example |= sightings.note(source.name, group, now_ns, trace.id)
         if not trace.id:  # it only stands for requests that no witness saw
             return
-        held = Held(finished, self._footprints.of(trace))
+        held = self._packer.held(finished)
         if source.kind == "recording":
             self._add_recorded(held, sightings)
             return
@@ -79,20 +79,20 @@ class Keeper:
         if self._store is None:
             return
         if example or trace.id in self._opened_previews:
-            self._put(held, pinned=True)
+            self._put(held, finished, pinned=True)
             self._store.mark_linked([trace.id])
         elif not finished.preview:
             spans = max(len(trace.nodes), held.size // _BYTES_PER_SPAN)
-            telling = self._is_slow(trace.model, trace.end_ns - trace.start_ns) or trace.weight == 0 or trace.error
+            telling = self._is_slow(trace.model, held.row.duration_ns) or trace.weight == 0 or held.row.error
             pinned = bool(telling and self._telling.take(spans, now_ns))
             if pinned or self._sample.take(spans, now_ns):
-                self._put(held, pinned)
+                self._put(held, finished, pinned)
 
     def open(self, trace_id: str) -> api.Trace | None:
         """A live trace that is opened is stored, so that its link lasts."""
         with self._lock:
             held = self._held(trace_id)
-            found = render_trace(held.finished) if held else None
+            found = render_trace(held.unpacked()) if held else None
         if found is None:
             stored = self._stored(trace_id)
             found = render_trace(stored) if isinstance(stored, Finished) else stored
@@ -110,7 +110,7 @@ class Keeper:
     def recording_of(self, trace_id: str) -> bytes | None:
         with self._lock:
             if held := self._held(trace_id):
-                return recording_of(held.finished)
+                return recording_of(held.unpacked())
         stored = self._stored(trace_id)
         return recording_of(stored) if isinstance(stored, Finished) else None
 
@@ -127,7 +127,7 @@ class Keeper:
         by_id = {row.id: row for row in (*stored, *rows)}
         rows = sorted(by_id.values(), key=lambda row: wanted.place(row.received_ns, row.duration_ns, row.id))
         del rows[max(wanted.limit, 0) :]
-        in_memory = {held.finished.trace.id: held for held in recent}
+        in_memory = {held.row.id: held for held in recent}
         with self._lock:
             for row in reversed(rows):
                 if held := self._live.get(row.id) or in_memory.get(row.id):
@@ -144,7 +144,7 @@ class Keeper:
         """Stores every live trace that is only in memory."""
         for held in chain(self._listed, self._live):
             if not held.stored:
-                self._put(held, pinned=False)
+                self._put(held, held.unpacked(), pinned=False)
 
     def _held(self, trace_id: str) -> Held | None:
         places = (self._live, self._listed, *self._recorded.values(), self._recorded_examples)
@@ -154,29 +154,29 @@ class Keeper:
         document = self._store.get(trace_id) if self._store else None
         return read_stored(document) if document else None
 
-    def _put(self, held: Held, pinned: bool) -> None:
+    def _put(self, held: Held, finished: Finished, pinned: bool) -> None:
         if self._store is not None:
-            self._store.put(_storable(held.finished), pinned)
+            self._store.put(Storable(held.row, held.models, held.model_ns, witnessed(finished, held.packed)), pinned)
             held.stored = True
 
     def _keep_opened(self, held: Held) -> None:
         if self._store is None:
             return
-        trace_id = held.finished.trace.id
+        trace_id = held.row.id
         if not held.stored:
-            self._put(held, pinned=True)
+            self._put(held, held.unpacked(), pinned=True)
         self._store.mark_linked([trace_id])
-        if held.finished.preview:
+        if held.preview:
             self._opened_previews[trace_id] = None
             if len(self._opened_previews) > _MAX_OPENED_PREVIEWS:
                 del self._opened_previews[next(iter(self._opened_previews))]
 
     def _add_recorded(self, held: Held, sightings: Sightings) -> None:
-        name = held.finished.source.name
+        name = held.source.name
         if name not in self._recorded:
             self._recorded[name] = Recent(RECORDING_SPANS, RECORDING_BYTES)
         for evicted in self._recorded[name].add(held):
-            if sightings.cites(name, evicted.finished.findings, evicted.finished.trace.id):
+            if sightings.cites(name, evicted.findings, evicted.row.id):
                 self._recorded_examples.add(evicted)
 
     def _is_slow(self, model: str, duration_ns: int) -> bool:
@@ -188,16 +188,10 @@ class Keeper:
         return duration_ns > _SLOW_FACTOR * usual_ns
 
 
-def _storable(finished: Finished) -> Storable:
-    trace = finished.trace
-    models = dict.fromkeys(models_in(trace), "") | {node.model: node.version for node in trace.observed}
-    return Storable(render_row(finished), models, model_times(trace), witnessed(finished))
-
-
 def _rows(recent: Iterable[Held], wanted: TraceFilter) -> list[api.TraceRow]:
-    def place(one: Finished) -> tuple[int, str]:
-        return wanted.place(one.received_ns, one.trace.end_ns - one.trace.start_ns, one.trace.id)
+    def place(held: Held) -> tuple[int, str]:
+        return wanted.place(held.row.received_ns, held.row.duration_ns, held.row.id)
 
-    in_order = sorted((held.finished for held in recent), key=place)
-    matching = (one for one in in_order if matches(one, wanted) and (not wanted.after or place(one) > wanted.after))
-    return [render_row(finished) for finished in islice(matching, max(wanted.limit, 0))]
+    in_order = sorted(recent, key=place)
+    matching = (held for held in in_order if held.matches(wanted) and (not wanted.after or place(held) > wanted.after))
+    return [held.row for held in islice(matching, max(wanted.limit, 0))]

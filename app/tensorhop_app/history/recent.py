@@ -3,15 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from msgspec import Struct
-
-from tensorhop_app.history.finished import Finished
-
-
-class Held(Struct):
-    finished: Finished
-    size: int
-    stored: bool = False
+from tensorhop_app.history.held import Held
 
 
 class Recent:
@@ -30,19 +22,17 @@ class Recent:
 
     def add(self, held: Held) -> list[Held]:
         """Replaces any of the same id. Returns the oldest ones, which made room for it."""
-        trace = held.finished.trace
-        if trace.id in self._held:
-            self._remove(trace.id)
-        self._held[trace.id] = held
-        self._spans += len(trace.nodes)
+        if held.row.id in self._held:
+            self._release(self._held.pop(held.row.id))
+        self._held[held.row.id] = held
+        self._spans += held.nodes
         self._bytes += held.size
         evicted = []
         while (self._spans > self._max_spans or self._bytes > self._max_bytes) and len(self._held) > 1:
-            evicted.append(self._remove(next(iter(self._held))))
+            evicted.append(self._held.popitem(last=False)[1])
+            self._release(evicted[-1])
         return evicted
 
-    def _remove(self, trace_id: str) -> Held:
-        held = self._held.pop(trace_id)
-        self._spans -= len(held.finished.trace.nodes)
+    def _release(self, held: Held) -> None:
+        self._spans -= held.nodes
         self._bytes -= held.size
-        return held

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tensorhop_app.analysis.trace import Node, ServerCopiesByNode, Trace
 from tensorhop_app.model.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
@@ -35,9 +35,9 @@ class ServerCopies:
             self._times.insert(position, copy.asked_ns)
             self._copies.insert(position, copy)
 
-    def saw(self, span: Span) -> None:
+    def saw(self, spans: Iterable[Span]) -> None:
         if self._settled_ns:
-            self._activity.append((span.start_ns, span.end_ns, span.trace_id))
+            self._activity += [(span.start_ns, span.end_ns, span.trace_id) for span in spans]
 
     def still_expected(self, until_ns: int, now_ns: int) -> bool:
         """Whether copies made before `until_ns`, on the server's clock, may yet be forwarded."""

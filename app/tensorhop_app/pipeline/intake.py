@@ -11,8 +11,9 @@ from pathlib import Path
 
 import msgspec
 
+from tensorhop_app.analysis.footprint import footprint
+from tensorhop_app.analysis.patterns import Patterns
 from tensorhop_app.history.finished import Finished
-from tensorhop_app.history.footprint import footprint
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.rendering import render_trace
 from tensorhop_app.history.source_record import SourceRecord
@@ -55,6 +56,7 @@ class Intake:
         self._on_trace = on_trace
         self._clock = clock
         self._live: dict[str, SourcePipeline] = {}
+        self._patterns = Patterns()  # one for all servers, so that its memory does not grow with them
         self._tritons: dict[str, Snapshot] = {}
         self._subscriptions: list[Subscription] = []
         self._unstored_spans: Counter[str] = Counter()
@@ -211,7 +213,7 @@ class Intake:
 
     def _new_pipeline(self, source: SourceRecord) -> SourcePipeline:
         timeline = self._history.add_source(source)
-        return SourcePipeline(source, timeline, self._finished, partial(self._history.add_load, source))
+        return SourcePipeline(source, timeline, self._patterns, self._finished, partial(self._history.add_load, source))
 
     def _forget_silent(self, now_ns: int) -> None:
         """The longest silent go first, and sooner where room is short. The store keeps their history."""

@@ -1,12 +1,12 @@
 """Runs every rule over a trace, and adds what they note to the totals."""
 
 from collections.abc import Hashable
+from typing import Any
 
-from msgspec.structs import replace
-
+from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Node, Trace
-from tensorhop_app.rules import RULES, regression
-from tensorhop_app.rules.base import Detailed
+from tensorhop_app.rules import PER_PATTERN, RULES
+from tensorhop_app.rules.base import Detailed, Occurrence
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.keys import OTHER, Occurrences
 from tensorhop_app.totals.timeline import ByVersion
@@ -15,10 +15,13 @@ _QUOTING = {"failing_requests"}
 _MAX_MODELS, _MAX_FAULTS, _MAX_DETAILS = 5000, 25, 4
 _MEASURES = ("cost_ns", "saving_ns", "amount")
 _OBSERVERS = {
-    gpu: [
-        (name, rule.observe) for name, rule in RULES.items() if (gpu or not rule.NEEDS_GPU) and rule is not regression
+    (gpu, once): [
+        (name, rule.observe)
+        for name, rule in RULES.items()
+        if (gpu or not rule.NEEDS_GPU) and (name in PER_PATTERN) == once
     ]
     for gpu in (False, True)
+    for once in (False, True)
 }
 
 
@@ -42,25 +45,40 @@ class Variants:
 
 def tally_occurrences(trace: Trace, versions: ByVersion, variants: Variants) -> list[Occurrences]:
     """Returns the groups that this trace is an example of."""
-    found: dict[tuple[Node, Occurrences], list[int | None]] = {}
-    for name, observe in _OBSERVERS[trace.gpu]:
-        for node, tensor, line, variant, *measures in observe(trace):
-            admitted = variants.admit(node.model, name, line, variant) if name in _QUOTING else variant  # type: ignore[arg-type]
-            key = (node, Occurrences(node.model, name, tensor, line, admitted))
-            earlier = found.get(key)
-            if earlier is not None:
-                measures = [None if a is None or b is None else a + b for a, b in zip(earlier, measures, strict=True)]
-            found[key] = measures
-    for (node, group), measures in found.items():
+    found: dict[tuple[Node, Occurrences], tuple[int | None, ...]] = {}
+    noted = [(name, Occurrence(trace.nodes[place], *rest)) for name, place, rest in _noted_of_pattern(trace)]
+    noted += [(name, occurrence) for name, observe in _OBSERVERS[trace.gpu, False] for occurrence in observe(trace)]
+    for name, occurrence in noted:
+        node, tensor, line, variant = occurrence[:4]
+        admitted = variants.admit(node.model, name, line, variant) if name in _QUOTING else variant  # type: ignore[arg-type]
+        key, measures = (node, Occurrences(node.model, name, tensor, line, admitted)), occurrence[4:]
+        earlier = found.get(key)
+        found[key] = measures if earlier is None else tuple(map(_sum_if_known, earlier, measures))
+    for (node, group), summed in found.items():
         sums = versions[node.version]
         # A partial trace has no weight, but the fault that it shows did happen.
         cell = sums[group]
         cell.count += trace.weight
         cell.sum += 1
         weight = trace.weight or 1.0
-        for measure, value in zip(_MEASURES, measures, strict=True):
+        for measure, value in zip(_MEASURES, summed, strict=True):
             if value is not None:
-                cell = sums[replace(group, measure=measure, bucket=bucket_of(value))]
+                bucket = bucket_of(value)
+                cell = sums[
+                    Occurrences(group.model, group.rule, group.tensor, group.line, group.variant, measure, bucket)
+                ]
                 cell.count += weight
                 cell.sum += weight * value
     return [group for _, group in found]
+
+
+@per_pattern
+def _noted_of_pattern(trace: Trace) -> list[tuple[str, int, tuple[Any, ...]]]:
+    """Each rule's name, the place of the node, and the rest of the occurrence."""
+    noted = [(name, occurrence) for name, observe in _OBSERVERS[trace.gpu, True] for occurrence in observe(trace)]
+    places = {node: place for place, node in enumerate(trace.nodes)} if noted else {}
+    return [(name, places[occurrence.node], occurrence[1:]) for name, occurrence in noted]
+
+
+def _sum_if_known(one: int | None, other: int | None) -> int | None:
+    return None if one is None or other is None else one + other

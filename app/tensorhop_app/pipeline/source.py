@@ -1,40 +1,28 @@
-"""One Triton server, live or recorded: takes its batches and snapshots through assembly and analysis to totals.
+"""One Triton server, live or recorded: counts each of its batches and snapshots once, and learns its models from them.
 
 Time is always given, never read, so that a recording replays to the same result.
 """
 
 import contextlib
-import logging
-from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
-from tensorhop_app.analysis.flows import follow_data
-from tensorhop_app.analysis.served import Enriched, build_served_trace
-from tensorhop_app.analysis.trace import Observed, Trace
-from tensorhop_app.analysis.tree import assumed_trace, build_trace
+from tensorhop_app.analysis.patterns import Patterns
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
-from tensorhop_app.ingest.ensembles import EnsembleJoiner, Request
-from tensorhop_app.ingest.executions import Executions
-from tensorhop_app.ingest.outliers import Outliers
 from tensorhop_app.ingest.processes import ProcessState
-from tensorhop_app.ingest.server_copies import ServerCopies
 from tensorhop_app.ingest.tap_state import TapState
-from tensorhop_app.ingest.trees import TreeJoiner
 from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.loads import Load
 from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import Batch, Config, Counters, Process, Snapshot
-from tensorhop_app.pipeline.occurrences import Variants, tally_occurrences
+from tensorhop_app.pipeline.accounting import Accounting
+from tensorhop_app.pipeline.joining import Joining
 from tensorhop_app.pipeline.revisions import Revisions, extract_digest
+from tensorhop_app.pipeline.server_clock import ServerClock
 from tensorhop_app.pipeline.statistics import Statistics, tally_statistics
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.outlines import OutlineTally
-from tensorhop_app.totals.paths import PathTally
 from tensorhop_app.totals.rises import tally_rises
-from tensorhop_app.totals.tally import tally
 from tensorhop_app.totals.timeline import ByVersion, Timeline, by_version
 
 MAX_PROCESSES = 5000
@@ -42,13 +30,9 @@ _MAX_MODELS = 5000
 _MAX_TAPS = 16
 _TAP_GONE_NS = 15_000_000_000
 _MAX_CITED = 20_000
-_MAX_WAITING = 20_000
-_COPIES_WAIT_NS = 7_000_000_000
-_PREVIEWS_PER_TICK = 20
 _SECOND_NS = 1_000_000_000
 _MIXIN_WAIT_NS = 10 * _SECOND_NS
 _OUTAGE_NS = 60 * _SECOND_NS
-_DRIFT_NS = 20_000
 _T = TypeVar("_T")
 
 
@@ -64,28 +48,21 @@ class SourcePipeline:
         self,
         record: SourceRecord,
         timeline: Timeline,
+        patterns: Patterns,
         on_trace: Callable[[Finished], None],
         on_load: Callable[[Load], None],
     ) -> None:
         self.record = record
         self.catalog = record.catalog
         self._timeline = timeline
-        self._server_copies = ServerCopies()
-        self._on_trace = on_trace
         self._statistics = Statistics()
         self._revisions = Revisions(record.name, self.catalog, timeline, on_load)
         self._polled_ns: dict[tuple[str, str], tuple[int, bool]] = {}
-        # Nothing here refers back to `self`: in a cycle, a forgotten server would wait for a full collection.
-        self._assembler = Assembler(lambda reason: timeline.add(record.last_ns, keys.Dropped(reason), 1))
-        self._ensembles = EnsembleJoiner(self.catalog)
-        self._trees = TreeJoiner(lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans))
-        self._executions, self._outliers = Executions(), Outliers()
-        self._paths, self._outlines, self._variants = PathTally(), OutlineTally(self.catalog), Variants()
+        self._clock = ServerClock()
+        accounting = Accounting(record, timeline, self._revisions, patterns, on_trace)
+        self._joining = Joining(record, timeline, self._clock, accounting)
         self._taps: dict[str, TapState] = {}
-        self._waiting: deque[tuple[Trace, Request | None, int]] = deque()
-        self._clock_offset_ns = 0
         self._next_upkeep_ns = 0
-        self._logged_a_fault = False
 
     def add_batch(self, batch: Batch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
         """False for a batch that has been counted already."""
@@ -97,13 +74,16 @@ class SourcePipeline:
             state = processes[process.id] = ProcessState(process, stored_cursor(process.id) or Cursor())
             if not state.cursor.highest and batch.sequence > 1:
                 state.join(batch)
+        # A pattern knows a config by its identity.
+        if process.config == state.process.config:
+            process.config = state.process.config
         state.heard_ns = now_ns
         self._heard(now_ns)
         self._learn(batch)
         if not state.cursor.admit(batch.sequence):
             return False
-        self._follow_clock(now_ns - batch.sent_ns)
-        at_ns = self._local(batch.made_ns, now_ns)
+        self._clock.follow(now_ns - batch.sent_ns)
+        at_ns = self._clock.local(batch.made_ns, now_ns)
         # One that is first heard as it unloads must not seem to follow what has replaced it.
         if not state.announced and (batch.sequence == 1 or not batch.last):
             state.announced, digest = True, process.config_digest or extract_digest(process.config)
@@ -118,14 +98,8 @@ class SourcePipeline:
         else:
             self.catalog.unloaded_ns.pop(process.model, None)
         for report in batch.server_reports:
-            self._server_copies.add(report, now_ns)
             self.record.server_probe, self.record.server_lost_copies = report.probe, report.lost
-        for span in batch.spans:
-            if process.led:
-                self._trees.add_span(Observed(span, process), now_ns)
-            else:
-                self._server_copies.saw(span)
-                self._assembler.add(Observed(span, process), now_ns)
+        self._joining.add_batch(batch, now_ns)
         return True
 
     def add_tap_batch(self, batch: TapBatch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
@@ -145,19 +119,18 @@ class SourcePipeline:
             state.advance(batch)
         if tap.state.state == "on":
             record.server_probe, record.server_lost_copies = tap.probe, tap.lost_copies
-        self._follow_clock(now_ns - batch.sent_ns)
+        self._clock.follow(now_ns - batch.sent_ns)
         revisions = self._revisions
         revisions.heard_its_start |= batch.sequence == 1
         for tree in batch.trees:
-            self._executions.add(tree)
-            self._trees.add_tree(tree, now_ns)
+            self._joining.add_tree(tree, now_ns)
             for served in tree.requests:
                 if served.version:
                     revisions.served(served.model, served.version, now_ns)
         unseen = sum(risen.requests for risen in batch.rises.models.values()) > sum(
             len(t.requests) for t in batch.trees
         )
-        with self._counting(state.cursor, batch.made_ns, self._local(batch.made_ns, now_ns), unseen) as versions:
+        with self._counting(state.cursor, batch.made_ns, self._clock.local(batch.made_ns, now_ns), unseen) as versions:
             tally_rises(batch.rises, versions, lambda model: revisions.only_version(model, now_ns))
         return True
 
@@ -178,111 +151,25 @@ class SourcePipeline:
         if before is None or tapped or self._has_led_models():
             return
         rises = tally_statistics(before, now, self._timeline.at(now_ns))
-        self._ensembles.polled(rises)
+        self._joining.polled(rises)
         # A caller's trace accounts for an ensemble that it calls.
         called = {callee for state in self.record.processes.values() for callee in state.cursor.counters.calls}
         for ensemble, steps in catalog.ensembles.items():
             unseen = ensemble not in called and all(step.model not in catalog.instrumented for step in steps)
             if rises.get(ensemble) and unseen:
-                self._finish(assumed_trace(ensemble, rises[ensemble], now_ns - self._clock_offset_ns, catalog), now_ns)
+                self._joining.assume(ensemble, rises[ensemble], now_ns)
 
     def tick(self, now_ns: int, closing: bool = False) -> None:
-        self._finish_trees(now_ns, closing)
-        requests = [
-            Request(pending.id, list(pending.spans.values()))
-            for pending in self._assembler.take_finished(now_ns, closing)
-            if not self._ensembles.hold(pending, now_ns)
-        ]
-        for request in requests + self._ensembles.take_finished(now_ns, closing):
-            trace = self._build(request)
-            if trace.gpu and self._awaits_copies(trace, now_ns) and not closing:
-                self._waiting.append((trace, request, now_ns))
-            else:
-                self._finish(trace, now_ns)
-        previews = [
-            Request(pending.id, list(pending.spans.values()))
-            for pending in self._assembler.take_previews(now_ns, _PREVIEWS_PER_TICK)
-        ]
-        for _ in range(len(self._waiting)):
-            trace, unshown, since_ns = self._waiting.popleft()
-            overdue = closing or now_ns - since_ns > _COPIES_WAIT_NS or len(self._waiting) >= _MAX_WAITING
-            if overdue or not self._awaits_copies(trace, now_ns):
-                self._finish(trace, now_ns)
-                continue
-            if unshown and now_ns - since_ns > PREVIEW_NS and len(previews) < _PREVIEWS_PER_TICK:
-                previews.append(unshown)
-                unshown = None
-            self._waiting.append((trace, unshown, since_ns))
-        for request in previews:
-            self._preview(self._build(request), now_ns)
+        self._joining.tick(now_ns, closing)
         if closing or now_ns >= self._next_upkeep_ns:
             self._next_upkeep_ns = now_ns + _SECOND_NS
-            for copy in self._server_copies.expire(closing):
-                self._timeline.add(self._local(copy.start_ns, now_ns), keys.Unattributed(copy.direction), 1, copy.bytes)
+            self._joining.give_up(now_ns, closing)
             self._revisions.flush(closing)
             self._timeline.coarsen(now_ns)
-
-    def _finish_trees(self, now_ns: int, closing: bool) -> None:
-        for enriched in self._trees.take_finished(now_ns, closing):
-            with self._containing_faults(len(enriched.tree.requests), now_ns):
-                self._analyse(build_served_trace(enriched, self.catalog), now_ns, enriched)
-        for enriched in self._trees.take_previews(now_ns):
-            with self._containing_faults(0, now_ns):
-                self._preview(build_served_trace(enriched, self.catalog), now_ns, enriched)
-        for seen in self._trees.take_unclaimed(now_ns, closing) if closing or now_ns >= self._next_upkeep_ns else ():
-            self._finish(build_trace(seen.span.id, [seen], self.catalog), now_ns)
-
-    def _preview(self, trace: Trace, now_ns: int, enriched: Enriched | None = None) -> None:
-        trace = follow_data(trace, self.catalog)
-        self._on_trace(Finished(self.record, trace, self._local(trace.end_ns, now_ns), [], True, enriched))
 
     def _has_led_models(self) -> bool:
         states = self.record.processes.values()
         return any(state.process.led and state.state(self.record.last_ns) == "reporting" for state in states)
-
-    def _build(self, request: Request) -> Trace:
-        return build_trace(request.id, request.spans, self.catalog, request.ensemble, request.join)
-
-    def _awaits_copies(self, trace: Trace, now_ns: int) -> bool:
-        return self._server_copies.still_expected(max(trace.end_ns, trace.nodes[0].span.released_ns), now_ns)
-
-    def _finish(self, trace: Trace, now_ns: int) -> None:
-        with self._containing_faults(len(trace.observed), now_ns):
-            self._analyse(trace, now_ns)
-
-    @contextlib.contextmanager
-    def _containing_faults(self, spans: int, now_ns: int) -> Iterator[None]:
-        """One strange trace must not take those behind it along."""
-        try:
-            yield
-        except Exception:
-            self._timeline.add(now_ns, keys.Dropped("analysis_fault"), spans)
-            if not self._logged_a_fault:
-                self._logged_a_fault = True
-                logging.getLogger(__name__).exception("A trace could not be analysed; such spans count as dropped.")
-
-    def _analyse(self, trace: Trace, now_ns: int, enriched: Enriched | None = None) -> None:
-        by_server = None
-        if trace.gpu:
-            by_server = None if trace.nodes[0].served else self._server_copies.attribute(trace)
-            trace = follow_data(trace, self.catalog, by_server)
-        trace.outliers, trace.ahead = self._outliers.among(trace), self._executions.ahead_of(trace)
-        received_ns = self._local(trace.end_ns, now_ns)
-        sums = self._timeline.at(received_ns)
-        tally(trace, sums)
-        self._paths.add(trace, sums, received_ns)
-        self._outlines.add(trace, sums[trace.nodes[0].version], received_ns)
-        findings = tally_occurrences(trace, sums, self._variants)
-        self._revisions.tally(trace, received_ns)
-        self._on_trace(Finished(self.record, trace, received_ns, findings, False, enriched, by_server))
-
-    def _follow_clock(self, offset_ns: int) -> None:
-        """The server's clock may be anywhere. The quickest batches tell its offset best, until it is set anew."""
-        stepped = offset_ns - self._clock_offset_ns > _SECOND_NS
-        self._clock_offset_ns = offset_ns if stepped else min(offset_ns, self._clock_offset_ns + _DRIFT_NS)
-
-    def _local(self, server_ns: int, now_ns: int) -> int:
-        return max(0, min(server_ns + self._clock_offset_ns, now_ns))
 
     def _heard(self, now_ns: int) -> None:
         self.record.first_ns = self.record.first_ns or now_ns

@@ -46,5 +46,10 @@ RULES: dict[str, Rule] = {
     "possible_round_trip": possible_round_trip,
     "slow_python": slow_python,
 }
+# These read only what all traces of a pattern have in common, and are asked once for each.
+PER_PATTERN = {
+    "cross_gpu", "expected_gpu", "gpu_tensor_as_numpy", "output_mismatch", "pool_fallback", "possible_round_trip",
+    "regression", "stuck_request",
+}  # fmt: skip
 # A finding is left out where the same model has one that gives its cause.
 EXPLAINED_BY = {"queueing": ("serial_batch",), "slow_python": ("serial_batch",)}

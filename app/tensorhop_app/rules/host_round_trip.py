@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensorhop_app.analysis import savings
+from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import RoundTrip, Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
@@ -69,17 +70,27 @@ def fault_of(route: Route) -> tuple[str, str | None]:
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
-    for route, trips in by_fault(trace.round_trips):
-        variant = Detailed(fault_of(route), (route, plan_for(trips[0], trace), trips[0].saving_is_upper_bound))
+    for places, route, variant, size in _faults(trace):
+        trips = [trace.round_trips[place] for place in places]
         cost_ns = saving_ns = None
         # Without a saving, one of the two ends has no time of its own.
         if all(trip.saving_ns is not None for trip in trips):
             cost_ns = _away_ns(trips)
             saving_ns = sum(trip.saving_ns or 0 for trip in trips)
             saving_ns = min(saving_ns, cost_ns) if trips[1:] else saving_ns
+        yield Occurrence(trips[0].download.node, route.tensor, route.line, variant, cost_ns, saving_ns, size)
+
+
+@per_pattern
+def _faults(trace: Trace) -> list[tuple[list[int], Route, Detailed, int | None]]:
+    """Each with the places of its trips, and their size."""
+    faults, places = [], {trip: place for place, trip in enumerate(trace.round_trips)}
+    for route, trips in by_fault(trace.round_trips):
+        variant = Detailed(fault_of(route), (route, plan_for(trips[0], trace), trips[0].saving_is_upper_bound))
         sizes = [_size(trip) for trip in trips]
         size = sum(filter(None, sizes)) if None not in sizes else None
-        yield Occurrence(trips[0].download.node, route.tensor, route.line, variant, cost_ns, saving_ns, size)
+        faults.append(([places[trip] for trip in trips], route, variant, size))
+    return faults
 
 
 def advised_saving_ns(trip: RoundTrip) -> int | None:

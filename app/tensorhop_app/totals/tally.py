@@ -2,44 +2,69 @@
 
 from collections import defaultdict
 
+from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.streams import Pace, pace_of
 from tensorhop_app.analysis.trace import Edge, Hop, Node, RoundTrip, Trace
 from tensorhop_app.model.wire import Tensor
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of
-from tensorhop_app.totals.timeline import ByVersion, Sums
+from tensorhop_app.totals.timeline import ByVersion, Sums, Timeline, by_version
+
+_Ends = tuple[str | None, str]
 
 
-def tally(trace: Trace, versions: ByVersion) -> None:
+def tally(trace: Trace, timeline: Timeline, at_ns: int) -> None:
     weight = trace.weight
     if weight == 0:
         return
+    versions = timeline.at(at_ns)
+    if trace.memo is None:
+        _tally_data(trace, weight, versions)
+    else:
+        timeline.repeat(at_ns, _data_of_one(trace), weight)
+    _tally_times(trace, weight, versions)
+
+
+def _tally_times(trace: Trace, weight: float, versions: ByVersion) -> None:
+    """And whatever else differs between the traces of one pattern."""
     sampled = weight != 1 and trace.id
-    tapped = trace.nodes[0].served is not None
-    of_node: dict[Node, Sums] = {}
+    first = trace.nodes[0]
+    tapped = first.served is not None
     for node in trace.nodes:
-        sums = of_node[node] = versions[node.version]
+        sums = versions[node.version]
         if sampled:
             sums[keys.Sampled()].count += 1
         if node.ran:
             _tally_span(node, tapped, weight, sums)
         if node.span.responses > 1 and (pace := pace_of(node)):
             _tally_pace(node.model, pace, weight, sums)
-        if node.witnesses:
-            _tally_tensors(node, weight, sums)
+    # A trace whose entry never came has no request to belong to.
+    has_entry = bool(trace.id) and first.span.call_id is None and not first.span.rescheduled
+    if has_entry and not trace.fragment:
+        duration_ns = trace.end_ns - trace.start_ns
+        cell = versions[first.version][keys.EntryLatency(trace.model, bucket_of(duration_ns), tapped)]
+        cell.count += weight
+        cell.sum += weight * duration_ns
+    if trace.gpu:
+        _tally_copy_times(trace, weight, versions)
+
+
+@per_pattern
+def _data_of_one(trace: Trace) -> ByVersion:
+    _tally_data(trace, 1.0, versions := by_version())
+    return versions
+
+
+def _tally_data(trace: Trace, weight: float, versions: ByVersion) -> None:
+    of_node = {node: versions[node.version] for node in trace.nodes}
+    for node in trace.observed:
+        _tally_tensors(node, weight, of_node[node])
     for hop in trace.hops:
         if hop.receiver.counted or hop.edge.ensemble is None:
             _tally_hop(hop, weight, of_node[hop.sender if hop.call is None else hop.receiver])
-    sums = of_node[trace.nodes[0]]
-    if not tapped and trace.model != trace.nodes[0].model:
-        _tally_ensemble_inputs(trace, weight, sums)
-    # A trace whose entry never came has no request to belong to.
-    has_entry = bool(trace.id) and trace.nodes[0].span.call_id is None and not trace.nodes[0].span.rescheduled
-    if has_entry and not trace.fragment:
-        duration_ns = trace.end_ns - trace.start_ns
-        cell = sums[keys.EntryLatency(trace.model, bucket_of(duration_ns), tapped)]
-        cell.count += weight
-        cell.sum += weight * duration_ns
+    first = trace.nodes[0]
+    if first.served is None and trace.model != first.model:
+        _tally_ensemble_inputs(trace, weight, of_node[first])
     if trace.gpu or trace.fragment:
         _tally_copies(trace, weight, of_node)
 
@@ -115,8 +140,7 @@ def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weigh
 def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> None:
     sums = of_node[trace.nodes[0]]
     host_bytes, copy_time = sums[keys.EntryHostBytes(trace.model)], sums[keys.EntryCopyTime(trace.model)]
-    edges = _edges_of_tensors(trace)
-    for node in trace.nodes:
+    for node, edges in zip(trace.nodes, _edges_of_copies(trace), strict=True):
         if node.served is not None and node.is_compiled and node.on_gpu and "probe" not in node.witnesses:
             # Its copies for a client, and those inside it, cannot be inferred.
             host_bytes.count += weight
@@ -124,21 +148,14 @@ def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> Non
         own = of_node[node]
         for copy in trace.copies_in(node) if node.counted else ():
             seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
-            edge = edges.get((node, copy.tensor)) or _edge_into(node)
+            edge = edges[copy.tensor]
             cell = own[keys.Copies(node.model, direction, "measured" if seen else "inferred", copy.tensor, *edge)]
             cell.count += weight
             cell.sum += size
-            if seen:
-                cell = own[keys.CopyTime(node.model, bucket_of(seen.duration_ns), direction, copy.tensor, *edge)]
-                cell.count += weight
-                cell.sum += weight * seen.duration_ns
             if direction in ("h2d", "d2h"):
                 host_bytes.count += weight * (copy.bytes is None)
                 host_bytes.sum += size
-                if seen is None:
-                    copy_time.count += weight
-                else:
-                    copy_time.sum += weight * seen.duration_ns
+                copy_time.count += weight * (seen is None)
     cell = sums[keys.EntryRoundTrips(trace.model)]
     cell.count += weight
     cell.sum += weight * len(trace.round_trips)
@@ -151,7 +168,25 @@ def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> Non
         of_node[hop.receiver][keys.PoolFallbacks(hop.receiver.model)].count += weight
 
 
-def _edge_of(trip: RoundTrip, trace: Trace) -> tuple[str | None, str]:
+def _tally_copy_times(trace: Trace, weight: float, versions: ByVersion) -> None:
+    host_ns = 0
+    for (node, copies), edges in zip(trace.copies.items(), _edges_of_copies(trace), strict=True):
+        if not (copies and node.counted):
+            continue
+        model, sums = node.model, versions[node.version]
+        for copy in copies:
+            if seen := copy.measured:
+                duration_ns, direction, tensor = seen.duration_ns, copy.direction, copy.tensor
+                source, target = edges[tensor]
+                cell = sums[keys.CopyTime(model, bucket_of(duration_ns), direction, tensor, source, target)]
+                cell.count += weight
+                cell.sum += weight * duration_ns
+                if direction == "h2d" or direction == "d2h":
+                    host_ns += duration_ns
+    versions[trace.nodes[0].version][keys.EntryCopyTime(trace.model)].sum += weight * host_ns
+
+
+def _edge_of(trip: RoundTrip, trace: Trace) -> _Ends:
     """The edge on which the data left the GPU, or the one into the model where it did."""
     node = trip.download.node
     into = (hop for hop in trace.hops if hop.receiver is node and hop.call is None)
@@ -159,14 +194,18 @@ def _edge_of(trip: RoundTrip, trace: Trace) -> tuple[str | None, str]:
     return _edge_into(node) if hop is None else (hop.edge.source, hop.edge.target)
 
 
-def _edges_of_tensors(trace: Trace) -> dict[tuple[Node, str | None], tuple[str | None, str]]:
-    """The edge on which each node got a tensor of that name, or else sent it."""
-    edges: dict[tuple[Node, str | None], tuple[str | None, str]] = {}
+@per_pattern
+def _edges_of_copies(trace: Trace) -> list[dict[str | None, _Ends]]:
+    """For each node, by the name of a copy's tensor: the edge on which it got that tensor, or else sent it."""
+    edges: dict[tuple[Node, str | None], _Ends] = {}
     for hop in trace.hops:
         edges.setdefault((hop.sender, hop.sent.name), hop.edge[:2])
         edges[hop.receiver, hop.received.name] = hop.edge[:2]
-    return edges
+    return [
+        {copy.tensor: edges.get((node, copy.tensor)) or _edge_into(node) for copy in trace.copies_in(node)}
+        for node in trace.nodes
+    ]
 
 
-def _edge_into(node: Node) -> tuple[str | None, str]:
+def _edge_into(node: Node) -> _Ends:
     return node.ensemble or (node.parent.model if node.parent else None), node.model

@@ -28,8 +28,16 @@ Sums = defaultdict[Key, Total]
 # The totals of one second, by the version of the model that they are about.
 ByVersion = defaultdict[str, Sums]
 
+
+@dataclass(slots=True)
+class _Repeat:
+    versions: ByVersion
+    times: float = 0.0
+
+
 _UNATTRIBUTED: list[Key] = [Unattributed(direction) for direction in ("h2d", "d2h", "d2d", "p2p")]
 _SPREAD_OVER = 30
+_MAX_REPEATS = 1000
 
 
 def by_version() -> ByVersion:
@@ -46,6 +54,7 @@ class Timeline:
         self.unattributed = Total()  # since the start
         self._on_period = on_period
         self._open: dict[int, ByVersion] = {}
+        self._repeats: dict[tuple[int, int], _Repeat] = {}  # by their second, and the identity of their totals
         self._periods: dict[int, Period] = {}  # by their first second
         self._coarse_before_s = 0
 
@@ -60,6 +69,16 @@ class Timeline:
     def add(self, time_ns: int, key: Key, count: float, total: float = 0.0, version: str = "") -> None:
         self.at(time_ns)[version][key].add(count, total)
 
+    def repeat(self, time_ns: int, versions: ByVersion, times: float) -> None:
+        """Adds them so many times. If the same object comes again in that second, it costs one addition."""
+        key = (time_ns // 1_000_000_000, id(versions))
+        repeat = self._repeats.get(key)
+        if repeat is None:
+            if len(self._repeats) >= _MAX_REPEATS:
+                self._add_repeats()
+            repeat = self._repeats[key] = _Repeat(versions)
+        repeat.times += times
+
     def spread(self, versions: ByVersion, since_ns: int, until_ns: int) -> None:
         """Adds whole counts evenly over that time, for want of knowing when in it they fell."""
         for number in range(_SPREAD_OVER):
@@ -73,6 +92,7 @@ class Timeline:
                         into[version][key].add(count, total)
 
     def flush(self) -> None:
+        self._add_repeats()
         for second, versions in self._open.items():
             if parts := [self._period_of(version, sums) for version, sums in versions.items() if sums]:
                 for part in parts:
@@ -105,6 +125,14 @@ class Timeline:
     def renumber(self, table: KeyTable, numbers: NDArray[np.int32]) -> None:
         self.table = table
         self._periods = {at_s: old._replace(numbers=numbers[old.numbers]) for at_s, old in self._periods.items()}
+
+    def _add_repeats(self) -> None:
+        for (second, _), repeat in self._repeats.items():
+            into, times = self.at(second * 1_000_000_000), repeat.times
+            for version, sums in repeat.versions.items():
+                for key, cell in sums.items():
+                    into[version][key].add(times * cell.count, times * cell.sum)
+        self._repeats.clear()
 
     def _period_of(self, version: str, sums: Sums) -> Period:
         for key in _UNATTRIBUTED if not version else ():

@@ -6,7 +6,7 @@ import zlib
 
 import msgspec
 
-from tensorhop_app.history.entry import longest_times
+from tensorhop_app.history.entry import int64
 from tensorhop_app.model import api
 
 APPLICATION_ID = int.from_bytes(b"thop", "big")
@@ -134,8 +134,9 @@ def _models_in(view: bytes) -> tuple[dict[str, str], dict[str, int]]:
         return {}, {}
     spans = [(span.model, span.duration_ns) for span in trace.spans]
     calls = [(call.model, call.duration_ns or 0) for span in trace.spans for call in span.calls]
-    versions = {span.model: span.version for span in trace.spans}
-    return versions, longest_times(spans, [*calls, (trace.model, trace.duration_ns)])
+    # A model's longest span, or if it has none the longest call to it or the whole request.
+    times = (*sorted([*calls, (trace.model, trace.duration_ns)]), *sorted(spans))
+    return {span.model: span.version for span in trace.spans}, {model: int64(ns) for model, ns in times}
 
 
 class NewerSchema(Exception):

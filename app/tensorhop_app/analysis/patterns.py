@@ -1,0 +1,142 @@
+"""Analyses each pattern of trace once. Most traffic repeats a few, and differs only in its times and ids."""
+
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.flows import follow_untimed, timed, told_by_ways
+from tensorhop_app.analysis.footprint import footprint, size_of
+from tensorhop_app.analysis.pattern_key import Timed, key_of
+from tensorhop_app.analysis.trace import Copy, Download, Memo, Node, RoundTrip, ServerCopiesByNode, Trace
+
+MAX_BYTES = 32 * 2**20
+# With its key and what is remembered of it, a pattern takes up to so many times its example.
+_PER_EXAMPLE_BYTE = 3
+_MAX_SEEN = 20_000
+_T = TypeVar("_T")
+
+
+def per_pattern(compute: Callable[[Trace], _T]) -> Callable[[Trace], _T]:
+    """For a function that reads only what `pattern_key.py` lists, and whose result names no part of the trace.
+
+    Every trace of a pattern gets the same result, which nobody may change.
+    """
+
+    @wraps(compute)
+    def remembered(trace: Trace) -> _T:
+        memo = trace.memo
+        if memo is None:
+            return compute(trace)
+        if compute not in memo:
+            memo[compute] = compute(trace)
+        return memo[compute]  # type: ignore[return-value]
+
+    return remembered
+
+
+class Patterns:
+    """Not for several threads at once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Hashable, ...], _Pattern] = {}
+        self._seen: set[int] = set()
+        self._bytes = 0
+
+    def follow(self, trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
+        """As `follow_data` if the trace touched a GPU, and with the `memo` of its pattern if that has come before."""
+        key, parts = key_of(trace, server_copies)
+        pattern = self._known.get(key)
+        if pattern is not None and pattern.holds_for(catalog):
+            return timed(pattern.applied_to(trace, parts))
+        followed = follow_untimed(trace, catalog, server_copies) if trace.gpu else replace(trace)
+        # Where tensors vary in size, most patterns never come again.
+        if self._has_come_before(hash(key)) and len(set(map(id, parts))) == len(parts):
+            self._learn(key, followed, parts)
+        return timed(followed)
+
+    def _has_come_before(self, digest: int) -> bool:
+        if digest in self._seen:
+            return True
+        if len(self._seen) >= _MAX_SEEN:
+            self._seen.clear()
+        self._seen.add(digest)
+        return False
+
+    def _learn(self, key: tuple[Hashable, ...], example: Trace, parts: list[Timed]) -> None:
+        senders = {id(sender): sender for node in example.nodes if (sender := node.process or node.config)}
+        size = _PER_EXAMPLE_BYTE * footprint(example) + size_of(list(senders.values()))
+        if stale := self._known.pop(key, None):
+            self._bytes -= stale.size
+        if size > MAX_BYTES // 16:
+            return
+        self._bytes += size
+        while self._bytes > MAX_BYTES:
+            self._bytes -= self._known.pop(next(iter(self._known))).size
+        example.memo = Memo()
+        self._known[key] = _Pattern(example, parts, size)
+
+
+class _Pattern:
+    """Makes an example's copies and round trips again, for the nodes, hops and parts of another trace."""
+
+    def __init__(self, example: Trace, parts: list[Timed], size: int) -> None:
+        self.size = size
+        self._example = example
+        self._trips = example.round_trips + example.possible_round_trips
+        places = {id(part): place for place, part in enumerate(parts)}
+        self._copies = [
+            [(copy, places[id(copy.measured or copy.sighting)]) for copy in copies]
+            for copies in example.copies.values()
+        ]
+
+    def holds_for(self, catalog: Catalog) -> bool:
+        return all(told_by_ways(trip, catalog) == (trip.start, trip.saving_is_upper_bound) for trip in self._trips)
+
+    def applied_to(self, trace: Trace, parts: list[Timed]) -> Trace:
+        example, nodes = self._example, trace.nodes
+        if not example.gpu:
+            return replace(trace, memo=example.memo)
+        twins: dict[Any, Any] = {None: None}  # of the example's nodes, hops and copies
+        copies: dict[Node, list[Copy]] = {}
+        for node, placed in zip(nodes, self._copies, strict=True):
+            own = copies[node] = []
+            for copy, place in placed:
+                twin = twins[copy] = _seen_as(copy, parts[place])
+                own.append(twin)
+        followed = replace(
+            trace, memo=example.memo, copies=copies, flows=dict(zip(nodes, example.flows.values(), strict=True))
+        )
+        if self._trips or example.fallbacks:
+            twins.update(zip(example.nodes, nodes, strict=True))
+            twins.update(zip(example.hops, trace.hops, strict=True))
+            followed.round_trips = [_trip_among(trip, twins) for trip in example.round_trips]
+            followed.possible_round_trips = [_trip_among(trip, twins) for trip in example.possible_round_trips]
+            followed.fallbacks = [twins[hop] for hop in example.fallbacks]
+        return followed
+
+
+def _seen_as(copy: Copy, part: Any) -> Copy:
+    if copy.measured is None:
+        return replace(copy, sighting=part, start_ns=part.at_ns)
+    return replace(copy, measured=part, start_ns=part.start_ns)
+
+
+def _trip_among(trip: RoundTrip, twins: dict[Any, Any]) -> RoundTrip:
+    twin_of = twins.__getitem__
+    return replace(
+        trip,
+        download=_download_among(trip.download, twins),
+        upload=twins[trip.upload],
+        uploader=twins[trip.uploader],
+        host_hops=tuple(map(twin_of, trip.host_hops)),
+        more_downloads=[_download_among(download, twins) for download in trip.more_downloads],
+        more_uploads=list(map(twin_of, trip.more_uploads)),
+        carriers=list(map(twin_of, trip.carriers)),
+    )
+
+
+def _download_among(download: Download, twins: dict[Any, Any]) -> Download:
+    return replace(download, node=twins[download.node], copy=twins[download.copy], hop=twins[download.hop])
