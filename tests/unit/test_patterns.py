@@ -132,7 +132,7 @@ def try_near_twins(known: Patterns, sample: Sample) -> int:
     """Returns how many were taken for one of the pattern."""
     configs = {id(node.config): node.config for node in sample.trace.nodes}
     trace, server_copies = copying.deepcopy((sample.trace, sample.server_copies), configs)
-    twin, key = Sample(trace, sample.catalog, server_copies), key_of(trace, server_copies).key
+    twin, key = Sample(trace, sample.catalog, server_copies), key_of(trace, server_copies)[0]
     near_ns = [getattr(part, "asked_ns", None) or getattr(part, "at_ns", 0) for part in parts_of(twin)]
     taken = 0
     for part in parts_of(twin):
@@ -140,7 +140,7 @@ def try_near_twins(known: Patterns, sample: Sample) -> int:
             value = getattr(part, name)
             for other in other_values(name, value, trace.start_ns, near_ns):
                 force_setattr(part, name, other)
-                if other != value and key_of(trace, server_copies).key == key:
+                if other != value and key_of(trace, server_copies)[0] == key:
                     given = known.follow(*twin)
                     assert given.memo
                     assert_as_if_analysed(given, *twin)

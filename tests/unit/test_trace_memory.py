@@ -79,7 +79,7 @@ def test_large_traces_take_no_more_than_the_limit(tmp_path: Path, large: Callabl
 
 def test_a_recordings_finding_keeps_its_example_when_older_traces_go(tmp_path: Path) -> None:
     hub = Hub()
-    scope = Scope(hub.open_recording(recorded(tmp_path, [*GpuTraffic().request(), *map(stream, [Stub("model")] * 20)])))
+    scope = Scope(hub.open_recording(recorded(tmp_path, [*GpuTraffic().request(), *map(stream, [Stub("model")] * 30)])))
     assert hub.traces(scope, TraceFilter(model="caller"))["traces"] == []
     [example] = hub.findings(scope)["findings"][0]["examples"]
     assert hub.trace(example)["round_trips"]

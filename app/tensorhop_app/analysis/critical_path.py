@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
 from operator import itemgetter
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from tensorhop_app.analysis.trace import Node, Trace, waits_of
+from tensorhop_app.analysis.trace import Entity, Node, Trace, waits_of
 from tensorhop_app.model.wire import Call
 
 Phase = Literal[
@@ -23,7 +23,7 @@ _Account = Callable[[int, int], None]
 _Piece = tuple[int, int, _Account]
 
 
-class Stretch(NamedTuple):
+class Stretch(Entity):
     start_ns: int
     end_ns: int
     model: str
@@ -38,8 +38,8 @@ def extent(node: Node) -> tuple[int, int]:
 
 def by_model_and_phase(stretches: Iterable[Stretch]) -> dict[tuple[str, str], int]:
     totals: dict[tuple[str, str], int] = defaultdict(int)
-    for start_ns, end_ns, model, phase, _ in stretches:
-        totals[model, phase] += end_ns - start_ns
+    for stretch in stretches:
+        totals[stretch.model, stretch.phase] += stretch.end_ns - stretch.start_ns
     return totals
 
 
@@ -103,6 +103,8 @@ class Paths:
         account(start_ns, end_ns)
         found = [stretch for stretch in reversed(self._found) if stretch.start_ns < stretch.end_ns]
         self._found.clear()
+        # Accounts refer back to `self`, and in that cycle the trace would wait for the garbage collector.
+        self._accounts.clear()
         return found
 
     def _as(self, model: str, phase: Phase, node: Node | None) -> _Account:

@@ -1,14 +1,11 @@
 """How much memory a trace, or anything else that was decoded, holds on to."""
 
-import msgspec
-
 from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.model.compact import compact
 
 # Fitted to what tracemalloc sees, and rounded up. Text takes less than this says.
 _PER_TRACE, _PER_NODE, _PER_HOP, _PER_COPY = 700, 500, 200, 400
 _PER_PACKED_BYTE = 5
-
-_pack = msgspec.msgpack.Encoder().encode
 
 
 def footprint(trace: Trace) -> int:
@@ -21,7 +18,4 @@ def footprint(trace: Trace) -> int:
 
 
 def size_of(decoded: object) -> int:
-    try:
-        return _PER_PACKED_BYTE * len(_pack(decoded))
-    except OverflowError:  # JSON is slower, but has no limit on an integer.
-        return _PER_PACKED_BYTE * len(msgspec.json.encode(decoded))
+    return _PER_PACKED_BYTE * len(compact(decoded))

@@ -5,27 +5,22 @@ that `flows.py` or a `per_pattern` function reads must be in the key. tests/unit
 a batch to check that.
 """
 
-from collections.abc import Hashable
-from typing import NamedTuple
-
 from tensorhop_app.analysis.trace import Node, ServerCopiesByNode, Trace
+from tensorhop_app.model.compact import compact
 from tensorhop_app.model.wire import MeasuredCopy, Note, Tensor
 
 Timed = MeasuredCopy | Note | Tensor
 
 
-class Keyed(NamedTuple):
-    key: tuple[Hashable, ...]
-    parts: list[Timed]  # in traces with the same key, those in the same place differ only in their times
+def key_of(trace: Trace, server_copies: ServerCopiesByNode) -> tuple[bytes, list[Timed]]:
+    """With the trace's parts. In traces with the same key, those in the same place differ only in their times.
 
+    A config counts by its identity, so whoever keeps the key must keep the trace's configs alive.
 
-def key_of(trace: Trace, server_copies: ServerCopiesByNode) -> Keyed:
-    """A config counts by its identity, so whoever keeps the key must keep the trace's configs alive.
-
-    Spelling the fields out takes half the time of any way to name them in a list. Each kind of part has a tuple of
-    its own length, so that none can be taken for another.
+    Spelling the fields out takes half the time of any way to name them in a list. The tuples of different kinds of
+    part differ in length or in types, so that none can be taken for another.
     """
-    key: list[Hashable] = [trace.model, not trace.id, trace.gpu, trace.fragment, trace.from_client]
+    key: list[object] = [trace.model, not trace.id, trace.gpu, trace.fragment, trace.from_client]
     parts: list[Timed] = []
     times: list[int] = []  # in the order in which `flows.py` lists them, so that a tie falls the same way
     places: dict[Node | None, int | None] = {None: None}
@@ -42,10 +37,10 @@ def key_of(trace: Trace, server_copies: ServerCopiesByNode) -> Keyed:
                 process.version, process.kind, process.device_id, process.gpu, process.has_children, process.gpu_numbers
             ))  # fmt: skip
         if served is not None:
-            key.append((served.version, served.has_steps, served.execution and served.execution.kind))
+            key.append((served.version, served.has_steps, served.execution and served.execution.kind, served.error))
         for number, call in enumerate(span.calls):
             call_places[id(call)] = number
-            key.append((call.model, call.line, call.preferred_memory, call.preferred_line))
+            key.append((call.model, call.line, call.preferred_memory, call.preferred_line, call.error))
         for copy in span.copies:
             key.append((
                 copy.direction, copy.bytes, copy.from_device, copy.to_device, copy.by, copy.source, copy.target,
@@ -86,5 +81,5 @@ def key_of(trace: Trace, server_copies: ServerCopiesByNode) -> Keyed:
     for (node, index), (maker, made) in trace.makers.items():
         key.append(((places[node], index), (places[maker], made)))
     if trace.gpu:
-        key.append(tuple(sorted(range(len(times)), key=times.__getitem__)))
-    return Keyed(tuple(key), parts)
+        key.append(sorted(range(len(times)), key=times.__getitem__))
+    return compact(key), parts

@@ -1,6 +1,6 @@
 """Analyses each pattern of trace once. Most traffic repeats a few, and differs only in its times and ids."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -41,7 +41,7 @@ class Patterns:
     """Not for several threads at once."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Hashable, ...], _Pattern] = {}
+        self._known: dict[bytes, _Pattern] = {}
         self._seen: set[int] = set()
         self._bytes = 0
 
@@ -65,7 +65,7 @@ class Patterns:
         self._seen.add(digest)
         return False
 
-    def _learn(self, key: tuple[Hashable, ...], example: Trace, parts: list[Timed]) -> None:
+    def _learn(self, key: bytes, example: Trace, parts: list[Timed]) -> None:
         senders = {id(sender): sender for node in example.nodes if (sender := node.process or node.config)}
         size = _PER_EXAMPLE_BYTE * footprint(example) + size_of(list(senders.values()))
         if stale := self._known.pop(key, None):
@@ -86,6 +86,7 @@ class _Pattern:
         self.size = size
         self._example = example
         self._trips = example.round_trips + example.possible_round_trips
+        self._told = [(trip.start, trip.saving_is_upper_bound) for trip in self._trips]
         places = {id(part): place for place, part in enumerate(parts)}
         self._copies = [
             [(copy, places[id(copy.measured or copy.sighting)]) for copy in copies]
@@ -93,9 +94,9 @@ class _Pattern:
         ]
 
     def holds_for(self, catalog: Catalog) -> bool:
-        return all(told_by_ways(trip, catalog) == (trip.start, trip.saving_is_upper_bound) for trip in self._trips)
+        return not self._trips or [told_by_ways(trip, catalog) for trip in self._trips] == self._told
 
-    def applied_to(self, trace: Trace, parts: list[Timed]) -> Trace:
+    def applied_to(self, trace: Trace, parts: list[Any]) -> Trace:
         example, nodes = self._example, trace.nodes
         if not example.gpu:
             return replace(trace, memo=example.memo)
@@ -104,7 +105,11 @@ class _Pattern:
         for node, placed in zip(nodes, self._copies, strict=True):
             own = copies[node] = []
             for copy, place in placed:
-                twin = twins[copy] = _seen_as(copy, parts[place])
+                part = parts[place]
+                if copy.measured is None:
+                    twin = twins[copy] = replace(copy, sighting=part, start_ns=part.at_ns)
+                else:
+                    twin = twins[copy] = replace(copy, measured=part, start_ns=part.start_ns)
                 own.append(twin)
         followed = replace(
             trace, memo=example.memo, copies=copies, flows=dict(zip(nodes, example.flows.values(), strict=True))
@@ -116,12 +121,6 @@ class _Pattern:
             followed.possible_round_trips = [_trip_among(trip, twins) for trip in example.possible_round_trips]
             followed.fallbacks = [twins[hop] for hop in example.fallbacks]
         return followed
-
-
-def _seen_as(copy: Copy, part: Any) -> Copy:
-    if copy.measured is None:
-        return replace(copy, sighting=part, start_ns=part.at_ns)
-    return replace(copy, measured=part, start_ns=part.start_ns)
 
 
 def _trip_among(trip: RoundTrip, twins: dict[Any, Any]) -> RoundTrip:

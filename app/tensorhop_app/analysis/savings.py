@@ -4,8 +4,11 @@ The transfers are the small part. Most of the cost is the host's: allocating, an
 NumPy and into pinned memory. That time shows only as gaps between sightings, and differs from host to host.
 """
 
+from operator import attrgetter
+
 from tensorhop_app.analysis.trace import Copy, Hop, Node, RoundTrip, Trace
 
+_START = attrgetter("start_ns")
 _STAGING = "The gaps in your traces while the data is downloaded, handed on and uploaded, less a usual hand-over."
 _WITH_WORK = (
     "All the time that the data spends away from the GPU, outside BLS calls and queues. It is roughly an upper "
@@ -18,14 +21,14 @@ def basis(is_upper_bound: bool) -> str:
 
 
 def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
-    download, upload = min(trip.downloads, key=lambda download: download.start_ns), trip.upload
+    download, upload = min(trip.downloads, key=_START) if trip.more_downloads else trip.download, trip.upload
     uploaded_on_edge = upload.by != "model"
     timed = download.hop is not None or (download.copy is not None and download.copy.blocking_ns is not None)
     if trip.cause == "pool_fallback" or trip.steers or not timed:
         return None
     if upload.blocking_ns is None and not uploaded_on_edge:
         return None
-    if not download.node.reported or any(_gap(hop) is None for hop in trip.host_hops):
+    if not download.node.reported or None in map(_gap, trip.host_hops):
         return None
 
     if download.hop is None:
@@ -39,7 +42,9 @@ def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
             down_ns = _excess(download.hop, trace)
         else:
             return None
-    total_ns = down_ns + sum(_excess(hop, trace) for hop in trip.host_hops)
+    total_ns = down_ns
+    for hop in trip.host_hops:
+        total_ns += _excess(hop, trace)
 
     if trip.saving_is_upper_bound:
         node, since_ns = download.node, on_host_ns
@@ -56,7 +61,7 @@ def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
 
 def _gap(hop: Hop) -> int | None:
     """From one sighting to the next, without time in the receiver's queue."""
-    if not (hop.sender.reported and hop.receiver.reported):
+    if not (hop.sender.witnesses and hop.receiver.witnesses):
         return None
     free_ns = hop.receiver.span.idle_since_ns if hop.call is None else 0
     return hop.received.at_ns - max(hop.sent.at_ns, free_ns)
@@ -64,16 +69,25 @@ def _gap(hop: Hop) -> int | None:
 
 def _excess(hop: Hop, trace: Trace) -> int:
     """Beyond the trace's quickest hand-over of a GPU tensor, or failing that of any."""
-    others = [other for other in trace.hops[:200] if other.received.at_ns != hop.received.at_ns]
-    on_gpu = [other for other in others if "cpu" not in (other.sent.device, other.received.device)]
-    same_way = [other for other in on_gpu if (other.call is None) == (hop.call is None)]
-    gaps = [gap for other in same_way or on_gpu or others if (gap := _gap(other)) is not None]
-    return max(0, (_gap(hop) or 0) - min(gaps, default=0))
+    at_ns, is_request = hop.received.at_ns, hop.call is None
+    others, on_gpu, same_way = [], [], []
+    for other in trace.hops[:200]:
+        if other.received.at_ns != at_ns:
+            others.append(other)
+            if other.sent.device != "cpu" != other.received.device:
+                on_gpu.append(other)
+                if (other.call is None) == is_request:
+                    same_way.append(other)
+    gaps = [gap for gap in map(_gap, same_way or on_gpu or others) if gap is not None]
+    return max(0, (_gap(hop) or 0) - (min(gaps) if gaps else 0))
 
 
 def _outside_calls(node: Node, start_ns: int, end_ns: int) -> int:
-    calls = (min(call.end_ns or 0, end_ns) - max(call.start_ns, start_ns) for call in node.span.calls)
-    return max(0, end_ns - start_ns - sum(overlap for overlap in calls if overlap > 0))
+    outside_ns = end_ns - start_ns
+    for call in node.span.calls:
+        if call.start_ns < end_ns and (call.end_ns or 0) > start_ns:
+            outside_ns -= max(0, min(call.end_ns or 0, end_ns) - max(call.start_ns, start_ns))
+    return max(0, outside_ns)
 
 
 def _issuing_ns(upload: Copy) -> int:

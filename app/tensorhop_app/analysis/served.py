@@ -38,7 +38,8 @@ def build_served_trace(enriched: Enriched, catalog: Catalog) -> Trace:
         parent = node.parent = by_id.get(served.parent_id)
         by_id[served.id] = node
         trace.nodes.append(node)
-        for span, process in spans[:-1]:  # those of a request that was rescheduled
+        for earlier in spans[:-1]:  # those of a request that was rescheduled
+            span, process = earlier.span, earlier.process
             trace.nodes.append(Node(served.model, span, process, process.config, _witnesses(span.probed), node))
         awaited = served.execution.mixin_spans if served.execution and served.error is None else 0
         trace.incomplete |= len(spans) < awaited

@@ -23,7 +23,7 @@ class Entity(Struct, eq=False, gc=False):
     """
 
 
-class Observed(NamedTuple):
+class Observed(Entity):
     span: Span
     process: Process
 
@@ -48,6 +48,21 @@ class Ahead(NamedTuple):
 
 def waits_of(call: Call) -> Sequence[tuple[int, int]]:
     return ((call.start_ns, call.end_ns or call.start_ns),) if call.waits is None else call.waits
+
+
+def _calling_ns(span: Span) -> int:
+    total, covered_ns = 0, span.start_ns
+    waits: list[tuple[int, int]] = []
+    for call in span.calls:
+        waits += waits_of(call)
+    waits.sort()
+    # This runs for every caller, and `min` and `max` would double its cost.
+    for start_ns, end_ns in waits:
+        end_ns = end_ns if end_ns < span.end_ns else span.end_ns
+        if end_ns > covered_ns:
+            total += end_ns - (start_ns if start_ns > covered_ns else covered_ns)
+            covered_ns = end_ns
+    return total
 
 
 class Copy(Entity):
@@ -115,6 +130,7 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
     # False for an assumed step that another trace accounts for.
     counted: bool = True
     served: Served | None = None  # where the tap is a witness; `span` then has the mixin's times, if it is one too
+    _calling_ns: int | None = None
 
     @property
     def reported(self) -> bool:
@@ -132,19 +148,9 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
     @property
     def calling_ns(self) -> int:
         """Time spent waiting for the BLS calls in its span, which may overlap."""
-        span = self.span
-        total, covered_ns = 0, span.start_ns
-        waits: list[tuple[int, int]] = []
-        for call in span.calls:
-            waits += waits_of(call)
-        waits.sort()
-        # Several readers ask this of every caller, and `min` and `max` would double its cost.
-        for start_ns, end_ns in waits:
-            end_ns = end_ns if end_ns < span.end_ns else span.end_ns
-            if end_ns > covered_ns:
-                total += end_ns - (start_ns if start_ns > covered_ns else covered_ns)
-                covered_ns = end_ns
-        return total
+        if self._calling_ns is None:
+            self._calling_ns = _calling_ns(self.span)
+        return self._calling_ns
 
     @property
     def body(self) -> tuple[int, int]:
@@ -185,7 +191,7 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
     @property
     def ran(self) -> bool:
         """Whether it is known to have run in an instance, unlike an ensemble or a request that was refused."""
-        return self.reported and (self.served is None or self.served.execution is not None)
+        return self.witnesses != () if self.served is None else self.served.execution is not None
 
     @property
     def is_compiled(self) -> bool:
@@ -203,7 +209,7 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
 ServerCopiesByNode = Mapping[Node, Sequence[tuple[int | None, MeasuredCopy]]]
 
 
-class Edge(NamedTuple):
+class Edge(Struct, frozen=True, array_like=True, gc=False):
     source: str
     target: str
     ensemble: str | None = None

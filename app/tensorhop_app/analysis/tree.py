@@ -1,15 +1,17 @@
 """Joins the spans of one request: each callee to its call, and each tensor to its sighting on the other side."""
 
 from collections import defaultdict
+from operator import attrgetter
 
 from tensorhop_app.analysis.assumed import assumed_callee
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.ensemble import connect_steps
-from tensorhop_app.analysis.trace import Edge, Node, Observed, Trace, Witness, hop_between
+from tensorhop_app.analysis.trace import Edge, Hop, Node, Observed, Trace, Witness, hop_between
 from tensorhop_app.model.wire import Call, Process, Span
 
 # Room before and after the steps that reported, in which to order those that are assumed.
 _ASSUMED_STEPS_NS = 10_000
+_START_AND_ID, _END = attrgetter("span.start_ns", "span.id"), attrgetter("span.end_ns")
 _WITNESSES: dict[bool, tuple[Witness, ...]] = {False: ("mixin",), True: ("mixin", "probe")}
 
 
@@ -17,14 +19,14 @@ def build_trace(
     trace_id: str, spans: list[Observed], catalog: Catalog, ensemble: str | None = None, join: str | None = None
 ) -> Trace:
     """With `ensemble`, the spans that have no caller are its steps, tied together by `join`."""
-    spans = sorted(spans, key=lambda seen: (seen.span.start_ns, seen.span.id))
-    nodes = [observed_node(span, process) for span, process in spans]
+    nodes = []
     callees: dict[str | None, list[Node]] = defaultdict(list)
-    for node in nodes:
-        callees[node.span.call_id].append(node)
+    for seen in sorted(spans, key=_START_AND_ID):
+        nodes.append(node := observed_node(seen.span, seen.process))
+        callees[seen.span.call_id].append(node)
     entries = callees.pop(None, [])
     first = entries[0] if entries else nodes[0]
-    end_ns = max(node.span.end_ns for node in entries or nodes)
+    end_ns = max(map(_END, entries or nodes))
     trace = Trace(trace_id, ensemble or first.model, list(nodes), [], first.span.weight, first.span.start_ns, end_ns)
     trace.observed = nodes
     for node in nodes:
@@ -67,11 +69,13 @@ def touches_gpu(node: Node) -> bool:
 
 def _connect_calls(trace: Trace, caller: Node, callees: dict[str | None, list[Node]], catalog: Catalog) -> None:
     tensors = caller.span.tensors
-    by_call: list[tuple[list[int], list[int]]] = [([], []) for _ in caller.span.calls]
+    sent_in: dict[int, list[int]] = defaultdict(list)
+    received_in: dict[int, list[int]] = defaultdict(list)
     for index, tensor in enumerate(tensors):
         if tensor.call is not None:
-            by_call[tensor.call][tensor.role == "call_output"].append(index)
-    for call, (sent, received) in zip(caller.span.calls, by_call, strict=True):
+            (received_in if tensor.role == "call_output" else sent_in)[tensor.call].append(index)
+    for number, call in enumerate(caller.span.calls):
+        sent, received = sent_in[number], received_in[number]
         nodes = callees.pop(call.id, [])
         if len(nodes) < call.expected_spans and not (call.error or call.cached):
             trace.incomplete = True
@@ -90,7 +94,7 @@ def _connect_calls(trace: Trace, caller: Node, callees: dict[str | None, list[No
             trace.hops += [hop_between(*made[name], caller, index, edge) for name, index in names if name in made]
         elif nodes and nodes[0].ensemble is None:
             for node in nodes:
-                _connect_callee(trace, caller, node, sent, received, edge)
+                _connect_callee(trace, caller, call, node, sent, received, edge)
         else:
             # Also an ensemble whose config is not known: its steps' tensors have other names.
             config = catalog.configs.get(call.model)
@@ -100,7 +104,7 @@ def _connect_calls(trace: Trace, caller: Node, callees: dict[str | None, list[No
             # It has spans, or steps that have, but they got no context and so are in traces of their own.
             trace.incomplete |= not (nodes or node.counted or call.error or call.cached or trace.weight == 0)
             trace.nodes.append(node)
-            _connect_callee(trace, caller, node, sent, received, edge)
+            _connect_callee(trace, caller, call, node, sent, received, edge)
 
 
 def _reports(call: Call, catalog: Catalog) -> bool:
@@ -112,17 +116,22 @@ def _reports(call: Call, catalog: Catalog) -> bool:
     )
 
 
-def _connect_callee(trace: Trace, caller: Node, callee: Node, sent: list[int], received: list[int], edge: Edge) -> None:
-    tensors = caller.span.tensors
-    inputs = {tensors[index].name: index for index in sent}
+def _connect_callee(
+    trace: Trace, caller: Node, call: Call, callee: Node, sent: list[int], received: list[int], edge: Edge
+) -> None:
+    tensors, own, hops = caller.span.tensors, callee.span.tensors, trace.hops
+    inputs = {}
+    for index in sent:
+        inputs[tensors[index].name] = index
     outputs: dict[str, list[int]] = {}
-    for index, tensor in enumerate(callee.span.tensors):
-        if tensor.role == "input" and tensor.name in inputs:
-            trace.hops.append(hop_between(caller, inputs[tensor.name], callee, index, edge))
-        elif tensor.role == "output":
+    for index, tensor in enumerate(own):
+        if tensor.role == "output":
             outputs.setdefault(tensor.name, []).append(index)
+        elif tensor.role == "input" and tensor.name in inputs:
+            given = inputs[tensor.name]
+            hops.append(Hop(caller, given, tensors[given], callee, index, tensor, edge, None))
     for index in received:
         # A stream gives the same name again and again, in order.
-        made = outputs.get(tensors[index].name)
-        if made:
-            trace.hops.append(hop_between(callee, made.pop(0) if len(made) > 1 else made[0], caller, index, edge))
+        if made := outputs.get(tensors[index].name):
+            given = made.pop(0) if len(made) > 1 else made[0]
+            hops.append(Hop(callee, given, own[given], caller, index, tensors[index], edge, call))

@@ -156,7 +156,7 @@ class Keeper:
 
     def _put(self, held: Held, finished: Finished, pinned: bool) -> None:
         if self._store is not None:
-            self._store.put(Storable(held.row, held.models, held.model_ns, witnessed(finished, held.packed)), pinned)
+            self._store.put(Storable(held.row, held.models, held.model_ns, witnessed(finished)), pinned)
             held.stored = True
 
     def _keep_opened(self, held: Held) -> None:

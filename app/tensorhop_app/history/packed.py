@@ -6,7 +6,6 @@ Few traces are ever opened. Thousands of them as objects would also scatter the 
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from tensorhop_app.analysis.catalog import Catalog
@@ -17,6 +16,7 @@ from tensorhop_app.analysis.trace import Ahead, Edge, Node, Observed, Trace, hop
 from tensorhop_app.analysis.tree import observed_node
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.source_record import SourceRecord
+from tensorhop_app.model.compact import compact, expanded
 from tensorhop_app.model.tap import Tree
 from tensorhop_app.model.wire import Config, MeasuredCopy, Process, Span, Tensor
 
@@ -63,52 +63,59 @@ class _Tapped(Struct, tag="tap", gc=False):
     ahead: dict[int, list[Ahead]]
 
 
-class Packed(Struct, gc=False):
-    """Processes and configs stay objects, since many traces share them."""
-
-    request: msgspec.Raw
+class Sent(Struct, gc=False):
+    request: _Joined | _Tapped
     processes: list[Process]
     configs: dict[str, Config]  # at least of the models that did not send their own
 
 
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(_Joined | _Tapped).decode
+class Packed(Struct, gc=False):
+    """`Sent`, in little memory. Processes and configs stay objects, since many traces share them."""
+
+    request: bytes
+    processes: list[Process]
+    configs: dict[str, Config]
 
 
-def pack(finished: Finished) -> Packed:
+def pack(sent: Sent) -> Packed:
+    return Packed(compact(sent.request), sent.processes, sent.configs)
+
+
+def unpack(packed: Packed) -> Sent:
+    return Sent(expanded(packed.request, _Joined | _Tapped), packed.processes, packed.configs)
+
+
+def sent_of(finished: Finished) -> Sent:
     trace, enriched = finished.trace, finished.enriched
     numbers: dict[int, int] = {}
-    packed = Packed(msgspec.Raw(), [], {})
+    processes: list[Process] = []
+    configs: dict[str, Config] = {}
     observed: list[_Seen] = []
     for node in trace.nodes:
         process = node.process
         if process is not None:
-            if id(process) not in numbers:
-                numbers[id(process)] = len(numbers)
-                packed.processes.append(process)
-            observed.append((node.span, numbers[id(process)]))
+            number = numbers.setdefault(id(process), len(processes))
+            if number == len(processes):
+                processes.append(process)
+            observed.append((node.span, number))
         elif node.config is not None:
-            packed.configs[node.model] = node.config
-    request: _Joined | _Tapped
+            configs[node.model] = node.config
     if enriched is None:
-        request = _joined(finished, observed)
-    else:
-        spans = {key: [(span, numbers[id(process)]) for span, process in some] for key, some in enriched.spans.items()}
-        ahead = {place: trace.ahead[node] for place, node in enumerate(trace.nodes) if node in trace.ahead}
-        request = _Tapped(enriched.tree, spans, ahead)
-    packed.request = msgspec.Raw(_encode(request))
-    return packed
+        return Sent(_joined(finished, observed), processes, configs)
+    spans = {key: [(one.span, numbers[id(one.process)]) for one in some] for key, some in enriched.spans.items()}
+    ahead = {place: trace.ahead[node] for place, node in enumerate(trace.nodes) if node in trace.ahead}
+    return Sent(_Tapped(enriched.tree, spans, ahead), processes, configs)
 
 
-def unpack(packed: Packed, source: SourceRecord, received_ns: int) -> Finished:
-    request, processes = _decode(packed.request), packed.processes
+def analysed(sent: Sent, source: SourceRecord, received_ns: int) -> Finished:
+    request, processes = sent.request, sent.processes
     enriched = server_copies = None
     if isinstance(request, _Tapped):
         spans = {key: [Observed(span, processes[n]) for span, n in some] for key, some in request.spans.items()}
-        trace = build_served_trace(enriched := Enriched(request.tree, spans), Catalog(packed.configs))
+        trace = build_served_trace(enriched := Enriched(request.tree, spans), Catalog(sent.configs))
         trace.ahead = {trace.nodes[place]: batches for place, batches in request.ahead.items()}
     else:
-        trace = _trace_of(request, packed)
+        trace = _trace_of(request, sent)
         server_copies = {node: own for node, own in zip(trace.nodes, request.server_copies, strict=False) if own}
     trace = follow_data(trace, source.catalog, server_copies)
     return Finished(source, trace, received_ns, [], False, enriched, server_copies)
@@ -136,15 +143,15 @@ def _joins(trace: Trace) -> tuple[list[_Place], list[_Hop]]:
     )
 
 
-def _trace_of(joined: _Joined, packed: Packed) -> Trace:
-    observed = [observed_node(span, packed.processes[number]) for span, number in joined.observed]
-    nodes = observed + [_assumed_node(assumed, packed.configs.get(assumed.model)) for assumed in joined.assumed]
+def _trace_of(joined: _Joined, sent: Sent) -> Trace:
+    observed = [observed_node(span, sent.processes[number]) for span, number in joined.observed]
+    nodes = observed + [_assumed_node(assumed, sent.configs.get(assumed.model)) for assumed in joined.assumed]
     for node, place in zip(nodes, joined.places, strict=True):
         node.ensemble, node.join, node.counted = place.ensemble, place.join, place.counted
         if place.parent is not None:
             node.parent = nodes[place.parent]
             node.call = None if place.call is None else node.parent.span.calls[place.call]
-    hops = [hop_between(nodes[a], sent, nodes[b], received, edge) for a, sent, b, received, edge in joined.hops]
+    hops = [hop_between(nodes[a], index, nodes[b], other, edge) for a, index, b, other, edge in joined.hops]
     trace = Trace(joined.id, joined.model, nodes, hops, joined.weight, joined.start_ns, joined.end_ns)
     trace.incomplete, trace.gpu, trace.observed = joined.incomplete, joined.gpu, observed
     return trace

@@ -74,8 +74,8 @@ def render_trace(finished: Finished) -> api.Trace:
 
 def _by_node(path: list[Stretch]) -> dict[Node | None, list[tuple[int, int]]]:
     found: dict[Node | None, list[tuple[int, int]]] = defaultdict(list)
-    for start_ns, end_ns, _, _, node in path:
-        own = found[node]
+    for stretch in path:
+        own, start_ns, end_ns = found[stretch.node], stretch.start_ns, stretch.end_ns
         own.append((own.pop()[0] if own and own[-1][1] == start_ns else start_ns, end_ns))
     return found
 

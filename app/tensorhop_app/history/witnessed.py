@@ -1,15 +1,14 @@
-"""A trace as it is stored: packed, with all that it needs of its source's catalog."""
+"""A trace as it is stored: what was sent, with all that it needs of its source's catalog."""
 
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.one_request import Cited, cited_by, configs_of
-from tensorhop_app.history.packed import Packed, unpack
+from tensorhop_app.history.packed import Sent, analysed, sent_of
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 
@@ -18,7 +17,7 @@ class Witnessed(Struct):
     form: Literal[2]
     source: str
     received_ns: int
-    trace: Packed
+    trace: Sent
     cited: Cited
 
 
@@ -26,11 +25,12 @@ class _Form(Struct):
     form: int = 1
 
 
-def witnessed(finished: Finished, packed: Packed) -> Witnessed:
+def witnessed(finished: Finished) -> Witnessed:
     trace, catalog = finished.trace, finished.source.catalog
     cited = cited_by([node.span for node in trace.observed], catalog)
-    packed = replace(packed, configs=configs_of(trace, catalog))
-    return Witnessed(2, finished.source.name, finished.received_ns, packed, cited)
+    sent = sent_of(finished)
+    sent.configs = configs_of(trace, catalog)
+    return Witnessed(2, finished.source.name, finished.received_ns, sent, cited)
 
 
 def read_stored(document: bytes) -> Finished | api.Trace | None:
@@ -39,8 +39,8 @@ def read_stored(document: bytes) -> Finished | api.Trace | None:
         if msgspec.json.decode(document, type=_Form).form == 1:
             return msgspec.json.decode(document, type=api.Trace)
         stored = msgspec.json.decode(document, type=Witnessed)
-        cited = stored.cited
-        catalog = Catalog(stored.trace.configs, code=cited.code, ways=cited.ways, rewrites=cited.rewrites)
-        return unpack(stored.trace, SourceRecord(stored.source, "live", catalog=catalog), stored.received_ns)
     except msgspec.DecodeError:
         return None
+    cited = stored.cited
+    catalog = Catalog(stored.trace.configs, code=cited.code, ways=cited.ways, rewrites=cited.rewrites)
+    return analysed(stored.trace, SourceRecord(stored.source, "live", catalog=catalog), stored.received_ns)

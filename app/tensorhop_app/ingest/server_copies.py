@@ -66,22 +66,23 @@ class ServerCopies:
         inputs: dict[tuple[Node, str, int | None], list[tuple[int, int]]] = {}
         for hop in trace.hops:
             sent, received, node = hop.sent, hop.received, hop.receiver
-            if not node.reported:
-                continue
-            if sent.device != "cpu" and hop.call is None:
+            if sent.device == "cpu":
+                if received.device != "cpu" and node.witnesses:
+                    self._claim_only(node, hop.received_index, received, "h2d", sent.at_ns)
+            elif hop.call is None and node.witnesses:
                 key = (node, "d2h" if received.device == "cpu" else "d2d", received.bytes)
-                inputs.setdefault(key, []).append((hop.received_index, sent.at_ns if hop.sender.reported else 0))
-            elif sent.device == "cpu" != received.device:
-                self._claim_only(node, hop.received_index, received, "h2d", sent.at_ns)
+                inputs.setdefault(key, []).append((hop.received_index, sent.at_ns if hop.sender.witnesses else 0))
         for (node, direction, size), wanted in inputs.items():
             span = node.span
             earliest_ns = span.start_ns - _STAGING_NS - (size or 0) * span.batch_size * _STAGING_NS_PER_BYTE
             start_ns = max(earliest_ns, span.idle_since_ns, 0 if span.batch_size > 1 else wanted[0][1])
-            self._claim_in_turn(node, wanted, self._between(start_ns, span.start_ns, direction, size), last=True)
+            if found := self._between(start_ns, span.start_ns, direction, size):
+                self._claim_in_turn(node, wanted, found, last=True)
         for node in trace.nodes:
-            if node.reported and node.span.call_id is None:
-                self._claim_outputs(trace, node)
-            elif not node.reported and node.counted and trace.weight == 1 and trace.id:
+            if node.witnesses:
+                if node.span.call_id is None and node.span.copies:
+                    self._claim_outputs(trace, node)
+            elif node.counted and trace.weight == 1 and trace.id:
                 self._claim_inside(trace, node, {h.received_index: h.sent for h in trace.hops if h.receiver is node})
 
     def _claim_outputs(self, trace: Trace, node: Node) -> None:
@@ -103,7 +104,11 @@ class ServerCopies:
         window = self._copies[bisect_left(self._times, start_ns) : bisect_right(self._times, end_ns)]
         if direction is None:
             return window
-        return [copy for copy in window if copy.bytes == size and copy.direction == direction and copy.model is None]
+        found = []
+        for copy in window:
+            if copy.bytes == size and copy.direction == direction and copy.model is None:
+                found.append(copy)
+        return found
 
     def _claim(self, node: Node, index: int | None, copy: MeasuredCopy) -> None:
         if id(copy) not in self._claimed:
@@ -119,20 +124,23 @@ class ServerCopies:
         """Each instance has a thread in the server, which copies a batch's inputs last before it runs, and its
         outputs first after, request by request."""
         assert node.process is not None
-        known = self._threads.get(node.process.id)
-        threads = {copy.thread for copy in found}
-        if known not in threads and len(threads) == 1 and last:
-            # An input's copy must be among those found, so it was this thread's.
-            if len(self._threads) >= _MAX_THREADS:
-                self._threads.clear()
-            known = self._threads.setdefault(node.process.id, found[0].thread)
-        if known is not None or len(threads) > 1:
-            found = [copy for copy in found if copy.thread == known]
+        if len(found) != 1 or found[0].thread != self._threads.get(node.process.id):
+            found = self._of_thread(node.process.id, found, last)
         needed = len(wanted) * node.span.batch_size
         if len(found) >= needed:
             own = (found[-needed:] if last else found)[len(wanted) * node.span.batch_index :]
             for (index, _), copy in zip(wanted, own, strict=False):
                 self._claim(node, index, copy)
+
+    def _of_thread(self, process_id: str, found: list[MeasuredCopy], of_inputs: bool) -> list[MeasuredCopy]:
+        known = self._threads.get(process_id)
+        threads = {copy.thread for copy in found}
+        if known not in threads and len(threads) == 1 and of_inputs:
+            # An input's copy must be among those found, so it was this thread's.
+            if len(self._threads) >= _MAX_THREADS:
+                self._threads.clear()
+            known = self._threads.setdefault(process_id, found[0].thread)
+        return [copy for copy in found if copy.thread == known] if known is not None or len(threads) > 1 else found
 
     def _claim_inside(self, trace: Trace, node: Node, sent: dict[int, Tensor]) -> None:
         """A model that does not report gets the copies made while it ran, if nothing else was running."""

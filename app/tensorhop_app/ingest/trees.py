@@ -47,7 +47,7 @@ class TreeJoiner:
         self._requests += len(tree.requests)
 
     def add_span(self, seen: Observed, now_ns: int) -> None:
-        span, process = seen
+        span, process = seen.span, seen.process
         if span.call_id is not None:
             self._spans.setdefault(span.call_id, (now_ns, []))[1].append(seen)
             if len(self._spans) > MAX_UNFINISHED_SPANS:
@@ -91,9 +91,10 @@ class TreeJoiner:
                 self._nameless_count -= 1
             if not nameless:
                 del self._nameless[place]
-        for span, process in alone:
+        for seen in alone:
+            span = seen.span
             calls = tuple(replace(call, expected_spans=0) for call in span.calls)
-            yield Observed(replace(span, trace_id=span.id, call_id=None, calls=calls), process)
+            yield Observed(replace(span, trace_id=span.id, call_id=None, calls=calls), seen.process)
 
     def _wait_ns(self, tree: Tree) -> int:
         wait_ns = 0

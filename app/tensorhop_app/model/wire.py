@@ -37,7 +37,7 @@ class Wire(msgspec.Struct, omit_defaults=True, gc=False):
     pass
 
 
-class Link(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
+class Link(Wire):
     """Data that an upload or an outgoing tensor comes from: one of its span's tensors, copies or notes."""
 
     origin: Literal["tensor", "copy", "note"]

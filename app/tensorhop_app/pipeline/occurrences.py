@@ -1,6 +1,6 @@
 """Runs every rule over a trace, and adds what they note to the totals."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from tensorhop_app.analysis.patterns import per_pattern
@@ -14,15 +14,10 @@ from tensorhop_app.totals.timeline import ByVersion
 _QUOTING = {"failing_requests"}
 _MAX_MODELS, _MAX_FAULTS, _MAX_DETAILS = 5000, 25, 4
 _MEASURES = ("cost_ns", "saving_ns", "amount")
-_OBSERVERS = {
-    (gpu, once): [
-        (name, rule.observe)
-        for name, rule in RULES.items()
-        if (gpu or not rule.NEEDS_GPU) and (name in PER_PATTERN) == once
-    ]
-    for gpu in (False, True)
-    for once in (False, True)
-}
+_Observe = Callable[[Trace], Iterable[Occurrence]]
+_OBSERVERS: list[tuple[str, bool, Callable[[Trace], bool] | None, _Observe]] = [
+    (name, rule.NEEDS_GPU, getattr(rule, "concerns", None), rule.observe) for name, rule in RULES.items()
+]
 
 
 class Variants:
@@ -45,9 +40,14 @@ class Variants:
 
 def tally_occurrences(trace: Trace, versions: ByVersion, variants: Variants) -> list[Occurrences]:
     """Returns the groups that this trace is an example of."""
+    timed, untimed = _rules_for(trace)
+    noted = [(name, Occurrence(trace.nodes[place], *rest)) for name, place, rest in untimed] if untimed else []
+    for name, observe in timed:
+        for occurrence in observe(trace):
+            noted.append((name, occurrence))
+    if not noted:
+        return []
     found: dict[tuple[Node, Occurrences], tuple[int | None, ...]] = {}
-    noted = [(name, Occurrence(trace.nodes[place], *rest)) for name, place, rest in _noted_of_pattern(trace)]
-    noted += [(name, occurrence) for name, observe in _OBSERVERS[trace.gpu, False] for occurrence in observe(trace)]
     for name, occurrence in noted:
         node, tensor, line, variant = occurrence[:4]
         admitted = variants.admit(node.model, name, line, variant) if name in _QUOTING else variant  # type: ignore[arg-type]
@@ -73,11 +73,19 @@ def tally_occurrences(trace: Trace, versions: ByVersion, variants: Variants) -> 
 
 
 @per_pattern
-def _noted_of_pattern(trace: Trace) -> list[tuple[str, int, tuple[Any, ...]]]:
-    """Each rule's name, the place of the node, and the rest of the occurrence."""
-    noted = [(name, occurrence) for name, observe in _OBSERVERS[trace.gpu, True] for occurrence in observe(trace)]
-    places = {node: place for place, node in enumerate(trace.nodes)} if noted else {}
-    return [(name, places[occurrence.node], occurrence[1:]) for name, occurrence in noted]
+def _rules_for(trace: Trace) -> tuple[list[tuple[str, _Observe]], list[tuple[str, int, tuple[Any, ...]]]]:
+    """Those that must see each trace, and what the others note: with the place of the node instead of the node."""
+    timed, untimed = [], []
+    places = {node: place for place, node in enumerate(trace.nodes)}
+    for name, needs_gpu, concerns, observe in _OBSERVERS:
+        if (needs_gpu and not trace.gpu) or (concerns is not None and not concerns(trace)):
+            continue
+        if name in PER_PATTERN:
+            for occurrence in observe(trace):
+                untimed.append((name, places[occurrence.node], occurrence[1:]))
+        else:
+            timed.append((name, observe))
+    return timed, untimed
 
 
 def _sum_if_known(one: int | None, other: int | None) -> int | None:

@@ -90,6 +90,11 @@ class Finding(NamedTuple):
 
 
 class Rule(Protocol):
+    """A rule that few traces concern can also have `concerns(trace) -> bool`, which spares the others its `observe`.
+
+    That is asked once for each pattern of trace, so it must read only what `analysis/pattern_key.py` lists.
+    """
+
     NEEDS_GPU: bool  # lets traces that never touched a GPU skip the rule
 
     def observe(self, trace: Trace) -> Iterable[Occurrence]: ...

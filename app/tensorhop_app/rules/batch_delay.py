@@ -12,6 +12,10 @@ NEEDS_GPU = False
 _NOTICEABLE_NS, _SERIOUS_NS = 2_000_000, 10_000_000
 
 
+def concerns(trace: Trace) -> bool:
+    return any(node.served and node.config and node.config.queue_delay_us for node in trace.observed)
+
+
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.observed:
         config = node.config

@@ -22,9 +22,13 @@ _VERBS = {
 }
 
 
+def concerns(trace: Trace) -> bool:
+    """A round trip is the reason for its own hand-overs."""
+    return trace.nodes[0].served is not None and not trace.round_trips
+
+
 def observe(trace: Trace) -> Iterator[Occurrence]:
-    # A round trip is the reason for its own hand-overs.
-    if trace.end_ns - trace.start_ns < _SERIOUS_NS or trace.round_trips:
+    if trace.end_ns - trace.start_ns < _SERIOUS_NS:
         return
     least_ns = max(_SERIOUS_NS, felt_ns(trace))
     for node in trace.observed:

@@ -12,6 +12,10 @@ _MANY = 25
 _SMALL_BYTES = 256 * 1024
 
 
+def concerns(trace: Trace) -> bool:
+    return any(len(node.span.calls) >= _MANY for node in trace.nodes)
+
+
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.nodes:
         if len(node.span.calls) >= _MANY:

@@ -14,12 +14,14 @@ _MAX_MESSAGE, _WORDS_OF_A_CAUSE = 300, 8
 _QUOTED, _DIGIT = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]"""), re.compile(r"\d")
 
 
+def concerns(trace: Trace) -> bool:
+    return any(
+        node.span.error or (node.served and node.served.error) or any(call.error for call in node.span.calls)
+        for node in trace.observed
+    )
+
+
 def observe(trace: Trace) -> Iterator[Occurrence]:
-    for node in trace.observed:
-        if node.span.error or (node.served and node.served.error) or any(call.error for call in node.span.calls):
-            break
-    else:
-        return
     for node, kind, failed, message, line, reached_client in failures_in(trace):
         message = message[:_MAX_MESSAGE]
         # One line that raises is one cause, whatever values its message quotes.

@@ -69,6 +69,10 @@ def fault_of(route: Route) -> tuple[str, str | None]:
     return route.cause, None if route.start == route.line else route.start
 
 
+def concerns(trace: Trace) -> bool:
+    return bool(trace.round_trips)
+
+
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for places, route, variant, size in _faults(trace):
         trips = [trace.round_trips[place] for place in places]

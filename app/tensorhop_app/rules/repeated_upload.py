@@ -11,6 +11,10 @@ _SMALLEST_BYTES = 4096
 _NOTICEABLE_BYTES = 256 * 1024
 
 
+def concerns(trace: Trace) -> bool:
+    return any(copy.constant for copies in trace.copies.values() for copy in copies)
+
+
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.nodes:
         for copy in trace.copies_in(node):

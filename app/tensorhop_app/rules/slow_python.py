@@ -15,7 +15,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
     if whole_ns < _SLOW_NS:
         return
     for node in trace.observed:
-        if node.duration_ns < 0.6 * whole_ns or node.process is None:
+        if node.duration_ns < 0.6 * whole_ns or node.process is None or (node.work_ns or 0) < _SLOW_NS:
             continue
         copies = [copy for copy in trace.copies_in(node) if copy.by == "model"]
         # A stream lasts as long as it likes, and a copy of unknown time might be the cause.

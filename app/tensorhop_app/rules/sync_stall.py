@@ -12,6 +12,10 @@ _MANY = 16
 _TINY_BYTES = 1024
 
 
+def concerns(trace: Trace) -> bool:
+    return any(len(copies) >= _MANY for copies in trace.copies.values())
+
+
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.nodes:
         if len(trace.copies_in(node)) < _MANY or node.is_compiled:

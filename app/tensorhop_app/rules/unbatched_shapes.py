@@ -11,12 +11,11 @@ from tensorhop_app.totals.keys import OTHER
 NEEDS_GPU = False
 
 
+def concerns(trace: Trace) -> bool:
+    return any(node.config and node.config.dynamic_batching for node in trace.nodes)
+
+
 def observe(trace: Trace) -> Iterator[Occurrence]:
-    for node in trace.nodes:
-        if node.config is not None and node.config.dynamic_batching:
-            break
-    else:
-        return
     for node, waited_ns in back_to_back(trace):
         config = node.config
         if config and config.dynamic_batching and config.max_batch_size > 1 and node.span.batch_size == 1:

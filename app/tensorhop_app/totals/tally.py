@@ -128,7 +128,7 @@ def _tally_ensemble_inputs(trace: Trace, weight: float, sums: Sums) -> None:
 
 def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weight: float, sums: Sums) -> None:
     direction = "request" if received.call is None else "response"
-    source, target, ensemble = edge
+    source, target, ensemble = edge.source, edge.target, edge.ensemble
     key = keys.Hops(
         source, target, ensemble, direction, name, received.dtype, received.shape, sent.device, received.device
     )
@@ -199,8 +199,9 @@ def _edges_of_copies(trace: Trace) -> list[dict[str | None, _Ends]]:
     """For each node, by the name of a copy's tensor: the edge on which it got that tensor, or else sent it."""
     edges: dict[tuple[Node, str | None], _Ends] = {}
     for hop in trace.hops:
-        edges.setdefault((hop.sender, hop.sent.name), hop.edge[:2])
-        edges[hop.receiver, hop.received.name] = hop.edge[:2]
+        ends = hop.edge.source, hop.edge.target
+        edges.setdefault((hop.sender, hop.sent.name), ends)
+        edges[hop.receiver, hop.received.name] = ends
     return [
         {copy.tensor: edges.get((node, copy.tensor)) or _edge_into(node) for copy in trace.copies_in(node)}
         for node in trace.nodes

@@ -130,8 +130,11 @@ class Timeline:
         for (second, _), repeat in self._repeats.items():
             into, times = self.at(second * 1_000_000_000), repeat.times
             for version, sums in repeat.versions.items():
+                totals = into[version]
                 for key, cell in sums.items():
-                    into[version][key].add(times * cell.count, times * cell.sum)
+                    total = totals[key]
+                    total.count += times * cell.count
+                    total.sum += times * cell.sum
         self._repeats.clear()
 
     def _period_of(self, version: str, sums: Sums) -> Period:
