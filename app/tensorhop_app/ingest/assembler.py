@@ -32,18 +32,14 @@ class Pending(Struct, eq=False):
         self.spans[span.id] = seen
         if span.call_id is None:
             self.entry = seen
-        elif not span.rescheduled:
-            self._adjust(span.call_id, -1)
+        elif not span.rescheduled and (left := self.balance.pop(span.call_id, 0) - 1):
+            self.balance[span.call_id] = left
         for call in span.calls:
             if call.expected_spans:
-                self._adjust(call.id, call.expected_spans)
+                if left := self.balance.pop(call.id, 0) + call.expected_spans:
+                    self.balance[call.id] = left
                 if call.error is not None or call.cached:
                     self.doubtful.add(call.id)
-
-    def _adjust(self, call_id: str, change: int) -> None:
-        balance = self.balance.pop(call_id, 0) + change
-        if balance:
-            self.balance[call_id] = balance
 
 
 class Assembler:

@@ -4,13 +4,16 @@ from typing import Any
 
 import msgspec
 
-_pack = msgspec.msgpack.Encoder().encode
+_pack = msgspec.msgpack.Encoder().encode_into
+# Room for most traces, since the encoder would otherwise grow its buffer a dozen times.
+_FIRST_BYTES = 8192
 
 
 def compact(value: object) -> bytes:
     """Of a struct or a list."""
     try:
-        return _pack(value)
+        _pack(value, buffer := bytearray(_FIRST_BYTES))
+        return bytes(buffer)
     except OverflowError:  # JSON is slower, but has no limit on an integer.
         return msgspec.json.encode(value)
 
