@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tensorhop_app.history import backlog
+from tensorhop_app.history import backlog, trace_queue
 from tensorhop_app.history.clickhouse import ClickHouseStore, schema
 from tensorhop_app.history.clickhouse import store as store_module
 from tensorhop_app.hub import Scope, TraceFilter
@@ -76,7 +76,7 @@ def test_an_outage_buffers_within_a_bound_and_counts_what_it_loses(
     start: Callable[[], Running], clickhouse: ClickHouse, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setattr(backlog, "MAX_BYTES", 5000)
-    monkeypatch.setattr(store_module, "MAX_QUEUED_BYTES", 20_000)
+    monkeypatch.setattr(trace_queue, "MAX_QUEUED_BYTES", 20_000)
     with clickhouse.fault("down"):
         service, stub = start(), Stub("model")
         for _ in range(20):

@@ -11,9 +11,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from tensorhop_app.history import trace_queue
 from tensorhop_app.history.entry import Storable
 from tensorhop_app.history.sqlite import Store, database, schema
-from tensorhop_app.history.sqlite import store as store_module
 from tensorhop_app.hub import Hub, NotFound
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter
@@ -160,7 +160,7 @@ def test_a_trace_in_an_unknown_form_is_not_taken_for_damage(tmp_path):
 
 
 def test_a_stuck_writer_fills_a_bounded_queue_and_the_rest_is_counted(monkeypatch):
-    monkeypatch.setattr(store_module, "MAX_QUEUED_BYTES", 100_000)
+    monkeypatch.setattr(trace_queue, "MAX_QUEUED_BYTES", 100_000)
     with opened(None) as store:
         with store._flush_lock:
             for number in range(100):

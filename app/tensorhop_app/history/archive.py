@@ -71,9 +71,12 @@ class Archive(Protocol):
     shared: bool
     # How far behind the traffic its totals may be, if it is shared.
     lag_s: float
-    # Spans in the traces, and in the totals, that could not be written.
-    lost: int
+    # Spans in the totals that could not be written.
     lost_totals: int
+
+    @property
+    def lost(self) -> int:
+        """Spans in the traces that could not be written."""
 
     def put(self, trace: Storable, pinned: bool) -> None: ...
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from tensorhop_app.history.archive import Delivery, Progress, Servers, Sighting, SourceRow, spans_in
 from tensorhop_app.history.entry import Entry, Storable, int64
+from tensorhop_app.history.trace_queue import TraceQueue
 from tensorhop_app.model import api
 from tensorhop_app.model.loads import Load
 from tensorhop_app.model.queries import TraceFilter, Unavailable
@@ -23,7 +24,6 @@ from tensorhop_app.totals.totals import Part
 # Each insert makes a part, and a fleet must not make them faster than ClickHouse merges them.
 DELIVER_EVERY_S = 4.0
 TRACES_EVERY_S = 2.0
-MAX_QUEUED_BYTES = 32 * 2**20
 # By then ClickHouse may have forgotten the token of an insert that got no answer.
 IN_DOUBT_FOR_S = 1800
 _TRACES_AT_ONCE_BYTES = 2**20
@@ -54,7 +54,7 @@ class ClickHouseStore:
             raise StartupError(
                 f"--clickhouse needs {error.name}: install tensorhop with its clickhouse extra."
             ) from None
-        self.lost = self.lost_totals = 0
+        self.lost_totals = 0
         self._no_answer = OperationalError
         self._max_age_s, self._history_s = int64(math.ceil(max_age_s)), int64(history_days * DAY_S)
         self._server = Server(url, password)
@@ -64,33 +64,30 @@ class ClickHouseStore:
         self._progress, self._now_s = Progress(0, None), int(time.time())
         self._delivered_at = self._traces_written_at = -math.inf
         self._in_doubt_since: float | None = None
-        self._queued: dict[str, Entry] = {}
-        self._queued_bytes, self._wanted_soon = 0, False
+        self._wanted_soon = False
         # Why it cannot be read, and why it cannot be written.
         self._away: str | None = "ClickHouse has not answered yet."
         self._unwritable: str | None = None
-        self._lock, self._flush_lock = threading.Lock(), threading.Lock()
+        self._flush_lock = threading.Lock()
         self._closing = threading.Event()
+        self._unwritten = TraceQueue(self._closing)
         self._connect(starting=True)
         self._thread = threading.Thread(target=self._keep_writing, name="tensorhop-store", daemon=True)
         self._thread.start()
 
+    @property
+    def lost(self) -> int:
+        return self._unwritten.lost
+
     def put(self, trace: Storable, pinned: bool) -> None:
-        entry = Entry.of(trace, pinned)
-        with self._lock:
-            if entry is None or self._queued_bytes + entry.size > MAX_QUEUED_BYTES or self._closing.is_set():
-                self.lost += trace.row.spans or 1
-                return
-            replaced = self._queued.pop(entry.id, None)
-            self._queued[entry.id] = entry
-            self._queued_bytes += entry.size - (replaced.size if replaced else 0)
+        self._unwritten.put(trace, pinned)
 
     def mark_linked(self, ids: Iterable[str]) -> None:
         """Only age deletes a trace here. But the link may be followed on another service at once."""
-        self._wanted_soon |= any(trace_id in self._queued for trace_id in ids)
+        self._wanted_soon |= any(map(self._unwritten.get, ids))
 
     def get(self, id: str) -> bytes | None:
-        entry = self._queued.get(id)
+        entry = self._unwritten.get(id)
         return entry.document if entry else self._read(lambda: self._traces.read(id))
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
@@ -158,8 +155,8 @@ class ClickHouseStore:
     def close(self) -> None:
         self._closing.set()
         self._thread.join(_CLOSE_WITHIN_S)
-        if self._queued or self._progress.unwritten:
-            log.warning("The latest totals, and %d traces, could not be stored.", len(self._queued))
+        if (left := self._unwritten.waiting()) or self._progress.unwritten:
+            log.warning("The latest totals, and %d traces, could not be stored.", len(left))
         self._server.close()
 
     def _keep_writing(self) -> None:
@@ -199,8 +196,8 @@ class ClickHouseStore:
 
     def _waiting_traces(self) -> list[list[Entry]]:
         """In inserts of a bounded size, since each is unpacked to be sent."""
-        with self._lock:
-            entries, self._wanted_soon = list(self._queued.values()), False
+        self._wanted_soon = False
+        entries = self._unwritten.waiting()
         inserts: defaultdict[int, list[Entry]] = defaultdict(list)
         for entry, size in zip(entries, accumulate(entry.size for entry in entries), strict=True):
             inserts[size // _TRACES_AT_ONCE_BYTES].append(entry)
@@ -209,10 +206,7 @@ class ClickHouseStore:
     def _write_traces(self, entries: list[Entry]) -> None:
         self._traces.write(entries)
         self._traces_written_at = time.monotonic()
-        with self._lock:
-            for entry in entries:
-                if self._queued.get(entry.id) is entry:
-                    self._queued_bytes -= self._queued.pop(entry.id).size
+        self._unwritten.remove(entries, written=True)
 
     def _read(self, read: Callable[[], T]) -> T:
         """While it is away, no read waits to find that out again."""

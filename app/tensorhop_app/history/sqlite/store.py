@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from tensorhop_app.history.archive import Delivery, Progress, Servers, Sighting, SourceRow
-from tensorhop_app.history.entry import Entry, Storable, int64
+from tensorhop_app.history.entry import Storable, int64
 from tensorhop_app.history.sqlite import faults
 from tensorhop_app.history.sqlite.database import MAX_CURSORS, MAX_LINKED, Database
 from tensorhop_app.history.sqlite.directory import DATABASE_NAME, claim
 from tensorhop_app.history.sqlite.schema import NewerSchema
+from tensorhop_app.history.trace_queue import TraceQueue
 from tensorhop_app.model import api
 from tensorhop_app.model.loads import Load
 from tensorhop_app.model.queries import TraceFilter, Unavailable
@@ -25,7 +26,6 @@ from tensorhop_app.totals.tiers import DAY_S
 from tensorhop_app.totals.totals import Part
 
 WRITE_EVERY_S = 0.25
-MAX_QUEUED_BYTES = 32 * 2**20
 TOTALS_SHARE = 0.5
 _TIDY_FOR_S = 0.25
 _EXPIRE_TOTALS_EVERY_S, _EXPIRE_FACTS_EVERY_S = 10, 300
@@ -37,10 +37,8 @@ T = TypeVar("T")
 
 @dataclass
 class _Queue:
-    entries: dict[str, Entry] = field(default_factory=dict)
     cursors: dict[str, bytes] = field(default_factory=dict)
     linked: set[str] = field(default_factory=set)
-    size: int = 0
 
 
 class Store:
@@ -56,7 +54,6 @@ class Store:
         self._history_s = int64(history_days * DAY_S)
         # The time of the latest delivery, and of the last expiry of totals and of facts.
         self._now_s = self._totals_expired_s = self._facts_expired_s = 0
-        self.lost = 0  # spans of the traces that could not be written
         self._max_age_ns = int64(max_age_s * 1e9)
         self._max_bytes = int64(max_bytes)
         self._path = data_dir / DATABASE_NAME if data_dir else None
@@ -69,6 +66,7 @@ class Store:
         self._lock = threading.Lock()
         self._flush_lock = threading.Lock()
         self._closing = threading.Event()
+        self._unwritten = TraceQueue(self._closing)
         with ExitStack() as resources:
             self._database = self._open(resources)
             self._resources = resources.pop_all()
@@ -76,15 +74,12 @@ class Store:
         self._thread = threading.Thread(target=self._keep_writing, name="tensorhop-store", daemon=True)
         self._thread.start()
 
+    @property
+    def lost(self) -> int:
+        return self._unwritten.lost
+
     def put(self, trace: Storable, pinned: bool) -> None:
-        entry = Entry.of(trace, pinned)
-        with self._lock:
-            room = MAX_QUEUED_BYTES - self._queued.size - self._being_written.size
-            if entry is None or entry.size > room or self._closing.is_set():
-                self.lost += trace.row.spans or 1
-            else:
-                self._queued.entries[entry.id] = entry
-                self._queued.size += entry.size
+        self._unwritten.put(trace, pinned)
 
     def mark_linked(self, ids: Iterable[str]) -> None:
         """Someone may have a link to these, so they are the last to make room for others."""
@@ -93,8 +88,7 @@ class Store:
                 self._queued.linked.update(ids)
 
     def get(self, id: str) -> bytes | None:
-        with self._lock:
-            entry = self._queued.entries.get(id) or self._being_written.entries.get(id)
+        entry = self._unwritten.get(id)
         return entry.document if entry else self._read(lambda database: database.trace(id))
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
@@ -192,23 +186,29 @@ class Store:
         while not self._closing.wait(WRITE_EVERY_S):
             self.flush()
         self.flush()
-        if self._queued.entries:
-            log.warning("The last %d traces could not be stored.", len(self._queued.entries))
+        if left := self._unwritten.waiting():
+            log.warning("The last %d traces could not be stored.", len(left))
         if self._progress.unwritten:
             log.warning("The latest totals could not be stored.")
 
     def _write(self, database: Database, queue: _Queue) -> None:
+        # Taken after the links, so that each trace that they name is written before it is marked.
+        entries = self._unwritten.waiting()
         try:
-            if queue.entries or queue.cursors:
-                database.write(queue.entries.values(), queue.cursors, time.time_ns())
+            if entries or queue.cursors:
+                database.write(entries, queue.cursors, time.time_ns())
         except Exception as error:
+            self._put_back(queue)
             # A lock is soon released, whereas trying a full disk again and again would only keep it full.
-            self._put_back(queue, with_traces=faults.is_lock(error))
+            if entries and not faults.is_lock(error):
+                self._unwritten.remove(entries, written=False)
+                self._losing_traces = True
             raise
         finally:
             self._being_written = _Queue()
         # A cursor alone may fit where traces still don't.
-        if queue.entries:
+        if entries:
+            self._unwritten.remove(entries, written=True)
             self._writable_again()
         if queue.linked:
             try:
@@ -226,18 +226,12 @@ class Store:
             if delivery.periods and not self._losing_traces:
                 self._writable_again()
 
-    def _put_back(self, unwritten: _Queue, with_traces: bool) -> None:
+    def _put_back(self, unwritten: _Queue) -> None:
         self.mark_linked(unwritten.linked)
         with self._lock:
             queued = self._queued
             if len(queued.cursors) + len(unwritten.cursors) <= MAX_CURSORS:
                 queued.cursors = unwritten.cursors | queued.cursors
-            if with_traces:
-                queued.entries = unwritten.entries | queued.entries
-                queued.size += unwritten.size
-            else:
-                self.lost += sum(entry.spans for entry in unwritten.entries.values())
-                self._losing_traces |= bool(unwritten.entries)
             self._being_written = _Queue()
 
     def _writable_again(self) -> None:

@@ -1,0 +1,46 @@
+"""The traces that a store has been given and has not written yet, within a number of bytes."""
+
+import threading
+from collections.abc import Iterable
+
+from tensorhop_app.history.entry import Entry, Storable
+
+MAX_QUEUED_BYTES = 32 * 2**20
+
+
+class TraceQueue:
+    """For any thread. A trace stays while it is being written, so it can be read all along."""
+
+    def __init__(self, closing: threading.Event) -> None:
+        self.lost = 0  # in spans
+        self._closing = closing
+        self._entries: dict[str, Entry] = {}
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def put(self, trace: Storable, pinned: bool) -> None:
+        """Replaces any of the same id."""
+        entry = Entry.of(trace, pinned)
+        with self._lock:
+            if entry is None or self._bytes + entry.size > MAX_QUEUED_BYTES or self._closing.is_set():
+                self.lost += trace.row.spans or 1
+                return
+            replaced = self._entries.pop(entry.id, None)
+            self._entries[entry.id] = entry
+            self._bytes += entry.size - (replaced.size if replaced else 0)
+
+    def get(self, trace_id: str) -> Entry | None:
+        with self._lock:
+            return self._entries.get(trace_id)
+
+    def waiting(self) -> list[Entry]:
+        with self._lock:
+            return list(self._entries.values())
+
+    def remove(self, entries: Iterable[Entry], written: bool) -> None:
+        """One that has been replaced meanwhile leaves its successor waiting."""
+        with self._lock:
+            for entry in entries:
+                if self._entries.get(entry.id) is entry:
+                    self._bytes -= self._entries.pop(entry.id).size
+                    self.lost += 0 if written else entry.spans
