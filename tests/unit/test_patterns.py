@@ -19,7 +19,7 @@ from tensorhop_app.analysis.pattern_key import key_of
 from tensorhop_app.analysis.patterns import Patterns
 from tensorhop_app.analysis.trace import ServerCopiesByNode, Trace
 from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model.wire import Link, Way
+from tensorhop_app.model.wire import Config, Link, ModelStatistics, Snapshot, Way
 from tests.support.batches import Clock, Stub, call, copy, span, tensor
 from tests.support.gpu_traffic import MIB_4, GpuTraffic
 from tests.support.patterns import assert_as_if_analysed
@@ -97,6 +97,22 @@ def tapped_traffic(hub: Hub) -> None:
     hub.close()
 
 
+def wasteful_traffic(hub: Hub) -> None:
+    """A caller asks for a tensor on the CPU and uploads it and a constant. Its callee's GPU stands idle."""
+    top, idle = Stub("top", kind="GPU"), Stub("idle", kind="GPU")
+    for _ in range(3):
+        asked = call("unseen", 1, 3, expected_spans=0, preferred_memory="cpu", line="top.py:1")
+        uploads = [copy("h2d", MIB_4, 4, source=0), copy("h2d", MIB_4, 5, repeat=True, links=[])]
+        tensors = [tensor("Y", "call_output", at_ms=3, call=0), tensor("Z", "output", "gpu:1", 9)]
+        outer = span(0, 9, tensors, [asked, other := call("idle", 6, 8)], copies=uploads, probed=True)
+        hub.ingest(top.batch(outer))
+        hub.ingest(idle.batch(span(6, 7, parent=outer, call=other, probed=True)))
+        hub.add_snapshot(
+            Snapshot("http://test:8000", "up", None, {"unseen": ModelStatistics(Config("pytorch", "GPU"))})
+        )
+    hub.close()
+
+
 def cpu_traffic(hub: Hub) -> None:
     stub = Stub("top", config={"outputs": [{"name": "Y", "dtype": "FP32", "dims": [1024, 1024]}]})
     for _ in range(3):
@@ -156,6 +172,7 @@ def try_near_twins(known: Patterns, sample: Sample) -> int:
         ("unprobed", {"pipeline_model_code"}),
         ("pytorch_run", None),
         (tapped_traffic, None),
+        (wasteful_traffic, None),
         (cpu_traffic, None),
     ],
 )
@@ -177,6 +194,15 @@ def test_a_changed_config_is_another_pattern() -> None:
         hub.tick()
     found = sorted((one["rule"], one["count"]) for one in hub.findings(Scope())["findings"])
     assert found == [("host_round_trip", 4), ("pool_fallback", 1)]
+
+
+def test_the_instances_of_a_model_share_its_patterns() -> None:
+    hub = Hub(clock=Clock())
+    known = hub._patterns = Sampling()
+    for stub in [Stub("model"), Stub("model"), Stub("model")] * 2:
+        hub.ingest(stub.batch(span(0, 1)))
+        hub.tick()
+    assert len(known.samples) == 1
 
 
 def test_a_way_that_is_learned_late_shows_in_its_pattern() -> None:

@@ -13,9 +13,12 @@ from tensorhop_app.analysis.pattern_key import Timed, key_of
 from tensorhop_app.analysis.trace import Copy, Download, Memo, Node, RoundTrip, ServerCopiesByNode, Trace
 
 MAX_BYTES = 32 * 2**20
+_LEAST_PATTERNS = 16  # that fit, however large
 # With its key and what is remembered of it, a pattern takes up to so many times its example.
 _PER_EXAMPLE_BYTE = 3
 _MAX_SEEN = 20_000
+# With more patterns than room, each would push out another just before that one comes again.
+_LEARN_ONE_IN = 16
 _T = TypeVar("_T")
 
 
@@ -43,7 +46,7 @@ class Patterns:
     def __init__(self) -> None:
         self._known: dict[bytes, _Pattern] = {}
         self._seen: set[int] = set()
-        self._bytes = 0
+        self._bytes = self._passed_over = 0
 
     def follow(self, trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
         """As `follow_data` if the trace touched a GPU, and with the `memo` of its pattern if that has come before."""
@@ -52,12 +55,13 @@ class Patterns:
         if pattern is not None and pattern.holds_for(catalog):
             return timed(pattern.applied_to(trace, parts))
         followed = follow_untimed(trace, catalog, server_copies) if trace.gpu else replace(trace)
-        # Where tensors vary in size, most patterns never come again.
-        if self._has_come_before(hash(key)) and len(set(map(id, parts))) == len(parts):
+        # A part that stood in two places could not be told from its twin in the next trace.
+        if self._has_come_before(hash(key)) and self._has_turn() and len(set(map(id, parts))) == len(parts):
             self._learn(key, followed, parts)
         return timed(followed)
 
     def _has_come_before(self, digest: int) -> bool:
+        """Where tensors vary in size, most patterns never come again."""
         if digest in self._seen:
             return True
         if len(self._seen) >= _MAX_SEEN:
@@ -65,12 +69,18 @@ class Patterns:
         self._seen.add(digest)
         return False
 
+    def _has_turn(self) -> bool:
+        if self._bytes < MAX_BYTES - MAX_BYTES // _LEAST_PATTERNS:
+            return True
+        self._passed_over += 1
+        return self._passed_over % _LEARN_ONE_IN == 0
+
     def _learn(self, key: bytes, example: Trace, parts: list[Timed]) -> None:
         senders = {id(sender): sender for node in example.nodes if (sender := node.process or node.config)}
         size = _PER_EXAMPLE_BYTE * footprint(example) + size_of(list(senders.values()))
         if stale := self._known.pop(key, None):
             self._bytes -= stale.size
-        if size > MAX_BYTES // 16:
+        if size > MAX_BYTES // _LEAST_PATTERNS:
             return
         self._bytes += size
         while self._bytes > MAX_BYTES:

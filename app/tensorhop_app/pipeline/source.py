@@ -74,9 +74,10 @@ class SourcePipeline:
             state = processes[process.id] = ProcessState(process, stored_cursor(process.id) or Cursor())
             if not state.cursor.highest and batch.sequence > 1:
                 state.join(batch)
-        # A pattern knows a config by its identity.
-        if process.config == state.process.config:
-            process.config = state.process.config
+        # A pattern knows a config by its identity, so a model's batches and instances share one.
+        for known in state.process.config, self.catalog.configs.get(process.model):
+            if known is not None and known == process.config:
+                process.config = known
         state.heard_ns = now_ns
         self._heard(now_ns)
         self._learn(batch)

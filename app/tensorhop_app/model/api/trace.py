@@ -1,4 +1,4 @@
-"""One request: as a row of the list, and in full. The store keeps both in this form."""
+"""One request: as a row of the list, and in full. A store of version 1 holds both in this form."""
 
 from msgspec import field
 
