@@ -128,7 +128,7 @@ def measure(shape: Shape, rounds: int, without: Collection[str] = ()) -> None:
                     try:
                         results[name].take_turn(shape, servers[name], plain)
                     except Exception as error:
-                        # Triton 2.51's tracing has races of its own, which streams meet now and then.
+                        # Triton 2.51's tracing has races of its own, which batches and streams meet now and then.
                         if name != _TRACING:
                             raise
                         print(f"{name} lost a turn: {str(error)[:80]!r}")

@@ -100,7 +100,7 @@ class _StreamClient(Sender):
 
 SHAPES = {
     "chain": Shape(chain, _http_client),
-    # With several HTTP threads, Triton 2.51's OpenTelemetry tracing crashes on this one.
+    # With several HTTP threads, Triton 2.51's OpenTelemetry tracing crashes on this one at once.
     "batched": Shape(_one_caller(_BATCHED, _BATCHING), _BatchClient, ("--http-thread-count=1",)),
     "async": Shape(_one_caller(_ASYNC, ""), _http_client),
     "decoupled": Shape(_one_caller(_DECOUPLED, DECOUPLED), _StreamClient, grpc=True),

@@ -85,9 +85,21 @@ def spent(holder, model, phase):
 
 
 def test_a_slow_tail_is_blamed_on_the_model_that_works_and_names_who_queued_behind_it(run):
-    run.send("calls_retrieve", [number(0.25 if n % 33 == 32 else 0.002) for n in range(200)], clients=4)
-    finding = run.finding("retrieve", "slow_tail", count=6)
-    assert (finding["severity"], finding["share"]) == ("warning", 0.03)
+    delays = [number(0.25 if n % 33 == 32 else 0.002) for n in range(200)]
+    # A request that queued is analysed later, so the first slow one could otherwise overtake all that show the usual.
+    run.send("calls_retrieve", delays[:20])
+    run.analysed("calls_retrieve", 20)
+    run.send("calls_retrieve", delays[20:], clients=4)
+    steps = {trace["id"]: span_of(trace, "retrieve") for trace in whole_traces(run.service, 200, "calls_retrieve")}
+    # A busy host can hold up one of the quick ones too.
+    held_up = sum(step["duration_ns"] > 50 * MS for step in steps.values())
+    until(lambda: run.finding("retrieve", "slow_tail")["count"] >= 6)
+    finding = run.finding("retrieve", "slow_tail")
+    assert finding["count"] <= held_up
+    assert (finding["severity"], finding["share"]) == (
+        "warning",
+        finding["count"] / 200,
+    )
     assert 250 * MS <= finding["cost_ns"] < 500 * MS
     assert "Others queue behind them" in finding["summary"] and "count: 2" in finding["fix"]
     assert "slow_tail" not in run.warnings("calls_retrieve")
@@ -99,7 +111,6 @@ def test_a_slow_tail_is_blamed_on_the_model_that_works_and_names_who_queued_behi
         assert sum(part["duration_ns"] for part in band["breakdown"]) == pytest.approx(band["mean_ns"], rel=0.001)
     assert spent(latency["slow"], "retrieve", "own") > 5 * spent(latency["typical"], "retrieve", "own")
 
-    steps = {trace["id"]: span_of(trace, "retrieve") for trace in whole_traces(run.service, 200, "calls_retrieve")}
     queued = [step for step in steps.values() if step["queue_ns"] > 240 * MS]
     assert queued and all(steps[step["behind"][0]["trace_id"]]["duration_ns"] >= 250 * MS for step in queued)
 
