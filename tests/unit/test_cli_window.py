@@ -39,6 +39,8 @@ def test_each_verb_reads_days(url: str, capsys: Output) -> None:
     capsys.readouterr()
     assert main(["report", url, "--window", "168h", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["summary"]["requests"] == 6
+    assert main(["report", url, "--window", "168h", "--markdown"]) == 0
+    assert "a window of the last 7 days" in capsys.readouterr().out
     assert main(["compare", url, url, "--window", "3d", "--before-ago", "3d", "--json"]) == 0
     compared = json.loads(capsys.readouterr().out)
     assert (compared["before"]["requests"], compared["after"]["requests"]) == (2, 4)
@@ -48,7 +50,7 @@ def test_each_verb_reads_days(url: str, capsys: Output) -> None:
     "command",
     [
         "check URL --max-error-rate 1 --window 12d",
-        "report URL --json --window 31d --source young:8000",
+        "report URL --json --window 12d --source young:8000",
         "compare URL URL --window 1d --before-ago 11d",
     ],
 )
@@ -60,6 +62,6 @@ def test_a_window_past_the_history_is_refused(url: str, command: str, capsys: Ou
 
 
 def test_a_young_history_and_a_recording_are_read_whole(url: str) -> None:
-    assert main(["check", url, "--max-error-rate", "0", "--window", "30d", "--source", "young:8000"]) == 0
+    assert main(["check", url, "--max-error-rate", "0", "--window", "10d", "--source", "young:8000"]) == 0
     recording = Path(__file__).parents[1] / "recordings" / "streams.jsonl.gz"
     assert main(["check", str(recording), "--max-round-trips", "9", "--window", "90d"]) == 0

@@ -146,7 +146,7 @@ def test_the_timeline_of_a_model_and_of_all_clients(service: Running) -> None:
     assert unseen["requests"] == [0, 0, 1]
 
 
-def test_loads_versions_and_edits_are_changes(service: Running) -> None:
+def test_loads_versions_and_edits_are_changes(service: Running, monkeypatch: pytest.MonkeyPatch) -> None:
     revision = {"version": "1", "config_digest": "m1", "code_digest": "1"}
     for edit in ({}, {}, {"code_digest": "2"}, {"config_digest": "m2"}, {"version": "2"}):
         revision |= edit
@@ -164,6 +164,13 @@ def test_loads_versions_and_edits_are_changes(service: Running) -> None:
     assert (changes[-1]["previous_version"], changes[-1]["at"]) == ("1", service.now_s - 101)
     assert service.hub.timeline(Scope(window=150))["changes"] == changes[-1:]
     assert service.hub.timeline(Scope(), "other")["changes"] == []
+
+    assert service.hub.timeline(Scope())["changes_since"] is None
+    for module in ("history.local", "views.changes"):
+        monkeypatch.setattr(f"tensorhop_app.{module}.MAX_LOADS_READ", 6)
+    cut = service.hub.timeline(Scope())
+    assert changes[2]["at"] < cut["changes_since"] <= changes[-1]["at"] and len(cut["changes"]) < len(changes)
+    assert service.hub.timeline(Scope(window=50))["changes_since"] is None
 
 
 @pytest.mark.parametrize(("later_requests", "state"), [(40, "resolved"), (5, "active")])

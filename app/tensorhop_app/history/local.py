@@ -12,7 +12,7 @@ from tensorhop_app.history.archive import Archive, Sighting
 from tensorhop_app.history.backlog import Backlog, Tracked
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.keeper import Keeper
-from tensorhop_app.history.protocol import Between, Origin
+from tensorhop_app.history.protocol import MAX_LOADS_READ, Between, Origin
 from tensorhop_app.history.sightings import Sightings, combined
 from tensorhop_app.history.source_record import GONE_AFTER_NS, SourceRecord, as_one
 from tensorhop_app.history.stored_sources import SourceReader
@@ -27,8 +27,6 @@ from tensorhop_app.totals.keys import Occurrences
 from tensorhop_app.totals.tiers import Horizons
 from tensorhop_app.totals.timeline import Timeline
 from tensorhop_app.totals.totals import Part, Totals
-
-MAX_LOADS_READ = 10_000
 
 
 @dataclass

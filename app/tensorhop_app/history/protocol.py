@@ -16,6 +16,8 @@ from tensorhop_app.totals.totals import Part, Totals
 # The name under which a service counts its own losses, which belong to no server.
 OWN_SOURCE = ""
 
+MAX_LOADS_READ = 10_000
+
 
 class Between(NamedTuple):
     """Unix seconds, from the first and before the second."""
@@ -56,7 +58,7 @@ class History(Protocol):
         """Whoever asks has links to the examples."""
 
     def loads(self, origin: Origin, models: Collection[str] | None, until_s: int) -> list[Load]:
-        """The latest thousands before then, the oldest first."""
+        """The latest `MAX_LOADS_READ` before then, the oldest first."""
 
     def first_loads(self, origin: Origin, until_s: int) -> list[Load]:
         """The first of each revision of each model, the oldest first."""

@@ -41,6 +41,14 @@ def duration(nanoseconds: float | None) -> str:
     return f"{number(nanoseconds)} ns" if nanoseconds else "0 µs"
 
 
+def period(seconds: float) -> str:
+    """A window's length. Only the service writes these."""
+    for unit, factor in (("days", 86_400), ("h", 3600)):
+        if seconds >= 2 * factor:
+            return f"{number(seconds / factor)} {unit}"
+    return f"{number(seconds)} s"
+
+
 def percent(share: float | None) -> str:
     """Never rounds a rare case away to 0% or 100%."""
     if share is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from tensorhop_app.history.protocol import MAX_LOADS_READ
 from tensorhop_app.model import api
 from tensorhop_app.model.loads import Load, what_changed
 from tensorhop_app.views.window import Window
@@ -29,8 +30,8 @@ def in_order(load: Load) -> tuple[int, int, str]:
     return load.at_s, len(load.version), load.version
 
 
-def list_changes(window: Window, model: str | None) -> list[api.ModelChange]:
-    """The oldest first."""
+def list_changes(window: Window, model: str | None) -> tuple[list[api.ModelChange], int | None]:
+    """The oldest first; and if the window has more loads than are read, the time from which the list is whole."""
     since_s, until_s = window.between
     loads = window.history.loads(window.origin, [model] if model else None, until_s)
     models = {load.model for load in loads if load.at_s >= since_s}
@@ -51,4 +52,4 @@ def list_changes(window: Window, model: str | None) -> list[api.ModelChange]:
             changes.append(change := api.ModelChange(at_s, kind, name, version, previous, []))
         change.sources.append(source)
         latest[alike] = (at_s, change)
-    return changes
+    return changes, loads[0].at_s + 1 if len(loads) >= MAX_LOADS_READ and loads[0].at_s >= since_s else None

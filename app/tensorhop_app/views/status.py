@@ -7,6 +7,7 @@ from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model import api
 from tensorhop_app.model.wire import Overhead, ProbeState, Process
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.tiers import DAY_S
 from tensorhop_app.views.unreported import unreported_models
 from tensorhop_app.views.window import Window, number
 
@@ -38,6 +39,7 @@ def status_view(window: Window, refusing_batches: bool = False) -> api.Status:
         version=RELEASE,
         taps=[_tap(source.name, source.tap, window.now_ns) for source in window.sources if source.tap],
         shed=window.shed,
+        history_since=window.horizons.since_s[DAY_S] or None,
     )
 
 

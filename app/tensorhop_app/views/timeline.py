@@ -45,7 +45,8 @@ class _Columns:
 
 
 def timeline_view(window: Window, model: str | None, by: By | None) -> api.Timeline:
-    steps, changes = window.steps(MAX_POINTS), list_changes(window, model)
+    steps = window.steps(MAX_POINTS)
+    changes, changes_since = list_changes(window, model)
     groups = _groups(window, model, by)
     series, sampled = [], False
     for source, version in groups[:MAX_SERIES]:
@@ -67,6 +68,7 @@ def timeline_view(window: Window, model: str | None, by: By | None) -> api.Timel
         series_left_out=len(groups) - len(series),
         changes=sorted(telling_last[-MAX_CHANGES:], key=lambda change: change.at),
         changes_left_out=max(0, len(changes) - MAX_CHANGES),
+        changes_since=changes_since,
     )
 
 

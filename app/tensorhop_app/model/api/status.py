@@ -128,6 +128,7 @@ class Status(Answer):
     resumed_at: int | None = None
     failed: list[FailedModel] = field(default_factory=list)
     refusing_batches: bool = False
+    history_since: int | None = None
 
 
 class Liveness(Answer):

@@ -37,3 +37,4 @@ class Timeline(Answer):
     series_left_out: int
     changes: list[ModelChange]
     changes_left_out: int
+    changes_since: int | None = None

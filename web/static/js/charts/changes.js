@@ -95,7 +95,10 @@ export function changeList(marks, timeline, scope) {
       ),
       href && html("a", { class: "more", href }, "Compare before and after", icon("request")),
     );
-  const leftOut = timeline.changes_left_out;
+  const leftOut = [
+    timeline.changes_left_out > 0 && `${format.count(timeline.changes_left_out)} more are left out.`,
+    timeline.changes_since && `Changes before ${format.time(timeline.changes_since)} are not listed.`,
+  ].filter(Boolean);
   return (
     marks.length > 0 &&
     card(
@@ -105,8 +108,7 @@ export function changeList(marks, timeline, scope) {
         { class: "changes", tabindex: 0, "aria-label": "Changes, the latest first" },
         marks.toReversed().map(row),
       ),
-      leftOut > 0 &&
-        html("p", { class: "empty" }, `${format.count(leftOut)} more are left out. Choose a shorter time.`),
+      leftOut.length > 0 && html("p", { class: "empty" }, `${leftOut.join(" ")} Choose a shorter time.`),
     )
   );
 }
