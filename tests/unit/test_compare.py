@@ -112,6 +112,18 @@ def test_a_rare_finding_needs_more_requests(requests, fixed):
     assert bool(compare(pipeline(n=1000), pipeline(n=requests), [rare], []).fixed) == fixed
 
 
+@pytest.mark.parametrize(
+    ("rule", "weight", "fixed"), [("host_round_trip", 1, True), ("host_round_trip", 16, False), ("slow_tail", 16, True)]
+)
+def test_a_request_that_was_not_recorded_could_not_have_shown_a_copy(rule, weight, fixed):
+    rare, stub = finding(rule, "inner", count=50, share=0.05), Stub("inner")
+    stub.counters["requests"] = 320 - 320 // weight
+    hub = hub_with(stub.batch(*(span(0, 1, weight=weight) for _ in range(320 // weight))))
+    after = msgspec.convert({**hub.summary(Scope()), "gpu_seen": True}, api.Summary)
+    assert after.all_models[0].sample_rate == 1 / weight
+    assert bool(compare(pipeline(n=1000), after, [rare], []).fixed) == fixed
+
+
 def test_a_new_finding_decides_unless_it_rests_on_times_that_did_not_change():
     verdicts = [level(pipeline(), pipeline(), new=[each]) for each in (TRIP, finding("queueing", "a"))]
     assert verdicts == ["worse", "same"]

@@ -173,16 +173,19 @@ def test_loads_versions_and_edits_are_changes(service: Running, monkeypatch: pyt
     assert service.hub.timeline(Scope(window=50))["changes_since"] is None
 
 
-@pytest.mark.parametrize(("later_requests", "state"), [(40, "resolved"), (5, "active")])
+@pytest.mark.parametrize(
+    ("later_requests", "weight", "state"),
+    [(40, 1, "resolved"), (5, 1, "active"), (40, 16, "resolved"), (5, 16, "active")],
+)
 def test_a_finding_that_stops_is_resolved_only_if_traffic_goes_on(
-    service: Running, later_requests: int, state: str
+    service: Running, later_requests: int, weight: int, state: str
 ) -> None:
     traffic, first_s = GpuTraffic(), service.now_s
     for _ in range(2):
         round_trip(service, traffic, times=5)
         service.wait(30)
     service.restart()
-    service.serve(traffic.callee, later_requests)
+    service.serve(traffic.callee, later_requests, weight=weight)
     service.wait(5)
     answer = service.hub.findings(Scope())
     [finding] = answer["findings"]

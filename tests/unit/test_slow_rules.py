@@ -25,6 +25,12 @@ def test_a_slow_tail_is_neither_a_warm_up_nor_a_shift_nor_a_busy_machine():
     assert tail_of([35 * draw(0, 0.8) for _ in range(3000)]) == []
 
 
+@pytest.mark.parametrize(("traces", "rules"), [(1, []), (3, ["slow_python"])])
+def test_one_sampled_trace_is_no_pattern_however_many_requests_it_stands_for(traces, rules):
+    hub = hub_with(Stub("model").batch(*(span(0, 100, weight=64) for _ in range(traces))))
+    assert [finding["rule"] for finding in hub.findings(Scope())["findings"]] == rules
+
+
 def test_a_fuller_batch_is_no_slow_tail():
     tapped = Tapped(model={})
     sizes = ([1] * 32 + [32]) * 6

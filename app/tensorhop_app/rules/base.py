@@ -52,7 +52,8 @@ class Group:
         return histogram.quantile(0.5) if 2 * histogram.count >= self.count else None
 
     def is_usual(self, share: float, at_least: int) -> bool:
-        return self.count >= at_least and (self.share or 0) >= share
+        """One sampled trace shows no pattern, however many requests it stands for."""
+        return self.seen >= at_least and (self.share or 0) >= share
 
 
 @dataclass

@@ -177,6 +177,10 @@ class OwnTime(ModelKey, frozen=True):
     """Counts spans, and sums their nanoseconds outside BLS calls. A batch's are shared among its requests."""
 
 
+class Unrecorded(ModelKey, frozen=True):
+    """Counts the requests in `OwnTime` that have no span of their own."""
+
+
 class ResponseGap(HistogramKey, frozen=True):
     """Between one response of a stream and the next."""
 

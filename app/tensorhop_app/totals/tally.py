@@ -75,6 +75,8 @@ def _tally_span(node: Node, tapped: bool, weight: float, sums: Sums) -> None:
     cell = sums[keys.Latency(model, bucket_of(duration_ns), tapped, node.process is not None)]
     cell.count += weight
     cell.sum += weight * duration_ns
+    if weight != 1:
+        sums[keys.Unrecorded(model)].count += weight - 1
     cell = sums[keys.OwnTime(model)]
     cell.count += weight
     if span.batch is not None:

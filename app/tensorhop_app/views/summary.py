@@ -104,6 +104,7 @@ def _open_requests(window: Window) -> defaultdict[str, list[OpenRequest]]:
 
 def _all_models(window: Window) -> list[ModelWork]:
     own, ensembles = window.totals.by_model(keys.OwnTime), window.catalog.ensembles
+    unrecorded = window.totals.by_model(keys.Unrecorded)
     calls: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     for (caller, callee), count in window.calls.items():
         calls[caller][callee] += count / max(window.requests.get(caller, (0, None))[0], 1)
@@ -123,6 +124,7 @@ def _all_models(window: Window) -> list[ModelWork]:
             compute_ns=mean(window.compute[model].count, window.compute[model].sum),
             own_ns=None if model in ensembles else mean(own[model].count, own[model].sum),
             calls={callee: number(count) for callee, count in calls[model].items() if count},
+            sample_rate=1 - unrecorded[model].count / own[model].count if own[model].count else None,
         )
         for model, (requests, errors) in sorted(window.requests.items())
         if requests

@@ -38,6 +38,7 @@ class ModelWork(Answer):
     compute_ns: int | None
     own_ns: int | None
     calls: dict[str, Amount]
+    sample_rate: float | None = None
 
 
 class Summary(Answer):

@@ -7,6 +7,7 @@ from tensorhop_app.views.compare.side import Side
 # A copy shows in a single request, while other rules wait for a pattern.
 _ENOUGH_COPIES, _ENOUGH_OTHERS = 3, 10
 _AS_MUCH_TRAFFIC = 0.8
+_SEEN_UNSAMPLED = ("failing_requests", "slow_tail", "stuck_request")
 
 
 def was_exercised(finding: api.Finding, old: Side, new: Side) -> bool:
@@ -15,8 +16,10 @@ def was_exercised(finding: api.Finding, old: Side, new: Side) -> bool:
         return False
     before = old.models.get(finding.model)
     share = finding.share or min(1.0, finding.count / before.requests if before and finding.count else 1.0)
-    expected = share * new.succeeded(finding.model)
-    enough = min(_ENOUGH_COPIES if of_copies else _ENOUGH_OTHERS, _AS_MUCH_TRAFFIC * finding.count)
+    seen, expected = finding.count, share * new.succeeded(finding.model)
+    if finding.rule not in _SEEN_UNSAMPLED:
+        seen, expected = seen * old.sample_rate(finding.model), expected * new.sample_rate(finding.model)
+    enough = min(_ENOUGH_COPIES if of_copies else _ENOUGH_OTHERS, _AS_MUCH_TRAFFIC * seen)
     return expected > 0 and expected >= enough
 
 

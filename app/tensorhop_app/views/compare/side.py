@@ -31,6 +31,14 @@ class Side:
             self._reached[entry] = dict(runs)
         return self._reached[entry]
 
+    def sample_rate(self, model: str) -> float:
+        """An ensemble has no spans, and goes by its steps."""
+        own = self.models.get(model)
+        if own and own.sample_rate is not None:
+            return own.sample_rate
+        rates = [self.models[other].sample_rate for other in self.reached(model).keys() & self.models.keys()]
+        return min((rate for rate in rates if rate is not None), default=1.0)
+
     def succeeded(self, model: str) -> float:
         """Its runs in requests that went well to the end. One that failed may have stopped short of a fault."""
         if not self.models:
