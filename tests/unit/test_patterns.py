@@ -20,6 +20,7 @@ from tensorhop_app.analysis.patterns import Patterns
 from tensorhop_app.analysis.trace import ServerCopiesByNode, Trace
 from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.model.wire import Config, Link, ModelStatistics, Snapshot, Way
+from tensorhop_app.pipeline.intake import FORGET_AFTER_NS
 from tests.support.batches import Clock, Stub, call, copy, span, tensor
 from tests.support.gpu_traffic import MIB_4, GpuTraffic
 from tests.support.patterns import assert_as_if_analysed
@@ -78,6 +79,9 @@ class Sampling(Patterns):
         if given.memo:
             self.samples[id(given.memo)] = Sample(trace, catalog, server_copies)
         return given
+
+    def forget(self, catalog: Catalog) -> None:
+        """A recording's are wanted after its end."""
 
 
 def tapped_traffic(hub: Hub) -> None:
@@ -220,6 +224,16 @@ def test_a_way_that_is_learned_late_shows_in_its_pattern() -> None:
         "helper.py:7",
         "helper.py:7",
     ]
+
+
+def test_a_server_that_is_forgotten_takes_its_patterns_along() -> None:
+    hub, stub = Hub(clock=(clock := Clock())), Stub("model")
+    hub.ingest(stub.batch(span(0, 1), span(1, 2)))
+    hub.tick()
+    assert hub._patterns._known
+    clock.now_ns += 2 * FORGET_AFTER_NS
+    hub.tick()
+    assert (hub._patterns._known, hub._patterns._bytes) == ({}, 0)
 
 
 def test_patterns_take_no_more_than_their_limit(monkeypatch: pytest.MonkeyPatch) -> None:

@@ -57,8 +57,13 @@ class Patterns:
         followed = follow_untimed(trace, catalog, server_copies) if trace.gpu else replace(trace)
         # A part that stood in two places could not be told from its twin in the next trace.
         if self._has_come_before(hash(key)) and self._has_turn() and len(set(map(id, parts))) == len(parts):
-            self._learn(key, followed, parts)
+            self._learn(key, followed, parts, catalog)
         return timed(followed)
+
+    def forget(self, catalog: Catalog) -> None:
+        """Those that were learned of its server."""
+        for key in [key for key, pattern in self._known.items() if pattern.catalog is catalog]:
+            self._bytes -= self._known.pop(key).size
 
     def _has_come_before(self, digest: int) -> bool:
         """Where tensors vary in size, most patterns never come again."""
@@ -75,7 +80,7 @@ class Patterns:
         self._passed_over += 1
         return self._passed_over % _LEARN_ONE_IN == 0
 
-    def _learn(self, key: bytes, example: Trace, parts: list[Timed]) -> None:
+    def _learn(self, key: bytes, example: Trace, parts: list[Timed], catalog: Catalog) -> None:
         senders = {id(sender): sender for node in example.nodes if (sender := node.process or node.config)}
         size = _PER_EXAMPLE_BYTE * footprint(example) + size_of(list(senders.values()))
         if stale := self._known.pop(key, None):
@@ -86,14 +91,14 @@ class Patterns:
         while self._bytes > MAX_BYTES:
             self._bytes -= self._known.pop(next(iter(self._known))).size
         example.memo = Memo()
-        self._known[key] = _Pattern(example, parts, size)
+        self._known[key] = _Pattern(example, parts, catalog, size)
 
 
 class _Pattern:
     """Makes an example's copies and round trips again, for the nodes, hops and parts of another trace."""
 
-    def __init__(self, example: Trace, parts: list[Timed], size: int) -> None:
-        self.size = size
+    def __init__(self, example: Trace, parts: list[Timed], catalog: Catalog, size: int) -> None:
+        self.catalog, self.size = catalog, size
         self._example = example
         self._trips = example.round_trips + example.possible_round_trips
         self._told = [(trip.start, trip.saving_is_upper_bound) for trip in self._trips]

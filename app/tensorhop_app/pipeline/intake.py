@@ -122,6 +122,7 @@ class Intake:
             if other is not source and other.snapshot and other.snapshot.url == snapshot.url and not other.reports:
                 # What it was called before any of its models reported.
                 del self._live[other.name]
+                self._patterns.forget(other.catalog)
                 self._history.forget_source(other)
         pipeline.add_snapshot(snapshot, now_ns)
         for subscription in self._subscriptions:
@@ -180,6 +181,8 @@ class Intake:
             except BaseException:
                 self._history.forget_source(source)
                 raise
+            finally:
+                self._patterns.forget(source.catalog)
         self.revision += 1
         return source.name
 
@@ -225,6 +228,7 @@ class Intake:
             if silent_ns > FORGET_AFTER_NS or (crowded and (silent_ns > SILENT_AFTER_NS or source.has_ended)):
                 processes -= len(source.processes)
                 self._live.pop(source.name).tick(now_ns, closing=True)
+                self._patterns.forget(source.catalog)
                 self._history.release_source(source)
                 self.revision += 1
             elif not crowded:
