@@ -6,7 +6,7 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.trace import Observed
 from tensorhop_app.analysis.tree import build_trace
-from tensorhop_app.model.wire import decode_batch
+from tensorhop_app.model.decoding import decode_batch
 from tests.support.batches import Stub, call, span, tensor
 from tests.support.gpu_traffic import GpuTraffic
 

@@ -6,7 +6,8 @@ import pytest
 
 from tensorhop_app.analysis import assumed
 from tensorhop_app.hub import Scope
-from tensorhop_app.model.wire import Config, Tensor, decode_batch
+from tensorhop_app.model.decoding import decode_batch
+from tensorhop_app.model.wire import Config, Tensor
 from tests.support.batches import Stub, hub_with, span, tensor
 
 

@@ -18,7 +18,8 @@ from msgspec.structs import replace
 from tensorhop.cli.public import CommandError
 from tensorhop_app.cli.service_client import ServiceClient
 from tensorhop_app.model import api
-from tensorhop_app.model.tap import TapBatch, decode_any_batch
+from tensorhop_app.model.decoding import decode_any_batch
+from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import BadBatch, Batch
 from tensorhop_app.pipeline import recording
 

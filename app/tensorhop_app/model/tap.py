@@ -2,13 +2,10 @@
 
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, field
 
-from tensorhop.wire import MAX_TREE_SPANS, MAX_WEIGHT, TAP_BATCH_VERSION
+from tensorhop.wire import MAX_TREE_SPANS, MAX_WEIGHT
 from tensorhop_app.model.wire import (
-    BadBatch,
-    Batch,
     Config,
     Count,
     Counts,
@@ -17,13 +14,11 @@ from tensorhop_app.model.wire import (
     Id,
     MeasuredCopy,
     Name,
-    OtherVersion,
     Overhead,
     ProbeState,
     Tensor,
     Text,
     Wire,
-    decode_batch,
 )
 
 # By bucket: a count, and a sum of nanoseconds.
@@ -154,43 +149,3 @@ class TapBatch(Wire):
     open: Annotated[tuple[OpenRequest, ...], Meta(max_length=1000)] = ()
     open_count: Count = 0
     last: bool = False
-
-
-_decode = msgspec.json.Decoder(TapBatch).decode
-
-
-def decode_any_batch(body: bytes | msgspec.Raw) -> Batch | TapBatch:
-    try:
-        return decode_batch(body)
-    except OtherVersion as other:
-        if other.version != TAP_BATCH_VERSION:
-            raise
-    try:
-        batch = _decode(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise BadBatch(str(error)) from None
-    for number, tree in enumerate(batch.trees):
-        ids: set[str] = set()
-        for index, served in enumerate(tree.requests):
-            problem = _problem(served, ids)
-            if problem:
-                raise BadBatch(f"{problem[0]} - at `$.trees[{number}].requests[{index}].{problem[1]}`")
-            ids.add(served.id)
-    return batch
-
-
-def _problem(served: Served, earlier: set[str]) -> tuple[str, str] | None:
-    """What types cannot say."""
-    if served.id in earlier:
-        return "Expected an id that no other request has", "id"
-    if not served.arrived_ns <= served.start_ns <= served.end_ns:
-        return "A request must arrive, start and end in that order", "end_ns"
-    for index, tensor in enumerate(served.tensors):
-        if tensor.role[0] == "c" or tensor.call is not None or tensor.same_as is not None or tensor.links:
-            return "Expected a plain input or output", f"tensors[{index}]"
-    for index, copy in enumerate(served.copies):
-        if copy.links or max(copy.source or 0, copy.target or 0) >= max(len(served.tensors), 1):
-            return "Expected the index of a tensor, and no links", f"copies[{index}]"
-        if not served.tensors and (copy.source, copy.target) != (None, None):
-            return "Expected the index of a tensor", f"copies[{index}]"
-    return None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from tensorhop.wire import BATCH_VERSION, MAX_GPUS, MAX_INTERVALS, MAX_LINKS, MAX_WEIGHT, TAP_BATCH_VERSION
+from tensorhop.wire import MAX_GPUS, MAX_INTERVALS, MAX_LINKS, MAX_WEIGHT
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Id = Annotated[str, Meta(min_length=1, max_length=64)]
@@ -24,13 +24,6 @@ else:
 
 class BadBatch(ValueError):
     pass
-
-
-class OtherVersion(BadBatch):
-    def __init__(self, version: int) -> None:
-        known = f"{BATCH_VERSION} and {TAP_BATCH_VERSION}"
-        super().__init__(f"This service reads batches of version {known}, not {version} - at `$.version`")
-        self.version = version
 
 
 class Wire(msgspec.Struct, omit_defaults=True, gc=False):
@@ -353,94 +346,3 @@ class Snapshot(Wire):
     # These are known only of a Triton on this machine.
     settings: MixinSettings | None = None
     instruments_all: bool = False
-
-
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-_decode = msgspec.json.Decoder(Batch).decode
-
-
-def decode_batch(body: bytes | msgspec.Raw) -> Batch:
-    try:
-        try:
-            batch = _decode(body)
-        except msgspec.ValidationError:
-            _check_version(msgspec.json.decode(body, type=_Versioned).version)
-            raise
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise BadBatch(str(error)) from None
-    _check_version(batch.version)
-    for index, span in enumerate(batch.spans):
-        problem = _problem(span)
-        if problem:
-            raise BadBatch(f"{problem[0]} - at `$.spans[{index}].{problem[1]}`")
-    process = batch.process
-    if not process.config.is_python:
-        process.config.runtime = "model.py"  # Only a stub sends batches, though an older one does not say so.
-    if process.gpu_numbers:
-        for span in batch.spans:
-            _renumber(span, process.gpu_numbers)
-    return batch
-
-
-def _renumber(span: Span, numbers: tuple[int | None, ...]) -> None:
-    """Gives GPUs the server's numbers, so that a name means the same GPU in every span of a trace."""
-    names = {f"gpu:{own}": f"gpu:{number}" for own, number in enumerate(numbers) if number is not None}
-    renamed = {}
-    for tensor in span.tensors:
-        seen = tensor.device
-        if tensor.same_as is not None:
-            tensor.device = span.tensors[tensor.same_as].device if seen != "cpu" else seen
-        # Triton hands a tensor over under its own number, which holds if the stub can reach that GPU at all.
-        elif tensor.role in ("output", "call_input") or seen not in names.values():
-            tensor.device = names.get(seen, seen)
-        renamed[tensor.name, seen] = tensor.device
-    for copy in span.copies:
-        copy.from_device, copy.to_device = (names.get(seen, seen) for seen in (copy.from_device, copy.to_device))
-    for note in span.notes:
-        note.device = renamed.get((note.tensor, note.device), names.get(note.device, note.device))
-
-
-def _check_version(version: int) -> None:
-    if version != BATCH_VERSION:
-        raise OtherVersion(version)
-
-
-def _problem(span: Span) -> tuple[str, str] | None:
-    """What types cannot say."""
-    if span.end_ns < span.start_ns:
-        return "A span cannot end before it starts", "end_ns"
-    if span.batch_index >= span.batch_size:
-        return "Expected an index below `batch_size`", "batch_index"
-    linked = bool(span.notes)
-    for index, tensor in enumerate(span.tensors):
-        call = tensor.call
-        if (call is None) == (tensor.role[0] == "c") or (call is not None and call >= len(span.calls)):
-            return "Expected the index of a call, on a call's tensors alone", f"tensors[{index}].call"
-        if tensor.same_as is not None and tensor.same_as >= index:
-            return "Expected the index of an earlier tensor", f"tensors[{index}].same_as"
-        if tensor.links:
-            linked = True
-    for index, copy in enumerate(span.copies):
-        if copy.source is not None and copy.source >= len(span.tensors):
-            return "Expected the index of a tensor", f"copies[{index}].source"
-        if copy.target is not None and copy.target >= len(span.tensors):
-            return "Expected the index of a tensor", f"copies[{index}].target"
-        if copy.links:
-            linked = True
-    return _link_problem(span) if linked else None
-
-
-def _link_problem(span: Span) -> tuple[str, str] | None:
-    """Most spans have no link, and are spared this."""
-    sizes = {"tensor": len(span.tensors), "copy": len(span.copies), "note": len(span.notes)}
-    parts: dict[str, tuple[Tensor | MeasuredCopy | Note, ...]]
-    parts = {"tensors": span.tensors, "copies": span.copies, "notes": span.notes}
-    for field, listed in parts.items():
-        for index, part in enumerate(listed):
-            for link in part.links or ():
-                if link.index >= sizes[link.origin]:
-                    return "Expected the index of a tensor, a copy or a note", f"{field}[{index}].links"
-    return None

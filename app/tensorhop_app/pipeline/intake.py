@@ -21,9 +21,10 @@ from tensorhop_app.ingest.processes import SILENT_AFTER_NS
 from tensorhop_app.ingest.triton_watch import TritonWatcher, normal_url
 from tensorhop_app.model import api
 from tensorhop_app.model.cursor import Cursor
+from tensorhop_app.model.decoding import decode_any_batch
 from tensorhop_app.model.queries import NotFound
 from tensorhop_app.model.recording import Event
-from tensorhop_app.model.tap import Rises, TapBatch, decode_any_batch
+from tensorhop_app.model.tap import Rises, TapBatch
 from tensorhop_app.model.wire import Batch, Snapshot
 from tensorhop_app.pipeline.recording import Subscription, replay
 from tensorhop_app.pipeline.source import SourcePipeline

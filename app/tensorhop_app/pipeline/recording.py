@@ -12,8 +12,9 @@ import msgspec
 
 from tensorhop.wire import RELEASE
 from tensorhop_app.model.cursor import Cursor
+from tensorhop_app.model.decoding import decode_any_batch
 from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
-from tensorhop_app.model.tap import TapBatch, decode_any_batch
+from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import BadBatch
 from tensorhop_app.pipeline.source import SourcePipeline
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fastapi import FastAPI, HTTPException, Request, Response
 
 from tensorhop_app.model.cursor import Cursor
-from tensorhop_app.model.tap import decode_any_batch
+from tensorhop_app.model.decoding import decode_any_batch
 from tensorhop_app.pipeline.intake import Intake
 from tensorhop_app.server.body import MAX_NESTING, BodyReader, nests_too_deep
 
