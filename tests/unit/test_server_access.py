@@ -203,6 +203,11 @@ def test_under_a_prefix_everything_stays_under_it():
         assert http.get("/metrics", headers=BEARER).status_code == 200
 
 
+def test_an_answer_says_in_which_second_it_was_given(unguarded):
+    before = int(time.time())
+    assert before <= int(unguarded.get("/api/v1/sources").headers["Tensorhop-Time"]) <= time.time()
+
+
 def test_every_kind_of_answer_carries_the_security_headers(guarded, monkeypatch, caplog):
     monkeypatch.setattr(guarded.app.state.reader, "sources", lambda *_: 1 / 0)
     responses = [guarded.get(path, headers=BEARER) for path in ("/", "/static/css/app.css", "/docs", "/api/v1/sources")]

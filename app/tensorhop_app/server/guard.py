@@ -105,4 +105,5 @@ def _secured(headers: list[tuple[bytes, bytes]], path: str) -> list[tuple[bytes,
     if all(name != b"cache-control" for name, _ in headers):
         # Static files are checked against their ETag each time, so an upgrade never mixes old and new modules.
         headers.append((b"cache-control", b"no-cache" if path.startswith("/static/") else b"no-store"))
-    return headers + SECURITY_HEADERS
+    # uvicorn's own Date is up to a second old, and a page that paused at that time would lose its latest requests.
+    return [*headers, (b"tensorhop-time", b"%d" % time.time()), *SECURITY_HEADERS]

@@ -34,6 +34,6 @@ export async function read(url) {
       typeof body?.detail === "string" ? body.detail : `The service answered ${response.status}.`,
     );
   }
-  answeredAt = Date.parse(response.headers.get("Date")) || Date.now();
+  answeredAt = 1000 * response.headers.get("Tensorhop-Time") || Date.now();
   return body;
 }
