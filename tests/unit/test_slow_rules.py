@@ -66,6 +66,15 @@ def test_a_cancelled_request_is_no_warning():
     assert [(found["cause"], found["severity"]) for found in tapped.findings()] == [("cancelled", "info")]
 
 
+def test_a_taps_heartbeat_changes_no_answer_unless_it_has_news():
+    tapped, revisions = Tapped(model={}), []
+    for age_s, faults in enumerate((0, 0, 1), 1):
+        tapped._tap |= {"faults": faults, "overhead": {"age_ns": age_s * 10**9, "background_ns": age_s}}
+        tapped.hub.ingest(tapped.batch())
+        revisions.append(tapped.hub.revision)
+    assert revisions[0] == revisions[1] < revisions[2]
+
+
 def test_a_server_that_falls_silent_is_not_ok():
     tapped = Tapped(model={})
     tapped.send([served("model", 0, 1)])

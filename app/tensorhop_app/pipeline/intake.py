@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from tensorhop_app.analysis.footprint import footprint
 from tensorhop_app.analysis.patterns import Patterns
@@ -90,7 +91,12 @@ class Intake:
         """Returns the name of its source, unless it had been counted already."""
         pipeline = self._pipeline_of(batch.tap.server)
         source = pipeline.record
-        before = source.tap and (source.tap.tap, source.tap.loaded, source.tap.open)
+        # Its overhead differs in every heartbeat, and is no reason for pages to read again.
+        before = source.tap and (
+            replace(source.tap.tap, overhead=batch.tap.overhead),
+            source.tap.loaded,
+            source.tap.open,
+        )
         if not pipeline.add_tap_batch(batch, now_ns, stored_cursor) or source.tap is None:
             return None
         if batch.rises != Rises() or batch.trees or batch.last or before != (batch.tap, source.tap.loaded, batch.open):
