@@ -213,6 +213,25 @@ def test_a_slower_version_on_a_new_pod_is_a_regression_until_it_is_rolled_back(s
     assert [finding["state"] for finding in service.findings("regression")] == ["resolved"]
 
 
+@pytest.mark.parametrize("outage_s", [0, 600])
+def test_a_server_has_time_to_return_to_a_restarted_service_before_its_regression_ends(
+    service: Running, outage_s: int
+) -> None:
+    steady = Stub("model", "steady:1")
+    for stub, ms in (Stub("model", "a:1"), 2), (Stub("model", "a:1", version="2"), 18), (steady, 2):
+        service.serve(stub, 40, ms)
+        service.wait(2)
+    service.restart()
+    service.clock.now_ns += outage_s * 10**9
+    states = [service.findings("regression")[0]["state"]]
+    for pause_s in (2, 70):
+        service.wait(pause_s)
+        service.send(steady)
+        service.wait()
+        states.append(service.findings("regression")[0]["state"])
+    assert states == ["active", "active", "resolved"]
+
+
 def test_a_regression_is_not_resolved_by_other_versions_that_run_beside_it(service: Running) -> None:
     first, slow, third = (Stub("model", version=version) for version in "123")
     for stub, ms in (first, 2), (slow, 18):

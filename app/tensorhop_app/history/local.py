@@ -16,6 +16,7 @@ from tensorhop_app.history.protocol import MAX_LOADS_READ, Between, Origin
 from tensorhop_app.history.sightings import Sightings, combined
 from tensorhop_app.history.source_record import GONE_AFTER_NS, SourceRecord, as_one
 from tensorhop_app.history.stored_sources import SourceReader
+from tensorhop_app.ingest.processes import SILENT_AFTER_NS
 from tensorhop_app.model import api
 from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.loads import Load
@@ -146,6 +147,8 @@ class LocalHistory:
         if self._store and self._stored_sources:
             here = {(source.name, source.first_ns) for source in own}
             rows = [row for row in self._store.sources(with_states) if (row.name, row.first_ns) not in here]
+            latest_ns = max((row.last_ns for row in rows), default=0)
+            just_begun = all(now_ns - source.first_ns < SILENT_AFTER_NS for source in own)
             if between is not None:
                 # A row is written only every few seconds, and a batch may tell of the time before it came.
                 since_ns, until_ns = (between.since_s - 5) * 10**9, (between.until_s + 5) * 10**9
@@ -153,6 +156,7 @@ class LocalHistory:
             stored = self._stored_sources.records(rows)
             for record in stored:
                 record.gone = not self._store.shared
+                record.awaited = just_begun and latest_ns - record.last_ns < SILENT_AFTER_NS
         runs = defaultdict(list)
         for record in sorted([*stored, *own], key=lambda record: (record.first_ns, record.name)):
             record.gone |= now_ns - record.last_ns > GONE_AFTER_NS

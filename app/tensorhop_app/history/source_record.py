@@ -30,6 +30,7 @@ class SourceRecord:
     # These are set on the copy that a reader gets.
     unattributed: tuple[float, float] = (0, 0)  # copies, and their bytes
     gone: bool = False
+    awaited: bool = False  # It reported until the service stopped, and has not had time to since its restart.
     # Of a record from the store, in place of what it was made from.
     stored_present: frozenset[str] = frozenset()
     stored_tapped: bool | None = None

@@ -92,11 +92,8 @@ class Intake:
         pipeline = self._pipeline_of(batch.tap.server)
         source = pipeline.record
         # Its overhead differs in every heartbeat, and is no reason for pages to read again.
-        before = source.tap and (
-            replace(source.tap.tap, overhead=batch.tap.overhead),
-            source.tap.loaded,
-            source.tap.open,
-        )
+        state = source.tap
+        before = state and (replace(state.tap, overhead=batch.tap.overhead), state.loaded, state.open)
         if not pipeline.add_tap_batch(batch, now_ns, stored_cursor) or source.tap is None:
             return None
         if batch.rises != Rises() or batch.trees or batch.last or before != (batch.tap, source.tap.loaded, batch.open):

@@ -177,7 +177,7 @@ def _end_on(window: Window, server: str, revision: Load, loads: list[Load]) -> i
     known = {revision.revision, *(load.revision for load in own if load.at_s <= latest_s)}
     later = (load for load in own if load.at_s > latest_s and load.revision != revision.revision)
     later_s = [load.at_s for load in later if load.event != "seen" or load.revision not in known]
-    if record is None or record.gone:
+    if record is None or (record.gone and not record.awaited):
         return min(later_s, default=record.last_ns // 10**9 if record else latest_s)
     # Triton can serve several versions at once.
     replaced = any(load.at_s > latest_s and load.version == revision.version for load in own)
