@@ -1,5 +1,6 @@
 """Where `tensorhop run` has its service keep its data. Any program will do for a server."""
 
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -37,6 +38,18 @@ def test_two_runs_that_race_for_one_address_both_start(tmp_path: Path) -> None:
     with running(url, tmp_path) as first, running(url, tmp_path) as second:
         for command in (first, second):
             command.wait_for("kept between runs|Reporting to")
+
+
+def test_a_stop_that_comes_just_as_the_server_is_started_ends_the_run() -> None:
+    stopped_in_the_second_fork = (
+        "import itertools, os, signal, sys; from tensorhop.cli.main import main; forks = itertools.count(); "
+        "os.register_at_fork(after_in_parent=lambda: next(forks) and signal.raise_signal(signal.SIGTERM)); "
+        "sys.exit(main(sys.argv[1:]))"
+    )
+    words = ("run", "--no-check", "--in-memory", "--url", closed_url(), "--", "sleep", 600)
+    with Running(*words, program=(sys.executable, "-c", stopped_in_the_second_fork)) as command:
+        command.wait_for("Stopping Triton", timeout=30)
+        assert command.process.wait(60) == 128 + 15
 
 
 def test_in_memory_writes_nothing(tmp_path: Path) -> None:

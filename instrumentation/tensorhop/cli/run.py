@@ -23,7 +23,7 @@ from tensorhop.cli.loopback import answers, port_in_use
 from tensorhop.cli.process_group import ProcessGroup
 from tensorhop.cli.service_address import DEFAULT_HELP, service_url
 from tensorhop.cli.service_support import why_service_cannot_run
-from tensorhop.cli.terminal import interrupt_on_stop_signals, tell
+from tensorhop.cli.terminal import interrupt_if_stopped, interrupt_on_stop_signals, tell
 from tensorhop.probe.locate import library_path, server_environment
 from tensorhop.tap import locate as tap
 
@@ -177,6 +177,7 @@ def _start_service(command: list[str], url: str, stack: contextlib.ExitStack) ->
 def _answers_within(seconds: float, url: str, still_may: Callable[[], bool] = lambda: True) -> bool:
     deadline = time.monotonic() + seconds
     while not answers(f"{url}/healthz"):
+        interrupt_if_stopped()
         if not still_may() or time.monotonic() > deadline:
             return False
         time.sleep(0.1)
@@ -185,6 +186,7 @@ def _answers_within(seconds: float, url: str, still_may: Callable[[], bool] = la
 
 def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
     """With nothing to clean up, the server takes this process over, and a container's signals reach it directly."""
+    interrupt_if_stopped()
     # Python ignores these two, and that would be inherited.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
@@ -197,6 +199,7 @@ def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
 def _supervise(server: ProcessGroup, service: ProcessGroup | None) -> None:
     try:
         while server.running():
+            interrupt_if_stopped()
             if service and not service.running():
                 tell("The service has stopped, and Triton runs on; `tensorhop serve` starts another.")
                 service = None
