@@ -15,7 +15,6 @@ from benchmarks.load import CPU_HEADING, Client, Profile, percentile, resident_m
 from tensorhop.probe.locate import server_environment
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
-from tests.support.tap_process import relays
 from tests.support.triton import Triton
 
 _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
@@ -94,8 +93,7 @@ def _servers(scratch: str, url: str) -> dict[str, list[_Server]]:
 
 
 def _stub_mb(servers: list[_Server], kind: str) -> float:
-    pids = [server.triton.pid for server in servers]
-    return statistics.fmean(resident_mb(stub, kind) for pid in pids for stub in {*stubs_of(pid)} - {*relays(pid)})
+    return statistics.fmean(resident_mb(pid, kind) for server in servers for pid in stubs_of(server.triton.pid))
 
 
 def _print_throughput(servers: dict[str, list[_Server]]) -> None:
@@ -136,7 +134,7 @@ def run(rounds: int) -> None:
         taps = sum(tap["state"] == "on" for tap in status["taps"])
         print(f"{gpu}; the probe was on in {on} processes of {_REPLICAS} servers, and the tap in {taps} servers")
         _print_throughput(servers)
-        print(f"{CPU_HEADING}, in the relay")
+        print(CPU_HEADING)
         for name in list(servers)[1:]:
             print(f"  {name:28}{profiles[name].added_us(profiles[_PLAIN])}")
         print("MB added to a stub: resident; of that, its own and not a shared file's")

@@ -1,13 +1,12 @@
 """Median latency that `tensorhop run` adds to ordinary GPU models, with the real service receiving.
 
-python -m benchmarks.gpu_latency [MODEL...] runs only some of them, also without a GPU.
+python -m benchmarks.gpu_latency [NAME...] runs only some of them, also without a GPU.
 
 How much of a freed buffer glibc gives back depends on the layout of each stub's heap, so page faults, and with them
 latency, differ between servers that are set up alike. To take that out of a comparison, set
 MALLOC_MMAP_THRESHOLD_=33554432 and MALLOC_TRIM_THRESHOLD_=268435456, which every server inherits.
 """
 
-import argparse
 import contextlib
 import random
 import statistics
@@ -19,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.as_run import as_run
+from benchmarks.choice import chosen
 from benchmarks.gpu_models import MODELS, Served
 from benchmarks.load import spread
 from tensorhop.cli.loopback import free_port
@@ -137,13 +137,8 @@ def run(rounds: int, models: Iterable[str] = tuple(MODELS)) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_latency", description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(MODELS)}; default: all")
-    parser.add_argument("--rounds", type=int, default=8, help="turns that each server takes (default 8)")
-    options = parser.parse_args()
-    if not set(options.models) <= set(MODELS) or options.rounds < 2:
-        parser.error(f"choose from {', '.join(MODELS)}, and at least 2 rounds")
-    run(options.rounds, options.models or MODELS)
+    models, rounds = chosen("benchmarks.gpu_latency", __doc__, MODELS)
+    run(rounds, models or MODELS)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.load import CPU_HEADING, Sender, collector, cpu_ns, percentile, spread, stubs_of
+from benchmarks.load import CPU_HEADING, Sender, collector, cpu_ns, percentile, spread
 from benchmarks.shapes import SHAPES, Shape
 from tests.support.service import Service
-from tests.support.tap_process import relays
 from tests.support.triton import Triton
 
 _PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's OpenTelemetry"
@@ -54,15 +53,8 @@ def _warm_median_us(latencies: list[int]) -> float:
     return statistics.median(ns for at, ns in enumerate(latencies) if at % _BLOCK_REQUESTS >= _COLD_REQUESTS) / 1000
 
 
-def _cpu_ns(server: Triton) -> list[int]:
-    """The parts of `CPU_HEADING`, and then the relay's, which is a child of the server but no stub."""
-    own_relays = relays(server.pid)
-    stubs = [pid for pid in stubs_of(server.pid) if pid not in own_relays]
-    return [*cpu_ns(server.pid, stubs), sum(sum(cpu_ns(pid, [])) for pid in own_relays)]
-
-
 def _cpu_us_since(before: list[int], server: Triton, requests: int) -> list[float]:
-    return [(end - start) / 1000 / requests for start, end in zip(before, _cpu_ns(server), strict=True)]
+    return [(end - start) / 1000 / requests for start, end in zip(before, cpu_ns(server.pid), strict=True)]
 
 
 @dataclass
@@ -80,7 +72,7 @@ class _Results:
         around = plain.send_for(_BETWEEN_S)
         client.send_for(_SETTLE_S)
         alone = client.send_for(_ALONE_S)
-        before, plain_before = _cpu_ns(server), _cpu_ns(plain_server)
+        before, plain_before = cpu_ns(server.pid), cpu_ns(plain_server.pid)
         own, others = _alternate(client, plain)
         self.cpu_us.append(
             (_cpu_us_since(before, server, len(own)), _cpu_us_since(plain_before, plain_server, len(others)))
@@ -104,7 +96,7 @@ def _print_added(label: str, pairs: dict[str, list[tuple[float, float]]]) -> Non
 def _print(results: dict[str, _Results]) -> None:
     _print_added("Median latency", {name: own.medians_us for name, own in results.items()})
     _print_added("Mean latency", {name: own.means_us for name, own in results.items()})
-    print(f"p99 µs; then {CPU_HEADING}, in the relay")
+    print(f"p99 µs; then {CPU_HEADING}")
     for name, own in results.items():
         parts = [statistics.median(us[part] - plain[part] for us, plain in own.cpu_us) for part in range(4)]
         print(f"  {name:30}{percentile(own.latencies, 0.99) / 1000:<8.0f}{''.join(f'{us:+8.0f}' for us in parts)}")

@@ -15,9 +15,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tests.support.repository import Repository
-from tests.support.tap_process import relays
+from tests.support.tap_process import children, relays
 
-CPU_HEADING = "CPU µs added to a request: in tritonserver, on the models' threads, in the stubs' background"
+CPU_HEADING = (
+    "CPU µs added to a request: in tritonserver, on the models' threads, in the stubs' background, in the relay"
+)
 
 
 class Sender(abc.ABC):
@@ -118,27 +120,22 @@ def percentile(values: Sequence[float], fraction: float) -> float:
 
 
 def stubs_of(server_pid: int) -> list[int]:
-    pids = []
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(status.read_text().rpartition(")")[2].split()[1]) == server_pid:
-                pids.append(int(status.parent.name))
-    return pids
+    return sorted(children(server_pid).keys() - set(relays(server_pid)))
 
 
-def cpu_ns(server_pid: int, stubs: Sequence[int]) -> list[int]:
-    """CPU time so far: of tritonserver, of the threads that run its models, and of its stubs' other threads."""
-    totals = [0, 0, 0]
-    for pid in (server_pid, *stubs):
+def cpu_ns(server_pid: int) -> list[int]:
+    """CPU time so far, in the parts of `CPU_HEADING`."""
+    totals, own_relays = [0, 0, 0, 0], relays(server_pid)
+    for pid in (server_pid, *children(server_pid)):
         for task in Path(f"/proc/{pid}/task").iterdir():
             with contextlib.suppress(OSError):
-                part = 0 if pid == server_pid else 1 if int(task.name) == pid else 2
+                part = 0 if pid == server_pid else 3 if pid in own_relays else 1 if int(task.name) == pid else 2
                 totals[part] += int((task / "schedstat").read_text().split()[0])
     return totals
 
 
 class Profile:
-    """Where a server's CPU time goes, for each request: the parts of `CPU_HEADING`, and then the tap's relay."""
+    """Where a server's CPU time goes, for each request."""
 
     def __init__(self) -> None:
         self._requests, self._ns = 0, [0, 0, 0, 0]
@@ -147,15 +144,9 @@ class Profile:
     def turn(self, server_pid: int) -> Iterator[list[int]]:
         """Yields a list for the turn's latencies."""
         latencies: list[int] = []
-        own_relays = relays(server_pid)
-        stubs = [pid for pid in stubs_of(server_pid) if pid not in own_relays]
-
-        def so_far_ns() -> list[int]:
-            return [*cpu_ns(server_pid, stubs), sum(sum(cpu_ns(pid, [])) for pid in own_relays)]
-
-        before = so_far_ns()
+        before = cpu_ns(server_pid)
         yield latencies
-        after = so_far_ns()
+        after = cpu_ns(server_pid)
         self._ns = [total + end - start for total, start, end in zip(self._ns, before, after, strict=True)]
         self._requests += len(latencies)
 
