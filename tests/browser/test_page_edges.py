@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from tensorhop.cli.loopback import free_port
 from tensorhop_app.resources import gpu_recording, web_dir
 from tests.browser.constructed import ConstructedServer, send_large_graph
+from tests.browser.legibility import NARROW_LAPTOP
 from tests.browser.proxy import prefix_proxy
 from tests.support.service import Service
 from tests.support.wait import until
@@ -156,7 +157,7 @@ def test_only_sampled_totals_are_marked_approximate(tab, service, weight, carrie
 @pytest.mark.parametrize(
     ("requests", "overhead", "shown"),
     [
-        (100, SPENT, "≈40 µs a request, 2% of its timeand 0.5% of a core in the background"),
+        (100, SPENT, "≈40 µs, 2% of its timeand 0.5% of a core"),
         (19, {**SPENT, "age_ns": 10**9}, "too few requests"),
         (100, None, "unknown"),
     ],
@@ -166,6 +167,17 @@ def test_overhead_is_shown_only_once_it_has_been_measured(tab, server, requests,
     server.send({"requests": requests}, overhead=overhead)
     page = tab.visit(f"/status?source={server.name}")
     expect(page.locator("td[data-label=Overhead]")).to_have_text(shown)
+
+
+def test_an_instance_with_a_long_name_fits_a_laptop_in_a_few_lines(tab, server):
+    server.request("pipeline_preferred_memory")
+    probe = {"state": "waiting", "reason": "This machine has no NVIDIA GPU, so no copies happen."}
+    server.send({"requests": 100}, overhead=SPENT, probe=probe, sample="auto")
+    page = tab.visit(f"/status?source={server.name}")
+    page.set_viewport_size(NARROW_LAPTOP)
+    last = page.locator("td[data-label=Faults]").bounding_box()
+    assert last["x"] + last["width"] <= NARROW_LAPTOP["width"]
+    assert last["height"] < 80
 
 
 def test_a_flip_of_one_in_a_thousand_is_visible(tab, server):

@@ -22,14 +22,12 @@ const state = (name) => badge(TONES[name], name);
 function probe(found) {
   if (!found) return format.UNKNOWN;
   const reason = found.reason ?? (found.state === "waiting" && "no CUDA in use");
-  return [
-    state(found.state),
-    reason && muted(` ${reason}`),
-    found.state === "off" && found.remedy && html("div", { class: "muted" }, found.remedy),
-  ];
+  return [state(found.state), reason && muted(` ${reason}`), found.state === "off" && below(found.remedy)];
 }
 
 const losses = (counts) => (tally(counts) > 0 ? badge("warning", format.count(tally(counts))) : "0");
+
+const below = (text) => text && html("div", { class: "muted" }, text);
 
 const ofCore = (overhead) =>
   overhead?.background_cores != null && `${format.percent(overhead.background_cores)} of a core`;
@@ -39,14 +37,17 @@ function overhead(spent) {
   return [
     spent?.request_ns == null
       ? muted(spent ? "too few requests" : format.UNKNOWN)
-      : `≈${format.duration(spent.request_ns)} a request, ${format.percent(spent.share)} of its time`,
-    background && html("div", { class: "muted" }, `and ${background} in the background`),
+      : `≈${format.duration(spent.request_ns)}, ${format.percent(spent.share)} of its time`,
+    below(background && `and ${background}`),
   ];
 }
 
-const OVERHEAD_NOTE =
-  "Overhead is a floor: the time that tensorhop measured in its own code since the instance started. " +
+const INSTANCES_NOTE =
+  "Overhead, drops and faults count from each instance's start. Overhead is a floor: the time that tensorhop " +
+  "measured in its own code, for each request and, as a share of a core, in the background. " +
   "It leaves out the tap's work in tritonserver, and what CUPTI adds to each CUDA call.";
+
+const lastHeard = (row) => row.last_seen_s != null && `heard ${format.seconds(Math.round(row.last_seen_s))} ago`;
 
 function instances(status, scope) {
   const replaced = replacedInstances(status);
@@ -54,17 +55,16 @@ function instances(status, scope) {
     [
       ["Model", (row) => [html("strong", {}, row.model), muted(` v${row.version}`)]],
       scope.shown.length > 1 && ["Server", (row) => row.source],
-      ["Instance", (row) => [row.instance, muted(` ${format.dotted(row.kind, `pid ${row.pid}`)}`)]],
-      ["State", (row) => state(replaced.has(row) ? "replaced" : row.state)],
-      !scope.recording && [
-        "Last heard",
-        (row) => (row.last_seen_s == null ? format.UNKNOWN : `${format.seconds(Math.round(row.last_seen_s))} ago`),
-        "number",
+      ["Instance", (row) => [row.instance, below(format.dotted(row.kind, `pid ${row.pid}`))]],
+      [
+        "State",
+        (row) => [state(replaced.has(row) ? "replaced" : row.state), !scope.recording && below(lastHeard(row))],
+        "tight",
       ],
       ["Copy probe", (row) => probe(row.probe)],
       ["Sample rate", (row) => [format.percent(row.sample_rate), row.sample === "auto" && muted(" auto")], "number"],
       ["Overhead", (row) => overhead(row.overhead), "number"],
-      ["Dropped since its start", (row) => losses(row.dropped), "number"],
+      ["Dropped", (row) => losses(row.dropped), "number"],
       ["Faults", (row) => losses(row.faults), "number"],
     ],
     status.instances,
@@ -76,7 +76,7 @@ const tap = (found) =>
     ? [
         state(found.state),
         found.reason && muted(` ${found.reason}`),
-        ofCore(found.overhead) && html("div", { class: "muted" }, `Its relay takes ${ofCore(found.overhead)}`),
+        ofCore(found.overhead) && html("div", { class: "muted tight" }, `Relay: ${ofCore(found.overhead)}`),
       ]
     : muted("Not loaded, so only Python models are seen. ", code("tensorhop run"), " loads it.");
 
@@ -197,7 +197,7 @@ startPage({
       ),
       open.length > 0 && card(`Requests open for more than a second: ${openCount}`, openRequests(open, scope)),
       status.instances.length > 0 &&
-        card("Model instances", instances(status, scope), html("p", { class: "padded muted" }, OVERHEAD_NOTE)),
+        card("Model instances", instances(status, scope), html("p", { class: "padded muted" }, INSTANCES_NOTE)),
       status.unreported.length > 0 && card("Python models that never reported", unreported(status)),
     );
   },
