@@ -6,7 +6,18 @@ import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
 import { findingDetail } from "../views/finding-detail.js";
 import { findingList } from "../views/finding-link.js";
-import { card, empty, fillSelect, meter, notice, pager, table, verdict, viewLink } from "../views/widgets.js";
+import {
+  card,
+  empty,
+  fillSelect,
+  meter,
+  mutedLine,
+  notice,
+  pager,
+  table,
+  verdict,
+  viewLink,
+} from "../views/widgets.js";
 import { isPossible, POSSIBLE_RULE } from "../views/wording.js";
 
 const PAGE = 25;
@@ -91,11 +102,7 @@ function detail(finding, answer) {
   const resolved = [html("strong", {}, "Resolved. "), `The model has gone on serving without it. ${seen}`];
   const article = findingDetail(finding, answer);
   article.firstChild.append(
-    isResolved(finding)
-      ? notice("ok", resolved)
-      : finding.first_seen == null
-        ? ""
-        : html("div", { class: "muted" }, seen),
+    isResolved(finding) ? notice("ok", resolved) : finding.first_seen == null ? "" : mutedLine(seen),
   );
   return article;
 }

@@ -4,7 +4,7 @@ import * as format from "../core/format.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
 import { findProblems, hasOtherReason, replacedInstances, tally } from "../views/problems.js";
-import { badge, card, code, facts, muted, notice, table, verdict } from "../views/widgets.js";
+import { badge, card, code, facts, muted, mutedLine, notice, table, verdict } from "../views/widgets.js";
 
 const TONES = {
   reporting: "ok",
@@ -22,12 +22,10 @@ const state = (name) => badge(TONES[name], name);
 function probe(found) {
   if (!found) return format.UNKNOWN;
   const reason = found.reason ?? (found.state === "waiting" && "no CUDA in use");
-  return [state(found.state), reason && muted(` ${reason}`), found.state === "off" && below(found.remedy)];
+  return [state(found.state), reason && muted(` ${reason}`), found.state === "off" && mutedLine(found.remedy)];
 }
 
 const losses = (counts) => (tally(counts) > 0 ? badge("warning", format.count(tally(counts))) : "0");
-
-const below = (text) => text && html("div", { class: "muted" }, text);
 
 const ofCore = (overhead) =>
   overhead?.background_cores != null && `${format.percent(overhead.background_cores)} of a core`;
@@ -38,7 +36,7 @@ function overhead(spent) {
     spent?.request_ns == null
       ? muted(spent ? "too few requests" : format.UNKNOWN)
       : `≈${format.duration(spent.request_ns)}, ${format.percent(spent.share)} of its time`,
-    below(background && `and ${background}`),
+    mutedLine(background && `and ${background}`),
   ];
 }
 
@@ -55,10 +53,10 @@ function instances(status, scope) {
     [
       ["Model", (row) => [html("strong", {}, row.model), muted(` v${row.version}`)]],
       scope.shown.length > 1 && ["Server", (row) => row.source],
-      ["Instance", (row) => [row.instance, below(format.dotted(row.kind, `pid ${row.pid}`))]],
+      ["Instance", (row) => [row.instance, mutedLine(format.dotted(row.kind, `pid ${row.pid}`))]],
       [
         "State",
-        (row) => [state(replaced.has(row) ? "replaced" : row.state), !scope.recording && below(lastHeard(row))],
+        (row) => [state(replaced.has(row) ? "replaced" : row.state), !scope.recording && mutedLine(lastHeard(row))],
         "tight",
       ],
       ["Copy probe", (row) => probe(row.probe)],

@@ -7,6 +7,8 @@ import { splitNames } from "./wording.js";
 
 export const muted = (...children) => html("span", { class: "muted" }, children);
 
+export const mutedLine = (text) => text && html("div", { class: "muted" }, text);
+
 export const code = (...children) => html("code", {}, children);
 
 /** A sentence from the API, with its names as code. */
