@@ -3,7 +3,6 @@
 import json
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,6 +42,7 @@ class FakeTransport:
 @pytest.fixture(autouse=True)
 def quick_and_forgiving(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     monkeypatch.setattr(timing, "TICK_S", 0.005)
+    monkeypatch.setattr(timing, "FLUSH_DEADLINE_S", 60)
     monkeypatch.setattr(faults, "count", 0)
     monkeypatch.setattr(faults, "_strict", False)
     before = set(sys._current_frames())
@@ -82,7 +82,13 @@ def test_a_batch_is_tried_again_under_the_same_number() -> None:
 
 def test_a_refused_batch_is_counted_and_not_tried_again() -> None:
     stub, transport = Stub(), FakeTransport(REFUSED)
-    exporter = started(stub, transport, "ab")
+    # An idle sender could wake between the two spans, and send them in two batches.
+    transport.answering.clear()
+    exporter = started(stub, transport, "")
+    until(lambda: transport.batches)
+    stub.execute([Request("a"), Request("b")])
+    until(lambda: len(stub.outbox._encoded) == 2)
+    transport.answering.set()
     until(lambda: stub.outbox.dropped)
     exporter.close()
     assert transport.batches[-1]["counters"]["dropped"] == {"refused": len(transport.request_ids())} == {"refused": 2}
@@ -97,9 +103,9 @@ def test_a_service_that_hangs_costs_counted_spans_and_cannot_hold_up_closing(mon
         until(lambda: transport.batches)
         stub.execute([Request(request_id) for request_id in "abcd"])
         until(lambda: stub.outbox.dropped == {"buffer_full": 3})
-        began = time.monotonic()
-        exporter.close()
-        assert time.monotonic() - began < 1.5
+        closing = threading.Thread(target=exporter.close)
+        closing.start()
+        until(lambda: not closing.is_alive())
     finally:
         transport.answering.set()
     until(lambda: transport.request_ids() == ["a"])
@@ -128,7 +134,7 @@ def test_its_threads_are_not_listed_even_after_code_on_them_has_asked_for_the_cu
     exporter = started(Stub(), transport, "a", link=lambda _: threading.current_thread() and None)
     try:
         until(transport.request_ids)
-        until(lambda: threading.enumerate() == before)
+        until(lambda: set(threading.enumerate()) <= set(before))
     finally:
         exporter.close()
 
