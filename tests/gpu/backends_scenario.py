@@ -1,5 +1,6 @@
 """Ensembles of compiled and Python models under the tap, at a concurrency of 8, beside an oracle of their copies."""
 
+import contextlib
 import json
 import os
 import time
@@ -8,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 from tensorhop.probe.locate import server_environment
-from tests.gpu.servers import LARGE_POOL, in_parallel
+from tests.gpu.servers import LARGE_POOL, CudaRegion, in_parallel
 from tests.support import native, simulated_gpu
 from tests.support.recorder import recording
 from tests.support.repository import AS_IF_ON_A_GPU_HOST, GPU_INPUTS, ON_CPU, ON_GPU, Repository
@@ -29,8 +30,10 @@ STEPS = {
     "cpu_at_the_ends": ["cpu", "gpu", "python"],
     "host_output_last": ["gpu", "host_output"],
     "nesting": ["stays", "onnx"],
+    "shm_stays": ["gpu", "pipelined", "gpu"],
+    "shm_through_cpu": ["gpu", "cpu", "gpu"],
 }
-ALONE = ("gpu", "operation", "staged", "onnx", "host_output", "untimed", "calls_cpu", "calls_stays")
+ALONE = ("gpu", "operation", "staged", "onnx", "host_output", "untimed", "calls_cpu", "calls_stays", "shm_gpu")
 BATCHED = {
     "batch_plain": {},
     "batch_staged": {"stage_input": True, "stage_output": True},
@@ -45,6 +48,7 @@ def write(path, top=""):
     repository = Repository(path)
     for name, settings in {
         "gpu": {},
+        "shm_gpu": {},
         "pipelined": {"complete_later": True, "delay": 2000},
         "operation": {"cpu_operation": True},
         "host_output": {"ends_on_cpu": True},
@@ -76,22 +80,40 @@ def inputs(model, number):
     return {"X": np.full(shape, number, np.float32)}
 
 
-def _warm_up(triton):
+@contextlib.contextmanager
+def _client(triton, region_class):
+    """Yields a function that sends a request. For the shm_ models, X and Y lie in the client's CUDA shared memory."""
+    with contextlib.ExitStack() as stack:
+        regions = [
+            [stack.enter_context(region_class(triton, f"{name}{n}", inputs("", n)["X"].nbytes)) for name in "xy"]
+            for n in range(REQUESTS)
+        ]
+
+        def send(model, number, request_id):
+            if model.startswith("shm_"):
+                simulated_gpu.infer_shared(triton, model, *regions[number], request_id=request_id)
+            else:
+                triton.infer(model, inputs(model, number), request_id)
+
+        yield send
+
+
+def _warm_up(send):
     """A stub's probe starts with its first use of CUDA, and backends make copies of their own at first."""
     for model in MODELS:
-        triton.infer(model, inputs(model, 0))
+        send(model, 0, "")
 
 
 def _traces(service):
     return sum(not row["incomplete"] for row in service.get("/api/v1/traces", limit=1000)["traces"])
 
 
-def _send(triton):
+def _send_all(send):
     """Returns when each model's requests ran."""
     times = {}
     for model in MODELS:
         start_ns = time.time_ns()
-        in_parallel(lambda n, model=model: triton.infer(model, inputs(model, n), str(n)), REQUESTS)
+        in_parallel(lambda n, model=model: send(model, n, str(n)), REQUESTS)
         times[model] = (start_ns, time.time_ns())
         time.sleep(0.005)
     return times
@@ -110,23 +132,24 @@ def _host_bytes(times, copies):
 def backends(out, scratch, simulated=False):
     repository = write(scratch / "models", AS_IF_ON_A_GPU_HOST if simulated else "")
     env = simulated_gpu.environment(scratch / "gpu") if simulated else server_environment()
+    region_class = simulated_gpu.CudaRegion if simulated else CudaRegion
     with Service() as service:
         env |= {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1"}
-        with Triton(repository, env, [LARGE_POOL], tap=True) as triton:
+        with Triton(repository, env, [LARGE_POOL], tap=True) as triton, _client(triton, region_class) as send:
             until(lambda: [server["probe"]["state"] for server in service.get("/api/v1/status")["servers"]] == ["on"])
-            _warm_up(triton)
+            _warm_up(send)
             until(lambda: _traces(service) == len(MODELS), 60)
             with recording(service, out / "backends.jsonl.gz"):
-                times = _send(triton)
+                times = _send_all(send)
                 until(lambda: _traces(service) == (REQUESTS + 1) * len(MODELS), 60)
     if simulated:
         copies = [(copy.time_ns, copy.direction, copy.bytes) for copy in simulated_gpu.oracle(scratch / "gpu")]
     else:
         log = scratch / "oracle_copies.jsonl"
         env = {"TENSORHOP_DISABLED": "1", "CUDA_INJECTION64_PATH": os.environ["COPY_ORACLE"], "COPY_ORACLE_LOG": log}
-        with Triton(repository, env, [LARGE_POOL]) as triton:
-            _warm_up(triton)
-            times = _send(triton)
+        with Triton(repository, env, [LARGE_POOL]) as triton, _client(triton, region_class) as send:
+            _warm_up(send)
+            times = _send_all(send)
             time.sleep(1)
         copies = [(c["start_ns"], c["direction"], c["bytes"]) for c in map(json.loads, log.read_text().splitlines())]
     return {"host_bytes": _host_bytes(times, copies)}

@@ -1,11 +1,14 @@
 """Servers and traffic for the GPU scenarios."""
 
+import base64
 import contextlib
 import hashlib
 import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+
+from tritonclient.http import InferenceServerClient
 
 from tensorhop.cli.loopback import free_port
 from tensorhop.probe.locate import server_environment
@@ -59,6 +62,33 @@ class Oracle:
             during = [copy for copy in host if start_ns <= copy["start_ns"] <= end_ns]
             found.setdefault(model, []).append([[c["direction"], c["bytes"], c["duration_ns"]] for c in during])
         return found
+
+
+class CudaRegion:
+    """As the simulated GPU's, on a real one."""
+
+    def __init__(self, triton, name, size):
+        self.name, self.size = name, size
+        self._address = f"127.0.0.1:{triton.port}"
+
+    def __enter__(self):
+        import cupy
+
+        # Not from CuPy's pool, since a handle names a whole allocation.
+        self._memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(self.size), 0)
+        handle = cupy.cuda.runtime.ipcGetMemHandle(self._memory.ptr)
+        with InferenceServerClient(self._address) as client:
+            client.register_cuda_shared_memory(self.name, base64.b64encode(handle), 0, self.size)
+        return self
+
+    def __exit__(self, *_):
+        with InferenceServerClient(self._address) as client:
+            client.unregister_cuda_shared_memory(self.name)
+
+    def read(self):
+        import cupy
+
+        return cupy.ndarray(self.size // 4, cupy.float32, self._memory).get()
 
 
 def in_parallel(send, count, concurrency=8):

@@ -10,6 +10,7 @@ from tests.support.replay import Replay
 
 TRIPS = {
     "through_cpu": ("cpu_step", "cpu"),
+    "shm_through_cpu": ("cpu_step", "cpu"),
     "through_python": ("cpu_step", "python"),
     "through_bare_python": ("cpu_step", "bare_python"),
     "with_operation": ("cpu_operation", "operation"),
@@ -39,10 +40,11 @@ def test_the_oracles_bytes_go_to_the_right_request(run, model):
     assert len(traces) == REQUESTS
     for trace in traces:
         size = inputs(model, int(trace["request_id"]))["X"].nbytes
-        assert {(copy["evidence"], copy["bytes"]) for copy in host_copies(trace)} == {("measured", size)}
+        assert {(copy["evidence"], copy["bytes"]) for copy in host_copies(trace)} <= {("measured", size)}
         for copy in host_copies(trace):
             right[copy["direction"]] += size
     assert right == observed["host_bytes"][model]
+    assert bool(right) == (model not in ("shm_gpu", "shm_stays"))
     # The same number for each, so none has two requests' share and another none.
     assert len({len(host_copies(trace)) for trace in traces}) == 1
 
@@ -53,6 +55,13 @@ def test_a_round_trip_is_found_where_there_is_one_and_nowhere_else(run, model):
         found = [(trip["cause"], trip["model"], trip["certainty"], trip["evidence"]) for trip in trace["round_trips"]]
         assert found == ([(*TRIPS[model], "observed", "measured")] if model in TRIPS else [])
         assert trace["possible_round_trips"] == [] and not trace["incomplete"]
+
+
+@pytest.mark.parametrize("model", ["shm_gpu", "shm_stays"])
+def test_cuda_shared_memory_causes_no_false_copy(run, model):
+    for trace in run[0].of(model):
+        assert host_copies(trace) == []
+        assert {(seen["memory"], seen["device"]) for seen in trace["spans"][0]["tensors"]} == {("cuda_shm", "gpu:0")}
 
 
 def test_each_copy_names_its_tensor_and_phase(run):

@@ -106,7 +106,7 @@ def infer_shared(triton, model, x, y=None, shape=None, **options):
     """X is an array, or all of a CudaRegion. Y goes to the region `y` if there is one, and is returned either way."""
     import tritonclient.http as http
 
-    shared = isinstance(x, CudaRegion)
+    shared = not isinstance(x, np.ndarray)
     given = http.InferInput("X", list(shape or ([x.size // 4] if shared else x.shape)), "FP32")
     if shared:
         given.set_shared_memory(x.name, x.size)
