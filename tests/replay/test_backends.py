@@ -1,12 +1,13 @@
 """tritonserver's copies go to their request and tensor, and give round trips, in every backend."""
 
+import json
 import os
 from collections import Counter
 
 import pytest
 
 from tests.gpu.backends_scenario import MODELS, REQUESTS, backends, inputs
-from tests.support.replay import Replay
+from tests.support.replay import RECORDINGS, Replay
 
 TRIPS = {
     "through_cpu": ("cpu_step", "cpu"),
@@ -20,8 +21,10 @@ TRIPS = {
 }
 
 
-@pytest.fixture(scope="module", params=["simulated", pytest.param("live", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="module", params=["recorded", "simulated", pytest.param("live", marks=pytest.mark.gpu)])
 def run(request, tmp_path_factory):
+    if request.param == "recorded":
+        return Replay(RECORDINGS / "backends.jsonl.gz"), json.loads((RECORDINGS / "backends.json").read_text())
     if request.param == "live" and "COPY_ORACLE" not in os.environ:
         pytest.skip("needs COPY_ORACLE, which tests/gpu/servers.py describes")
     out = tmp_path_factory.mktemp("backends")
