@@ -81,7 +81,7 @@ class Instance:
             described,
             self._hooked.pb_utils,
             Sampler(0.0 if led else chosen.sample),
-            Ownership(functools.partial(track_ownership, self._hooked.pb_utils)),
+            Ownership(functools.partial(track_ownership, self._hooked)),
             self._registry,
             self._outbox,
             lines,

@@ -148,10 +148,9 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
             raise with_clean_traceback(error)  # noqa: B904
         return _returned(instance, execution, result)
 
-    def end_after_shortcut(result: Any, failure: BaseException | None) -> Any:
-        execution = None
+    def end_after_shortcut(execution: Execution | None, result: Any, failure: BaseException | None) -> Any:
         try:
-            execution = shortcut.leave()
+            execution = execution or shortcut.leave()
         except Exception:
             faults.report()
         if failure is None:
@@ -162,7 +161,8 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
         finally:
             failure = None  # Or this frame and the error would keep each other, and the requests, alive.
 
-    wrapped: Callable[..., Any] = shortcut.wrap_execute(_model, original, execute, end_after_shortcut)
+    await_execute = functools.partial(_await_execute, instance)
+    wrapped: Callable[..., Any] = shortcut.wrap_execute(_model, original, execute, end_after_shortcut, await_execute)
     return wrapped
 
 
@@ -176,15 +176,15 @@ def _returned(instance: Instance, execution: Execution | None, result: Any) -> A
 
 
 async def _await_execute(instance: Instance, execution: Execution, coroutine: Any) -> Any:
-    ownership = instance.recorder.ownership
-    if ownership.tracking:
-        ownership.enter(execution.spans)
+    if instance.recorder.ownership.tracking:
+        instance.shortcut.enter(execution.spans)
     try:
         result = await coroutine
     except BaseException as error:
         _end(instance, execution, None, error)
         raise with_clean_traceback(error)  # noqa: B904
-    _end(instance, execution, result, None)
+    if not instance.shortcut.end_if_usual(execution, result):
+        _end(instance, execution, result, None)
     return result
 
 

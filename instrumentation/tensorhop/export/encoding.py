@@ -47,8 +47,9 @@ def encode_span(span: Span, links: Links | None = None) -> Item:
     if span.error_line:
         rest["error_line"] = span.error_line
         lines.add(span.error_line)
-    if execution.batch is not None:
+    if execution.size > 1:
         rest["batch_size"], rest["batch_index"] = execution.size, span.index
+    if execution.batch is not None:
         rest["batch"] = execution.batch.describe(span.index, span.end_ns)
     if span.copies:
         rest["released_ns"] = span.released_ns()

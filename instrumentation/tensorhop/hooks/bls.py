@@ -30,10 +30,10 @@ def install(hooked: Hooked) -> None:
     requests = BlsRequests(hooked)
     requests.install()
     hooks = _Hooks(hooked, requests)
-    request_class, plain_exec = pb_utils.request_class, pb_utils.request_class.exec
-    patch(request_class, "exec", lambda original: hooks.exec(original, is_async=False))
-    request_class.exec = hooked.shortcut.wrap_exec(plain_exec, request_class.exec)
-    patch(request_class, "async_exec", lambda original: hooks.exec(original, is_async=True))
+    hooked.patch(pb_utils.request_class, "exec", "exec", lambda original: hooks.exec(original, is_async=False))
+    hooked.patch(
+        pb_utils.request_class, "async_exec", "async_exec", lambda original: hooks.exec(original, is_async=True)
+    )
     patch(getattr(pb_utils.module, "ResponseIterator", None), "__iter__", hooks.stream_iter)
     patch(getattr(pb_utils.module, "ResponseIterator", None), "__next__", hooks.stream_next)
 

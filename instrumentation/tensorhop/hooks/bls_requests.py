@@ -44,12 +44,9 @@ class BlsRequests:
         self._sweep_at = _FIRST_SWEEP_AT
 
     def install(self) -> None:
-        pb_utils, request_class = self._pb_utils, self._pb_utils.request_class
-        patch(request_class, "__init__", self._request_init)
-        patch(getattr(pb_utils.module, "PreferredMemory", None), "__init__", self._preference_init)
-        request_class.__init__ = self._hooked.shortcut.wrap_constructor(
-            self._construct, request_class.__init__, self, self._by_id, self._plain.types
-        )
+        self._hooked.shortcut.share_constructions(self, self._by_id, self._plain.types)
+        self._hooked.patch(self._pb_utils.request_class, "__init__", "construct", self._request_init)
+        patch(getattr(self._pb_utils.module, "PreferredMemory", None), "__init__", self._preference_init)
 
     def use(self, request: Any) -> Construction | None:
         """Executing the request again is another call, so its call id is given out only once."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from tensorhop.recording.recorder import Recorder
-from tensorhop.shortcut.handover import Shortcut
+from tensorhop.shortcut.handover import HookKind, Shortcut
 from tensorhop.spans.transparent import hide_our_frames
 from tensorhop.triton.pb_utils import PbUtils
 
@@ -25,6 +25,13 @@ class Hooked:
     def detach(self) -> None:
         self.recorder = None
         self.shortcut.close()
+
+    def patch(self, owner: Any, name: str, kind: HookKind, make_hook: Callable[[Any], Any]) -> None:
+        """As `patch`, behind the shortcut's hook of that `kind`."""
+        original = getattr(owner, name, None)
+        patch(owner, name, make_hook)
+        if original is not None:
+            setattr(owner, name, self.shortcut.wrap(kind, name, original, getattr(owner, name)))
 
 
 def patch(owner: Any, name: str, make_hook: Callable[[Any], Any]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorhop import faults
-from tensorhop.hooks.patching import Hooked, patch
+from tensorhop.hooks.patching import Hooked
 from tensorhop.overhead import charge, clock
 from tensorhop.triton.server import has_gpu
 
@@ -55,12 +55,12 @@ def install(hooked: Hooked) -> None:
 
         return hook
 
-    patch(pb_utils.tensor_class, "to_dlpack", to_dlpack)
-    patch(pb_utils.tensor_class, "__dlpack__", to_dlpack)
-    patch(pb_utils.tensor_class, "from_dlpack", from_dlpack)
+    hooked.patch(pb_utils.tensor_class, "to_dlpack", "note", to_dlpack)
+    hooked.patch(pb_utils.tensor_class, "__dlpack__", "note", to_dlpack)
+    hooked.patch(pb_utils.tensor_class, "from_dlpack", "note", from_dlpack)
     if has_gpu():
-        patch(pb_utils.tensor_class, "as_numpy", as_numpy)
-        patch(pb_utils.tensor_class, "__init__", from_numpy)
+        hooked.patch(pb_utils.tensor_class, "as_numpy", "as_numpy", as_numpy)
+        hooked.patch(pb_utils.tensor_class, "__init__", "note", from_numpy)
 
 
 def _copies_are_measured(hooked: Hooked) -> bool:

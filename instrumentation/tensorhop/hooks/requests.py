@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from time import time_ns
 from typing import Any, Callable
 
@@ -15,7 +14,6 @@ from tensorhop.recording.recorder import Recorder
 from tensorhop.spans import context
 from tensorhop.spans.span import Span
 from tensorhop.spans.tracebacks import text_of
-from tensorhop.triton.pb_utils import PbUtils
 
 _FINAL = 1
 _RESCHEDULE = 2
@@ -42,21 +40,18 @@ def _after(observe: Callable[..., None]) -> Callable[[Any], Any]:
 
 def install(hooked: Hooked) -> None:
     pb_utils = hooked.pb_utils
-    senders: weakref.WeakKeyDictionary[Any, Span] = weakref.WeakKeyDictionary()
-    sender_class = getattr(pb_utils.module, "InferenceResponseSender", None)
 
     def span_of(owner: Any) -> Span | None:
         recorder = hooked.recorder
         if recorder is None:
             return None
         hooked.shortcut.wake_for(owner)
-        return senders.get(owner) or recorder.ownership.span_of(owner)
+        return recorder.ownership.span_of_sender(owner) or recorder.ownership.span_of(owner)
 
     def sender_taken(request: Any, sender: Any) -> None:
-        span = span_of(request)
-        if span is not None and sender not in senders:
-            senders[sender] = span
-            span.senders = [*(held for held in span.senders or () if held() is not None), weakref.ref(sender)]
+        span, recorder = span_of(request), hooked.recorder
+        if span is not None and recorder is not None:
+            recorder.ownership.sender_taken(span, sender)
 
     def cancellation_checked(owner: Any, cancelled: bool) -> None:
         span = span_of(owner) if cancelled else None
@@ -78,9 +73,10 @@ def install(hooked: Hooked) -> None:
             result = original(sender, *args, **kwargs)
             since = clock()
             try:
-                span = senders.get(sender)
-                if span is not None and hooked.recorder is not None and not span.end_ns:
-                    _sent(hooked.recorder, span, start_ns, *args, **kwargs)
+                recorder = hooked.recorder
+                span = recorder.ownership.span_of_sender(sender) if recorder is not None else None
+                if recorder is not None and span is not None and not span.end_ns:
+                    _sent(recorder, span, start_ns, *args, **kwargs)
             except Exception:
                 faults.report()
             charge(since)
@@ -89,15 +85,15 @@ def install(hooked: Hooked) -> None:
         return hook
 
     patch(pb_utils.request_class, "parameters", lambda original: lambda request: context.hide(original(request)))
-    patch(pb_utils.request_class, "get_response_sender", _after(sender_taken))
+    hooked.patch(pb_utils.request_class, "get_response_sender", "sender", _after(sender_taken))
     patch(pb_utils.request_class, "is_cancelled", _after(cancellation_checked))
     patch(pb_utils.request_class, "set_release_flags", _after(release_flags_set))
-    patch(sender_class, "is_cancelled", _after(cancellation_checked))
-    patch(sender_class, "send", send)
+    patch(pb_utils.sender_class, "is_cancelled", _after(cancellation_checked))
+    hooked.patch(pb_utils.sender_class, "send", "send", send)
     patch(getattr(pb_utils.module, "TritonError", None), "__init__", _after(error_built))
 
 
-def track_ownership(pb_utils: PbUtils, ownership: Ownership) -> None:
+def track_ownership(hooked: Hooked, ownership: Ownership) -> None:
     """Needed only once several requests are open together."""
 
     def thread_start(original: Any) -> Any:
@@ -110,9 +106,11 @@ def track_ownership(pb_utils: PbUtils, ownership: Ownership) -> None:
 
         return hook
 
-    patch(pb_utils.request_class, "inputs", _after(ownership.inputs_read))
-    patch(pb_utils.response_class, "__init__", _after(lambda *_: ownership.response_built()))
+    pb_utils = hooked.pb_utils
+    hooked.patch(pb_utils.request_class, "inputs", "inputs", _after(ownership.inputs_read))
+    hooked.patch(pb_utils.response_class, "__init__", "response", _after(lambda *_: ownership.response_built()))
     patch(threading.Thread, "start", thread_start)
+    hooked.shortcut.start_tracking()
 
 
 def _sent(recorder: Recorder, span: Span, start_ns: int, response: Any = None, flags: int = 0) -> None:

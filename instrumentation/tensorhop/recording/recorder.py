@@ -83,8 +83,6 @@ class Recorder:
         if decided is None:
             self.requests += len(requests)
         execution = Execution(now, idle_since_ns, len(requests))
-        if len(requests) > 1:
-            execution.batch, execution.batch_calls = BatchLog(), []
         pb_utils, ownership = self._pb_utils, self.ownership
         try:
             for index, request in enumerate(requests):
@@ -98,6 +96,8 @@ class Recorder:
                 ownership.opened(span, request)
                 if origin.weight is not None:
                     self._record(span, origin.weight)
+                    if execution.batch is None and len(requests) > 1:
+                        execution.batch, execution.batch_calls = BatchLog(), []
                 elif self._is_new("input", origin.caller, map(pb_utils.device, pb_utils.inputs(request))):
                     self.keep(span)
             if not ownership.tracking and (len(requests) > 1 or self.decoupled):
@@ -116,6 +116,7 @@ class Recorder:
         """Takes over a request that was recorded in a journal so far."""
         span.request = weakref.ref(request)
         self.ownership.opened(span, request)
+        self.ownership.recording_began(span)
         if self.ownership.tracking:
             self.ownership.enter([span])
         return span.execution
@@ -295,6 +296,7 @@ class Recorder:
 
     def _record(self, span: Span, weight: float) -> None:
         span.start_recording(weight)
+        self.ownership.recording_began(span)
         request = span.request()
         if request is not None:
             span.request_id = text_of(self._pb_utils.request_id, request)

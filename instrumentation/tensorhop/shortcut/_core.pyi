@@ -1,9 +1,12 @@
 """All that the core and handover.py share. What runs for each request is a field, since C reads those for free."""
 
+from contextvars import ContextVar
+from threading import Thread
 from types import FrameType
 from typing import Any, Callable, Iterator, Protocol
 
-from tensorhop.spans.span import OriginFields
+from tensorhop.recording.ownership import Ownership
+from tensorhop.spans.span import Execution, OriginFields, Span
 from tensorhop.triton.registry import Callee
 from tensorhop.triton.tensors import TensorFacts
 
@@ -18,6 +21,9 @@ class Handover(Protocol):
     def _answer_in_full(
         self, entries: _Journal | None, call_id: str, model: str, start_ns: int, outcome: Any
     ) -> None: ...
+    def _answer_unsampled(
+        self, span: Span, model: str, start_ns: int, shared: bool, is_async: bool, response: Any
+    ) -> None: ...
     def _abandon(self, error: BaseException) -> None: ...
     def _report(self, error: BaseException) -> None: ...
 
@@ -27,7 +33,11 @@ class Core:
     journal: _Journal | None
 
     model: object
-    usable: bool
+    attached: bool  # from the end of initialize until finalize, and not in a forked child
+    usable: bool  # for a lone request
+    decoupled: bool
+    led_caller: str | None  # None unless the tap leads
+    latest: Execution | None  # of those that have spans
     requests: int
     calls_under_way: int
     idle_since_ns: int  # 0 while the last execute is still running
@@ -48,8 +58,27 @@ class Core:
     as_numpy: _Function
     device: _Function | None
     response_class: type
+    tensor_class: type
+    sender_class: type | None
+    coroutine_class: type
     array_class: type | None
     plain_types: tuple[type, ...]
+
+    # The recorder's own, for requests that have spans.
+    origin_class: type
+    span_class: type
+    execution_class: type
+    ownership: Ownership
+    tracking: bool
+    open: dict[Span, int]
+    recorded: set[Span]
+    by_request: dict[int, Span]
+    by_tensor: dict[Any, Span]
+    by_thread: dict[Any, Span]
+    by_sender: dict[Any, Span]
+    threads: dict[int, Thread]
+    read: ContextVar[tuple[Span, ...]]
+    batch: ContextVar[tuple[Span, ...]]
 
     # What Python has worked out before, and need not be asked again.
     unsampled_callers: dict[str, str]
@@ -71,14 +100,23 @@ class Core:
     missing_outputs: Callable[[Any, Any], list[str] | None]
     fingerprint: Callable[[int, int], int]
     watch_unrecorded: Callable[[int], None] | None
-    end_in_full: Callable[[Any, BaseException | None], Any]
+    watch: Callable[[Execution], None] | None
+    finish: Callable[[Span, str | None, int], None]
+    await_execute: Callable[[Execution, Any], Any]
+    end_in_full: Callable[[Execution | None, Any, BaseException | None], Any]
 
     handover: Handover
     bls: object  # handover.py's BlsHook
 
     def __init__(self, first_id: int, /) -> None: ...
-    def as_method(self, name: str, doc: str | None, plainly: _Function, in_full: _Function, /) -> _Function:
-        """The hook on "execute", "exec" or "__init__", given what it wraps and the Python that takes over from it."""
+    def as_method(self, kind: str, name: str, doc: str | None, plainly: _Function, in_full: _Function, /) -> _Function:
+        """The hook of that kind, given what it wraps and the Python that takes over from it."""
+
+    def enter(self, spans: list[Span], /) -> None:
+        """As `Ownership.enter`. It reports its own faults, and so does `end`."""
+
+    def end(self, execution: Execution, responses: Any, /) -> bool:
+        """Ends an execution in which nothing is recorded or unusual. False leaves it to the recorder."""
 
     def take(self) -> tuple[Any, _Journal | None, str, int]:
         """Clears `request` and `journal`, in one step that no thread can come between.

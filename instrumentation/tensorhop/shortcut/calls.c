@@ -1,4 +1,4 @@
-/* The hooks on building and executing a BLS request, while the model's own request is taking the shortcut. */
+/* The hook on building a BLS request, and that on executing one while the model's own is taking the shortcut. */
 #include "core.h"
 
 /* In every Python, though its headers show it to the stable ABI only from 3.10. */
@@ -6,10 +6,7 @@ PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
 #define TRUST_NS 100000000 /* as long as registry.py trusts an answer */
 
-/* hooks/bls_requests.py's Construction */
-enum { REQUEST, ARGUMENTS, CONTEXT, CALL_ID, CALLEE, SHORTCUT_NS, CONSTRUCTION_FIELDS };
-
-static PyObject *callee_of(Core *core, PyObject *model, PyObject *arguments) {
+PyObject *callee_of(Core *core, PyObject *model, PyObject *arguments) {
   if (PyDict_GetItem(arguments, words.model_version)) return CALL_METHOD(core->bls, words.callee, arguments);
   PyObject *key = Py_BuildValue("Oi", model, -1);
   if (!key) return NULL;
@@ -18,6 +15,11 @@ static PyObject *callee_of(Core *core, PyObject *model, PyObject *arguments) {
   if (!is_tuple_of(answer, 2) || steady_ns() * 1e-9 >= PyFloat_AsDouble(PyTuple_GetItem(answer, 0)))
     return CALL_METHOD(core->bls, words.callee, arguments);
   return held(PyTuple_GetItem(answer, 1));
+}
+
+int takes_context(PyObject *callee) {
+  PyObject *spans = PyTuple_GetItem(callee, 0);
+  return spans ? PyObject_IsTrue(spans) : -1;
 }
 
 /* Takes over `construction`, which may be NULL. */
@@ -30,7 +32,7 @@ static int remember(Core *core, PyObject *request, PyObject *construction) {
 }
 
 /* 0 if Triton refuses the arguments, which are then to raise what they would without us. */
-static int construct(Core *core, PyObject *args, PyObject *arguments, PyObject *context) {
+static int construct(const struct hook *hook, PyObject *args, PyObject *arguments, PyObject *context) {
   if (context != Py_None) {
     PyObject *own = PyDict_GetItem(arguments, words.parameters);
     PyObject *parameters = own && own != Py_None ? PyDict_Copy(own) : PyDict_New();
@@ -40,8 +42,8 @@ static int construct(Core *core, PyObject *args, PyObject *arguments, PyObject *
     if (failed) return -1;
   }
   long long since = steady_ns();
-  int constructed = succeeded(PyObject_Call(core->construct_plainly, args, arguments));
-  core->hooks_ns -= steady_ns() - since; /* Triton's own time, within what construct_hook charges. */
+  int constructed = succeeded(PyObject_Call(hook->plainly, args, arguments));
+  hook->core->hooks_ns -= steady_ns() - since; /* Triton's own time, within what construct_hook charges. */
   if (constructed > 0) return 1;
   if (!PyErr_ExceptionMatches(PyExc_Exception)) return -1;
   PyErr_Clear();
@@ -54,19 +56,37 @@ static int strip(PyObject *arguments) {
   return PyDict_DelItem(arguments, words.inputs);
 }
 
-static int build(Core *core, PyObject *args, PyObject *arguments, PyObject *callee, int *constructed) {
-  PyObject *spans = PyTuple_GetItem(callee, 0);
-  int takes_context = spans ? PyObject_IsTrue(spans) : -1;
-  if (takes_context < 0 || core->request == Py_None) return takes_context < 0 ? -1 : 0;
-  long long shortcut_ns = core->start_ns;
-  int recorded = core->journal != Py_None, result = -1;
+static PyObject *lone_context(Core *core, PyObject *call_id) {
+  if (call_id == words.empty) return held(core->unrecorded_context);
+  return PyUnicode_FromFormat("%S:%U%S", core->trace_id, call_id, core->context_tail);
+}
+
+static PyObject *span_context(Core *core, PyObject *span, PyObject *call_id) {
+  if (call_id == words.empty) return unsampled_context(core, span);
+  PyObject *weight = PyObject_GetAttr(span, words.weight), *tail = weight ? CALL(core->tail_of, weight) : NULL;
+  PyObject *trace_id = tail ? PyObject_GetAttr(span, words.trace_id) : NULL;
+  PyObject *context = trace_id ? PyUnicode_FromFormat("%S:%U%S", trace_id, call_id, tail) : NULL;
+  Py_XDECREF(trace_id);
+  Py_XDECREF(tail);
+  Py_XDECREF(weight);
+  return context;
+}
+
+/* For the request that is taking the shortcut, or else for the span of the one that the model is working on. */
+static int build(const struct hook *hook, PyObject *args, PyObject *arguments, PyObject *callee, int *constructed) {
+  Core *core = hook->core;
+  int wanted = takes_context(callee), shared, result = -1;
+  if (wanted < 0) return -1;
+  int lone = core->request != Py_None;
+  PyObject *span = lone ? NULL : current_span(core, PyDict_GetItem(arguments, words.inputs), &shared);
+  if (!lone && !span) return -(PyErr_Occurred() != NULL);
+  long long shortcut_ns = lone ? core->start_ns : 0;
+  int unrecorded = lone ? core->journal == Py_None : is_none_at(span, words.weight);
   PyObject *request = PyTuple_GetItem(args, 0), *context = NULL;
-  PyObject *call_id = recorded ? new_id(core) : held(words.empty);
-  if (call_id && recorded && takes_context)
-    context = PyUnicode_FromFormat("%S:%U%S", core->trace_id, call_id, core->context_tail);
-  else if (call_id)
-    context = held(takes_context ? core->unrecorded_context : Py_None);
-  if (context) result = construct(core, args, arguments, context);
+  PyObject *call_id = unrecorded < 0 ? NULL : unrecorded ? held(words.empty) : new_id(core);
+  if (call_id)
+    context = !wanted ? held(Py_None) : lone ? lone_context(core, call_id) : span_context(core, span, call_id);
+  if (context) result = construct(hook, args, arguments, context);
   if (result > 0) {
     *constructed = 1;
     PyObject *weak = strip(arguments) < 0 ? NULL : PyWeakref_NewRef(request, NULL);
@@ -76,6 +96,7 @@ static int build(Core *core, PyObject *args, PyObject *arguments, PyObject *call
   }
   Py_XDECREF(context);
   Py_XDECREF(call_id);
+  Py_XDECREF(span);
   return result;
 }
 
@@ -123,7 +144,7 @@ static PyObject *usual_name(PyObject *given) {
 }
 
 /* How `request` was built, or NULL, maybe with an error. */
-static PyObject *construction_of(Core *core, PyObject *request) {
+PyObject *construction_of(Core *core, PyObject *request) {
   PyObject *key = PyLong_FromVoidPtr(request);
   PyObject *construction = key ? PyDict_GetItem(core->constructions, key) : NULL;
   Py_XDECREF(key);
@@ -144,7 +165,9 @@ static int sweep(Core *core) {
   return 1;
 }
 
-static int construct_named(Core *core, PyObject *args, PyObject *kwargs, PyObject *model, int *constructed) {
+static int construct_named(const struct hook *hook, PyObject *args, PyObject *kwargs, PyObject *model,
+                           int *constructed) {
+  Core *core = hook->core;
   if (PyDict_Size(core->constructions) > core->sweep_at && sweep(core) < 0) return -1;
   PyObject *known = construction_of(core, PyTuple_GetItem(args, 0));
   Py_XDECREF(known);
@@ -152,21 +175,22 @@ static int construct_named(Core *core, PyObject *args, PyObject *kwargs, PyObjec
   PyObject *arguments = PyDict_Copy(kwargs);
   int named = arguments && PyDict_SetItem(arguments, words.model_name, model) == 0;
   PyObject *callee = named ? callee_of(core, model, arguments) : NULL;
-  int result = callee ? build(core, args, arguments, callee, constructed) : -1;
+  int result = callee ? build(hook, args, arguments, callee, constructed) : -1;
   Py_XDECREF(callee);
   Py_XDECREF(arguments);
   return result;
 }
 
-PyObject *construct_hook(Core *core, PyObject *args, PyObject *kwargs) {
+PyObject *construct_hook(const struct hook *hook, PyObject *args, PyObject *kwargs) {
+  Core *core = hook->core;
   long long since = steady_ns();
-  int usual = core->request != Py_None && kwargs && PyTuple_Size(args) == 1 && are_usual_arguments(core, kwargs);
+  int usual = core->attached && kwargs && PyTuple_Size(args) == 1 && are_usual_arguments(core, kwargs);
   PyObject *model = usual ? usual_name(PyDict_GetItem(kwargs, words.model_name)) : NULL;
-  int constructed = 0, result = model ? construct_named(core, args, kwargs, model, &constructed) : 0;
+  int constructed = 0, result = model ? construct_named(hook, args, kwargs, model, &constructed) : 0;
   Py_XDECREF(model);
   CHARGE(core, since);
   if (result < 0 && hand_error_to(core, words._report) < 0) return NULL;
-  return constructed ? held(Py_None) : PyObject_Call(core->construct_in_full, args, kwargs);
+  return constructed ? held(Py_None) : PyObject_Call(hook->in_full, args, kwargs);
 }
 
 /* As construction_of, but only if it was built by the request that is taking the shortcut now. */
@@ -254,10 +278,12 @@ static int end_call(Core *core, PyObject *journal, PyObject *call_id, PyObject *
   return append_entry(core, journal, entry);
 }
 
-static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObject *call_id, PyObject *model) {
+static PyObject *make_call(const struct hook *hook, PyObject *args, PyObject *journal, PyObject *call_id,
+                           PyObject *model) {
+  Core *core = hook->core;
   long long start_ns = now_ns();
   core->calls_under_way++;
-  PyObject *response = PyObject_Call(core->exec_plainly, args, NULL);
+  PyObject *response = PyObject_Call(hook->plainly, args, NULL);
   core->calls_under_way--;
   long long since = steady_ns();
   PyObject *error = response ? NULL : take_error();
@@ -271,20 +297,19 @@ static PyObject *make_call(Core *core, PyObject *args, PyObject *journal, PyObje
   return response;
 }
 
-PyObject *exec_hook(Core *core, PyObject *args, PyObject *kwargs) {
-  if (core->request == Py_None || (kwargs && PyDict_Size(kwargs)) || PyTuple_Size(args) != 1)
-    return PyObject_Call(core->exec_in_full, args, kwargs);
-  PyObject *request = PyTuple_GetItem(args, 0), *journal = core->journal, *result = NULL;
+PyObject *exec_hook(const struct hook *hook, PyObject *args, PyObject *kwargs) {
+  Core *core = hook->core;
+  if (core->request == Py_None) return call_unsampled(hook, args, kwargs, 0);
+  if (has_keywords(kwargs) || PyTuple_Size(args) != 1) return PyObject_Call(hook->in_full, args, kwargs);
+  PyObject *request = PyTuple_GetItem(args, 0), *journal = core->journal;
   long long since = steady_ns();
   Py_INCREF(journal);
   PyObject *construction = constructed_here(core, request);
   PyObject *model = construction ? PyDict_GetItem(PyTuple_GetItem(construction, ARGUMENTS), words.model_name) : NULL;
   int taken = model ? begin_call(core, journal, request, construction, model) : -(PyErr_Occurred() != NULL);
   CHARGE(core, since);
-  if (taken > 0)
-    result = make_call(core, args, journal, PyTuple_GetItem(construction, CALL_ID), model);
-  else if (taken == 0 || hand_error_to(core, words._report) >= 0)
-    result = PyObject_Call(core->exec_in_full, args, NULL);
+  PyObject *result = taken > 0 ? make_call(hook, args, journal, PyTuple_GetItem(construction, CALL_ID), model)
+                               : pass_on(hook, args, NULL, taken);
   Py_XDECREF(construction);
   Py_DECREF(journal);
   return result;

@@ -2,13 +2,9 @@
 #include "core.h"
 
 #include <stddef.h>
-#include <stdlib.h>
 #include <string.h>
 #include <structmember.h>
 #include <time.h>
-
-/* Outside the stable ABI, but in every Python that Triton can use: pybind11 makes all its methods with it. */
-PyAPI_FUNC(PyObject *) PyInstanceMethod_New(PyObject *function);
 
 #define FIRST_SWEEP_AT 32 /* Each sweep says when the next is due. */
 
@@ -46,6 +42,15 @@ int succeeded(PyObject *result) {
 
 int is_tuple_of(PyObject *value, Py_ssize_t size) {
   return value && PyTuple_Check(value) && PyTuple_Size(value) == size;
+}
+
+int is_id(const char *text) { return strspn(text, "0123456789abcdef") == ID_LENGTH; }
+
+/* Clients can send any bytes, and that is not a fault. */
+int decline_if_not_text(void) {
+  if (!PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return -1;
+  PyErr_Clear();
+  return 0;
 }
 
 /* Clears the error that is set, and returns it with its traceback. */
@@ -111,27 +116,17 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
   return (PyObject *)core;
 }
 
-/* A hook as a method for a class, with the name and docstring of what it replaces. Those few bytes are never freed. */
-static PyObject *as_method(Core *core, PyObject *args) {
-  const char *name, *doc;
-  PyObject *plainly, *in_full;
-  if (!PyArg_ParseTuple(args, "szOO", &name, &doc, &plainly, &in_full)) return NULL;
-  void *hook;
-#define CHOOSE(X) (hook = X##_hook, set_field(&core->X##_plainly, plainly), set_field(&core->X##_in_full, in_full))
-  if (!strcmp(name, "execute"))
-    CHOOSE(execute);
-  else if (!strcmp(name, "exec"))
-    CHOOSE(exec);
-  else
-    CHOOSE(construct);
-  PyMethodDef *definition = malloc(sizeof *definition);
-  char *own_name = strdup(name);
-  if (!definition || !own_name) return free(definition), free(own_name), PyErr_NoMemory();
-  *definition = (PyMethodDef){own_name, hook, METH_VARARGS | METH_KEYWORDS, doc ? strdup(doc) : NULL};
-  PyObject *function = PyCFunction_NewEx(definition, (PyObject *)core, NULL);
-  PyObject *method = function ? PyInstanceMethod_New(function) : NULL;
-  Py_XDECREF(function);
-  return method;
+static PyObject *enter(Core *core, PyObject *spans) {
+  long long since = steady_ns();
+  return observed(core, held(Py_None), enter_spans(core, spans), since);
+}
+
+static PyObject *end(Core *core, PyObject *args) {
+  PyObject *execution, *responses;
+  if (!PyArg_UnpackTuple(args, "end", 2, 2, &execution, &responses)) return NULL;
+  long long since = steady_ns();
+  int ended = end_unsampled(core, execution, responses);
+  return observed(core, PyBool_FromLong(ended > 0), ended, since);
 }
 
 #define MEMBER(name, type) {#name, type, offsetof(Core, name), 0, NULL},
@@ -143,10 +138,13 @@ static PyMemberDef members[] = {
     MEMBER(idle_since_ns, T_LONGLONG) MEMBER(requests, T_LONGLONG) MEMBER(calls_under_way, T_LONGLONG)
     MEMBER(backlog, T_LONGLONG) MEMBER(max_entries, T_LONGLONG) MEMBER(usable, T_BOOL)
     MEMBER(hooks_ns, T_LONGLONG) MEMBER(busy_ns, T_LONGLONG)
+    MEMBER(attached, T_BOOL) MEMBER(decoupled, T_BOOL) MEMBER(tracking, T_BOOL)
     {0}};
 static PyMethodDef methods[] = {
     {"as_method", (PyCFunction)as_method, METH_VARARGS, NULL},
     {"take", (PyCFunction)take, METH_NOARGS, NULL},
+    {"enter", (PyCFunction)enter, METH_O, NULL},
+    {"end", (PyCFunction)end, METH_VARARGS, NULL},
     {0}};
 /* clang-format on */
 

@@ -46,15 +46,6 @@ static int begin_recorded(Core *core, PyObject *request, PyObject *request_id, P
   return result > 0 && core->backlog >= MAX_BACKLOG ? wake(core) : result;
 }
 
-/* Clients can send any bytes, and that is not a fault. */
-static int decline_if_not_text(void) {
-  if (!PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return -1;
-  PyErr_Clear();
-  return 0;
-}
-
-static int is_id(const char *text) { return strspn(text, "0123456789abcdef") == ID_LENGTH; }
-
 /* Reads a context that differs only in its ids from one that Python has read. Otherwise NULL, maybe with an error. */
 static PyObject *known_origin(Core *core, PyObject *parameters) {
   static const char head[] = "{\"" CONTEXT_KEY "\":\"";
@@ -160,17 +151,54 @@ static int leave(Core *core, PyObject *responses) {
   return result;
 }
 
-static PyObject *execute(Core *core, PyObject *args) {
+/* Takes over `responses`, which is NULL if execute raised. `execution` is None for the request of the shortcut. */
+static PyObject *end_in_full(Core *core, PyObject *execution, PyObject *responses) {
+  PyObject *failure = responses ? NULL : take_error();
+  PyObject *result = CALL(core->end_in_full, execution, responses ? responses : Py_None, failure ? failure : Py_None);
+  Py_XDECREF(failure);
+  Py_XDECREF(responses);
+  return result;
+}
+
+static PyObject *execute_unsampled(const struct hook *hook, PyObject *args, PyObject *execution) {
+  Core *core = hook->core;
+  PyObject *result = PyObject_Call(hook->plainly, args, NULL);
+  long long since = steady_ns();
+  if (result && (PyObject *)Py_TYPE(result) == core->coroutine_class && !core->usable) {
+    int marked = set_taken(execution, words.is_async, held(Py_True));
+    PyObject *awaiting = marked < 0 ? NULL : CALL(core->await_execute, execution, result);
+    if (awaiting) set_field(&result, awaiting), Py_DECREF(awaiting);
+    result = observed(core, result, awaiting ? 1 : -1, since);
+    if (awaiting || !result) return result;
+  } else if (result) {
+    int ended = end_unsampled(core, execution, result);
+    result = observed(core, result, ended, since);
+    if (ended > 0 || !result) return result;
+  }
+  return end_in_full(core, execution, result);
+}
+
+static PyObject *execute_with_spans(const struct hook *hook, PyObject *args, long long since) {
+  Core *core = hook->core;
+  PyObject *execution = NULL, *result = NULL;
+  core->in_unrecorded_run = 0;
+  int begun = begin_unsampled(core, PyTuple_GetItem(args, 1), &execution);
+  CHARGE(core, since);
+  if (begun >= 0 || hand_error_to(core, words._report) >= 0)
+    result = execution ? execute_unsampled(hook, args, execution) : PyObject_Call(hook->in_full, args, NULL);
+  Py_XDECREF(execution);
+  return result;
+}
+
+static PyObject *execute(const struct hook *hook, PyObject *args) {
+  Core *core = hook->core;
   long long since = steady_ns();
   int entered = enter(core, PyTuple_GetItem(args, 1));
+  if (!entered) return execute_with_spans(hook, args, since);
   CHARGE(core, since);
-  if (!entered) {
-    core->in_unrecorded_run = 0;
-    return PyObject_Call(core->execute_in_full, args, NULL);
-  }
   if (entered < 0 && hand_error_to(core, words._abandon) < 0) return NULL;
 
-  PyObject *responses = PyObject_Call(core->execute_plainly, args, NULL);
+  PyObject *responses = PyObject_Call(hook->plainly, args, NULL);
   since = steady_ns();
   int left = responses ? leave(core, responses) : 0;
   CHARGE(core, since);
@@ -179,22 +207,18 @@ static PyObject *execute(Core *core, PyObject *args) {
     Py_DECREF(responses);
     return NULL;
   }
-
   core->in_unrecorded_run = 0;
-  PyObject *failure = responses ? NULL : take_error();
-  PyObject *result = CALL(core->end_in_full, responses ? responses : Py_None, failure ? failure : Py_None);
-  Py_XDECREF(failure);
-  Py_XDECREF(responses);
-  return result;
+  return end_in_full(core, Py_None, responses);
 }
 
-PyObject *execute_hook(Core *core, PyObject *args, PyObject *kwargs) {
+PyObject *execute_hook(const struct hook *hook, PyObject *args, PyObject *kwargs) {
+  Core *core = hook->core;
   /* Triton calls from C, with no frame above ours. A call of the model's own is part of that request. */
-  if (core->executing || (kwargs && PyDict_Size(kwargs)) || PyTuple_Size(args) != 2 ||
-      PyTuple_GetItem(args, 0) != core->model || PyEval_GetFrame())
-    return PyObject_Call(core->execute_plainly, args, kwargs);
+  if (core->executing || has_keywords(kwargs) || PyTuple_Size(args) != 2 || PyTuple_GetItem(args, 0) != core->model ||
+      PyEval_GetFrame())
+    return PyObject_Call(hook->plainly, args, kwargs);
   core->executing = 1; /* A compiled model has no frames either. */
-  PyObject *result = execute(core, args);
+  PyObject *result = execute(hook, args);
   core->executing = 0;
   return result;
 }

@@ -7,15 +7,17 @@ import os
 import sys
 import threading
 from time import time_ns
-from typing import TYPE_CHECKING, Any, Callable, Protocol, cast
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, Callable, Literal, Protocol, cast
 
 from tensorhop import faults, overhead
+from tensorhop.recording.ownership import BATCH, READ, THREADS, Ownership
 from tensorhop.recording.recorder import ROLES, Recorder
 from tensorhop.shortcut import journal
 from tensorhop.shortcut.journal import Journal
 from tensorhop.shortcut.loading import compiled
 from tensorhop.spans import context
-from tensorhop.spans.span import Call, Execution, Note, Origin, Preference
+from tensorhop.spans.span import Call, Execution, Note, Origin, Preference, Span
 from tensorhop.spans.tracebacks import describe, error_message
 from tensorhop.triton.pb_utils import PbUtils
 from tensorhop.triton.registry import Callee
@@ -25,6 +27,11 @@ if TYPE_CHECKING:
 
 # In one journal. Past this, a request goes to the recorder and its limits.
 _MAX_ENTRIES = 256
+
+# As core.h's HOOKS.
+HookKind = Literal[
+    "execute", "construct", "exec", "async_exec", "inputs", "response", "sender", "send", "note", "as_numpy"
+]
 
 
 class BlsHook(Protocol):
@@ -40,19 +47,27 @@ class BlsHook(Protocol):
 class _NoCore:
     """Takes no request."""
 
-    request = journal = None
+    request = journal = latest = None
     requests = idle_since_ns = hooks_ns = busy_ns = 0
+    ownership: Ownership
 
     def take(self) -> tuple[None, None, str, int]:
         return None, None, "", 0
 
-    def as_method(self, name: str, doc: str | None, plainly: Any, in_full: Any) -> Any:
+    def enter(self, spans: list[Span]) -> None:
+        try:
+            self.ownership.enter(spans)
+        except Exception:
+            faults.report()
+
+    def end(self, execution: Execution, responses: Any) -> bool:
+        return False
+
+    def as_method(self, kind: str, name: str, doc: str | None, plainly: Any, in_full: Any) -> Any:
         return in_full
 
 
 class Shortcut:
-    """Each `wrap_` method returns a hook that takes what it can in C, and leaves the rest to the hook `in_full`."""
-
     _recorder: Recorder
 
     def __init__(self, pb_utils: PbUtils, wanted: bool) -> None:
@@ -62,25 +77,31 @@ class Shortcut:
         self._core.finished, self._core.max_entries, self._core.handover = [], _MAX_ENTRIES, self
         self._pb_utils = pb_utils
         self._woken: Execution | None = None
-        self._latest: Execution | None = None
         # Reentrant, since the garbage collector can run the model's code at any point.
         self._lock = threading.RLock()
+        # For the coroutine around an async execute. They are the core's own, so that they cost it no frame.
+        self.enter, self.end_if_usual = self._core.enter, self._core.end
 
-    def wrap_constructor(
-        self, plainly: Any, in_full: Any, bls: BlsHook, constructions: dict[int, Any], plain_types: tuple[type, ...]
-    ) -> Any:
+    def wrap(self, kind: HookKind, name: str, plainly: Any, in_full: Any) -> Any:
+        """A hook that takes what it can in C, and leaves the rest to the hook `in_full`."""
+        doc = in_full.__doc__
+        usable_doc = doc if isinstance(doc, str) and doc.replace("\n", "").isprintable() else None
+        return self._core.as_method(kind, name, usable_doc, plainly, in_full)
+
+    def share_constructions(self, bls: BlsHook, constructions: dict[int, Any], plain_types: tuple[type, ...]) -> None:
         self._core.bls, self._core.constructions, self._core.plain_types = bls, constructions, plain_types
-        return self._wrap("__init__", plainly, in_full)
-
-    def wrap_exec(self, plainly: Any, in_full: Any) -> Any:
-        return self._wrap("exec", plainly, in_full)
 
     def attach(self, recorder: Recorder) -> None:
         """The hooks on BLS requests can go in before this. All else needs a recorder."""
         self._recorder = recorder
 
     def wrap_execute(
-        self, model: object, plainly: Any, in_full: Any, end_in_full: Callable[[Any, BaseException | None], Any]
+        self,
+        model: object,
+        plainly: Any,
+        in_full: Any,
+        end_in_full: Callable[[Execution | None, Any, BaseException | None], Any],
+        await_execute: Callable[[Execution, Any], Any],
     ) -> Any:
         """Opens the shortcut."""
         core, recorder, pb_utils = self._core, self._recorder, self._pb_utils
@@ -92,6 +113,7 @@ class Shortcut:
             core.device, core.as_numpy = pb_utils.device, pb_utils.as_numpy
             core.array_class = getattr(sys.modules.get("numpy"), "ndarray", None)
             core.fingerprint, core.watch_unrecorded = recorder.probe.fingerprint, recorder.probe.watch_unrecorded
+            core.watch = recorder.probe.watch
 
         origins = recorder.origins
         core.unsampled_callers, core.sampled_callers = origins.unsampled_callers, origins.sampled_callers
@@ -103,8 +125,22 @@ class Shortcut:
         core.describe_in_full, core.without_dlpack = recorder.describe_tensor, set()
         core.sole_output, core.missing_outputs = recorder.sole_output, recorder.missing_outputs
 
-        core.end_in_full, core.model, core.usable = end_in_full, model, not recorder.decoupled
-        return self._wrap("execute", plainly, in_full)
+        ownership = core.ownership = recorder.ownership
+        core.open, core.recorded, core.by_request = ownership.open, ownership.recorded, ownership.by_request
+        core.by_tensor, core.by_thread, core.by_sender = ownership.by_tensor, ownership.by_thread, ownership.by_sender
+        core.read, core.batch, core.threads = READ, BATCH, THREADS
+        core.origin_class, core.span_class, core.execution_class = Origin, Span, Execution
+        core.tensor_class, core.sender_class = pb_utils.tensor_class, pb_utils.sender_class
+        core.led_caller = context.LED if recorder.caller_key == context.LED else None
+        core.finish, core.decoupled = recorder.finish, recorder.decoupled
+
+        core.end_in_full, core.await_execute, core.coroutine_class = end_in_full, await_execute, CoroutineType
+        core.model, core.usable, core.attached = model, not recorder.decoupled, True
+        return self.wrap("execute", "execute", plainly, in_full)
+
+    def start_tracking(self) -> None:
+        """Call once the hooks that follow ownership are in place."""
+        self._core.tracking = True
 
     @property
     def requests(self) -> int:
@@ -120,15 +156,16 @@ class Shortcut:
 
     def begin(self, requests: list[Any], now: int, decided: Origin | None = None) -> Execution:
         """Executions go both ways, so only here is it known since when the model has been idle."""
-        idle_since_ns, self._latest, self._core.idle_since_ns = self._core.idle_since_ns, None, 0
-        execution = self._latest = self._recorder.begin(requests, now, idle_since_ns, decided)
+        core = self._core
+        idle_since_ns, core.latest, core.idle_since_ns = core.idle_since_ns, None, 0
+        execution = core.latest = self._recorder.begin(requests, now, idle_since_ns, decided)
         return execution
 
     def end(self, execution: Execution, responses: Any, error: BaseException | None) -> None:
         if error is not None:
             self._recorder.error_lines.raised(error)
         self._recorder.end(execution, responses, None if error is None else describe(error))
-        if execution is self._latest:
+        if execution is self._core.latest:
             self._core.idle_since_ns = execution.end_ns
 
     def note(self, kind: str, tensor: Any, start_ns: int = 0, end_ns: int = 0) -> None:
@@ -153,7 +190,7 @@ class Shortcut:
 
     def close(self) -> None:
         """Takes no lock, as a forked child may have inherited it held."""
-        self._core.model = None
+        self._core.model, self._core.attached = None, False
         self._core.take()
 
     def wake(self) -> None:
@@ -168,7 +205,7 @@ class Shortcut:
                 return
             try:
                 span = journal.read(self._recorder, entries)
-                self._latest, self._core.idle_since_ns = span.execution, 0
+                self._core.latest, self._core.idle_since_ns = span.execution, 0
                 self._woken = self._recorder.adopt(span, request)
             except Exception:
                 self._drop(entries)
@@ -215,11 +252,6 @@ class Shortcut:
             faults.report()
         self.read_finished()
 
-    def _wrap(self, name: str, plainly: Any, in_full: Any) -> Any:
-        doc = in_full.__doc__
-        usable_doc = doc if isinstance(doc, str) and doc.replace("\n", "").isprintable() else None
-        return self._core.as_method(name, usable_doc, plainly, in_full)
-
     def _note_taker(self, tensors: tuple[Any, ...]) -> Callable[[Note], None] | None:
         entries = self._core.journal
         if entries is not None:
@@ -261,6 +293,14 @@ class Shortcut:
             span, _ = self._recorder.ownership.current()
             if span is not None and span.start_ns <= start_ns:
                 self._recorder.call_answered(Call("", model, span, start_ns), outcome)
+
+    def _answer_unsampled(
+        self, span: Span, model: str, start_ns: int, shared: bool, is_async: bool, response: Any
+    ) -> None:
+        """The call has failed, or its outputs are somewhere new."""
+        call = Call("", model, span, start_ns)
+        call.shared, call.is_async = shared, is_async
+        self._recorder.call_answered(call, response)
 
     def _abandon(self, error: BaseException) -> None:
         """Left open after a fault, the request would be taken for the owner of later requests' work."""

@@ -109,6 +109,12 @@ class Call:
 class Origin:
     """Where a request comes from, and whether it is recorded."""
 
+    # shortcut/unsampled.c sets only the other two.
+    weight: float | None = None  # None: not recorded
+    trace_id = ""
+    otel_trace_id: str | None = None
+    repeated_id = False
+
     def __init__(
         self,
         weight: float | None,
@@ -118,7 +124,7 @@ class Origin:
         otel_trace_id: str | None = None,
         repeated_id: bool = False,
     ) -> None:
-        self.weight = weight  # None: not recorded
+        self.weight = weight
         self.caller = caller
         self.trace_id = trace_id
         self.call_id = call_id
@@ -132,7 +138,7 @@ class Execution:
     next_start_ns = 0
     end_ns = 0
     is_async = False
-    batch: BatchLog | None = None
+    batch: BatchLog | None = None  # of a batch in which a request is sampled
     batch_calls: list[tuple[Call, int]] | None = None  # with the place of each one's request, until execute returns
     busy: tuple[Interval, ...] = ()  # when its event loop ran code while an async_exec was under way
 

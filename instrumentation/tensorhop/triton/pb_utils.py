@@ -17,6 +17,7 @@ class PbUtils:
         request = self.request_class = self.module.InferenceRequest
         tensor = self.tensor_class = self.module.Tensor
         self.response_class = self.module.InferenceResponse
+        self.sender_class = getattr(self.module, "InferenceResponseSender", None)
 
         self.as_numpy = tensor.as_numpy
         self.to_dlpack = tensor.to_dlpack
