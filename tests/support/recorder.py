@@ -5,10 +5,12 @@ import re
 import tempfile
 import threading
 import time
+from itertools import takewhile
 
 import httpx
 
 from tensorhop_app.pipeline.recording import save
+from tests.support.batches import Stub
 
 # Longer than a span, its copies and Triton's statistics take to reach the service.
 SETTLE_S = 1.5
@@ -37,3 +39,13 @@ def recording(service, path):
     finally:
         stopping.set()
         thread.join()
+
+
+@contextlib.contextmanager
+def received(service):
+    """Yields a list, which gets the lines of a recording of exactly what the service receives during the block."""
+    lines = []
+    with service.http.stream("GET", "/api/v1/record", params={"seconds": 600}) as response:
+        yield lines
+        service.http.post("/api/v1/events", content=Stub("marker", "elsewhere").batch(last=True)).raise_for_status()
+        lines += takewhile(lambda line: '"source":"elsewhere"' not in line, response.iter_lines())

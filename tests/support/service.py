@@ -14,9 +14,13 @@ from tests.support.wait import until
 
 
 class Service:
-    """Without `data_dir` it keeps traces in memory. `stop` and `start` restart it on the same port."""
+    """
+    Without `data_dir` it keeps traces in memory. `stop` and `start` restart it on the same port. `patient=True` is for
+    tests that need failed calls or ensemble steps joined without the tap; patient.py says why.
+    """
 
-    def __init__(self, args=(), env=None, data_dir=None, port=None):
+    def __init__(self, args=(), env=None, data_dir=None, port=None, patient=False):
+        self._program = [str(Path(__file__).with_name("patient.py"))] if patient else ["-m", "tensorhop.cli"]
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._args = [str(arg) for arg in args] + (["--data-dir", str(data_dir)] if data_dir else [])
@@ -39,7 +43,7 @@ class Service:
         return self._group.process.pid
 
     def start(self):
-        command = [sys.executable, "-m", "tensorhop.cli", "serve", "--port", str(self.port), *self._args]
+        command = [sys.executable, *self._program, "serve", "--port", str(self.port), *self._args]
         self._group = ProcessGroup(command, self._env, self._log)
         try:
             until(lambda: self._group.process.poll() is not None or answers(f"{self.url}/healthz"), timeout=60)

@@ -46,7 +46,7 @@ _WAITS = """
                 sender.send(respond(renamed(get(request), "Y")))
             while not request.is_cancelled():
                 time.sleep(0.01)
-            time.sleep(0.2)  # Triton cancels a stream's requests one by one.
+            time.sleep(0.5)  # Triton cancels a stream's requests one by one.
             error = pb_utils.TritonError("gave up", pb_utils.TritonError.CANCELLED)
             sender.send(pb_utils.InferenceResponse(error=error), flags=1)
     """

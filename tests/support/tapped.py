@@ -78,5 +78,5 @@ def nodes(service):
 def statistics(triton):
     import httpx
 
-    found = httpx.get(f"{triton.url}/v2/models/stats", trust_env=False).json()["model_stats"]
+    found = httpx.get(f"{triton.url}/v2/models/stats", trust_env=False, timeout=60).json()["model_stats"]
     return {model["name"]: model["inference_stats"] for model in found}

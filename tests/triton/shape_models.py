@@ -3,7 +3,7 @@
 from tests.support.repository import DECOUPLED, ON_CPU, Repository
 
 BATCHING = (
-    ON_CPU + "max_batch_size: 4 dynamic_batching { preferred_batch_size: [4] max_queue_delay_microseconds: 5000000 }\n"
+    ON_CPU + "max_batch_size: 4 dynamic_batching { preferred_batch_size: [4] max_queue_delay_microseconds: 60000000 }\n"
 )
 UNWATCHED = ON_CPU + 'parameters { key: "TENSORHOP_DISABLED" value: { string_value: "1" } }\n'
 DTYPES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 STRING"

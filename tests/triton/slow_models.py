@@ -5,6 +5,8 @@ from tests.support.repository import DECOUPLED, ON_CPU, Repository
 
 PASS_ON = 'return renamed(get(request), "Y")'
 MODEL = 'class TritonPythonModel(__import__("tensorhop").TensorHopMixin):'
+# Triton 2.51 can crash a BLS caller that gets responses while it is still making the iterator.
+READ_GAP_US = 50_000
 
 
 def instances(count):
@@ -24,15 +26,15 @@ CALLER = f"""
     async def run(self, request):
         case = get(request).as_numpy()[0]
         if case == 1:  # works while its call runs
-            pending = bls("takes_200ms", get(request)).async_exec()
-            time.sleep(0.12)
+            pending = bls("takes_1s", get(request)).async_exec()
+            time.sleep(0.6)
             return respond(first(await pending))
         if case == 2:  # reads a stream more slowly than it comes
             for response in bls("quick_stream", get(request)).exec(decoupled=True):
-                time.sleep(0.04)
+                time.sleep(0.1)
             return respond(renamed(get(request), "Y"))
         if case == 3:
-            both = await asyncio.gather(*(bls(m, get(request)).async_exec() for m in ("takes_200ms", "takes_15ms")))
+            both = await asyncio.gather(*(bls(m, get(request)).async_exec() for m in ("takes_1s", "takes_15ms")))
             return respond(first(both[0]))
         if case == 4:
             found = first(bls("quick", get(request)).exec())
@@ -100,15 +102,15 @@ def write(path):
     python("numbers", count, inputs={"X": "INT32"})
 
     repository.source("caller", CALLER)
-    for name, delay_us in ("quick", 0), ("also_quick", 0), ("takes_200ms", 200_000), ("takes_15ms", 15_000):
+    for name, delay_us in ("quick", 0), ("also_quick", 0), ("takes_1s", 1_000_000), ("takes_15ms", 15_000):
         native.model(repository, name, delay=delay_us)
-    native.model(repository, "quick_stream", stream=5, gap=1000)
+    native.model(repository, "quick_stream", stream=5, gap=READ_GAP_US)
     native.model(repository, "fails", fail="response")
     native.model(repository, "silent", output="missing")
     repository.ensemble("lacks_a_tensor", ["silent", "quick"])
     python("raises", "return 1 // int(get(request).as_numpy()[0])")
 
-    native.model(repository, "never_ends", stream=2, final="never")
+    native.model(repository, "never_ends", stream=2, gap=READ_GAP_US, final="never")
     python("waits", f'list(bls("never_ends", get(request)).exec(decoupled=True))\n{PASS_ON}')
     native.model(repository, "calls_itself", call="calls_itself")
     native.model(repository, "long_stream", stream=60, gap=1_000_000)

@@ -11,7 +11,7 @@ from tests.support.reading import edge_of, family, traces_with
 from tests.support.repository import DECOUPLED, ON_CPU, Repository
 from tests.support.service import Service
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 # Each method of these objects writes its name in `ran`.
 OBJECTS = """
@@ -239,7 +239,7 @@ def test_every_form_behaves_as_without_us_and_each_call_is_seen(served, without_
         assert ask(triton, model, form, "taken" if form in TAKEN else "") == without_us[model, form], form
     total = 2 * len(TAKEN)
     until(lambda: service.metric("tensorhop_requests_total", model=model) == total + len(REFUSED))
-    assert (calls(service, model), faults(service, model)) == (total, 0)
+    until_equal(lambda: (calls(service, model), faults(service, model)), (total, 0))
     assert edge_of(service.get("/api/v1/graph"), model, "leaf")["calls"] == total
     if mode == "unsampled":
         return

@@ -1,7 +1,6 @@
 """A three-level BLS chain with the mixin: exact counts, sampling, and a model's life from load to unload."""
 
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from tests.support.reading import edge_of, family, span_of, traces_with
 from tests.support.repository import AS_IF_ON_A_GPU_HOST, ON_CPU, Repository
 from tests.support.service import Service
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 X = {"X": np.ones(256, np.float32)}
 BOTTOM = """
@@ -43,6 +42,7 @@ def assert_counts(service, count):
     until(
         lambda: all(service.metric("tensorhop_requests_total", model=m) >= count for m in ("top", "middle", "bottom"))
     )
+    until(lambda: service.metric("tensorhop_bls_calls_total") >= 2 * count)
     graph = service.get("/api/v1/graph")
     assert [(e["source"], e["target"], e["kind"], e["calls"]) for e in graph["edges"]] == [
         ("middle", "bottom", "bls", count),
@@ -73,10 +73,10 @@ def test_n_requests_give_n_calls_on_each_edge_and_the_right_parents(tmp_path):
 
 def test_under_sampling_counts_stay_exact_traces_whole_and_errors_kept(tmp_path):
     env = {"TENSORHOP_SAMPLE": 0.25}
-    with Service() as service, Triton(chain(tmp_path), env | {"TENSORHOP_URL": service.url}) as triton:
+    with Service(patient=True) as service, Triton(chain(tmp_path), env | {"TENSORHOP_URL": service.url}) as triton:
         send(triton, 400)
         assert_counts(service, 400)
-        traces = traces_with(service, 50)
+        traces = traces_with(service, 51)
         sampled = [trace for trace in traces if not trace["partial"]]
         assert 50 <= len(sampled) <= 150
         assert all(trace["weight"] == 4 and len(trace["spans"]) == 3 for trace in sampled)
@@ -95,7 +95,7 @@ def test_under_sampling_counts_stay_exact_traces_whole_and_errors_kept(tmp_path)
             with pytest.raises(Exception, match="unlucky"):
                 triton.infer("top", {"X": np.ones(13, np.float32)})
         until(lambda: len(service.get("/api/v1/traces", model="top", error=True)["traces"]) == 10)
-        assert service.metric("tensorhop_request_errors_total", model="top") == 10
+        until_equal(lambda: service.metric("tensorhop_request_errors_total", model="top"), 10)
 
 
 def test_load_unload_and_reload_with_and_without_the_mixin(tmp_path):
@@ -146,7 +146,7 @@ def test_ensemble_steps_join_by_tritons_trace_context(tmp_path):
     tracing = ["mode=opentelemetry", f"opentelemetry,url=http://127.0.0.1:{free_port()}/", "rate=1", "level=TIMESTAMPS"]
     args = [f"--trace-config={setting}" for setting in tracing]
     with (
-        Service(["--triton", f"127.0.0.1:{port}"]) as service,
+        Service(["--triton", f"127.0.0.1:{port}"], patient=True) as service,
         Triton(repository, {"TENSORHOP_URL": service.url}, args, port=port) as triton,
     ):
         until(lambda: edge_of(service.get("/api/v1/graph"), "top", "last"))
@@ -198,15 +198,25 @@ def test_nothing_of_a_request_is_kept_once_it_has_ended(tmp_path, host):
     )
     with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": 0.5}) as triton:
 
-        def after(count):
-            send(triton, count)
-            time.sleep(1)
+        def held():
             return triton.infer("top", {"X": np.ones(1, np.float32)})["Y"]
 
-        (free_before, kept_before, _), (free, kept, alive) = after(20), after(300)
-        assert (free, alive) == (free_before, 0)
-        # What is held of the last executions varies with whether they were sampled. A leak would add 150 or more.
-        assert kept <= kept_before + 20
+        def has_sent_all():
+            """Spans leave in order, and an error is sent whether or not it was sampled."""
+            return service.get("/api/v1/traces", model="top", error=True)["traces"]
+
+        def growth():
+            free, kept, alive = held()
+            # What is held of the last executions varies with whether they were sampled. A leak would add 150 or more.
+            return free_before - free, max(0, kept - kept_before - 20), alive
+
+        send(triton, 20)
+        with pytest.raises(Exception, match="unlucky"):
+            triton.infer("top", {"X": np.ones(13, np.float32)})
+        until(has_sent_all)
+        free_before, kept_before, _ = held()
+        send(triton, 300)
+        until_equal(growth, (0, 0, 0))
         assert not re.search(r"torch|cupy|libcuda\.so", Path(f"/proc/{stub_pid(service)}/maps").read_text())
 
 
@@ -232,4 +242,4 @@ def test_past_the_limits_on_calls_and_on_unsampled_errors_counts_stay_exact(tmp_
             with pytest.raises(Exception, match="always"):
                 triton.infer("middle", X)
         until(lambda: service.metric("tensorhop_request_errors_total", model="middle") == 5)
-        assert service.metric("tensorhop_dropped_spans_total", reason="partial_limit") == 5
+        until_equal(lambda: service.metric("tensorhop_dropped_spans_total", reason="partial_limit"), 5)

@@ -16,7 +16,7 @@ def after(preparation):
 
 
 def assert_serves_the_recording_alone(demo, **query):
-    graph = httpx.get(demo.dashboard_url() + "/api/v1/graph", params=query, trust_env=False).json()
+    graph = httpx.get(demo.dashboard_url() + "/api/v1/graph", params=query, trust_env=False, timeout=60).json()
     assert [source["kind"] for source in graph["sources"]] == ["recording"]
     assert any(edge["round_trips"] for edge in graph["edges"])
     assert list(demo.processes()) == [demo.process.pid]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -42,6 +43,8 @@ def test_record_saves_exactly_the_traffic_of_its_stretch_when_ctrl_c_ends_it(liv
         live.send(7)
         # The service feeds its recordings in turn, so once a later one has ended, ours has been sent those requests.
         live.service.http.get("/api/v1/record", params={"seconds": 1})
+        # It sleeps again only when it has read them.
+        until(lambda: "State:\tS" in Path(f"/proc/{record.process.pid}/status").read_text())
         assert record.press_ctrl_c() == 0
         assert "Saved 7 requests" in record.output()
     assert list(tmp_path.iterdir()) == [file]

@@ -33,7 +33,7 @@ def call_outer(port, times):
 
 
 def get(url, route):
-    return httpx.get(f"{url}/api/v1/{route}", trust_env=False).json()
+    return httpx.get(f"{url}/api/v1/{route}", trust_env=False, timeout=60).json()
 
 
 def calls(url):

@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
 
 import httpx
 import numpy as np
@@ -22,13 +21,13 @@ from tensorhop_app.model import api
 from tensorhop_app.server import create_app
 from tensorhop_app.settings import Settings
 from tests.support import native
-from tests.support.batches import Stub
 from tests.support.command import closed_url
+from tests.support.recorder import received
 from tests.support.repository import Repository
 from tests.support.service import Service
 from tests.support.tapped import X, grpc_client, grpc_inputs, grpc_stream, stream
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 # X says how many milliseconds it takes, and whether it fails. Its output is not of the declared shape: a finding.
 STEP = """
@@ -69,24 +68,23 @@ def send(triton, model, count, milliseconds=0, fails=False, clients=1):
 def runs(running, tmp_path_factory):
     """Recordings, by name. The number of requests is known here, which spares them the waits of a capture."""
     (triton, service), folder = running, tmp_path_factory.mktemp("runs")
-    marker = Stub("marker", server="elsewhere")
 
-    def whole():
-        return sum(not row["incomplete"] for row in service.get("/api/v1/traces", limit=1000)["traces"])
+    def traced_and_counted():
+        rows = service.get("/api/v1/traces", limit=1000)["traces"]
+        return [sum(not row["incomplete"] for row in rows), service.get("/api/v1/summary")["requests"]]
 
     def record(name, model, count, **how):
-        expected = whole() + count
-        with service.http.stream("GET", "/api/v1/record", params={"seconds": 600}) as response:
+        expected = [before + count for before in traced_and_counted()]
+        with received(service) as lines:
             send(triton, model, count, **how)
-            until(lambda: whole() == expected, timeout=60)
-            service.http.post("/api/v1/events", content=marker.batch(last=True)).raise_for_status()
-            lines = takewhile(lambda line: '"source":"elsewhere"' not in line, response.iter_lines())
-            (folder / name).write_text("\n".join(lines) + "\n")
+            until_equal(traced_and_counted, expected)
+        (folder / name).write_text("\n".join(lines) + "\n")
 
     record("brief", "front", 10, milliseconds=7)
     record("slow", "front", 6, milliseconds=210)
-    record("usual", "front", 12, milliseconds=80)
-    record("again", "front", 12, milliseconds=80)
+    # So long that what a busy machine adds to each request is well under the quarter that counts as a change.
+    record("usual", "front", 12, milliseconds=200)
+    record("again", "front", 12, milliseconds=200)
     record("failing", "front", 12, fails=True)
     record("other", "quick", 12)
     record("queued", "busy", 48, clients=16)

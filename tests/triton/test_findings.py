@@ -1,6 +1,5 @@
 """The rules that a CPU can show, each with a near miss, on a real Triton."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +9,7 @@ from tensorhop.cli.loopback import free_port
 from tests.support.reading import traces_with
 from tests.support.repository import ON_CPU, Repository
 from tests.support.service import Service
+from tests.support.tapped import nodes
 from tests.support.triton import Triton
 from tests.support.wait import until
 
@@ -38,6 +38,10 @@ def write(path):
     return repository
 
 
+def polled_requests(service, model):
+    return sum(int(size) * executions for size, executions in nodes(service)[model]["batch_sizes"].items())
+
+
 @pytest.fixture(scope="module")
 def findings(tmp_path_factory):
     port = free_port()
@@ -50,9 +54,9 @@ def findings(tmp_path_factory):
                 list(pool.map(lambda _, model=model: triton.infer(model, X), range(30)))
             list(pool.map(lambda n: triton.infer("many_shapes", {"X": np.ones((1, n + 1), "f")}), range(30)))
             list(pool.map(lambda _: triton.infer("one_shape", {"X": np.ones((1, 4), "f")}), range(30)))
-            traces_with(service, 30, model="one_shape")
+            traces_with(service, 7 * 4 + 4 * 30)
             until(lambda: all(node["queue_ns"] for node in service.get("/api/v1/graph")["nodes"]))
-            time.sleep(1.5)
+            until(lambda: polled_requests(service, "one_shape") == 30)
             found = service.get("/api/v1/findings")["findings"]
             assert all(service.get(f"/api/v1/traces/{finding['examples'][0]}") for finding in found)
     return lambda rule: {finding["model"]: finding for finding in found if finding["rule"] == rule}

@@ -17,7 +17,7 @@ from tensorhop.cli.loopback import free_port
 from tests.support.reading import edge_of, family, span_of, traces_with
 from tests.support.service import Service
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 from tests.triton import shape_models
 
 X = {"X": np.array([1, 2, 3], np.float32)}
@@ -60,7 +60,7 @@ class Servers:
 def servers(tmp_path_factory):
     repository = shape_models.write(tmp_path_factory.mktemp("models"))
     port = free_port()
-    with Service(["--triton", f"127.0.0.1:{port}"]) as service, contextlib.ExitStack() as stack:
+    with Service(["--triton", f"127.0.0.1:{port}"], patient=True) as service, contextlib.ExitStack() as stack:
         env = {"TENSORHOP_URL": service.url, "TENSORHOP_AUTO": "1", "TENSORHOP_SAMPLE": "1"}
         tritons = [
             Triton(repository, {"TENSORHOP_DISABLED": "1"}, grpc=True),
@@ -138,7 +138,7 @@ def test_no_model_sees_a_parameter_or_id_of_ours(servers):
     graph = servers.service.get("/api/v1/graph")
     assert edge_of(graph, "passes_parameters", "unwatched")["calls"] == 4
     assert [node["instrumented"] for node in graph["nodes"] if node["model"] == "unwatched"] == [False]
-    assert [row["model"] for row in servers.service.get("/api/v1/status")["unreported"]] == ["unwatched"]
+    until_equal(lambda: [row["model"] for row in servers.service.get("/api/v1/status")["unreported"]], ["unwatched"])
 
 
 def test_versions_and_instances(servers):
@@ -302,6 +302,6 @@ def test_concurrent_ensemble_requests_with_one_id_are_never_mixed(servers):
             row["spans"] for row in servers.service.get("/api/v1/traces", request_id="same", limit=200)["traces"]
         )
 
-    until(lambda: spans() == 128, timeout=30)
+    until(lambda: spans() == 128)
     for trace in traces_with(servers.service, request_id="same"):
         assert len({tuple(tensor["shape"]) for span in trace["spans"] for tensor in span["tensors"]}) == 1

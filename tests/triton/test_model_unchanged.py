@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support.repository import AS_IF_ON_A_GPU_HOST, DECOUPLED, ON_CPU, Repository
+from tests.support.tap_traffic import control
 from tests.support.triton import Triton
 from tests.support.wait import until
 
@@ -153,7 +154,7 @@ def test_a_model_that_joins_every_thread_finds_none_of_ours_in_execute_or_finali
     assert reports(servers, "joins_threads") == [[[], 1]] * 3
     errors = []
     for triton in servers:
-        httpx.post(f"{triton.url}/v2/repository/models/joins_threads/unload", trust_env=False).raise_for_status()
+        control(triton, "joins_threads", "unload")
         until(lambda triton=triton: "successfully unloaded 'joins_threads'" in triton.log_text(), timeout=60)
         assert "threads in finalize: [[], 1]" in triton.log_text()
         errors.append(re.findall(r"ValueError: not finalized\W+n?\W*n?At:.*(?:\n  .*)*", triton.log_text()))

@@ -38,7 +38,7 @@ def triton(tmp_path_factory):
 
 
 def statistics(triton, model):
-    return httpx.get(f"{triton.url}/v2/models/{model}/stats", trust_env=False).json()["model_stats"][0]
+    return httpx.get(f"{triton.url}/v2/models/{model}/stats", trust_env=False, timeout=60).json()["model_stats"][0]
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from tests.support.machine import clean_environment, missing
 from tests.support.plain_models import X, write_repository
 from tests.support.service import Service
 from tests.support.triton import Triton, require_triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/tensorhop.json").read_text())
@@ -86,9 +86,9 @@ def test_two_services_sum_to_the_requests_that_were_sent(fleet):
         "sum(up)": 2,
     }
     for expression, value in expected.items():
-        until(lambda expression=expression, value=value: query(fleet, expression) == {None: value}, timeout=60)
+        until_equal(lambda expression=expression: query(fleet, expression), {None: value})
     shares = {f"127.0.0.1:{service.port}": count for service, count in zip(fleet.services, REQUESTS, strict=True)}
-    assert query(fleet, 'tensorhop_requests_total{model="outer"}', by="instance") == shares
+    until_equal(lambda: query(fleet, 'tensorhop_requests_total{model="outer"}', by="instance"), shares)
 
 
 def tap_batch(sequence):
@@ -126,7 +126,7 @@ def gpu_trouble(fleet):
 def test_the_first_round_trip_fallback_and_loss_each_fire_their_alert(fleet, gpu_trouble):
     gpu_trouble()
     expected = {"TensorhopNewRoundTrip", "TensorhopPoolFallback", "TensorhopDroppedSpans"}
-    until(lambda: set(query(fleet, 'ALERTS{alertstate="firing"}', by="alertname")) == expected, timeout=60)
+    until_equal(lambda: set(query(fleet, 'ALERTS{alertstate="firing"}', by="alertname")), expected)
 
 
 def filled(expression):

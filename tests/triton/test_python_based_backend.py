@@ -1,6 +1,5 @@
 """Models whose model.py belongs to a backend, as vLLM's does, on a real Triton."""
 
-import gzip
 import json
 import shutil
 
@@ -11,11 +10,11 @@ from tensorhop.cli.loopback import free_port
 from tensorhop_app.hub import Scope
 from tests.support.batches import hub_with
 from tests.support.reading import family, traces_with
-from tests.support.recorder import recording
+from tests.support.recorder import received
 from tests.support.repository import AS_IF_ON_A_GPU_HOST, ON_CPU, PRELUDE, Repository
 from tests.support.service import Service
 from tests.support.triton import Triton, require_triton
-from tests.support.wait import until
+from tests.support.wait import until_equal
 
 BACKEND = """
 import multiprocessing, subprocess
@@ -79,12 +78,12 @@ def served(tmp_path_factory):
     with Service(["--triton", f"127.0.0.1:{port}"]) as service:
         env = {"TENSORHOP_URL": service.url, "TENSORHOP_AUTO": "1", "CUDA_VISIBLE_DEVICES": "4,5"}
         with Triton(repository, env, args, port=port) as triton:
-            with recording(service, folder / "all.jsonl.gz"):
+            with received(service) as lines:
                 for model in [*MODELS, "caller"] * 2:
                     triton.infer(model, X)
-                traces_with(service, 2, model="caller")
-            events = map(json.loads, gzip.decompress((folder / "all.jsonl.gz").read_bytes()).splitlines())
-            yield service, [event["batch"] for event in events if "batch" in event]
+                for model in {*MODELS, "caller"} - {"unwatched"}:
+                    traces_with(service, 4 if model == "engine" else 2, model=model)
+            yield service, [event["batch"] for event in map(json.loads, lines) if "batch" in event]
 
 
 def test_it_is_a_python_model_under_its_own_backends_name(served):
@@ -92,7 +91,7 @@ def test_it_is_a_python_model_under_its_own_backends_name(served):
     nodes = {node["model"]: node for node in service.get("/api/v1/graph")["nodes"]}
     assert (nodes["engine"]["backend"], nodes["engine"]["instrumented"]) == ("engine_backend", True)
     assert family(traces_with(service, 2, model="caller")[0]) == [("", "caller"), ("caller", "engine")]
-    assert [row["model"] for row in until(lambda: service.get("/api/v1/status")["unreported"])] == ["unwatched"]
+    until_equal(lambda: [row["model"] for row in service.get("/api/v1/status")["unreported"]], ["unwatched"])
 
 
 def test_only_a_model_with_no_child_is_told_that_it_uses_no_gpu(served):

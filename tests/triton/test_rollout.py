@@ -16,7 +16,7 @@ from tests.support.replay import Replay
 from tests.support.repository import Repository
 from tests.support.service import Service
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 X = {"X": np.ones(4, np.float32)}
 EACH = 35
@@ -73,7 +73,9 @@ def requests(service: Service, **scope: Any) -> dict[str, int]:
 def serve(service: Service, tritons: list[Triton], total: int) -> None:
     for triton in tritons * EACH:
         triton.infer("front", X)
-    until(lambda: service.metric("tensorhop_request_seconds_count") == 2 * total, timeout=60)
+    for name in ("tensorhop_request_seconds_count", "tensorhop_requests_total"):
+        until_equal(lambda name=name: service.metric(name), 2 * total)
+    until_equal(lambda: service.metric("tensorhop_tensor_bytes_total", role="input"), 2 * total * X["X"].nbytes)
 
 
 def test_a_slower_version_on_one_replica_is_named_after_a_restart_and_a_kill(

@@ -198,7 +198,7 @@ def control(site, verb):
 def unload(site):
     done = site.triton.log_text().count("successfully unloaded 'unloaded'")
     control(site, "unload")
-    until(lambda: site.triton.log_text().count("successfully unloaded 'unloaded'") > done, timeout=20)
+    until(lambda: site.triton.log_text().count("successfully unloaded 'unloaded'") > done)
 
 
 def test_unloading_flushes_the_last_spans_and_does_not_wait_for_a_frozen_service(site):

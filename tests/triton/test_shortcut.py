@@ -124,7 +124,7 @@ def pair(tmp_path_factory, host):
     with contextlib.ExitStack() as stack:
 
         def start(shortcut):
-            service = stack.enter_context(Service())
+            service = stack.enter_context(Service(patient=True))
             env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1", "TENSORHOP_SHORTCUT": shortcut}
             return stack.enter_context(Triton(repository, env)), service
 

@@ -10,9 +10,9 @@ from tritonclient.utils import InferenceServerException
 
 from tests.support.reading import span_of
 from tests.support.service import Service
-from tests.support.tapped import X, grpc_client, grpc_inputs, grpc_stream, stream, whole_traces
+from tests.support.tapped import X, grpc_client, grpc_inputs, grpc_stream, nodes, stream, whole_traces
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 from tests.triton.slow_models import write
 
 MS = 1_000_000
@@ -52,11 +52,11 @@ class Pipelines:
     def warnings(self, model):
         return [finding["rule"] for finding in self.findings(model) if finding["severity"] != "info"]
 
-    def finding(self, model, rule, timeout=20, **wanted):
+    def finding(self, model, rule, **wanted):
         def found():
             return [f for f in self.findings(model) if ({"rule": rule} | wanted).items() <= f.items()]
 
-        (finding,) = until(found, timeout)
+        (finding,) = until(found)
         return finding
 
     def trace(self, model, request_id, array):
@@ -90,6 +90,7 @@ def test_a_slow_tail_is_blamed_on_the_model_that_works_and_names_who_queued_behi
     run.send("calls_retrieve", delays[:20])
     run.analysed("calls_retrieve", 20)
     run.send("calls_retrieve", delays[20:], clients=4)
+    run.analysed("calls_retrieve", 200)
     steps = {trace["id"]: span_of(trace, "retrieve") for trace in whole_traces(run.service, 200, "calls_retrieve")}
     # A busy host can hold up one of the quick ones too.
     held_up = sum(step["duration_ns"] > 50 * MS for step in steps.values())
@@ -164,14 +165,15 @@ def test_many_strings_cost_more_at_the_boundary_than_in_the_model(run):
 
 def test_work_beside_a_call_is_not_waiting(run):
     beside, reading, parallel = (run.trace("caller", f"case {case}", number(case)) for case in (1, 2, 3))
-    assert spent(beside, "caller", "own") >= 120 * MS and 0 < spent(beside, "takes_200ms", "own") < 150 * MS
-    assert spent(reading, "caller", "own") >= 5 * 40 * MS
-    assert spent(parallel, "takes_200ms", "own") > 100 * MS
-    assert span_of(parallel, "takes_200ms")["critical"] and not span_of(parallel, "takes_15ms")["critical"]
+    assert spent(beside, "caller", "own") >= 600 * MS and 0 < spent(beside, "takes_1s", "own") < 750 * MS
+    assert spent(reading, "caller", "own") >= 5 * 100 * MS
+    assert spent(parallel, "takes_1s", "own") > 500 * MS
+    assert span_of(parallel, "takes_1s")["critical"] and not span_of(parallel, "takes_15ms")["critical"]
 
 
 def test_an_output_passed_on_under_the_wrong_name_is_blamed_on_its_line(run):
     run.send("caller", [number(5)] * 3 + [number(4)] * 7)
+    until_equal(lambda: nodes(run.service).get("also_quick", {}).get("requests"), 10)
     finding = run.finding("caller", "failing_requests", cause="bad_call", count=7)
     assert finding["line"] == run.repository.line_of("caller", "# wrong name")
     assert finding["severity"] == "critical" and "7 of 10 requests to also_quick" in finding["summary"]
@@ -221,7 +223,7 @@ def test_a_stream_has_its_pace_and_a_stall_shows(run):
 
 
 def test_a_hang_is_found_with_what_it_waits_for_and_a_long_stream_is_left_alone(run):
-    finding = run.finding("never_ends", "stuck_request", timeout=30)
+    finding = run.finding("never_ends", "stuck_request")
     assert (finding["severity"], finding["cause"]) == ("critical", "streaming")
     assert "sent 2 responses" in finding["summary"] and "waits waits for it. 1 more is queued" in finding["summary"]
     assert "COMPLETE_FINAL" in finding["fix"]

@@ -1,5 +1,7 @@
 """Clients' CUDA shared memory, a full pool, and no probe, on the simulated GPU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from tests.support.repository import Repository
 from tests.support.service import Service
 from tests.support.tapped import whole_traces
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 POOL = 4 * 2**20
 SIZE = 2**20
@@ -79,6 +81,10 @@ def test_a_full_pool_is_found_even_in_a_request_that_is_not_sampled(request, run
     assert [(found["model"], found["examples"]) for found in until(fallbacks)] == [("gpu", [trace["id"]])]
 
 
+def host_bytes(service):
+    return [row["host_bytes"] for row in service.get("/api/v1/summary")["models"]]
+
+
 def test_without_the_probe_a_cpu_step_is_inferred_and_no_total_is_claimed(tmp_path):
     for triton, service in serve(tmp_path, CUDA_INJECTION64_PATH=None):
         for model in ("stays", "leaves"):
@@ -86,4 +92,4 @@ def test_without_the_probe_a_cpu_step_is_inferred_and_no_total_is_claimed(tmp_pa
         (stays,), (leaves,) = (whole_traces(service, 1, model) for model in ("stays", "leaves"))
         assert stays["round_trips"] == stays["possible_round_trips"] == []
         assert [(trip["cause"], trip["evidence"]) for trip in leaves["round_trips"]] == [("cpu_step", "inferred")]
-        assert [row["host_bytes"] for row in service.get("/api/v1/summary")["models"]] == [None, None]
+        until_equal(partial(host_bytes, service), [None, None])

@@ -5,7 +5,7 @@ import json
 import selectors
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pytest
@@ -21,13 +21,14 @@ from tests.support.wait import until
 
 Running = tuple[Triton, Service, Shared]
 FAN, CLIENTS = 200, 170
+NARROW_US = 20_000
 
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Running]:
     repository = Repository(tmp_path_factory.mktemp("models"))
     native.model(repository, "plain")
-    native.model(repository, "narrow", delay=20_000)
+    native.model(repository, "narrow", delay=NARROW_US)
     repository.ensemble("overloaded", ["plain", "narrow"])
     native.model(repository, "endless", stream=MAX_OUTPUTS + 1, fail="response")
     native.model(repository, "steady")
@@ -45,8 +46,10 @@ def running(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Running]:
             yield triton, service, tap_process.shared_memory(triton)
 
 
-def ask_at_once(triton: Triton, model: str, shape: list[int], clients: int) -> list[int]:
-    """Each client's latency in ns. They are bare sockets, whose own delays are next to nothing."""
+def ask_at_once(
+    triton: Triton, model: str, shape: list[int], clients: int, sent: Callable[[], object] = int
+) -> list[int]:
+    """Each client's latency in ns. They are bare sockets, which add next to nothing on an idle machine."""
     body = json.dumps({"inputs": [{"name": "X", "datatype": "FP32", "shape": shape, "data": [1]}]})
     request = f"POST /v2/models/{model}/infer HTTP/1.1\r\nHost: triton\r\nContent-Length: {len(body)}\r\n\r\n{body}"
     latencies: list[int] = []
@@ -54,6 +57,7 @@ def ask_at_once(triton: Triton, model: str, shape: list[int], clients: int) -> l
         for own in [stack.enter_context(socket.create_connection(("127.0.0.1", triton.port))) for _ in range(clients)]:
             waiting.register(own, selectors.EVENT_READ, (own, time.monotonic_ns()))
             own.sendall(request.encode())
+        sent()
         while len(latencies) < clients:
             ready = waiting.select(120)
             assert ready
@@ -65,14 +69,22 @@ def ask_at_once(triton: Triton, model: str, shape: list[int], clients: int) -> l
 
 
 def test_under_overload_it_reports_the_latency_that_clients_see(running: Running) -> None:
-    """The wait is of seconds, and nearly all in a step's queue, so a busy host moves neither side by a tenth."""
-    triton, service, _ = running
-    latencies = ask_at_once(triton, "overloaded", [1], 200)
+    """A client that is held up sees more than Triton took. So the truth lies between that and the least it can be."""
+    triton, service, shared = running
+    moments_ns = [time.monotonic_ns()]
+
+    def note_that_all_have_arrived() -> None:
+        until(lambda: tap_process.counts(shared)["plain", "requests"] == 200, interval=0.005)
+        moments_ns.append(time.monotonic_ns())
+
+    most = ask_at_once(triton, "overloaded", [1], 200, note_that_all_have_arrived)
+    least = 1000 * NARROW_US * np.arange(1, 201) - np.ptp(moments_ns)
     until(lambda: tap_process.counts_in_service(service)["overloaded", "requests"] == 200, timeout=60)
     (summary,) = [row for row in service.get("/api/v1/summary")["models"] if row["model"] == "overloaded"]
     for reported in (nodes(service)["overloaded"]["latency_ns"], summary["latency_ns"]):
-        assert [reported["p50"], reported["p99"]] == pytest.approx(np.percentile(latencies, [50, 99]), rel=0.1)
-    assert nodes(service)["narrow"]["queue_ns"] > 0.8 * np.mean(latencies)
+        for rank in (50, 99):
+            assert 0.9 * np.percentile(least, rank) <= reported[f"p{rank}"] <= 1.1 * np.percentile(most, rank)
+    assert nodes(service)["narrow"]["queue_ns"] > 0.8 * np.mean(least)
 
 
 def test_requests_that_it_has_no_room_for_are_answered_and_counted_as_dropped(running: Running) -> None:

@@ -10,7 +10,7 @@ import pytest
 import tritonclient.http as http
 from tritonclient.utils import InferenceServerException, shared_memory
 
-from tests.support import native
+from tests.support import native, tap_process
 from tests.support.repository import DECOUPLED, ON_CPU, Repository
 from tests.support.service import Service
 from tests.support.tapped import (
@@ -25,11 +25,13 @@ from tests.support.tapped import (
     whole_traces,
 )
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 PIPELINE = "pipeline(first, caller(inner(leaf, relay(last)), last), nested(last, leaf))"
 PASS_ON = 'return renamed(get(request), "Y")'
-BATCHING = ON_CPU + "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 20000 }\n"
+# Until it is full, however slowly the clients come.
+BATCH_WAIT_US = 60_000_000
+BATCHING = ON_CPU + f"max_batch_size: 8 dynamic_batching {{ max_queue_delay_microseconds: {BATCH_WAIT_US} }}\n"
 
 
 def write(path):
@@ -51,7 +53,7 @@ def write(path):
     repository.model("tolerant", 'bls("fails", get(request)).exec()\n' + PASS_ON, mixin=True)
     repository.model("shows", 'return tensor("Y", np.array([len(request.parameters())], "f"))', mixin=True)
     native.model(repository, "alone")
-    native.model(repository, "batches", batch=8, batch_wait=200_000)
+    native.model(repository, "batches", batch=8, batch_wait=BATCH_WAIT_US)
     native.model(repository, "fails", fail="response")
     native.model(repository, "gives_up", fail="execute")
     native.model(repository, "misshapen", output="wrong_shape")
@@ -65,7 +67,7 @@ def write(path):
     repository.ensemble("caching", ["cached", "alone"])
     native.ensemble(repository, "streaming", ["streams", "alone"], decoupled=True)
     queue = "dynamic_batching { default_queue_policy { max_queue_size: 1 } }\nmax_batch_size: 1\n"
-    repository.model("narrow", "time.sleep(0.3)\n" + PASS_ON, config=ON_CPU + queue)
+    repository.model("narrow", "time.sleep(1)\n" + PASS_ON, config=ON_CPU + queue)
     native.ensemble(repository, "crowded", ["narrow"], batch=1)
     late = """
         class TritonPythonModel(__import__("tensorhop").TensorHopMixin):
@@ -95,6 +97,15 @@ def ones(*shape):
     return {"X": np.ones(shape, np.float32)}
 
 
+def counted_nodes(running):
+    """Once the service has the counts of every request that has ended, which can come after its tree."""
+    triton, service = running
+    shared = tap_process.shared_memory(triton)
+    assert tap_process.left_open(shared) == []
+    until_equal(lambda: tap_process.counts_in_service(service), tap_process.counts(shared))
+    return nodes(service)
+
+
 def error_of(triton, model, inputs=X, **options):
     with pytest.raises(InferenceServerException) as raised:
         triton.infer(model, inputs, **options)
@@ -110,13 +121,15 @@ def test_a_thousand_concurrent_requests_give_exactly_their_trees_and_counts(runn
             list(others.map(lambda n: triton.infer("pipeline", ones(n)), range(2, 1001, 2)))
         assert all(future.result() for future in over_grpc)
     each = {"pipeline": 1, "first": 1, "caller": 1, "inner": 1, "leaf": 2, "relay": 1, "last": 3, "nested": 1}
-    until(lambda: service.metric("tensorhop_request_seconds_count", model="caller") == 1000, timeout=60)
+    # The sum of 4 bytes times 1 to 1000, which only analysed traces add to.
+    until_equal(lambda: service.metric("tensorhop_tensor_bytes_total", model="caller", role="input"), 2002000)
     traces = whole_traces(service, 400, "pipeline")
     sizes = [{tensor["bytes"] for span in trace["spans"] for tensor in span["tensors"]} for trace in traces]
     assert all(len(own) == 1 for own in sizes) and len(set(map(min, sizes))) == len(traces)
     assert {outline(trace) for trace in traces} == {PIPELINE}
 
-    counted, tritons = nodes(service), statistics(triton)
+    counted, tritons = counted_nodes(running), statistics(triton)
+    assert service.metric("tensorhop_request_seconds_count", model="caller") == 1000
     for model, times in each.items():
         own = tritons[model]
         assert counted[model]["requests"] == own["success"]["count"] == 1000 * times, model
@@ -125,7 +138,7 @@ def test_a_thousand_concurrent_requests_give_exactly_their_trees_and_counts(runn
     edges = service.get("/api/v1/graph")["edges"]
     calls = {(edge["source"], edge["target"]): edge["calls"] for edge in edges if edge["kind"] == "bls"}
     assert calls == {("caller", "inner"): 1000, ("caller", "last"): 1000, ("relay", "last"): 1000}
-    # Every tensor of every request was followed across every edge, which is 4 bytes times 1 + 2 + ... + 1000.
+    # Every tensor of every request was followed across every edge.
     steps = {(edge["source"], edge["target"]): edge["bytes"] for edge in edges if edge["ensemble"] == "pipeline"}
     assert steps == dict.fromkeys(
         [("pipeline", "first"), ("first", "caller"), ("caller", "last"), ("last", "leaf")], 2002000
@@ -173,14 +186,13 @@ def test_a_call_goes_to_its_own_request_of_a_batch_or_says_that_it_is_the_batchs
             list(pool.map(lambda _, model=model: triton.infer(model, ones(1, 3)), range(16)))
     exact = whole_traces(service, 16, "batcher")
     assert {outline(trace) for trace in exact} == {"batcher(alone)"}
-    assert max(trace["spans"][0]["batch_size"] for trace in exact) > 1
+    assert {trace["spans"][0]["batch_size"] for trace in exact} == {8}
     bare = whole_traces(service, 16, "bare_batcher")
     assert sum(len(trace["spans"]) - 1 for trace in bare) == 16
-    for trace in bare:
-        wanted = "batch" if trace["spans"][0]["batch_size"] > 1 else "tap"
-        assert all(span["join"] == wanted for span in trace["spans"][1:])
+    assert {span["join"] for trace in bare for span in trace["spans"][1:]} == {"batch"}
     triton.infer("bare", X)
-    assert outline(whole_traces(service, 1, "bare")[0]) == "bare(alone)"
+    (alone,) = whole_traces(service, 1, "bare")
+    assert (outline(alone), alone["spans"][1]["join"]) == ("bare(alone)", "tap")
 
 
 def test_a_call_from_a_thread_after_execute_goes_to_its_request(running):
@@ -218,6 +230,7 @@ def test_a_failed_ensemble_is_a_failure_under_its_own_name(running, model, tree,
     assert (trace["error"], outline(trace)) == (message, tree)
     assert [span["model"] for span in trace["spans"] if span["error"]] == failed
     assert not any(span["refused"] for span in trace["spans"])
+    assert counted_nodes(running)[model]["errors"] >= 1
     assert next(row for row in service.get("/api/v1/summary")["models"] if row["model"] == model)["errors"] == 1
 
 
@@ -230,10 +243,10 @@ def test_an_error_that_the_caller_handles_is_not_the_clients(running):
 
 def test_every_kind_of_refusal_is_counted_once_with_its_message(running):
     triton, service = running
-    before = nodes(service)["alone"]
+    before = counted_nodes(running)["alone"]
     messages = [error_of(triton, "alone", inputs) for inputs in (ones(2, 2), {"Z": X["X"]}, {"X": np.ones(3, "i")})]
     messages.append(error_of(triton, "alone", model_version="7"))
-    answer = httpx.post(f"{triton.url}/v2/models/alone/infer", content=b"{not json", trust_env=False)
+    answer = httpx.post(f"{triton.url}/v2/models/alone/infer", content=b"{not json", trust_env=False, timeout=60)
     messages.append(answer.json()["error"])
     with grpc_client(triton) as client:
         for model, inputs in (("alone", grpc_inputs(ones(2, 2)["X"])), ("absent", grpc_inputs(X["X"]))):
@@ -243,8 +256,8 @@ def test_every_kind_of_refusal_is_counted_once_with_its_message(running):
     assert "decoupled" in error_of(triton, "streams")
     error_of(triton, "absent")
     triton.infer("alone", X)
-    until(lambda: nodes(service)["alone"]["requests"] == before["requests"] + 7)
-    counted = nodes(service)
+    until_equal(lambda: nodes(service)["alone"]["requests"], before["requests"] + 7)
+    counted = counted_nodes(running)
     assert (counted["alone"]["errors"], counted["alone"]["refused"]) == (6, 6)
     assert (counted["absent"]["refused"], counted["streams"]["refused"]) == (2, 1)
     assert service.metric("tensorhop_refused_requests_total", model="alone") == 6
@@ -266,7 +279,8 @@ def test_a_full_queue_refuses_a_step(running):
     traces = whole_traces(service, 8, "crowded")
     assert 0 < failures == sum(trace["spans"][1]["refused"] for trace in traces)
     assert all(("queue size" in (trace["error"] or "")) == trace["spans"][1]["refused"] for trace in traces)
-    assert (nodes(service)["narrow"]["refused"], nodes(service)["crowded"]["errors"]) == (failures, failures)
+    counted = counted_nodes(running)
+    assert (counted["narrow"]["refused"], counted["crowded"]["errors"]) == (failures, failures)
 
 
 def test_a_stream_has_each_response_and_a_step_for_each(running):
@@ -277,7 +291,7 @@ def test_a_stream_has_each_response_and_a_step_for_each(running):
     for span in trace["spans"][:2]:
         assert span["responses"] == len(span["response_ns"]) == span["tensors"][1]["count"] == 3
         assert min(np.diff(span["response_ns"])) > 0 and span["first_response_ns"] == span["response_ns"][0]
-    counted = nodes(service)
+    counted = counted_nodes(running)
     assert counted["streaming"]["first_response_ns"]["p50"] == pytest.approx(
         trace["spans"][0]["first_response_ns"], 1e-3
     )
@@ -294,7 +308,7 @@ def test_a_rescheduled_request_and_a_cached_one_each_count_once(running):
     steps = [trace["spans"][1] for trace in whole_traces(service, 2, "caching")]
     assert sorted((span["cached"], span["error"]) for span in steps) == [(False, None), (True, None)]
     assert whole_traces(service, 1, "cached")[0]["spans"][0]["cached"]
-    counted = nodes(service)
+    counted = counted_nodes(running)
     assert (counted["repeats"]["requests"], counted["cached"]["requests"], counted["cached"]["errors"]) == (1, 3, 0)
 
 
@@ -340,7 +354,7 @@ def test_a_request_that_is_still_open_is_reported_with_its_age(running):
     with grpc_stream(triton, cancel=True) as (client, answers):
         client.async_stream_infer("hangs", grpc_inputs(X["X"]))
         answers.get(timeout=60)
-        (first,) = until(still_open)
+        (first,) = until(lambda: [request for request in still_open() if request["responses"]])
         assert (first["model"], first["state"], first["responses"]) == ("hangs", "streaming", 1)
         until(lambda: still_open()[0]["age_ns"] > first["age_ns"])
         assert service.metric("tensorhop_oldest_open_request_seconds", model="hangs") > 1
