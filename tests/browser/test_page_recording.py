@@ -9,6 +9,7 @@ from tensorhop.cli.loopback import free_port
 from tensorhop_app.resources import gpu_recording
 from tests.browser.proxy import prefix_proxy
 from tests.support.service import Service
+from tests.support.wait import until
 
 SLOW = [
     "pipeline_forced_cpu_input",
@@ -186,8 +187,13 @@ def test_a_fix_is_copied_as_written(tab, recorded, clipboard_api):
     expect(page.locator(".finding")).to_contain_text(finding["summary"].replace("`", ""))
     expect(page.locator(".finding .figures dd").first).to_contain_text("≈")
     button = page.get_by_role("button", name="Copy the fix")
+    # It says so only until the next redraw, or for two seconds.
+    button.evaluate("""(button) => {
+        window.said = [];
+        new MutationObserver(() => window.said.push(button.textContent)).observe(button, { childList: true });
+    }""")
     button.click()
-    expect(button).to_have_text("Copied")
+    assert until(lambda: page.evaluate("window.said"))[0] == "Copied"
     assert page.evaluate("navigator.clipboard.readText()").strip() == finding["fix"].strip()
 
 

@@ -220,9 +220,10 @@ def test_a_frozen_service_is_not_live(tab, server):
     tab.visit(f"/findings?source={server.name}")
     expect(page.locator("#mode")).to_have_text("Live")
     page.route("**/api/v1/sources", lambda route: waiting.append(route))
-    with page.expect_request("**/api/v1/sources"):
-        server.request("model")
-        server.send()
+    server.request("model")
+    server.send()
+    # The page may have asked by itself already, and then asks no more. Routes run only while Playwright waits.
+    until(lambda: page.wait_for_timeout(10) or waiting)
     page.clock.fast_forward(11_000)
     expect(page.locator("#mode")).to_have_text("No answer")
     expect(page.get_by_role("alert")).to_contain_text("stopped answering")

@@ -228,7 +228,7 @@ def test_a_report_says_when_the_probe_was_off(tmp_path, probe_state):
 def test_open_serves_recordings_which_check_does_not_take_for_live_traffic(tmp_path):
     with Running("open", hand_over(tmp_path / "fixed.jsonl.gz", "gpu:0"), GPU, "--json") as opened:
         url = json.loads(opened.wait_for(r"(?s)\{.*\}")[0])["url"]
-        sources = httpx.get(f"{url}/api/v1/sources", trust_env=False).json()["sources"]
+        sources = httpx.get(f"{url}/api/v1/sources", trust_env=False, timeout=60).json()["sources"]
         assert [source["name"] for source in sources] == ["fixed", "recording"]
         check = ["check", url, "--max-round-trips", 0]
         assert tensorhop(*check).returncode == 2

@@ -14,7 +14,8 @@ from tensorhop_app.rules import words
 from tests.browser.amounts import AMOUNTS
 from tests.support.answers import answer
 
-NAMES = st.sampled_from(["a", "b", "c", "d", "e", "a_model_with_quite_a_long_name_that_needs_a_wider_box"])
+MODELS = ["a", "a_model_with_quite_a_long_name_that_needs_a_wider_box", "b", "c", "d", "e"]
+NAMES = st.sampled_from(MODELS)
 
 
 def graph(calls):
@@ -34,7 +35,7 @@ def test_any_graph_is_drawn_whole_with_no_box_on_another(calls):
         assert one.x + one.width < other.x or abs(one.y - other.y) > NODE_HEIGHT
 
 
-@given(st.lists(st.tuples(NAMES, NAMES).filter(lambda call: call[0] > call[1]), min_size=1, unique=True))
+@given(st.lists(st.sampled_from(list(combinations(reversed(MODELS), 2))), min_size=1, unique=True))
 def test_without_a_cycle_callers_are_left_of_their_callees(calls):
     x = {box.node.model: box.x for box in lay_out(graph(calls)).boxes}
     assert all(x[caller] < x[callee] for caller, callee in calls)

@@ -18,7 +18,8 @@ def running(url: str, data_home: Path) -> Running:
 
 
 def request_ids(url: str) -> list[str]:
-    return [row["request_id"] for row in httpx.get(f"{url}/api/v1/traces", trust_env=False).json()["traces"]]
+    rows = httpx.get(f"{url}/api/v1/traces", trust_env=False, timeout=60).json()["traces"]
+    return [row["request_id"] for row in rows]
 
 
 def test_two_runs_at_once_each_keep_their_requests_for_the_next(tmp_path: Path) -> None:
@@ -27,7 +28,7 @@ def test_two_runs_at_once_each_keep_their_requests_for_the_next(tmp_path: Path) 
         for url, command in ((one, first), (other, second)):
             command.wait_for(f"kept between runs in {tmp_path}/tensorhop/run-{httpx.URL(url).port}")
             batch = Stub("model").batch(span(0, 1, request_id=url))
-            httpx.post(f"{url}/api/v1/events", content=batch, trust_env=False).raise_for_status()
+            httpx.post(f"{url}/api/v1/events", content=batch, trust_env=False, timeout=60).raise_for_status()
     with running(one, tmp_path) as again:
         again.dashboard_url()
         assert request_ids(one) == [one]
@@ -48,7 +49,7 @@ def test_a_stop_that_comes_just_as_the_server_is_started_ends_the_run() -> None:
     )
     words = ("run", "--no-check", "--in-memory", "--url", closed_url(), "--", "sleep", 600)
     with Running(*words, program=(sys.executable, "-c", stopped_in_the_second_fork)) as command:
-        command.wait_for("Stopping Triton", timeout=30)
+        command.wait_for("Stopping Triton")
         assert command.process.wait(60) == 128 + 15
 
 

@@ -18,7 +18,7 @@ from tests.support.clickhouse import ClickHouse
 from tests.support.fleet import DAY_S, Running, tomorrow
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.service import Service
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 
 @pytest.fixture
@@ -61,7 +61,8 @@ def test_an_insert_that_got_no_answer_counts_once(
         service.serve(stub, 3)
         service.wait()
         service.wait()
-        assert service.hub.status(Scope())["store"]["state"] == "failed"
+        # The store's own thread connects again, and all is well until its insert has failed too.
+        until_equal(lambda: service.hub.status(Scope())["store"]["state"], "failed")
         monkeypatch.setattr(store_module, "IN_DOUBT_FOR_S", in_doubt_for_s)
         until(lambda: not dropped or service.wait() or service.store.lost_totals)
         monkeypatch.setattr(store_module, "IN_DOUBT_FOR_S", 1800)

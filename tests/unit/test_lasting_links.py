@@ -1,6 +1,6 @@
 """A request that someone may hold a link to is stored, however far the traffic is past the store's sample."""
 
-import time
+import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -55,7 +55,8 @@ def test_what_was_opened_or_cited_opens_after_kill_9(tmp_path: Path) -> None:
         assert broken(service, opened) == []
         GpuTraffic().post(service.http)
         cited = until(lambda: service.get("/api/v1/findings")["findings"])[0]["examples"]
-        time.sleep(1.5)
+        with closing(sqlite3.connect(tmp_path / "traces.sqlite")) as file:
+            until(lambda: {*opened, *cited} <= {stored for (stored,) in file.execute("SELECT id FROM traces")})
         service.kill()
         service.start()
         assert broken(service, opened + cited) == []

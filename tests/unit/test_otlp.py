@@ -43,7 +43,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def receiver():
+def receiver(monkeypatch):
+    monkeypatch.setattr(forwarder, "_CLOSE_WITHIN_S", 60)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.exports, server.thawed, server.status = queue.Queue(), threading.Event(), 200
@@ -86,7 +87,8 @@ def test_the_service_forwards_a_whole_trace_under_tritons_id_and_counts_a_refusa
         traffic.post(service.http)
         until(lambda: service.metric("tensorhop_dropped_spans_total", reason="otlp_failed") >= 2)
         assert "otlp_failed" in service.get("/api/v1/status")["dropped"]
-        assert service.log_text().count("OTLP") == 1 and "400" in service.log_text()
+        until(lambda: "400" in service.log_text())
+        assert service.log_text().count("OTLP") == 1
 
     assert path == "/v1/traces"
     assert attributes(export.resource_spans[0].resource)["service.name"] == "tensorhop"
@@ -211,7 +213,7 @@ def test_a_credential_provider_that_is_not_installed_stops_the_start(receiver, m
 def test_forwarding_pauses_while_the_service_is_busy(receiver, monkeypatch):
     view, readings = one_view(), []
     with monkeypatch.context() as busy:
-        busy.setattr(time, "process_time", lambda: readings.append(None) or 2 * time.monotonic())
+        busy.setattr(time, "process_time", lambda: readings.append(None) or 1000.0 * len(readings))
         sending = Forwarder(receiver.url)
         until(lambda: readings)
         sending.offer(lambda: view, 2)

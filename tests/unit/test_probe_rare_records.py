@@ -71,8 +71,8 @@ def test_once_no_capture_is_open_calls_without_records_are_a_takeover(run):
         call(BEGIN_CAPTURE, 1)
         call(BEGIN_CAPTURE, 0), call(END_CAPTURE, 0)
         call(BEGIN_CAPTURE, 0), call(END_CAPTURE, {INVALIDATED})
-        copy_slowly_without_records()
-        settled()
+        while states.of_ring(ring.header()) is states.ON:
+            copy_slowly_without_records()
         result = states.of_ring(ring.header())
     """)
     assert state == states.DISPLACED

@@ -1,14 +1,14 @@
 import asyncio
 import gzip
 import json
+import time
 
 import pytest
 from fastapi import HTTPException, Request
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorhop_app.server import body
-from tensorhop_app.server.body import MAX_NESTING, BodyReader, nests_too_deep
+from tensorhop_app.server.body import BODY_WITHIN_S, MAX_NESTING, BodyReader, nests_too_deep
 
 TRICKY = st.text('[]{}"\\a,', max_size=6)
 VALUES = st.recursive(
@@ -22,7 +22,7 @@ def depth(value):
     return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@settings(max_examples=200)
 @given(VALUES, TRICKY)
 def test_nesting_is_judged_exactly_whatever_the_strings_hold(value, key):
     while depth(value) < MAX_NESTING:
@@ -74,11 +74,12 @@ def test_a_body_is_taken_up_to_its_limit(chunks, headers, expected):
 
 
 def test_stalled_bodies_hold_bounded_memory_for_a_bounded_time(monkeypatch):
-    monkeypatch.setattr(body, "BODY_WITHIN_S", 0.3)
     reader = BodyReader(100, 250)
 
     async def scenario():
-        stalled = await asyncio.gather(*(outcome(reader, request(b"a" * 100, ends=False)) for _ in range(3)))
-        return stalled, await outcome(reader, request(b"a" * 100))
+        stalled = [asyncio.create_task(outcome(reader, request(b"a" * 100, ends=False))) for _ in range(3)]
+        await asyncio.wait(stalled, return_when=asyncio.FIRST_COMPLETED)
+        monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: time.monotonic() + BODY_WITHIN_S)
+        return await asyncio.wait_for(asyncio.gather(*stalled), 10), await outcome(reader, request(b"a" * 100))
 
     assert asyncio.run(scenario()) == ([408, 408, 429], b"a" * 100)

@@ -147,7 +147,7 @@ def test_the_stream_tells_of_changes_at_most_five_times_a_second_and_repeats_its
         seen = [next(heard)]
         for _ in range(100):
             service.http.post("/api/v1/events", content=busy.batch(span(0, 1))).raise_for_status()
-        while len(seen) < 2 or seen[-1] != seen[-2]:
+        while seen[-1] < seen[0] + 100 or seen[-1] != seen[-2]:
             seen.append(next(heard))
     assert seen == sorted(seen) and seen[-1] >= seen[0] + 100
     assert len(seen) <= 5 * (time.monotonic() - began - 4) + 3
@@ -211,7 +211,7 @@ def test_a_full_disk_leaves_views_and_metrics_working(tmp_path):
         resource.prlimit(full.pid, resource.RLIMIT_FSIZE, (16_384, room[1]))
         traffic.post(full.http)
         until(lambda: full.metric("tensorhop_dropped_spans_total", reason="store") == 2)
-        assert "the limit on a file's size" in full.get("/api/v1/status")["store"]["message"]
+        assert "the limit on a file's size" in until(lambda: full.get("/api/v1/status")["store"]["message"])
         assert (full.metric("tensorhop_store_up"), full.metric("tensorhop_round_trips_total")) == (0, 1)
         assert full.get("/api/v1/traces")["traces"] and full.get("/api/v1/graph")["edges"]
 

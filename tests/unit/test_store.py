@@ -226,7 +226,7 @@ from tests.unit.test_store import storable, view
 store = Store(pathlib.Path(sys.argv[1]), 1e6, 1e9)
 for number in itertools.count():
     store.put(storable(view(number, padding=1000)), False)
-    print(number, time.time(), flush=True)
+    print(number, flush=True)
     time.sleep(0.005)
 """
 
@@ -234,11 +234,10 @@ for number in itertools.count():
 def test_kill_9_keeps_everything_older_than_two_seconds(tmp_path, pytestconfig):
     command = [sys.executable, "-c", WRITER, tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=pytestconfig.rootpath) as writer:
-        put_at = []
-        while len(put_at) < 2 or put_at[-1] - put_at[0] < 2.5:
-            put_at.append(float(writer.stdout.readline().split()[1]))
+        put = [int(writer.stdout.readline()) for _ in range(500)]
         writer.kill()
-    due = {f"t{number}" for number, moment in enumerate(put_at) if moment < put_at[-1] - 2}
+    # Two seconds of the writer's own sleeps, which leaves out any time for which the machine held it up.
+    due = {f"t{number}" for number in put[:-400]}
     with opened(tmp_path) as store:
         assert store.status().state == "ok"
         assert due and due <= set(ids(store))

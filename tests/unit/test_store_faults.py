@@ -29,7 +29,7 @@ def test_large_writes_need_no_temp_folder_and_a_deleted_data_folder_shows(tmp_pa
         assert (temp.stat().st_mtime_ns, service.metric("tensorhop_store_up")) == (untouched_ns, 1)
 
         shutil.rmtree(data)
-        until(lambda: service.metric("tensorhop_store_up") == 0, timeout=10)
+        until(lambda: service.metric("tensorhop_store_up") == 0)
         assert "has been deleted" in service.get("/api/v1/status")["store"]["message"]
         assert service.log_text().count("has been deleted") == 1
 
@@ -53,7 +53,8 @@ def test_a_store_whose_folder_was_deleted_leaves_its_successor_alone(tmp_path: P
 @pytest.mark.parametrize("arriving", [[], [view(1)]], ids=["idle", "busy"])
 def test_a_lock_is_named_loses_nothing_and_ends_by_itself(tmp_path: Path, arriving: list[api.Trace]) -> None:
     with opened(tmp_path) as store:
-        store._database._writer.execute("PRAGMA busy_timeout = 10")
+        with store._flush_lock:
+            store._database._writer.execute("PRAGMA busy_timeout = 10")
         with closing(sqlite3.connect(tmp_path / "traces.sqlite")) as other:
             other.execute("BEGIN IMMEDIATE")
             fill(store, arriving)
