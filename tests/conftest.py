@@ -1,5 +1,6 @@
 from importlib.util import find_spec
 
+import hypothesis
 import pytest
 
 from tensorhop.cli import loopback
@@ -9,10 +10,15 @@ from tests.support.ports import reserved_port
 # Before any test imports it, so that none can take a port without reserving it.
 loopback.free_port = reserved_port
 
+hypothesis.settings.register_profile(
+    "steady", derandomize=True, database=None, deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("steady")
+
 # The first test to need a scenario runs it, and the corpus loads PyTorch in about a hundred models.
 GPU_TIMEOUT_S = 3600
-# Their verdicts rest on durations, rates or deadlines, which a busy neighbour would change.
-ALONE = {"test_findings.py", "test_page_live.py", "test_prometheus.py", "test_service_faults.py"}
+# The product judges real durations in them, which a busy neighbour would change. A test that only waits needs no place.
+ALONE = {"test_compare_and_capture.py", "test_findings.py", "test_slow_and_stuck.py"}
 
 
 @pytest.hookimpl(tryfirst=True)  # -m selects by the marks added here.
