@@ -8,6 +8,7 @@ import os
 from typing import Any
 
 from tensorhop import faults, hooks, settings
+from tensorhop.export.cadence import Cadence
 from tensorhop.export.exporter import Exporter
 from tensorhop.export.relay import Relay
 from tensorhop.export.transport import Transport
@@ -101,7 +102,15 @@ class Instance:
             self._linker = Linker(lines, file, self._probe.stack)
         link = self._linker.link if self._linker else None
         self._exporter = Exporter(
-            self.recorder, self.shortcut, self._outbox, transport, self._describe_process, link, forwarder, relays
+            self.recorder,
+            self.shortcut,
+            self._outbox,
+            transport,
+            self._describe_process,
+            link,
+            forwarder,
+            relays,
+            Cadence() if led else None,
         )
         # A forked child has no exporter thread, and may have inherited a held lock.
         os.register_at_fork(after_in_child=self._hooked.detach)

@@ -148,3 +148,33 @@ def test_each_relays_reports_go_into_its_own_field() -> None:
     started(Stub(), transport, "", relays=[relay("server_reports", 1), relay("event_reports", 2)]).close()
     for field, record in (("server_reports", 1), ("event_reports", 2)):
         assert [report["records"] for batch in transport.batches for report in batch.get(field, ())] == [[record]]
+
+
+class NeverDue:
+    asked = 0
+
+    def is_due(self, now_s: float, has_news: bool) -> bool:
+        self.asked += 1
+        return False
+
+
+@pytest.mark.parametrize(
+    ("stub", "error", "waits"),
+    [(Stub, None, True), (lambda: Stub(sample=0), "no good", False), (lambda: Stub(buffer_bytes=400), None, False)],
+    ids=["sampled", "partial", "crowded"],
+)
+def test_a_span_waits_for_the_cadence_unless_it_is_partial_or_room_is_short(
+    monkeypatch: pytest.MonkeyPatch, stub: Any, error: str | None, waits: bool
+) -> None:
+    monkeypatch.setattr(timing, "STEADY_S", 600)
+    stub, transport, cadence = stub(), FakeTransport(), NeverDue()
+    exporter = started(stub, transport, "", cadence=cadence)
+    try:
+        until(lambda: exporter._collected._cond._waiters)  # The sender has sent its first batch, and is asleep.
+        stub.execute([Request("a")], error=error)
+        ticks = cadence.asked
+        until(lambda: cadence.asked > ticks + 3 if waits else transport.request_ids())
+        assert transport.request_ids() == ([] if waits else ["a"])
+    finally:
+        exporter.close()
+    assert transport.request_ids() == ["a"]

@@ -9,6 +9,7 @@ import time
 from typing import Any, Callable, Sequence
 
 from tensorhop import faults
+from tensorhop.export.cadence import STEADY_S, Cadence
 from tensorhop.export.encoding import encode_span, to_json
 from tensorhop.export.pacer import Pacer
 from tensorhop.export.relay import Relay
@@ -39,7 +40,10 @@ class Exporter:
         link: Callable[[Span], Links | None] | None = None,
         forwarder: Forwarder | None = None,
         relays: Sequence[Relay] = (),
+        cadence: Cadence | None = None,
     ) -> None:
+        """Without a `cadence` it posts at every tick, as it must where the service joins spans by waiting for them."""
+        self._cadence, self._requests_sent = cadence, 0
         self._recorder = recorder
         self._shortcut = shortcut
         self._outbox = outbox
@@ -70,23 +74,36 @@ class Exporter:
     def _encode_forever(self) -> None:
         while not self._all_collected:
             closing = self._closing.wait(TICK_S)
+            due = True
             try:
-                self._collect(closing)
+                due = self._is_due(self._collect(closing)) or closing
             except Exception:
                 self._outbox.drop("fault", len(self._held))
                 self._held = []
                 faults.report()
             finally:
                 self._all_collected, self._encoder_cpu_ns = closing, time.thread_time_ns()
-                self._collected.set()
+                if due:
+                    self._collected.set()
                 stay_unlisted()
         if self._forwarder is not None:
             self._forwarder.close()
 
-    def _collect(self, closing: bool) -> None:
+    def _is_due(self, collected: list[Span]) -> bool:
+        if self._cadence is None:
+            return True
+        requests = self._recorder.requests + self._shortcut.requests
+        due = self._cadence.is_due(time.monotonic(), requests != self._requests_sent or not self._outbox.is_empty)
+        self._requests_sent = requests if due else self._requests_sent
+        # A tree that was not sampled does not wait long for a partial span.
+        return due or self._outbox.is_crowded or not all(span.weight for span in collected)
+
+    def _collect(self, closing: bool) -> list[Span]:
         recorder, outbox = self._recorder, self._outbox
         if recorder.decoupled:
             recorder.finish_abandoned(closing)
+        if recorder.probe is None and not (self._relays or self._shortcut.has_finished or outbox.has_finished):
+            return []
         if closing and recorder.probe is not None and recorder.probe.state is states.ON:
             time.sleep(TICK_S)  # for the probe's last records
         pacer = Pacer(self._shortcut.model_is_computing)
@@ -110,6 +127,7 @@ class Exporter:
                 faults.report()
         for relay in self._relays:
             relay.pass_on(outbox)
+        return spans
 
     def _links_of(self, span: Span) -> Links | None:
         """A span is worth sending without them."""
@@ -136,7 +154,7 @@ class Exporter:
                 faults.report()
             stay_unlisted()
             if self._outbox.is_empty and not self._all_collected:
-                self._collected.wait(2 * TICK_S)
+                self._collected.wait(2 * (STEADY_S if self._cadence else TICK_S))
         self._transport.close()
 
     def _counters(self) -> dict[str, Any]:

@@ -53,12 +53,20 @@ class Outbox:
         return still_held + finished
 
     @property
+    def has_finished(self) -> bool:
+        return bool(self._finished)
+
+    @property
     def is_empty(self) -> bool:
         return not self._encoded
 
     @property
     def is_full(self) -> bool:
         return self._bytes >= self._limit_bytes
+
+    @property
+    def is_crowded(self) -> bool:
+        return 4 * self._bytes >= min(self._limit_bytes, MAX_BATCH_BYTES)
 
     def put(self, item: Item) -> None:
         self._encoded.append(item)

@@ -147,6 +147,11 @@ class Shortcut:
         """Those that began in the core, which the recorder does not count."""
         return self._core.requests
 
+    @property
+    def has_finished(self) -> bool:
+        """Whether any journal waits to be read."""
+        return bool(self._core.finished)
+
     def times(self) -> dict[str, int]:
         """Of both ways together: the time in our hooks, and the time for which the model had a request."""
         return {

@@ -47,11 +47,12 @@ class Collector:
         self._early: dict[int, tuple[list[Record], bool]] = {}
 
     def finished(self, closing: bool) -> Iterator[Tree]:
-        offset_ns = _clock_offset_ns()
+        offset_ns = 0
         for _ in range(_MAX_TREES_AT_ONCE):
             chain = len(self._waiting) < _MAX_WAITING and self._shared.take_notice()
             if not chain:
                 break
+            offset_ns = offset_ns or _clock_offset_ns()
             tree = read_tree(*self._read(chain), self._shared.name_of, offset_ns)
             if tree is None:
                 self._rises.drop("buffer_full")

@@ -14,32 +14,40 @@ _LENGTH = struct.Struct("=I")
 _CONFIGS_REFRESHED_EACH_POLL = 10
 
 
+def _parsed(text: bytes) -> Any:
+    try:
+        return json.loads(text.decode(errors="replace"))
+    except ValueError:
+        return None
+
+
 class Models:
     def __init__(self, connection: socket.socket) -> None:
         self.configs: dict[str, dict[str, Any]] = {}  # least recently read first
         self.changed = True
+        self._texts: dict[str, bytes] = {}  # of the configs
         self._connection = connection
         self._answers = connection.makefile("rb")
         self._executions: dict[tuple[str, str, int], int] = {}
 
-    def _ask(self, model: str) -> Any:
-        """None if the server has no answer, or has gone."""
+    def _ask(self, model: str) -> bytes:
+        """Empty if the server has no answer, or has gone."""
         question = model.encode()
         try:
             self._connection.sendall(_LENGTH.pack(len(question)) + question)
             (length,) = _LENGTH.unpack(self._answers.read(_LENGTH.size))
-            return json.loads(self._answers.read(length).decode(errors="replace")) if length else None
-        except (OSError, struct.error, ValueError):
-            return None
+            return self._answers.read(length)
+        except (OSError, struct.error):
+            return b""
 
     def poll(self, on_batches: Callable[[str, int, int], None]) -> None:
-        statistics = self._ask("")
+        statistics = _parsed(self._ask(""))
         if statistics is None:
             return
         versions = statistics.get("model_stats", [])
         names = {version["name"] for version in versions}
         for name in set(self.configs) - names:
-            del self.configs[name]
+            del self.configs[name], self._texts[name]
             self.changed = True
         for name in [*list(self.configs)[:_CONFIGS_REFRESHED_EACH_POLL], *sorted(names - set(self.configs))]:
             self.read_config(name)
@@ -52,8 +60,10 @@ class Models:
                     on_batches(key[0], key[2], count - known if count > known else count)
 
     def read_config(self, name: str) -> None:
-        config = self._ask(name) if name else None
-        if config is not None:
-            known = self.configs.pop(name, None)
-            self.configs[name] = describe_config(config)
+        text = self._ask(name) if name else b""
+        if text == self._texts.get(name):
+            self.configs[name] = self.configs.pop(name)
+        elif (config := _parsed(text)) is not None:
+            described, known = describe_config(config), self.configs.pop(name, None)
+            self.configs[name], self._texts[name] = described, text
             self.changed |= self.configs[name] != known

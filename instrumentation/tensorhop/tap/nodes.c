@@ -115,7 +115,7 @@ void node_reached(struct node *node, u64 stage) {
 /* Once a backend has let go of a request and of its factories, nothing can answer it. It stays open for a while,
  * since its client is waiting, but must not stay for good. */
 void end_abandoned_nodes(void) {
-  for (int slot = 0; slot < NODES; slot++) {
+  for (int slot = 0, end = slots_in_use(NODES); slot < end; slot++) {
     struct node *node = GET(shared->node_ids[slot]) ? hold(&shared->nodes[slot]) : NULL;
     if (node && HAS(node, RELEASED | ANSWERED) == RELEASED && !GET(node->factories) &&
         GET(node->active_ns) + ABANDONED_NS < now_ns()) {

@@ -14,6 +14,7 @@ from collections import deque
 from typing import Any
 
 from tensorhop import faults, settings
+from tensorhop.export.cadence import Cadence
 from tensorhop.export.encoding import to_json
 from tensorhop.export.transport import REFUSED, RETRY, Transport
 from tensorhop.probe.copies import COPIES
@@ -85,6 +86,8 @@ class _Relay:
         }
         self._trees: deque[tuple[bytes, list[str]]] = deque()  # each with the model of each request
         self._room = _BUFFER_FACTOR * chosen.buffer_bytes
+        self._crowded_at = self._room - min(self._room, MAX_BATCH_BYTES) // 4
+        self._cadence, self._log_written = Cadence(), 0
         self._sequence = self._refused_spans = 0
         self._next_poll = self._next_heartbeat = 0.0
         self._sent_open: object = None
@@ -97,13 +100,21 @@ class _Relay:
             self._rises.drop("fault")
 
     def tick(self, closing: bool = False) -> None:
-        self._rises.read()
+        pressing = closing
         for tree in self._collector.finished(closing):
             self._hold(tree)
+            # The service does not keep a mixin's partial span waiting long for its tree.
+            pressing |= not tree.requests[0].weight and any(request.error for request in tree.requests)
         if time.monotonic() >= self._next_poll and not closing:
             self._next_poll = time.monotonic() + (_POLL_S if self._models.configs else 0)
             self._models.poll(self._rises.add_batches)
             self._collector.look_at_open()
+        log_written = self._shared.header().log_written
+        has_news = log_written != self._log_written or bool(self._trees) or self._models.changed
+        if not (self._cadence.is_due(time.monotonic(), has_news) or pressing or self._room < self._crowded_at):
+            return
+        self._log_written = log_written
+        self._rises.read()
         while self._sender.idle.is_set() and self._send(last=False) and self._trees:
             self._sender.idle.wait(_TICK_S)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter
 from typing import Any
 
+from tensorhop.tap.changes import changed_words
 from tensorhop.tap.shared import (
     BUCKET_COUNT_SHIFT,
     BUCKET_STEPS,
@@ -20,12 +22,16 @@ from tensorhop.tap.shared import (
 _DROPS = {"untracked": "tap_full", "over_limit": "partial_limit", "ring_full": "buffer_full"}
 
 
+def _words(table: bytes) -> memoryview:
+    return memoryview(table).cast("Q")
+
+
 class Rises:
     """Gathers for as long as the service is away, in memory that does not grow with the traffic."""
 
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self._counts: dict[int, list[int]] = {}
+        self._counts: dict[int, bytes] = {}
         self._calls = bytes(len(shared.calls) * 8)
         self._drops = dict.fromkeys(_DROPS, 0)
         self._clear()
@@ -51,16 +57,16 @@ class Rises:
         shared = self._shared
         for model in range(shared.model_count()):
             counts, before = shared.counts_of(model), self._counts.get(model)
-            if counts[0] != (before[0] if before else 0):
-                now = self._counts[model] = counts.tolist()
-                self._add_model(shared.name_of(model), before or [0] * len(now), now)
+            if counts[0] != (_words(before)[0] if before else 0):
+                # Word by word, since a copy of bytes could tear one that is being added to.
+                now = self._counts[model] = array("Q", counts.tolist()).tobytes()
+                self._add_model(shared.name_of(model), before or bytes(len(now)), now)
         calls = shared.calls.tobytes()
-        if calls != self._calls:
-            for old, new in zip(memoryview(self._calls).cast("Q"), memoryview(calls).cast("Q")):
-                if new != old:
-                    caller, callee = divmod((new >> CALL_COUNT_BITS) - 1, MODELS)
-                    self._edges[shared.name_of(caller), shared.name_of(callee)] += (new - old) % 2**CALL_COUNT_BITS
-            self._calls = calls
+        for index in changed_words(self._calls, calls):
+            old, new = _words(self._calls)[index], _words(calls)[index]
+            caller, callee = divmod((new >> CALL_COUNT_BITS) - 1, MODELS)
+            self._edges[shared.name_of(caller), shared.name_of(callee)] += (new - old) % 2**CALL_COUNT_BITS
+        self._calls = calls
         header = shared.header()
         for field, reason in _DROPS.items():
             count = getattr(header, field)
@@ -68,10 +74,11 @@ class Rises:
                 self.drop(reason, count - self._drops[field])
                 self._drops[field] = count
 
-    def _add_model(self, name: str, before: list[int], now: list[int]) -> None:
+    def _add_model(self, name: str, before: bytes, now: bytes) -> None:
         rises, ends = self._models.setdefault(name, {}), self._shared.bucket_ends
-        for index in [index for index, (old, new) in enumerate(zip(before, now)) if old != new]:
-            rise = (now[index] - before[index]) % 2**64
+        old, new = _words(before), _words(now)
+        for index in changed_words(before, now):
+            rise = (new[index] - old[index]) % 2**64
             if index < len(COUNTS):
                 rises[COUNTS[index]] = rises.get(COUNTS[index], 0) + rise
                 continue

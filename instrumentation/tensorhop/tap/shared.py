@@ -7,6 +7,8 @@ import mmap
 import struct
 from typing import Container, Iterator, NamedTuple, Sequence
 
+from tensorhop.tap.changes import changed_words
+
 MAGIC = 0x31504154
 LOG_BYTES, NAME_BYTES, MAX_RECORD_BYTES, MAX_OUTPUTS = 16 << 20, 256, 2048, 4000
 MODELS, CALL_EDGES, CALL_COUNT_BITS, NODES, NOTICES = 2048, 8192, 40, 32768, 65536
@@ -80,6 +82,7 @@ class Record(NamedTuple):
     text: str
 
 
+_NO_IDS = bytes(8 * NODES)
 _RECORD = struct.Struct("=4Q2HI")
 _WORDS = [struct.Struct(f"={count}Q") for count in range(81)]
 _NAME_WORDS, _NODE_WORDS = NAME_BYTES // 8, len(Node._fields)
@@ -136,8 +139,8 @@ class Shared:
 
     def nodes(self) -> Iterator[tuple[int, Node]]:
         """Those that exist, with their indexes. Triton's threads are changing them meanwhile."""
-        for index, known in enumerate(self._ids.tolist()):
-            if known:
+        for index in changed_words(_NO_IDS, self._ids.tobytes()):
+            if known := self._ids[index]:
                 node = Node._make(self._nodes[index * _NODE_WORDS : (index + 1) * _NODE_WORDS].tolist())
                 if node.holds and node.id == known == self._ids[index]:
                     yield index, node

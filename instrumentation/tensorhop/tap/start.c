@@ -12,12 +12,7 @@
 
 struct shared *shared;
 char server_folder[PATH_MAX];
-static int on, began;
-
-int is_on(void) { return GET(on); }
-
-/* Requests that it has begun to follow must be seen out. If it never was on, no call of its own is safe. */
-int was_on(void) { return GET(began); }
+int tap_on, tap_began;
 
 u64 now_ns(void) {
   struct timespec now;
@@ -26,14 +21,14 @@ u64 now_ns(void) {
 }
 
 void turn_off(text reason, text detail) {
-  SET(on, 0);
+  SET(tap_on, 0);
   dprintf(STDERR_FILENO, "tensorhop: the tap is off. %s%s.\n", reason, detail);
   if (!shared) return;
   snprintf(shared->reason, sizeof shared->reason, "%s%s.", reason, detail);
   SET(shared->on, 0);
 }
 
-static void in_forked_child(void) { on = 0; }
+static void in_forked_child(void) { tap_on = 0; }
 
 /* So that stubs and other children get the LD_PRELOAD that the user gave. */
 static void leave_preload(void) {
@@ -113,8 +108,8 @@ static void start(void) {
   pthread_atfork(NULL, NULL, in_forked_child);
   snprintf(pid, sizeof pid, "%d", getpid());
   setenv("TENSORHOP_TAP_PID", pid, 1);
-  SET(began, 1);
-  SET(on, 1);
+  SET(tap_began, 1);
+  SET(tap_on, 1);
 }
 
 EXPORT error TRITONSERVER_ServerNew(void **server, void *options) {

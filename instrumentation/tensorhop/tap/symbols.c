@@ -7,7 +7,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+const struct triton *found_triton;
 static struct triton api;
+static uintptr_t frontend_start, frontend_end;
 static struct dl_phdr_info core, frontend;
 
 static int note_object(struct dl_phdr_info *object, size_t size, void *count) {
@@ -27,9 +29,19 @@ static void *find(void *library, text name) {
   return found;
 }
 
+static void note_frontend_bounds(void) {
+  for (int i = 0; i < frontend.dlpi_phnum; i++) {
+    const ElfW(Phdr) *segment = &frontend.dlpi_phdr[i];
+    if (segment->p_type != PT_LOAD) continue; /* These come in the order of their addresses. */
+    if (!frontend_end) frontend_start = frontend.dlpi_addr + segment->p_vaddr;
+    frontend_end = frontend.dlpi_addr + segment->p_vaddr + segment->p_memsz;
+  }
+}
+
 static void find_all(void) {
   int count = 0;
   dl_iterate_phdr(note_object, &count);
+  note_frontend_bounds();
   void *library = core.dlpi_phdr ? dlopen(core.dlpi_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 #define FIND_IN_SERVER(result, name, ...) api.server.name = find(library, "TRITONSERVER_" #name);
 #define FIND_IN_BACKEND(result, name, ...) api.backend.name = find(library, "TRITONBACKEND_" #name);
@@ -38,9 +50,10 @@ static void find_all(void) {
   dlerror();
 }
 
-const struct triton *triton(void) {
+const struct triton *find_triton(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, find_all);
+  SET(found_triton, &api);
   return &api;
 }
 
@@ -53,7 +66,7 @@ static const ElfW(Phdr) *segment_of(const struct dl_phdr_info *object, u32 type,
   return NULL;
 }
 
-int is_in_frontend(const void *code) { return segment_of(&frontend, PT_LOAD, (uintptr_t)code) != NULL; }
+int is_in_frontend(const void *code) { return frontend_start <= (uintptr_t)code && (uintptr_t)code < frontend_end; }
 
 static int overwrite(const struct dl_phdr_info *object, void **entry, void *ours) {
   uintptr_t bytes = sysconf(_SC_PAGESIZE), page = (uintptr_t)entry & -bytes;

@@ -45,6 +45,13 @@ void slot_free(u64 *keys, int slot) {
   if (key && slot >= NEAR_SLOTS) ADD(*far_count(key), -1);
 }
 
+/* How far a table of this size need be searched for every key. One that is added meanwhile may be missed. */
+u32 slots_in_use(u32 size) {
+  for (int i = 0; i < FAR_COUNTS; i++)
+    if (GET(far_keys[i])) return size;
+  return NEAR_SLOTS;
+}
+
 /* FNV-1a, with the final 0 byte. Begin with a hash of 0. triton/lead.py has the same. */
 u64 hash_text(u64 hash, text value) {
   if (!hash) hash = 0xCBF29CE484222325ull;
@@ -84,7 +91,7 @@ struct node *bound_node(const void *pointer) {
 }
 
 void forget_dead_pointers(void) {
-  for (int slot = 0; slot < POINTERS; slot++) {
+  for (int slot = 0, end = slots_in_use(POINTERS); slot < end; slot++) {
     u64 id = GET(pointer_nodes[slot]);
     if (id && slot_find(shared->node_ids, NODES, id) < 0) vacate(slot, id);
   }

@@ -11,6 +11,9 @@
 
 #include <string.h>
 
+/* So that the compiler, too, knows that these are our own, and reaches them directly. */
+#pragma GCC visibility push(hidden)
+
 #define EXPORT __attribute__((visibility("default")))
 #define GET(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define SET(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
@@ -29,8 +32,10 @@
 /* start.c */
 extern struct shared *shared;
 extern char server_folder[PATH_MAX];
-int is_on(void);
-int was_on(void);
+extern int tap_on, tap_began;
+static inline int is_on(void) { return GET(tap_on); }
+/* Requests that it has begun to follow must be seen out. If it never was on, no call of its own is safe. */
+static inline int was_on(void) { return GET(tap_began); }
 void turn_off(text reason, text detail);
 u64 now_ns(void);
 
@@ -47,6 +52,7 @@ void relay_serve(void *server);
 int slot_claim(u64 *keys, u32 size, u64 key);
 int slot_find(u64 *keys, u32 size, u64 key);
 void slot_free(u64 *keys, int slot);
+u32 slots_in_use(u32 size);
 u64 hash_text(u64 hash, text value);
 int bind_pointer(const void *pointer, struct node *node);
 struct node *bound_node(const void *pointer);
@@ -135,4 +141,5 @@ int context_read(text key, text value, struct context *context);
 void watch_client_regions(void);
 int is_in_client_region(const void *address);
 
+#pragma GCC visibility pop
 #endif

@@ -90,7 +90,11 @@ struct triton {
 };
 
 /* Triton's own functions, whether or not the tap is on. */
-const struct triton *triton(void);
+extern __attribute__((visibility("hidden"))) const struct triton *found_triton;
+const struct triton *find_triton(void);
+static inline const struct triton *triton(void) {
+  return __atomic_load_n(&found_triton, __ATOMIC_ACQUIRE) ?: find_triton();
+}
 #define SERVER(name) triton()->server.name
 #define BACKEND(name) triton()->backend.name
 
