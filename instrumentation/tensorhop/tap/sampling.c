@@ -6,8 +6,9 @@
 enum { AUTO_PER_SECOND = 50 }; /* as spans/sampling.py */
 /* CPU time. What recording takes in the stubs and the relay together, and how much of that a second may hold. */
 enum { SPAN_US = 250, OUTPUT_US = 25, BUDGET_US = 10000 };
-/* The budget applies once the mean over about this long exceeds it, so a short test is recorded in full. */
-#define MEMORY_NS (30 * SECOND_NS)
+/* The budget applies once the mean over about this many seconds exceeds it, so a short test is recorded in full.
+ * Only seconds with requests count, or traffic that comes in bursts would pay in full for each. */
+enum { MEMORY_S = 30 };
 
 static struct traffic {
   u64 sample, has_own_sample;
@@ -28,15 +29,14 @@ void note_cost(struct node *node) {
   ADD(traffic[root_of(node)->model].cost_us, SPAN_US + OUTPUT_US * (outputs < MAX_OUTPUTS ? outputs : MAX_OUTPUTS));
 }
 
-static double take_per_second(u64 *count, u64 elapsed_ns) {
-  return (double)__atomic_exchange_n(count, 0, __ATOMIC_ACQ_REL) * SECOND_NS / elapsed_ns;
-}
+static double take(u64 *count) { return __atomic_exchange_n(count, 0, __ATOMIC_ACQ_REL); }
 
 static u64 halvings_after(struct traffic *own, u64 elapsed_ns) {
-  double requests = take_per_second(&own->seen, elapsed_ns), cost_us = take_per_second(&own->cost_us, elapsed_ns);
-  double usual_us = GET(own->usual_cost_us);
-  usual_us += (cost_us - usual_us) * elapsed_ns / (elapsed_ns + MEMORY_NS);
+  double cost_us = take(&own->cost_us), usual_us = GET(own->usual_cost_us), seconds = (double)elapsed_ns / SECOND_NS;
+  usual_us += (cost_us - usual_us) / (1 + MEMORY_S);
   SET(own->usual_cost_us, (u64)usual_us);
+  double requests = take(&own->seen) / seconds;
+  cost_us /= seconds;
   u64 halvings = 0;
   /* However much a request costs, one a second is recorded. */
   for (; requests > 1.2 * AUTO_PER_SECOND || (usual_us > BUDGET_US && cost_us > BUDGET_US && requests >= 2); halvings++)
