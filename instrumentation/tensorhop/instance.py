@@ -17,6 +17,7 @@ from tensorhop.probe import states
 from tensorhop.probe.copies import COPIES, server_report
 from tensorhop.probe.gpu_numbers import GpuNumbers
 from tensorhop.probe.local import LocalProbe
+from tensorhop.probe.timing import is_language_model
 from tensorhop.recording.outbox import Outbox
 from tensorhop.recording.ownership import Ownership
 from tensorhop.recording.recorder import Recorder
@@ -75,7 +76,8 @@ class Instance:
         self._gpu_numbers = GpuNumbers()
         self._children: Children | None = None
         lines = Lines(model_folder, args["model_version"])
-        self._probe = LocalProbe(lines.repository, chosen.probe) if has_gpu() else None
+        defers_timing = chosen.sample is None and is_language_model(described)
+        self._probe = LocalProbe(lines.repository, chosen.probe, defers_timing) if has_gpu() else None
         self._outbox = Outbox(chosen.buffer_bytes)
         self.recorder = Recorder(
             args["model_name"],

@@ -56,3 +56,34 @@ def test_each_copy_is_measured_and_none_is_lost(tmp_path, body, init, uploads):
         assert copies == [*(("h2d", size, "measured") for size in uploads), ("d2h", 32, "measured")]
         (instance,) = service.get("/api/v1/status")["instances"]
         assert (instance["probe"]["state"], instance["lost_copies"]) == ("on", 0)
+
+
+GENERATES = """
+x = torch.from_numpy(get(request).as_numpy()).cuda()
+assert all((x + step).clone().sum().item() for step in range(20))
+if len(x) > 1000:
+    self.graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(self.graph):
+        y = x + 1
+    self.graph.replay()
+return tensor("Y", x.float().cpu().numpy())
+"""
+
+
+def test_a_language_models_copies_are_the_same_before_and_after_timing_starts(tmp_path):
+    repository, top = Repository(tmp_path / "models"), "import torch\nassert torch.cuda.is_available()"
+    repository.model(
+        "lm", GENERATES, {"X": "INT64"}, config=GPU, top=top, init="self.weights = torch.ones(2**20).cuda()"
+    )
+    with watched(repository, tmp_path / "log", {"TENSORHOP_SAMPLE": None}, tap=True) as (triton, service):
+        for count, tokens in enumerate((16, 16, 2000, 16), 1):
+            time.sleep(0.5)
+            triton.infer("lm", {"X": np.arange(tokens)})
+            traces = traces_with(service, count)
+    _, untimed, with_graph, timed = (trace["spans"][0] for trace in traces)
+    facts = ("direction", "bytes", "evidence", "line", "from_device", "to_device")
+    before, after = ([[copy[fact] for fact in facts] for copy in span["copies"]] for span in (untimed, timed))
+    assert before == after and len(before) == 42
+    assert not any(copy["duration_ns"] for copy in untimed["copies"])
+    assert all(copy["duration_ns"] for copy in timed["copies"])
+    assert "probe" not in with_graph["witnesses"]

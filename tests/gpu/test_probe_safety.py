@@ -78,7 +78,6 @@ def test_no_gpu_tensor_is_kept_and_an_unsampled_error_is(tmp_path, sample):
         findings = until(lambda: service.get("/api/v1/findings")["findings"])
         lines = {finding["rule"]: finding["line"] for finding in findings}
         assert lines["gpu_tensor_as_numpy"] == repository.line_of("caller", "y.as_numpy")
-        print(json.dumps(findings))
         assert service.metric("tensorhop_bls_calls_total") == 501
         assert service.metric("tensorhop_dropped_spans_total") == 0
 

@@ -276,7 +276,7 @@ REACHED = {
     ("any", "1"): """inputs output_tensors name to_dlpack describe_in_full tail_of line_of missing_outputs
         handover._catch_up sampled_callers user_files without_dlpack""",
     ("any", "0"): "unsampled_callers placements.0 placements.1 placements.2 placements.3",
-    ("gpu_host", "1"): "as_numpy fingerprint",
+    ("gpu_host", "1"): "as_numpy fingerprint watch_recorded",
     ("gpu_host", "0"): "inputs output_tensors device watch_unrecorded",
 }
 PARTS = sorted({part for parts in REACHED.values() for part in parts.split()})

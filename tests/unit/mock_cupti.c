@@ -30,7 +30,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *buffer;
 static size_t size, used;
 static uint32_t correlation;
-int mock_subscribe_result, mock_enabled[6], mock_dropped;
+int mock_subscribe_result, mock_enabled[6], mock_dropped, mock_timing;
 
 int cuptiSubscribe(void **subscriber, void *given, void *user) { return callback = given, mock_subscribe_result; }
 int cuptiUnsubscribe(void *subscriber) { return callback = NULL, memset(mock_enabled, 0, sizeof mock_enabled), 0; }
@@ -38,7 +38,8 @@ int cuptiEnableCallback(uint32_t on, void *subscriber, int domain, uint32_t id) 
 int cuptiGetCallbackState(uint32_t *on, void *subscriber, int domain, uint32_t id) { return *on = mock_enabled[id], 0; }
 int cuptiGetCallbackName(int domain, uint32_t id, const char **name) { return id > 5 || !(*name = names[id]); }
 int cuptiActivityRegisterCallbacks(void *first, void *second) { return request = first, complete = second, 0; }
-int cuptiActivityEnable(int kind) { return 0; }
+int cuptiGetDeviceId(void *context, uint32_t *device) { return *device = (uintptr_t)context - 1, 0; }
+int cuptiActivityEnable(int kind) { return __atomic_store_n(&mock_timing, 1, __ATOMIC_RELEASE), 0; }
 int cuptiActivityDisable(int kind) { return 0; }
 
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dropped) {
@@ -66,12 +67,13 @@ int cuptiActivityFlushAll(uint32_t flags) {
 /* `kind` is CUPTI's: 1 h2d, 2 d2h, 8 d2d, 10 peer. The transfer takes a nanosecond for each byte. */
 void mock_copy_on(int kind, uint64_t target, uint64_t source, uint64_t bytes, int device, int pinned) {
   int peer = kind == 10, id = peer ? 4 : kind == 8 ? 5 : kind, host = pinned ? 2 : 1, result = 0;
-  if (!request) return; /* No profiler is in this process. */
   uint32_t own = __atomic_add_fetch(&correlation, 1, __ATOMIC_SEQ_CST);
   uint64_t parameters[] = {target, source, bytes}, words[9] = {0, (uint64_t)names[id], (uint64_t)parameters};
   words[3] = (uint64_t)&result;
+  words[5] = device + 1; /* the context */
   words[8] = own;
   for (; words[0] < 2 && mock_enabled[id]; words[0]++) callback(NULL, 1, id, words);
+  if (!__atomic_load_n(&mock_timing, __ATOMIC_ACQUIRE)) return;
 
   struct timespec now;
   size_t max_records;

@@ -11,8 +11,9 @@
 #undef cuptiGetCallbackName
 #undef cuptiActivityGetNextRecord
 
-enum { FIRST_RARE = 100, RARE = 3, START_AT = 16, END_AT = 24, COPY_COUNT_AT = 88 };
-static const char *const rare_names[RARE] = {"cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuMemcpyDtoDAsync_v2"};
+enum { FIRST_RARE = 100, RARE = 4, START_AT = 16, END_AT = 24, COPY_COUNT_AT = 88 };
+static const char *const rare_names[RARE] = {"cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuMemcpyDtoDAsync_v2",
+                                             "cuGraphLaunch"};
 static int rare_enabled[RARE];
 static void (*subscribed)(void *, int, uint32_t, const void *);
 

@@ -18,8 +18,12 @@ from tensorhop.probe import locate, states
 cupti = ctypes.CDLL(os.environ["TENSORHOP_CUPTI"])
 copy, call = cupti.mock_copy, cupti.mock_call
 copy.argtypes = [ctypes.c_int] + [ctypes.c_uint64] * 3
-BEGIN_CAPTURE, END_CAPTURE, COPY_WITHOUT_RECORD = range(3)
-ring = locate.ring_at(locate.load().tensorhop_probe_start())
+BEGIN_CAPTURE, END_CAPTURE, COPY_WITHOUT_RECORD, LAUNCH_GRAPH = range(4)
+probe, timing = locate.load(), ctypes.c_int.in_dll(cupti, "mock_timing")
+resting = ctypes.c_int.in_dll(probe, "tensorhop_probe_resting")
+if os.environ["DEFERRED"]:
+    probe.tensorhop_probe_defer_timing()
+ring = locate.ring_at(probe.tensorhop_probe_start())
 def settled():
     now = time.time_ns()
     while ring.header().settled_ns < now and states.of_ring(ring.header()) is states.ON:
@@ -42,9 +46,9 @@ def run(tmp_path_factory):
     source = Path(__file__).with_name("mock_cupti_rare.c")
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library, "-pthread", "-ldl"], check=True)
 
-    def run(code):
+    def run(code, deferred=False):
         command = [sys.executable, "-c", f"{PRELUDE}{dedent(code)}\nprint(json.dumps(result))"]
-        env = clean_environment({"TENSORHOP_CUPTI": library})
+        env = clean_environment({"TENSORHOP_CUPTI": library, "DEFERRED": "yes" * deferred})
         return json.loads(subprocess.check_output(command, env=env, timeout=120))
 
     return run
@@ -111,3 +115,44 @@ def test_a_transfer_is_timed_in_unix_time_on_either_clock(run, on_wsl):
     """)
     assert record["duration_ns"] == 5000
     assert abs(record["start_ns"] - record["returned_ns"]) < 1e9
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_at_rest_copies_are_neither_kept_nor_lost(run, deferred):
+    code = """
+        for size, resting.value in ((32, 0), (64, 1), (128, 0)):
+            copy(2, 1, 2, size)
+        result = [record.bytes for record in settled()], ring.header().lost
+        """
+    assert run(code, deferred) == [[32, 128], 0]
+
+
+@pytest.mark.parametrize(
+    ("step", "times"),
+    [
+        ("call(LAUNCH_GRAPH, 0)", True),
+        ("resting.value = 1; call(LAUNCH_GRAPH, 0)", False),
+        ("cupti.mock_copy_on(8, *map(ctypes.c_uint64, (1, 2, 64)), 0, 0)", True),
+        ("cupti.mock_copy_on(8, *map(ctypes.c_uint64, (1, 2, 64)), 1, 0)", False),
+    ],
+)
+def test_a_graph_or_a_second_gpu_starts_the_timing_and_what_came_before_is_not_vouched_for(run, step, times):
+    code = f"""
+        copy(1, 1, 2, 64)
+        before = time.time_ns()
+        {step}
+        settled()
+        result = bool(timing.value), ring.header().on_since_ns > before
+        """
+    assert run(code, deferred=True) == [times, times]
+
+
+def test_the_timing_does_not_start_during_a_capture(run):
+    code = """
+        call(BEGIN_CAPTURE, 0)
+        call(COPY_WITHOUT_RECORD, 0)
+        result = [len(settled()), timing.value]
+        call(END_CAPTURE, 0)
+        result += [len(settled()), timing.value]
+        """
+    assert run(code, deferred=True) == [0, 0, 0, 1]

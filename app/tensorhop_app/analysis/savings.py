@@ -28,6 +28,8 @@ def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
         return None
     if upload.blocking_ns is None and not uploaded_on_edge:
         return None
+    if any(leg and leg.measured and leg.measured.duration_ns is None for leg in (download.copy, upload)):
+        return None
     if not download.node.reported or None in map(_gap, trip.host_hops):
         return None
 
@@ -93,7 +95,7 @@ def _outside_calls(node: Node, start_ns: int, end_ns: int) -> int:
 def _issuing_ns(upload: Copy) -> int:
     """From pageable memory, the driver stages the data before the transfer starts."""
     seen = upload.measured
-    return min(max(0, seen.start_ns - seen.asked_ns), seen.duration_ns) if seen else 0
+    return min(max(0, seen.start_ns - seen.asked_ns), seen.duration_ns or 0) if seen else 0
 
 
 def _read_ns(trip: RoundTrip, on_host_ns: int) -> int:

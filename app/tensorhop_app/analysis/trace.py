@@ -112,7 +112,7 @@ class Copy(Entity):
 
     @property
     def end_ns(self) -> int:
-        return self.start_ns + (self.measured.duration_ns if self.measured else self.wall_ns or 0)
+        return self.start_ns + ((self.measured.duration_ns if self.measured else self.wall_ns) or 0)
 
 
 class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parents.

@@ -123,9 +123,9 @@ class MeasuredCopy(Wire):
     to_device: Device
     asked_ns: Count
     start_ns: Count
-    duration_ns: Count
+    duration_ns: Count | None  # None, as is `pinned`, if the probe saw the call but did not time the transfer
     returned_ns: Count | None = None
-    pinned: bool = False
+    pinned: bool | None = False
     # In a span:
     by: Literal["model", "stub", "server"] = "server"
     source: Count | None = None

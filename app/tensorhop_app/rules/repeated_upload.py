@@ -20,7 +20,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         for copy in trace.copies_in(node):
             seen = copy.measured
             if copy.constant and seen is not None and seen.repeat and seen.bytes >= _SMALLEST_BYTES:
-                cost_ns = max(copy.blocking_ns or 0, seen.duration_ns)
+                cost_ns = max(copy.blocking_ns or 0, seen.duration_ns or 0)
                 yield Occurrence(node, None, copy.line, (copy.library,), cost_ns, cost_ns, seen.bytes)
 
 

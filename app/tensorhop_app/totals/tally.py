@@ -171,7 +171,7 @@ def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> Non
 
 
 def _tally_copy_times(trace: Trace, weight: float, versions: ByVersion) -> None:
-    host_ns = 0
+    host_ns, untimed = 0, False
     for (node, copies), edges in zip(trace.copies.items(), _edges_of_copies(trace), strict=True):
         if not (copies and node.counted):
             continue
@@ -179,13 +179,16 @@ def _tally_copy_times(trace: Trace, weight: float, versions: ByVersion) -> None:
         for copy in copies:
             if seen := copy.measured:
                 duration_ns, direction, tensor = seen.duration_ns, copy.direction, copy.tensor
+                if duration_ns is None:
+                    untimed |= direction == "h2d" or direction == "d2h"
+                    continue
                 source, target = edges[tensor]
                 cell = sums[keys.CopyTime(model, bucket_of(duration_ns), direction, tensor, source, target)]
                 cell.count += weight
                 cell.sum += weight * duration_ns
                 if direction == "h2d" or direction == "d2h":
                     host_ns += duration_ns
-    versions[trace.nodes[0].version][keys.EntryCopyTime(trace.model)].sum += weight * host_ns
+    versions[trace.nodes[0].version][keys.EntryCopyTime(trace.model)].add(weight * untimed, weight * host_ns)
 
 
 def _edge_of(trip: RoundTrip, trace: Trace) -> _Ends:

@@ -16,7 +16,7 @@
 static struct call {
   uint32_t correlation, line, stack;
   uint16_t file;
-  uint8_t pending, batch, maybe_captured;
+  uint8_t pending, batch, maybe_captured, treatment;
   uint64_t start_ns, end_ns, source, target, thread, fingerprint;
 } calls[SLOTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -78,18 +78,26 @@ void calls_capture_ended(void) {
   pthread_mutex_unlock(&lock);
 }
 
-void calls_enter(uint32_t correlation, const char *function, const void *parameters) {
-  struct call call = {.correlation = correlation, .pending = 1, .thread = (uint64_t)pthread_self()};
+int calls_are_being_captured(void) {
+  pthread_mutex_lock(&lock);
+  int open = open_captures > 0;
+  pthread_mutex_unlock(&lock);
+  return open;
+}
+
+void calls_enter(uint32_t correlation, const char *function, const void *parameters, enum treatment treatment) {
+  struct call call = {.correlation = correlation, .pending = 1, .treatment = treatment, .thread = pthread_self()};
   const char *variant = function + strlen("cuMemcpy");
   if (parameters && is_linear(variant)) {
     const uint64_t *words = parameters;
     if (!words[2]) return;
     call.target = words[0];
     call.source = words[1];
-    if (!strncmp(variant, "HtoD", 4)) call.fingerprint = tensorhop_probe_fingerprint(words[1], words[2]);
+    if (treatment != IGNORED && !strncmp(variant, "HtoD", 4))
+      call.fingerprint = tensorhop_probe_fingerprint(words[1], words[2]);
   }
   call.batch = strstr(variant, "Batch") != NULL;
-  call.line = tensorhop_probe_user_line(&call.file, &call.stack);
+  if (treatment != IGNORED) call.line = tensorhop_probe_user_line(&call.file, &call.stack);
   pthread_mutex_lock(&lock);
   /* Only CUDA knows which streams have joined a capture, and a callback must not ask it. */
   call.maybe_captured = open_captures && strstr(variant, "Async");
@@ -102,39 +110,60 @@ void calls_enter(uint32_t correlation, const char *function, const void *paramet
   pthread_mutex_unlock(&lock);
 }
 
-void calls_exit(uint32_t correlation, const char *function, const void *parameters, int failed) {
+static void describe(const struct call *call, struct copy *copy) {
+  copy->call_start_ns = call->start_ns;
+  copy->call_end_ns = call->end_ns;
+  copy->source = call->source;
+  copy->target = call->target;
+  copy->thread = call->thread;
+  copy->fingerprint = call->fingerprint;
+  copy->file = call->file;
+  copy->line = call->line;
+  copy->stack = call->stack;
+}
+
+static int is_timed(uint32_t correlation) {
+  pthread_mutex_lock(&lock);
+  struct call *call = find(correlation);
+  int timed = call && call->treatment == TIMED;
+  pthread_mutex_unlock(&lock);
+  return timed;
+}
+
+int calls_exit(uint32_t correlation, const char *function, const void *parameters, int failed, struct copy *copy) {
   const uint64_t *words = parameters;
   uint64_t end_ns = now_ns(), fingerprint = 0;
   /* A download to pageable memory is complete by now. One to pinned memory may not be, and its hash is not used. */
-  if (!failed && words && !strncmp(function, "cuMemcpyDtoH", 12) && words[2] > SCALAR_BYTES)
+  if (!failed && words && !strncmp(function, "cuMemcpyDtoH", 12) && words[2] > SCALAR_BYTES && is_timed(correlation))
     fingerprint = tensorhop_probe_fingerprint(words[0], words[2]);
   pthread_mutex_lock(&lock);
   struct call *call = find(correlation);
+  int untimed = call && !failed && words && call->treatment == UNTIMED;
   if (call) call->end_ns = end_ns;
   if (call && fingerprint) call->fingerprint = fingerprint;
   if (call && failed) settle(call);
+  if (untimed) describe(call, copy), copy->bytes = words[2];
+  pthread_mutex_unlock(&lock);
+  return untimed;
+}
+
+void calls_settle(uint32_t correlation) {
+  pthread_mutex_lock(&lock);
+  struct call *call = find(correlation);
+  if (call) settle(call);
   pthread_mutex_unlock(&lock);
 }
 
 /* The call stays in its slot afterwards, since one call can give several records. */
-int calls_take(uint32_t correlation, struct copy *copy) {
+int calls_take(uint32_t correlation, struct copy *copy, int *batch) {
   pthread_mutex_lock(&lock);
   struct call *call = find(correlation);
-  int batch = call && call->batch;
-  if (call) {
-    copy->call_start_ns = call->start_ns;
-    copy->call_end_ns = call->end_ns;
-    copy->source = call->source;
-    copy->target = call->target;
-    copy->thread = call->thread;
-    copy->fingerprint = call->fingerprint;
-    copy->file = call->file;
-    copy->line = call->line;
-    copy->stack = call->stack;
-    settle(call);
-  }
+  int wanted = !call || call->treatment == TIMED;
+  *batch = call && call->batch;
+  if (call) describe(call, copy);
+  if (call && call->treatment != UNTIMED) settle(call);
   pthread_mutex_unlock(&lock);
-  return batch;
+  return wanted;
 }
 
 uint64_t calls_oldest_pending(uint64_t now, unsigned *expired) {
@@ -144,8 +173,8 @@ uint64_t calls_oldest_pending(uint64_t now, unsigned *expired) {
     if (!call->pending) continue;
     if (call->end_ns && call->end_ns + PATIENCE_NS < now) {
       settle(call);
-      *expired += !call->maybe_captured;
-    } else if (call->start_ns < oldest) {
+      *expired += !call->maybe_captured && call->treatment != IGNORED;
+    } else if (call->start_ns < oldest && call->treatment != IGNORED) {
       oldest = call->start_ns;
     }
   }

@@ -10,7 +10,7 @@ from tensorhop.ring.reader import Kind
 from tensorhop.spans.copies import CopyRecord
 from tensorhop.triton.server import is_alive
 
-COPIES = Kind("ring", magic=0x32524854, capacity=8192, layout="=9QIHBBHHI", make=CopyRecord._make)
+COPIES = Kind("ring", magic=0x33524854, capacity=8192, layout="=9QIHBBHHI", make=CopyRecord._make)
 
 
 def server_report(forwarder: Forwarder) -> dict[str, Any] | None:

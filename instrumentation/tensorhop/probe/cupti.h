@@ -51,6 +51,7 @@ struct cupti {
   int (*EnableCallback)(uint32_t enable, void *subscriber, int domain, uint32_t id);
   int (*GetCallbackState)(uint32_t *enabled, void *subscriber, int domain, uint32_t id);
   int (*GetCallbackName)(int domain, uint32_t id, const char **name);
+  int (*GetDeviceId)(void *context, uint32_t *device);
   int (*ActivityRegisterCallbacks)(buffer_request *request, buffer_return *complete);
   int (*ActivityEnable)(int kind);
   int (*ActivityDisable)(int kind);

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from typing import TYPE_CHECKING, Any, Callable
 
-from tensorhop.probe import cuda, frames, locate, states
+from tensorhop.probe import cuda, frames, locate, states, timing
 from tensorhop.probe.attribution import Attribution
 from tensorhop.ring.reader import Ring
 from tensorhop.spans.copies import CopyRecord
@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 
 _MAX_EXECUTIONS = 20_000
 _MAX_HOLD_NS = 5_000_000_000
+_REMEMBERED_SPANS = 4
 
 
 class LocalProbe:
-    def __init__(self, repository: str, wanted: bool) -> None:
+    def __init__(self, repository: str, wanted: bool, defers_timing: bool = False) -> None:
         self.gpu_name: str | None = None
         self.is_on = False  # as of the last reading
         self._ring: Ring[CopyRecord] | None = None
@@ -38,6 +39,10 @@ class LocalProbe:
         self._arrivals: deque[Execution | int] = deque(maxlen=_MAX_EXECUTIONS)
         self._executions: deque[Execution] = deque(maxlen=_MAX_EXECUTIONS)
         self._latest: Execution | None = None
+        self._open_and_recorded: list[Span] = []
+        self._resting = ctypes.c_int()
+        self._defers_timing = False
+        self._usual_copies = 0.0
         self.attribution = Attribution(self._file_name)
         if self._library is None:
             return
@@ -45,6 +50,13 @@ class LocalProbe:
             self._obstacle = states.TAKEN if wanted else states.SWITCHED_OFF
             self._library.tensorhop_probe_stop()
             return
+        self._resting = ctypes.c_int.in_dll(self._library, "tensorhop_probe_resting")
+        # Loading weights is no reason to begin timing.
+        self._resting.value = self._defers_timing = defers_timing
+        if defers_timing:
+            self._library.tensorhop_probe_defer_timing()
+        else:
+            self._library.tensorhop_probe_want_timing()
         frames.enable_lines(self._library, repository)
         # Called with the GIL held: giving it up for a few microseconds could cost the model a whole time slice.
         prototype = ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
@@ -68,12 +80,23 @@ class LocalProbe:
         return frames.stack_numbered(self._library, number) if self._library else ((), None)
 
     def watch(self, execution: Execution) -> None:
-        """Unsampled executions too: their copies must not be taken for a neighbour's."""
+        """As it begins. Unsampled ones too: their copies must not be taken for a neighbour's."""
+        self._arrivals.append(execution)
+        spans = self._open_and_recorded + execution.spans
+        self._open_and_recorded = [span for span in spans if span.weight and not span.end_ns]
+        self._resting.value = not self._open_and_recorded
+
+    def watch_recorded(self) -> None:
+        """A recorded request begins, whose execution comes later, to `watch_late`."""
+        self._resting.value = False
+
+    def watch_late(self, execution: Execution) -> None:
         self._arrivals.append(execution)
 
     def watch_unrecorded(self, since_ns: int) -> None:
         """Copies from then until the next execution are those of requests that were not sampled."""
         self._arrivals.append(since_ns)
+        self._resting.value = True
 
     def start_if_cuda_in_use(self) -> None:
         with self._starting:
@@ -127,7 +150,10 @@ class LocalProbe:
             )
             give_way()
             self.attribution.finish(span)
+            if span.probed:
+                self._learn_from(span)
             whole.append(span)
+        self._ring.tell_usual_records(round(self._usual_copies))
         self._forget(horizon)
         return whole, waiting
 
@@ -135,6 +161,12 @@ class LocalProbe:
         """The probe must not read frames while the interpreter shuts down."""
         if self._library is not None:
             self._library.tensorhop_probe_set_frames(None, None)
+
+    def _learn_from(self, span: Span) -> None:
+        self._usual_copies += (len(span.records) - self._usual_copies) / _REMEMBERED_SPANS
+        if self._defers_timing and self._library and timing.are_worth_timing(record for record, _ in span.records):
+            self._defers_timing = False
+            self._library.tensorhop_probe_want_timing()
 
     def _make_way_for_torch_profiler(self) -> None:
         """While we hold CUPTI, torch.profiler would be refused it and lose its GPU events."""

@@ -21,7 +21,7 @@
 
 static const struct ring_kind copies = {
     .suffix = "ring",
-    .magic = 0x32524854u, /* "THR2"; the digit is the layout's version */
+    .magic = 0x33524854u, /* "THR3"; the digit is the layout's version */
     .capacity = 8192,
     .record_bytes = sizeof(struct copy),
 };
@@ -99,8 +99,8 @@ static void keep_record(const struct activity *record) {
       .from_gpu = peer ? record->peer.source_device : record->device,
       .to_gpu = peer ? record->peer.target_device : record->device,
   };
-  int batch = calls_take(peer ? record->peer.correlation : record->correlation, &copy);
-  if (record->copy_kind == KIND_HTOH) return;
+  int batch, wanted = calls_take(peer ? record->peer.correlation : record->correlation, &copy, &batch);
+  if (!wanted || record->copy_kind == KIND_HTOH) return;
   if (record->start && record->end >= record->start)
     append_shares(copy, batch && !peer ? ((const struct batch_activity *)record)->copy_count : 1);
   else
@@ -125,6 +125,8 @@ static int begins_with(const char *text, const char *start) { return !strncmp(te
 
 static int is_copy(const char *function) { return begins_with(function, "cuMemcpy"); }
 
+static int launches_graph(const char *function) { return begins_with(function, "cuGraphLaunch"); }
+
 static int begins_capture(const char *function) {
   return begins_with(function, "cuStreamBeginCapture") || begins_with(function, "cuStreamBeginRecapture");
 }
@@ -138,14 +140,37 @@ static void follow_capture(const char *function, int result) {
     calls_capture_ended();
 }
 
+static void copy_call_entered(const struct api_call *call) {
+  enum treatment treatment = timing_treatment(call->function, call->context);
+  /* An ignored call is held only so that its record can be told from others. */
+  if (treatment != IGNORED || timing_is_on())
+    calls_enter(call->correlation, call->function, call->parameters, treatment);
+}
+
+static void copy_call_returned(const struct api_call *call, int result) {
+  struct copy copy = {.pinned = UNKNOWN_MEMORY};
+  uint32_t device;
+  if (!calls_exit(call->correlation, call->function, call->parameters, result, &copy)) return;
+  if (cupti.GetDeviceId(call->context, &device) == 0) {
+    copy.direction = timing_named_direction(call->function);
+    copy.from_gpu = copy.to_gpu = device;
+    ring_append(&writer, &copy);
+  } else {
+    timing_missed_a_copy();
+  }
+  calls_settle(call->correlation);
+}
+
 static void on_call(void *user, int domain, uint32_t id, const struct api_call *call) {
   (void)user, (void)id;
   if (domain != DOMAIN_DRIVER || !is_running()) return;
   int saved_errno = errno, entering = call->site == SITE_ENTER, result = !entering && call->result ? *call->result : 0;
   if (is_copy(call->function) && entering)
-    calls_enter(call->correlation, call->function, call->parameters);
+    copy_call_entered(call);
   else if (is_copy(call->function))
-    calls_exit(call->correlation, call->function, call->parameters, result);
+    copy_call_returned(call, result);
+  else if (launches_graph(call->function))
+    timing_missed_a_copy();
   else if (!entering)
     follow_capture(call->function, result);
   errno = saved_errno;
@@ -156,6 +181,19 @@ static int still_subscribed(void) {
   return cupti.GetCallbackState(&enabled, subscriber, DOMAIN_DRIVER, a_watched_callback) == 0 && enabled;
 }
 
+static int start_timing(void) {
+  int result;
+  if (!(result = cupti.ActivityRegisterCallbacks(give_buffer, take_buffer)) &&
+      !(result = cupti.ActivityEnable(ACTIVITY_MEMCPY)) && !(result = cupti.ActivityEnable(ACTIVITY_PEER_MEMCPY)))
+    timing_began();
+  return result;
+}
+
+static void give_up(enum state why) {
+  __atomic_store_n(&running, 0, __ATOMIC_RELEASE);
+  ring->state = why;
+}
+
 static void *flush_until_stopped(void *unused) {
   uint64_t written = 0;
   unsigned unanswered = 0, rounds_unanswered = 0;
@@ -164,12 +202,21 @@ static void *flush_until_stopped(void *unused) {
     unsigned before = unanswered;
     /* CUPTI gives no error when another profiler takes over: calls go on, and their records stop. */
     if (!still_subscribed() || rounds_unanswered >= 3) {
-      __atomic_store_n(&running, 0, __ATOMIC_RELEASE);
-      ring->state = STATE_DISPLACED;
+      give_up(STATE_DISPLACED);
       break;
     }
-    cupti.ActivityFlushAll(0);
+    /* CUPTI sets up each context for this, which a graph's capture must not meet. */
+    if (timing_is_due() && !calls_are_being_captured() && (ring->error = start_timing())) {
+      give_up(STATE_FAILED);
+      break;
+    }
+    if (timing_is_on()) cupti.ActivityFlushAll(0);
     uint64_t settled = calls_oldest_pending(now, &unanswered);
+    if (timing_take_missed()) {
+      ring->on_since_ns = now_ns();
+      /* Only a mixin goes by that time. */
+      if (!ring->claimed) __atomic_add_fetch(&ring->lost, 1, __ATOMIC_RELAXED);
+    }
     if (ring->written != written) rounds_unanswered = 0;
     else if (unanswered != before) rounds_unanswered++;
     /* A call without a record means that spans around it may lack a copy. */
@@ -185,7 +232,8 @@ static int watch_copy_calls(void) {
   for (uint32_t id = 1; id < MAX_CALLBACK_ID && !result; id++) {
     const char *name = NULL;
     if (cupti.GetCallbackName(DOMAIN_DRIVER, id, &name) || !name) continue;
-    if (begins_capture(name) || ends_capture(name)) cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
+    if (begins_capture(name) || ends_capture(name) || launches_graph(name))
+      cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
     if (!is_copy(name)) continue;
     result = cupti.EnableCallback(1, subscriber, DOMAIN_DRIVER, id);
     a_watched_callback = id;
@@ -227,13 +275,12 @@ static void at_exit(void) {
 
 static void in_forked_child(void) { running = 0; }
 
-static enum state start(void) {
+static enum state start(int injected) {
   if (!cupti_load(&cupti, python_path)) return STATE_NO_CUPTI;
   int result = ring->error = cupti.Subscribe(&subscriber, on_call, NULL);
   if (result) return result == ERROR_MULTIPLE_SUBSCRIBERS ? STATE_TAKEN : STATE_FAILED;
   running = 1;
-  if ((result = watch_copy_calls()) || (result = cupti.ActivityRegisterCallbacks(give_buffer, take_buffer)) ||
-      (result = cupti.ActivityEnable(ACTIVITY_MEMCPY)) || (result = cupti.ActivityEnable(ACTIVITY_PEER_MEMCPY)) ||
+  if ((result = watch_copy_calls()) || (!timing_can_wait(injected && in_stub()) && (result = start_timing())) ||
       start_flusher()) {
     running = 0;
     release_cupti();
@@ -248,7 +295,7 @@ static struct ring *start_once(int shared) {
   pthread_mutex_lock(&switch_lock);
   if (!ring && !refused && (ring = ring_open(&writer, shared))) {
     owner = getpid();
-    ring->state = start();
+    ring->state = start(shared);
     pthread_atfork(NULL, NULL, in_forked_child);
     atexit(at_exit);
   }

@@ -51,6 +51,14 @@ class Forwarder:
             if not (header := ring.header()).claimed
         ]
 
+    def usual_records(self, kind: Kind[Record]) -> dict[str, int]:
+        """For each model, the most that one of its stubs says a recorded request has."""
+        usual: dict[str, int] = {}
+        for ring, model in self._rings[kind].values():
+            if model is not None:
+                usual[model] = max(usual.get(model, 0), ring.header().usual_records)
+        return usual
+
     def close(self) -> None:
         if self._lock_file is not None:
             os.close(self._lock_file)

@@ -7,9 +7,9 @@ from typing import Any, Callable, Generic, Iterable, NamedTuple, TypeVar
 
 Record = TypeVar("Record")
 
-_HEADER = struct.Struct("=4I6Q")
+_HEADER = struct.Struct("=4I7Q")
 _WORD = struct.Struct("=Q")
-_READ_AT, _CLAIMED_AT = _HEADER.size - 16, _HEADER.size - 8
+_READ_AT, _CLAIMED_AT, _USUAL_AT = _HEADER.size - 24, _HEADER.size - 16, _HEADER.size - 8
 
 
 class Kind(Generic[Record]):
@@ -37,6 +37,7 @@ class Header(NamedTuple):
     on_since_ns: int
     read: int
     claimed: int
+    usual_records: int
 
 
 class Ring(Generic[Record]):
@@ -53,6 +54,9 @@ class Ring(Generic[Record]):
     def claim(self) -> None:
         """For a process that reads its own ring, which the forwarder then leaves alone."""
         _WORD.pack_into(self._memory, _CLAIMED_AT, 1)
+
+    def tell_usual_records(self, count: int) -> None:
+        _WORD.pack_into(self._memory, _USUAL_AT, count)
 
     def read(self) -> list[Record]:
         header, capacity, layout, make = self.header(), self._kind.capacity, self._kind.layout, self._kind.make

@@ -27,6 +27,7 @@ struct ring {
   uint64_t settled_ns; /* all that began before this time has been appended */
   uint64_t on_since_ns;
   uint64_t read, claimed; /* the readers' own: their cursor, and whether the process reads its ring itself */
+  uint64_t usual_records; /* of a recorded request, as a process that reads its own ring counts them */
   unsigned char records[];
 };
 

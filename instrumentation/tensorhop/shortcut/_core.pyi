@@ -99,6 +99,7 @@ class Core:
     describe_in_full: Callable[[Any, bool], TensorFacts]
     missing_outputs: Callable[[Any, Any], list[str] | None]
     fingerprint: Callable[[int, int], int]
+    watch_recorded: Callable[[], None] | None
     watch_unrecorded: Callable[[int], None] | None
     watch: Callable[[Execution], None] | None
     finish: Callable[[Span, str | None, int], None]

@@ -24,6 +24,7 @@ static int begin_unrecorded(Core *core, PyObject *request, PyObject *caller, lon
 static int begin_recorded(Core *core, PyObject *request, PyObject *request_id, PyObject *origin, long long now) {
   core->requests++;
   core->in_unrecorded_run = 0;
+  if (core->watch_recorded != Py_None && succeeded(PyObject_CallObject(core->watch_recorded, NULL)) < 0) return -1;
   PyObject *span_id = new_id(core);
   PyObject *tail = span_id ? CALL(core->tail_of, PyTuple_GetItem(origin, WEIGHT)) : NULL;
   PyObject *inputs = tail ? describe_tensors(core, core->inputs, request, 1) : NULL;

@@ -113,7 +113,7 @@ class Shortcut:
             core.device, core.as_numpy = pb_utils.device, pb_utils.as_numpy
             core.array_class = getattr(sys.modules.get("numpy"), "ndarray", None)
             core.fingerprint, core.watch_unrecorded = recorder.probe.fingerprint, recorder.probe.watch_unrecorded
-            core.watch = recorder.probe.watch
+            core.watch, core.watch_recorded = recorder.probe.watch, recorder.probe.watch_recorded
 
         origins = recorder.origins
         core.unsampled_callers, core.sampled_callers = origins.unsampled_callers, origins.sampled_callers

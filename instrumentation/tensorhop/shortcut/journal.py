@@ -76,7 +76,7 @@ def _began(
     execution.spans.append(span)
     reading.recorder.see(span, _unpacked(inputs), "input", start_ns)
     if reading.recorder.probe is not None:
-        reading.recorder.probe.watch(execution)
+        reading.recorder.probe.watch_late(execution)
 
 
 def _called(

@@ -30,6 +30,10 @@ class CopyRecord(NamedTuple):
         """The host's clock is the one that spans use; the GPU's is only converted to it."""
         return self.call_start_ns or self.start_ns
 
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.start_ns)
+
     def to_wire(self) -> dict[str, Any]:
         """Addresses and the fingerprint stay behind."""
         direction = DIRECTIONS[self.direction]
@@ -40,7 +44,7 @@ class CopyRecord(NamedTuple):
             "to_device": "cpu" if direction == "d2h" else f"gpu:{self.to_gpu}",
             "asked_ns": self.asked_ns,
             "returned_ns": self.call_end_ns or None,
-            "start_ns": self.start_ns,
-            "duration_ns": self.end_ns - self.start_ns,
-            "pinned": bool(self.pinned),
+            "start_ns": self.start_ns or self.asked_ns,
+            "duration_ns": self.end_ns - self.start_ns if self.is_timed else None,
+            "pinned": bool(self.pinned) if self.is_timed else None,
         }

@@ -120,7 +120,7 @@ def _claim(
     fields.update(by="model" if phase in ("compute", None) else by, phase=phase)
     if share < 1:
         fields.update(shared=True, bytes=round(fields["bytes"] * share))
-        fields["duration_ns"] = round(fields["duration_ns"] * share)
+        fields["duration_ns"] = fields["duration_ns"] and round(fields["duration_ns"] * share)
     if tensor is not None:
         fields["target" if as_target else "source"] = request.tensors.index(tensor)
     copy.unclaimed -= fields["bytes"]

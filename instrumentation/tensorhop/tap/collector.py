@@ -103,6 +103,11 @@ class Collector:
         self._settled_ns = min(settled, default=0)
         self.lost_copies = max(self.lost_copies, sum(reading.lost for reading in readings))
 
+    def tell_tap_of_copies(self) -> None:
+        """They are much of what a recorded request costs, and the tap cannot see them."""
+        if self._forwarder is not None:
+            self._shared.set_usual_copies(self._forwarder.usual_records(COPIES))
+
     def look_at_open(self) -> None:
         nodes, now_ns = dict(self._shared.nodes()), time.monotonic_ns()
         oldest_first = sorted(nodes.items(), key=lambda item: item[1].arrived_ns)

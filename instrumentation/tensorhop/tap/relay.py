@@ -109,6 +109,7 @@ class _Relay:
             self._next_poll = time.monotonic() + (_POLL_S if self._models.configs else 0)
             self._models.poll(self._rises.add_batches)
             self._collector.look_at_open()
+            self._collector.tell_tap_of_copies()
         log_written = self._shared.header().log_written
         has_news = log_written != self._log_written or bool(self._trees) or self._models.changed
         if not (self._cadence.is_due(time.monotonic(), has_news) or pressing or self._room < self._crowded_at):

@@ -5,7 +5,7 @@
 #define SECOND_NS 1000000000ull
 enum { AUTO_PER_SECOND = 50 }; /* as spans/sampling.py */
 /* CPU time. What recording takes in the stubs and the relay together, and how much of that a second may hold. */
-enum { SPAN_US = 250, OUTPUT_US = 25, BUDGET_US = 10000 };
+enum { SPAN_US = 250, OUTPUT_US = 25, COPY_US = 50, BUDGET_US = 10000 };
 /* The budget applies once the mean over about this many seconds exceeds it, so a short test is recorded in full.
  * Only seconds with requests count, or traffic that comes in bursts would pay in full for each. */
 enum { MEMORY_S = 30 };
@@ -25,8 +25,8 @@ void set_sample(u64 model, u64 sample) {
 }
 
 void note_cost(struct node *node) {
-  u64 outputs = GET(node->outputs);
-  ADD(traffic[root_of(node)->model].cost_us, SPAN_US + OUTPUT_US * (outputs < MAX_OUTPUTS ? outputs : MAX_OUTPUTS));
+  u64 outputs = GET(node->outputs), cost_us = SPAN_US + COPY_US * GET(shared->copies[node->model]);
+  ADD(traffic[root_of(node)->model].cost_us, cost_us + OUTPUT_US * (outputs < MAX_OUTPUTS ? outputs : MAX_OUTPUTS));
 }
 
 static double take(u64 *count) { return __atomic_exchange_n(count, 0, __ATOMIC_ACQ_REL); }

@@ -70,6 +70,7 @@ struct shared {
   char reason[NAME_BYTES]; /* why it is not on */
   u64 bucket_ends[BUCKETS];
   u64 calls[CALL_EDGES];  /* an edge's number, above its count */
+  u64 copies[MODELS];     /* that a stub usually has in a recorded request; the relay writes them */
   u64 notices[NOTICES];   /* the chains of trees to report */
   u64 node_ids[NODES];
   struct node nodes[NODES];

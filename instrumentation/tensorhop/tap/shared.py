@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import mmap
 import struct
-from typing import Container, Iterator, NamedTuple, Sequence
+from typing import Container, Iterator, Mapping, NamedTuple, Sequence
 
 from tensorhop.tap.changes import changed_words
 
@@ -96,12 +96,13 @@ def _text(data: bytes) -> str:
 class Shared:
     def __init__(self, file: int) -> None:
         rest = memoryview(mmap.mmap(file, 0)).cast("Q")
-        sizes = (len(Header._fields), _NAME_WORDS, BUCKETS, CALL_EDGES, NOTICES, NODES, NODES * _NODE_WORDS)
+        sizes = (len(Header._fields), _NAME_WORDS, BUCKETS, CALL_EDGES, MODELS, NOTICES, NODES)
         parts = []
-        for size in (*sizes, (LOG_BYTES + MAX_RECORD_BYTES) // 8, MODELS * _MODEL_WORDS):
+        for size in (*sizes, NODES * _NODE_WORDS, (LOG_BYTES + MAX_RECORD_BYTES) // 8, MODELS * _MODEL_WORDS):
             parts.append(rest[:size])
             rest = rest[size:]
-        self._header, self._reason, ends, self.calls, self._notices, self._ids, self._nodes, log, self._models = parts
+        self._header, self._reason, ends, self.calls, self._copies, self._notices, *later = parts
+        self._ids, self._nodes, log, self._models = later
         if len(rest) or self.header().magic != MAGIC:
             raise ValueError("the tap is of another release")
         self._log = log.cast("B")
@@ -126,6 +127,10 @@ class Shared:
     def counts_of(self, model: int) -> memoryview:
         """`COUNTS`, and then each of `HISTOGRAMS`."""
         return self._models[model * _MODEL_WORDS + 1 + _NAME_WORDS : (model + 1) * _MODEL_WORDS]
+
+    def set_usual_copies(self, by_name: Mapping[str, int]) -> None:
+        for model in range(self.model_count()):
+            self._copies[model] = by_name.get(self.name_of(model), 0)
 
     def take_notice(self) -> int:
         """The chain of the next tree to report, or 0."""

@@ -44,6 +44,13 @@ export const copyInspector = (copy, cause) => [
         { class: "muted" },
         "Not measured: the tensor was seen on one device and then on another, so when it moved is not known exactly. ",
       ),
+    copy.evidence === "measured" &&
+      copy.duration_ns == null &&
+      html(
+        "p",
+        { class: "muted" },
+        "Not timed, since that would slow every kernel launch of this model. TENSORHOP_SAMPLE=1 times every copy.",
+      ),
     copy.estimated &&
       html("p", { class: "muted" }, "The time is the helper's wall time, which includes waiting for earlier kernels."),
   ),
