@@ -28,9 +28,9 @@ from tests.support.tap_process import children
 from tests.support.triton import Triton
 
 _PLAIN = "uninstrumented"
-_SETTINGS: dict[str, dict[str, str]] = {"tensorhop": {}, "TENSORHOP_PROBE=0": {"TENSORHOP_PROBE": "0"}}
+_SETTINGS: dict[str, dict[str, str]] = {"tensorhop": {}}
 # Two servers that are set up alike can differ by several percent for as long as they live.
-_REPLICAS = 2
+_REPLICAS = 4
 _SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
 _WARM_UP_REQUESTS, _FEWEST_IN_A_TURN = 10, 8
 
