@@ -10,19 +10,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.as_run import as_run
+from benchmarks.as_run import as_run, what_was_recorded
 from benchmarks.load import CPU_HEADING, Client, Profile, percentile, resident_mb, spread, stubs_of
-from tensorhop.probe.locate import server_environment
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
 from tests.support.triton import Triton
 
 _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
 _CONCURRENCY = 2  # enough to keep the pipeline's one instance busy
-# Two servers that are set up alike can differ by several percent for as long as they live, so each kind has two.
+# Two servers that are set up alike can differ by several percent for as long as they live, so each kind has several.
 # Each is six CUDA contexts, so more can exhaust the GPU's memory.
-_REPLICAS = 2
+_REPLICAS = 3
 _SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
+_WARM_UP_S = 5  # `auto` records a short test in full, whatever that costs
 _PROFILER_ROUNDS = 2  # The two profilers keep everything, in memory or on disk.
 _PLAIN = "uninstrumented"
 _PROFILER = """
@@ -62,6 +62,7 @@ class _Server:
     def warm_up(self) -> None:
         try:
             self._clients[0].send_for(0.2)
+            self._clients[0].send_for(0 if self.is_profiler else _WARM_UP_S)
         except AssertionError as error:
             raise AssertionError(self.triton.log_text()[-3000:]) from error
 
@@ -80,10 +81,6 @@ def _servers(scratch: str, url: str) -> dict[str, list[_Server]]:
         _PLAIN: [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
         "uninstrumented again": [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
         "tensorhop": [_Server(as_run(models, url), samples=True) for _ in range(_REPLICAS)],
-        "TENSORHOP_PROBE=0": [
-            _Server(as_run(models, url, TENSORHOP_PROBE="0"), samples=True) for _ in range(_REPLICAS)
-        ],
-        "the probe alone": [_Server(Triton(models, off | server_environment())) for _ in range(_REPLICAS)],
     }
     tracing = [f"--trace-config={each}" for each in (f"triton,file={scratch}/trace.json", "rate=1", "level=TENSORS")]
     profiled = _repository(Path(scratch, "profiled"), _PROFILER)
@@ -119,7 +116,7 @@ def run(rounds: int) -> None:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda each: each[1].start(stack, image), random.sample(running, len(running))))
         running[-1][1].warm_up()  # Compiles the kernels for all, and grows by that; its memory is not compared.
-        with ThreadPoolExecutor(3) as pool:
+        with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda each: each[1].warm_up(), running))
         for number in range(1, rounds + 1):
             for name, server in random.sample(running, len(running)):
@@ -133,6 +130,7 @@ def run(rounds: int) -> None:
         on = sum(row["probe"]["state"] == "on" for row in status["instances"] + status["servers"])
         taps = sum(tap["state"] == "on" for tap in status["taps"])
         print(f"{gpu}; the probe was on in {on} processes of {_REPLICAS} servers, and the tap in {taps} servers")
+        print(what_was_recorded(service))
         _print_throughput(servers)
         print(CPU_HEADING)
         for name in list(servers)[1:]:

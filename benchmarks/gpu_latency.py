@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.as_run import as_run
+from benchmarks.as_run import as_run, what_was_recorded
 from benchmarks.choice import chosen
 from benchmarks.gpu_models import MODELS, Served
 from benchmarks.load import spread
@@ -32,7 +32,8 @@ _SETTINGS: dict[str, dict[str, str]] = {"tensorhop": {}}
 # Two servers that are set up alike can differ by several percent for as long as they live.
 _REPLICAS = 4
 _SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
-_WARM_UP_REQUESTS, _FEWEST_IN_A_TURN = 10, 8
+_WARM_UP_REQUESTS, _FEWEST_IN_A_TURN = 3, 6
+_WARM_UP_S = 8  # `auto` records a short test in full, whatever that costs
 
 
 def _page_faults(pid: int) -> int:
@@ -53,6 +54,7 @@ class _Server:
             self.sent = len([self._client.send() for _ in range(_WARM_UP_REQUESTS)])
         except (AssertionError, OSError) as error:
             raise AssertionError(self._triton.log_text()[-3000:]) from error
+        self.sent += len(self._client.send_for(_WARM_UP_S))
         self._processes = {"tritonserver": self._triton.pid}
         for model in sorted(self._served.repository.path.iterdir()):
             [stub] = [pid for pid, command in children(self._triton.pid).items() if f"{model}/" in command]
@@ -96,7 +98,7 @@ def _print_page_faults(servers: dict[str, list[_Server]]) -> None:
     print(f"  Page faults of a request, by server: in {'; '.join(processes)}")
     for name, own in servers.items():
         cells = (", ".join(f"{server.faults_of_a_request()[one]:.0f}" for server in own) for one in processes)
-        print(f"    {name:20}{''.join(f'{cell:14}' for cell in cells)}".rstrip())
+        print(f"    {name:20}{''.join(f'{cell:26}' for cell in cells)}".rstrip())
 
 
 def _print_what_ran(service: Service, model: str, sent: int) -> None:
@@ -107,7 +109,8 @@ def _print_what_ran(service: Service, model: str, sent: int) -> None:
     probes = Counter(row["probe"]["state"] for row in status["instances"] + status["servers"])
     taps = Counter(tap["state"] for tap in status["taps"])
     counted = sum(node["requests"] for node in graph["nodes"] if node["model"] == model)
-    print(f"  {gpu}; taps {dict(taps)}; probes {dict(probes)}; {counted:,} of {sent:,} requests counted", flush=True)
+    print(f"  {gpu}; taps {dict(taps)}; probes {dict(probes)}; {counted:,} of {sent:,} requests counted")
+    print(f"  {what_was_recorded(service)}", flush=True)
 
 
 def _measure(served: Served, rounds: int, data_dir: Path) -> None:

@@ -34,6 +34,9 @@ def note_ours(frame, event, _):
             print(frame.f_code.co_name, file=file)
 
 def count_references(core):
+    # The probe holds executions until its next turn.
+    while core.watch and (core.watch.__self__._arrivals or len(core.watch.__self__._executions) > 4):
+        time.sleep(0.01)
     used = [getattr(core, name) for name in dir(core) if name[0] != "_" and name != "latest"]
     used = [value for value in used if not isinstance(value, int)] + [None, True, False, 0, 1, "", (), "leaf"]
     core.constructions.clear(), sys._clear_type_cache(), gc.collect()
