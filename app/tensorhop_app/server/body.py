@@ -3,13 +3,15 @@
 import asyncio
 import zlib
 
+import numpy as np
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
 MAX_NESTING = 32
 BODY_WITHIN_S = 30.0
 
-_ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
+# As signed bytes, each is what it adds to the depth.
+_STEPS = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
@@ -70,12 +72,7 @@ def nests_too_deep(json: bytes) -> bool:
     # Escapes are usually all in the source lines, which come before the spans.
     if end := json.rfind(b"\\") + 1:
         json = json[: end + 1].replace(b"\\\\", b"").replace(b'\\"', b"") + json[end + 1 :]
-    # Dropping a pair of quotes leaves every bracket on its side of the strings, and spares the split most work.
-    skeleton = json.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = b"".join(skeleton.split(b'"')[::2])
-    for peeled in range(MAX_NESTING):
-        outer = brackets.replace(b"[]", b"")
-        if len(outer) == len(brackets):
-            return peeled + brackets.count(b"[") > MAX_NESTING
-        brackets = outer
-    return b"[" in brackets
+    steps = np.frombuffer(json.translate(_STEPS, _NOT_STRUCTURE), np.int8)
+    quotes = steps == 0
+    brackets = steps[~(quotes | np.logical_xor.accumulate(quotes))]
+    return bool(brackets.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING)
