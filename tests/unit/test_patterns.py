@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import pytest
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
-from tensorhop_app.analysis import patterns
+from tensorhop_app.analysis import patterns, templates
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.pattern_key import key_of
 from tensorhop_app.analysis.patterns import Patterns
@@ -42,6 +42,7 @@ OTHERS: dict[str, list[Any]] = {
     "memory": ["pinned", "cuda_shm"],
     "preferred_memory": ["cpu", None],
     "repeat": [True, False],
+    "duration_ns": [None, 0, 1000],
     **{name: ["cpu", "gpu:1"] for name in ("device", "from_device", "to_device", "held_on")},
     **{name: [None, 0, 1] for name in ("source", "target", "same_as")},
 }
@@ -75,6 +76,11 @@ class Sampling(Patterns):
         self.samples: dict[int, Sample] = {}
 
     def follow(self, trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
+        # A template, or a form that is at hand, would hide a changed field from the key.
+        configs = {id(node.config): node.config for node in trace.nodes}
+        trace, server_copies = copying.deepcopy((replace(trace, template=None, json=[]), server_copies), configs)
+        for node in trace.nodes:
+            node.form = None
         given = super().follow(trace, catalog, server_copies)
         if given.memo:
             self.samples[id(given.memo)] = Sample(trace, catalog, server_copies)
@@ -152,7 +158,7 @@ def try_near_twins(known: Patterns, sample: Sample) -> int:
     """Returns how many were taken for one of the pattern."""
     configs = {id(node.config): node.config for node in sample.trace.nodes}
     trace, server_copies = copying.deepcopy((sample.trace, sample.server_copies), configs)
-    twin, key = Sample(trace, sample.catalog, server_copies), key_of(trace, server_copies)[0]
+    twin, key = Sample(trace, sample.catalog, server_copies), key_of(trace, server_copies)
     near_ns = [getattr(part, "asked_ns", None) or getattr(part, "at_ns", 0) for part in parts_of(twin)]
     taken = 0
     for part in parts_of(twin):
@@ -160,8 +166,8 @@ def try_near_twins(known: Patterns, sample: Sample) -> int:
             value = getattr(part, name)
             for other in other_values(name, value, trace.start_ns, near_ns):
                 force_setattr(part, name, other)
-                if other != value and key_of(trace, server_copies)[0] == key:
-                    given = known.follow(*twin)
+                if other != value and key_of(trace, server_copies) == key:
+                    given = Patterns.follow(known, *twin)
                     assert given.memo
                     assert_as_if_analysed(given, *twin)
                     taken += 1
@@ -228,26 +234,32 @@ def test_a_way_that_is_learned_late_shows_in_its_pattern() -> None:
 
 def test_a_server_that_is_forgotten_takes_its_patterns_along() -> None:
     hub, stub = Hub(clock=(clock := Clock())), Stub("model")
-    hub.ingest(stub.batch(span(0, 1), span(1, 2)))
+    hub.ingest(stub.batch(span(0, 1), span(1, 2), span(2, 3)))
     hub.tick()
-    assert hub._patterns._known
+    shelves = hub._patterns.shelf, hub._patterns.templates.shelf
+    assert all(shelf.bytes for shelf in shelves)
     clock.now_ns += 2 * FORGET_AFTER_NS
     hub.tick()
-    assert (hub._patterns._known, hub._patterns._bytes) == ({}, 0)
+    assert not any(shelf.bytes or shelf._lessons for shelf in shelves)
 
 
-def test_patterns_take_no_more_than_their_limit(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(patterns, "MAX_BYTES", limit := 2**19)
+@pytest.mark.parametrize("template_bytes", [0, 2**19])
+def test_patterns_and_templates_take_no_more_than_their_limits(
+    monkeypatch: pytest.MonkeyPatch, template_bytes: int
+) -> None:
+    monkeypatch.setattr(patterns, "MAX_BYTES", 2**19)
+    monkeypatch.setattr(templates, "MAX_BYTES", template_bytes)
+    limit = 2**19 + template_bytes
     hub, traffic = Hub(clock=Clock()), GpuTraffic()
     tracemalloc.start()
     try:
-        for number in range(3 * 40):
-            for batch in traffic.request(missing=[str(number // 3)]):
+        for number in range(4 * 40):
+            for batch in traffic.request(missing=[str(number // 4)]):
                 hub.ingest(batch)
         hub.close()
         gc.collect()
         before = tracemalloc.get_traced_memory()[0]
-        hub._patterns._known.clear()
+        hub._patterns.forget(hub._live["test:8000"].catalog)
         assert limit / 4 < before - tracemalloc.get_traced_memory()[0] < limit
     finally:
         tracemalloc.stop()

@@ -33,7 +33,8 @@ def wide_config(stub: Stub) -> bytes:
 
 def held_by_traces(hub: Hub) -> int:
     """The bytes that are freed with them."""
-    hub._patterns._known.clear()
+    for pipeline in hub._live.values():
+        hub._patterns.forget(pipeline.catalog)
     gc.collect()
     before = tracemalloc.get_traced_memory()[0]
     hub._history._keeper = None

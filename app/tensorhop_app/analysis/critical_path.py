@@ -18,6 +18,7 @@ Phase = Literal[
     "queue", "batch_wait", "inputs", "own", "rest_of_batch", "bls", "copies", "outputs", "ensemble", "cache", "unseen"
 ]
 _MAX_DEPTH = 50
+_START = itemgetter(0)
 # Says what the time from a start to an end was spent on.
 _Account = Callable[[int, int], None]
 _Piece = tuple[int, int, _Account]
@@ -49,8 +50,8 @@ def _later(one: _Piece, other: _Piece) -> _Piece:
 
 class _Index:
     def __init__(self, pieces: list[_Piece]) -> None:
-        pieces = sorted((piece for piece in pieces if piece[0] < piece[1]), key=itemgetter(0))
-        self._starts = [piece[0] for piece in pieces]
+        pieces = sorted([piece for piece in pieces if piece[0] < piece[1]], key=_START)
+        self._starts = list(map(_START, pieces))
         self._latest = list(accumulate(pieces, _later))
 
     def over(self, rest: _Account) -> _Account:
@@ -63,8 +64,10 @@ class _Index:
             first_ns, last_ns, inner = latest[begun - 1]
             if last_ns < end_ns:
                 rest(last_ns, end_ns)
-            first_ns = max(first_ns, start_ns)
-            inner(first_ns, min(last_ns, end_ns))
+                end_ns = last_ns
+            if first_ns < start_ns:
+                first_ns = start_ns
+            inner(first_ns, end_ns)
             end_ns = first_ns
         if start_ns < end_ns:
             rest(start_ns, end_ns)
@@ -94,15 +97,20 @@ class Paths:
         trace = self._trace
         entries = [node for node in self._children[None] if node.span.call_id is None] or self._children[None]
         whole = _layer([self._piece(node) for node in entries], self._as(trace.model, "unseen", None))
-        return self._run(whole, trace.start_ns, trace.end_ns)
+        return self._run([(trace.start_ns, trace.end_ns, whole)])[0]
 
     def of_node(self, node: Node) -> list[Stretch]:
-        return self._run(partial(self._in_node, node), *extent(node))
+        return self.of_nodes([node])[0]
 
-    def _run(self, account: _Account, start_ns: int, end_ns: int) -> list[Stretch]:
-        account(start_ns, end_ns)
-        found = [stretch for stretch in reversed(self._found) if stretch.start_ns < stretch.end_ns]
-        self._found.clear()
+    def of_nodes(self, nodes: list[Node]) -> list[list[Stretch]]:
+        return self._run([self._piece(node) for node in nodes])
+
+    def _run(self, pieces: list[_Piece]) -> list[list[Stretch]]:
+        found = []
+        for start_ns, end_ns, account in pieces:
+            account(start_ns, end_ns)
+            found.append([stretch for stretch in reversed(self._found) if stretch.start_ns < stretch.end_ns])
+            self._found.clear()
         # Accounts refer back to `self`, and in that cycle the trace would wait for the garbage collector.
         self._accounts.clear()
         return found
@@ -179,7 +187,8 @@ class Paths:
         if not (self._trace.gpu and self._descends):
             return account
         copying = self._as(node.model, "copies", node)
+        copies = self._trace.copies
         if node not in self._copies:
-            self._copies[node] = _Index([(c.start_ns, c.end_ns, copying) for c in self._trace.copies_in(node)])
-        in_callees = [(copy.start_ns, copy.end_ns, copying) for one in callees for copy in self._trace.copies_in(one)]
+            self._copies[node] = _Index([(copy.start_ns, copy.end_ns, copying) for copy in copies.get(node, ())])
+        in_callees = [(copy.start_ns, copy.end_ns, copying) for one in callees for copy in copies.get(one, ())]
         return self._copies[node].over(_layer(in_callees, account))

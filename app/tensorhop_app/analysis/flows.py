@@ -14,7 +14,7 @@ from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, Nod
 from tensorhop_app.analysis.trips import Trips
 from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
 
-_START, _CALLS = attrgetter("start_ns"), attrgetter("calls")
+_CALLS = attrgetter("calls")
 _WITH_WORK = ("model_code", "cpu_step", "cpu_operation", "cpu_output")
 
 
@@ -59,9 +59,6 @@ def told_by_ways(trip: RoundTrip, catalog: Catalog) -> tuple[str | None, bool]:
 
 def timed(followed: Trace) -> Trace:
     """Adds the rest, in place."""
-    for copies in followed.copies.values():
-        if len(copies) > 1:
-            copies.sort(key=_START)
     for trip in followed.round_trips:
         trip.saving_ns = estimate_saving(trip, followed)
     return followed
@@ -183,7 +180,7 @@ class _Follower:
             sent, received = hop.sent, hop.received
             by = "server" if hop.call is None or direction == "h2d" else "stub"
             origin = "cpu" if direction == "h2d" else sent.device
-            copy = Copy(direction, received.bytes, origin, received.device, received.at_ns, by, received.name)
+            copy = Copy(direction, received.bytes, origin, received.device, by, received.name)
             copy.flow, copy.sighting = data.flow, received
             self._held[hop.receiver].copies.append(copy)
         return copy
@@ -241,7 +238,7 @@ class _Follower:
         if not there or host.like(tensor, here) or (here and twin is None):
             return None
         if on_cpu:
-            copy = Copy("d2h", tensor.bytes, held.gpu, "cpu", tensor.at_ns, "model", tensor.name, sighting=tensor)
+            copy = Copy("d2h", tensor.bytes, held.gpu, "cpu", "model", tensor.name, sighting=tensor)
             held.copies.append(copy)
             data = self._downloaded(node, copy, twin)
             # Without the probe, a model that asked for the GPU and got a result out of it did work there.
@@ -251,7 +248,7 @@ class _Follower:
             return None
         source = twin or max(there, key=host.weight)
         name = source.tensor.name if source.tensor else None
-        copy = Copy("h2d", source.bytes, "cpu", tensor.device, tensor.at_ns, "model", name, sighting=tensor)
+        copy = Copy("h2d", source.bytes, "cpu", tensor.device, "model", name, sighting=tensor)
         held.copies.append(copy)
         source.used = True
         return self._uploaded(node, copy, self._made_of(held, tensor.links, None, copy.bytes, source))
@@ -319,7 +316,7 @@ def _measured(span: Span, seen: MeasuredCopy, source: int | None, by: str, index
     named = seen.target if source is None else source
     name = None if named is None else span.tensors[named].name
     return Copy(
-        seen.direction, seen.bytes, seen.from_device, seen.to_device, seen.start_ns, by, name, seen.line, seen,
+        seen.direction, seen.bytes, seen.from_device, seen.to_device, by, name, seen.line, seen,
         None, source, seen.target, None, False, False, seen.links, seen.rewrites,
         None if index is None else ("copy", index),
     )  # fmt: skip
@@ -327,10 +324,10 @@ def _measured(span: Span, seen: MeasuredCopy, source: int | None, by: str, index
 
 def _from_helper(node: Node, note: Note, position: int) -> Copy:
     if note.kind == "to_numpy":
-        copy = Copy("d2h", note.bytes, note.device, "cpu", note.at_ns, "model", note.tensor, note.line)
+        copy = Copy("d2h", note.bytes, note.device, "cpu", "model", note.tensor, note.line)
     else:
         gpu = f"gpu:{node.process.device_id if node.process else 0}"
-        copy = Copy("h2d", note.bytes, "cpu", gpu, note.at_ns, "model", note.tensor or None, note.line)
+        copy = Copy("h2d", note.bytes, "cpu", gpu, "model", note.tensor or None, note.line)
     copy.sighting = note
     copy.links, copy.rewrites, copy.position = note.links, note.rewrites, ("note", position)
     for index, tensor in enumerate(node.span.tensors):

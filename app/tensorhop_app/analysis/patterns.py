@@ -8,17 +8,13 @@ from msgspec.structs import replace
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_untimed, timed, told_by_ways
-from tensorhop_app.analysis.footprint import footprint, size_of
-from tensorhop_app.analysis.pattern_key import Timed, key_of
+from tensorhop_app.analysis.forms import Part
+from tensorhop_app.analysis.pattern_key import key_of, parts_of
+from tensorhop_app.analysis.shelf import Shelf
+from tensorhop_app.analysis.templates import Templates
 from tensorhop_app.analysis.trace import Copy, Download, Memo, Node, RoundTrip, ServerCopiesByNode, Trace
 
 MAX_BYTES = 32 * 2**20
-_LEAST_PATTERNS = 16  # that fit, however large
-# With its key and what is remembered of it, a pattern takes up to so many times its example.
-_PER_EXAMPLE_BYTE = 3
-_MAX_SEEN = 20_000
-# With more patterns than room, each would push out another just before that one comes again.
-_LEARN_ONE_IN = 16
 _T = TypeVar("_T")
 
 
@@ -44,62 +40,34 @@ class Patterns:
     """Not for several threads at once."""
 
     def __init__(self) -> None:
-        self._known: dict[bytes, _Pattern] = {}
-        self._seen: set[int] = set()
-        self._bytes = self._passed_over = 0
+        self.templates = Templates()
+        self.shelf = Shelf[_Pattern](MAX_BYTES)
 
     def follow(self, trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
         """As `follow_data` if the trace touched a GPU, and with the `memo` of its pattern if that has come before."""
-        key, parts = key_of(trace, server_copies)
-        pattern = self._known.get(key)
+        key = key_of(trace, server_copies)
+        pattern = self.shelf.get(key)
         if pattern is not None and pattern.holds_for(catalog):
-            return timed(pattern.applied_to(trace, parts))
+            return timed(pattern.applied_to(trace, server_copies))
         followed = follow_untimed(trace, catalog, server_copies) if trace.gpu else replace(trace)
-        # A part that stood in two places could not be told from its twin in the next trace.
-        if self._has_come_before(hash(key)) and self._has_turn() and len(set(map(id, parts))) == len(parts):
-            self._learn(key, followed, parts, catalog)
+        if self.shelf.wants(key):
+            parts = parts_of(trace, server_copies)
+            # A part that stood in two places could not be told from its twin in the next trace.
+            if len(set(map(id, parts))) == len(parts):
+                self.shelf.put(key, followed, catalog, lambda: _Pattern(followed, parts, server_copies))
         return timed(followed)
 
     def forget(self, catalog: Catalog) -> None:
         """Those that were learned of its server."""
-        for key in [key for key, pattern in self._known.items() if pattern.catalog is catalog]:
-            self._bytes -= self._known.pop(key).size
-
-    def _has_come_before(self, digest: int) -> bool:
-        """Where tensors vary in size, most patterns never come again."""
-        if digest in self._seen:
-            return True
-        if len(self._seen) >= _MAX_SEEN:
-            self._seen.clear()
-        self._seen.add(digest)
-        return False
-
-    def _has_turn(self) -> bool:
-        if self._bytes < MAX_BYTES - MAX_BYTES // _LEAST_PATTERNS:
-            return True
-        self._passed_over += 1
-        return self._passed_over % _LEARN_ONE_IN == 0
-
-    def _learn(self, key: bytes, example: Trace, parts: list[Timed], catalog: Catalog) -> None:
-        senders = {id(sender): sender for node in example.nodes if (sender := node.process or node.config)}
-        size = _PER_EXAMPLE_BYTE * footprint(example) + size_of(list(senders.values()))
-        if stale := self._known.pop(key, None):
-            self._bytes -= stale.size
-        if size > MAX_BYTES // _LEAST_PATTERNS:
-            return
-        self._bytes += size
-        while self._bytes > MAX_BYTES:
-            self._bytes -= self._known.pop(next(iter(self._known))).size
-        example.memo = Memo()
-        self._known[key] = _Pattern(example, parts, catalog, size)
+        self.shelf.forget(catalog)
+        self.templates.shelf.forget(catalog)
 
 
 class _Pattern:
-    """Makes an example's copies and round trips again, for the nodes, hops and parts of another trace."""
+    """Gives another trace an example's copies and round trips."""
 
-    def __init__(self, example: Trace, parts: list[Timed], catalog: Catalog, size: int) -> None:
-        self.catalog, self.size = catalog, size
-        self._example = example
+    def __init__(self, example: Trace, parts: list[Part], server_copies: ServerCopiesByNode) -> None:
+        self._example, example.memo = example, Memo()
         self._trips = example.round_trips + example.possible_round_trips
         self._told = [(trip.start, trip.saving_is_upper_bound) for trip in self._trips]
         places = {id(part): place for place, part in enumerate(parts)}
@@ -107,24 +75,41 @@ class _Pattern:
             [(copy, places[id(copy.measured or copy.sighting)]) for copy in copies]
             for copies in example.copies.values()
         ]
+        of_measured = {id(copy.measured): copy for copies in example.copies.values() for copy in copies}
+        self._by_server = [
+            (of_measured[id(seen)], node, number)
+            for node, claimed in server_copies.items()
+            for number, (_, seen) in enumerate(claimed)
+        ]
 
     def holds_for(self, catalog: Catalog) -> bool:
         return not self._trips or [told_by_ways(trip, catalog) for trip in self._trips] == self._told
 
-    def applied_to(self, trace: Trace, parts: list[Any]) -> Trace:
-        example, nodes = self._example, trace.nodes
+    def applied_to(self, trace: Trace, server_copies: ServerCopiesByNode) -> Trace:
+        example = self._example
         if not example.gpu:
             return replace(trace, memo=example.memo)
+        if trace.template is None:
+            return self._made_again(trace, parts_of(trace, server_copies))
+        # It has the very nodes, hops and parts of the example, which leaves only tritonserver's copies.
+        for copy, node, number in self._by_server:
+            copy.measured = server_copies[node][number][1]
+        return replace(
+            example, id=trace.id, weight=trace.weight, start_ns=trace.start_ns, end_ns=trace.end_ns, json=trace.json,
+            events=trace.events,
+        )  # fmt: skip
+
+    def _made_again(self, trace: Trace, parts: list[Any]) -> Trace:
+        example, nodes = self._example, trace.nodes
         twins: dict[Any, Any] = {None: None}  # of the example's nodes, hops and copies
         copies: dict[Node, list[Copy]] = {}
         for node, placed in zip(nodes, self._copies, strict=True):
             own = copies[node] = []
             for copy, place in placed:
-                part = parts[place]
                 if copy.measured is None:
-                    twin = twins[copy] = replace(copy, sighting=part, start_ns=part.at_ns)
+                    twin = twins[copy] = replace(copy, sighting=parts[place])
                 else:
-                    twin = twins[copy] = replace(copy, measured=part, start_ns=part.start_ns)
+                    twin = twins[copy] = replace(copy, measured=parts[place])
                 own.append(twin)
         followed = replace(
             trace, memo=example.memo, copies=copies, flows=dict(zip(nodes, example.flows.values(), strict=True))

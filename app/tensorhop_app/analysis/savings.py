@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from tensorhop_app.analysis.trace import Copy, Hop, Node, RoundTrip, Trace
 
-_START = attrgetter("start_ns")
+_START, _AT = attrgetter("start_ns"), attrgetter("at_ns")
 _STAGING = "The gaps in your traces while the data is downloaded, handed on and uploaded, less a usual hand-over."
 _WITH_WORK = (
     "All the time that the data spends away from the GPU, outside BLS calls and queues. It is roughly an upper "
@@ -101,6 +101,7 @@ def _issuing_ns(upload: Copy) -> int:
 def _read_ns(trip: RoundTrip, on_host_ns: int) -> int:
     """The last thing that the uploading model is known to have done before the upload."""
     span, asked_ns = trip.uploader.span, trip.upload.asked_ns
-    times = [on_host_ns, *(note.at_ns for note in span.notes), *(tensor.at_ns for tensor in span.tensors)]
-    times += [copy.returned_ns or 0 for copy in span.copies]
-    return max((time for time in times if time <= asked_ns), default=asked_ns)
+    times = [on_host_ns, *map(_AT, span.notes), *map(_AT, span.tensors)]
+    for copy in span.copies:
+        times.append(copy.returned_ns or 0)
+    return max(filter(asked_ns.__ge__, times), default=asked_ns)

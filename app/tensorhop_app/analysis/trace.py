@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from tensorhop_app.model.tap import Served
 from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Note, Process, Span, Tensor
@@ -13,7 +13,7 @@ Witness = Literal["tap", "mixin", "probe"]
 Cause = Literal[
     "forced_cpu_input", "preferred_memory", "model_code", "cpu_step", "cpu_operation", "cpu_output", "pool_fallback"
 ]
-_ERROR = attrgetter("span.error")
+_ERROR, _START = attrgetter("span.error"), attrgetter("start_ns")
 
 
 class Entity(Struct, eq=False, gc=False):
@@ -26,6 +26,9 @@ class Entity(Struct, eq=False, gc=False):
 class Observed(Entity):
     span: Span
     process: Process
+    # Of the span, where they are at hand.
+    json: Raw | None = None
+    form: bytes | None = None
 
 
 class Usual(NamedTuple):
@@ -70,7 +73,6 @@ class Copy(Entity):
     bytes: int | None
     from_device: str
     to_device: str
-    start_ns: int
     by: str
     tensor: str | None = None
     line: str | None = None
@@ -84,6 +86,13 @@ class Copy(Entity):
     links: Links = None
     rewrites: tuple[str, ...] = ()
     position: tuple[str, int] | None = None  # how its span's links name it
+
+    @property
+    def start_ns(self) -> int:
+        if self.measured is not None:
+            return self.measured.start_ns
+        assert self.sighting is not None
+        return self.sighting.at_ns
 
     @property
     def library(self) -> str | None:
@@ -124,13 +133,14 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
     config: Config | None
     witnesses: tuple[Witness, ...] = ()
     parent: "Node | None" = None
+    form: bytes | None = None  # of its span, where that is at hand
     call: Call | None = None
     ensemble: str | None = None
     join: str | None = None
     # False for an assumed step that another trace accounts for.
     counted: bool = True
     served: Served | None = None  # where the tap is a witness; `span` then has the mixin's times, if it is one too
-    _calling_ns: int | None = None
+    known_calling_ns: int | None = None
 
     @property
     def reported(self) -> bool:
@@ -148,9 +158,9 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
     @property
     def calling_ns(self) -> int:
         """Time spent waiting for the BLS calls in its span, which may overlap."""
-        if self._calling_ns is None:
-            self._calling_ns = _calling_ns(self.span)
-        return self._calling_ns
+        if self.known_calling_ns is None:
+            self.known_calling_ns = _calling_ns(self.span)
+        return self.known_calling_ns
 
     @property
     def body(self) -> tuple[int, int]:
@@ -316,7 +326,7 @@ class RoundTrip(Entity):
 
 
 class Memo(dict[object, object]):
-    """What each `patterns.per_pattern` function gave for one pattern. Only that decorator looks inside."""
+    """What each `per_pattern` or `per_template` function gave for one of those. Only those decorators look inside."""
 
 
 class Trace(Entity):
@@ -333,6 +343,10 @@ class Trace(Entity):
     observed: list[Node] = []
     makers: dict[tuple[Node, int], tuple[Node, int]] = {}  # the step's output that each of an ensemble's is
     from_client: frozenset[tuple[str, str]] = frozenset()  # without the tap: each step and input that no step feeds
+    json: list[Raw] = []  # of the observed spans, if they are all as the mixins sent them
+    # If it is from a template: what is remembered of that, and the times of `forms.events_of` its spans.
+    template: Memo | None = None
+    events: list[int] = []
     # What earlier requests tell about this one.
     outliers: dict[Node, Usual] = {}  # those whose own work took far longer than is usual
     ahead: dict[Node, list[Ahead]] = {}
@@ -345,7 +359,8 @@ class Trace(Entity):
     memo: Memo | None = None  # if it is of a known pattern
 
     def copies_in(self, node: Node) -> Sequence[Copy]:
-        return self.copies.get(node, ())
+        """By their start."""
+        return sorted(self.copies.get(node, ()), key=_START)
 
     @property
     def error(self) -> str | None:

@@ -7,7 +7,7 @@ from tensorhop_app.analysis.assumed import assumed_callee
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.ensemble import connect_steps
 from tensorhop_app.analysis.trace import Edge, Hop, Node, Observed, Trace, Witness, hop_between
-from tensorhop_app.model.wire import Call, Process, Span
+from tensorhop_app.model.wire import Call
 
 # Room before and after the steps that reported, in which to order those that are assumed.
 _ASSUMED_STEPS_NS = 10_000
@@ -21,14 +21,15 @@ def build_trace(
     """With `ensemble`, the spans that have no caller are its steps, tied together by `join`."""
     nodes = []
     callees: dict[str | None, list[Node]] = defaultdict(list)
-    for seen in sorted(spans, key=_START_AND_ID):
-        nodes.append(node := observed_node(seen.span, seen.process))
+    spans = sorted(spans, key=_START_AND_ID)
+    for seen in spans:
+        nodes.append(node := observed_node(seen))
         callees[seen.span.call_id].append(node)
     entries = callees.pop(None, [])
     first = entries[0] if entries else nodes[0]
     end_ns = max(map(_END, entries or nodes))
     trace = Trace(trace_id, ensemble or first.model, list(nodes), [], first.span.weight, first.span.start_ns, end_ns)
-    trace.observed = nodes
+    trace.observed, trace.json = nodes, [seen.json for seen in spans if seen.json]
     for node in nodes:
         if node.span.calls:
             _connect_calls(trace, node, callees, catalog)
@@ -50,8 +51,9 @@ def build_trace(
     return trace
 
 
-def observed_node(span: Span, process: Process) -> Node:
-    return Node(process.model, span, process, process.config, _WITNESSES[span.probed])
+def observed_node(seen: Observed) -> Node:
+    span, process = seen.span, seen.process
+    return Node(process.model, span, process, process.config, _WITNESSES[span.probed], None, seen.form)
 
 
 def assumed_trace(ensemble: str, requests: int, at_ns: int, catalog: Catalog) -> Trace:

@@ -1,4 +1,4 @@
-"""A trace as the pipeline hands it to the history."""
+"""A trace as the pipeline hands it to the history, which must pack what it keeps: a template's is used again."""
 
 from msgspec import Struct
 

@@ -7,8 +7,8 @@ from tensorhop_app.analysis.footprint import size_of
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.history.finished import Finished, models_in
-from tensorhop_app.history.packed import Packed, analysed, pack, sent_of, unpack
-from tensorhop_app.history.rendering import render_row
+from tensorhop_app.history.packed import Packed, analysed, pack
+from tensorhop_app.history.rendering import render_row, render_trace
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter
@@ -34,7 +34,10 @@ class Held(Struct, gc=False):
     stored: bool = False
 
     def unpacked(self) -> Finished:
-        return analysed(unpack(self.packed), self.source, self.row.received_ns)
+        return analysed(self.packed, self.source, self.row.received_ns)
+
+    def rendered(self) -> api.Trace:
+        return render_trace(self.unpacked())
 
     def matches(self, wanted: TraceFilter) -> bool:
         row, model = self.row, wanted.model
@@ -64,7 +67,7 @@ class Packer:
         self._counted: dict[str, Process] = {}
 
     def held(self, finished: Finished) -> Held:
-        trace, packed = finished.trace, pack(sent_of(finished))
+        trace, packed = finished.trace, pack(finished)
         size = _PER_TRACE + _PER_PACKED_BYTE * len(packed.request)
         for process in packed.processes:
             if self._counted.get(process.id) is not process:

@@ -61,17 +61,23 @@ class Keeper:
         self._sample = _Allowance(SAMPLE_PER_SECOND, SAMPLE_BURST)
         self._telling = _Allowance(TELLING_PER_SECOND, TELLING_BURST)
 
-    def add(self, finished: Finished, sightings: Sightings) -> None:
+    def add(self, finished: Finished, sightings: Sightings) -> Held | None:
+        """None for one that only stands for requests that no witness saw."""
         source, trace, now_ns = finished.source, finished.trace, finished.received_ns
         example = False
         for group in finished.findings:
             example |= sightings.note(source.name, group, now_ns, trace.id)
-        if not trace.id:  # it only stands for requests that no witness saw
-            return
+        if not trace.id:
+            return None
         held = self._packer.held(finished)
         if source.kind == "recording":
             self._add_recorded(held, sightings)
-            return
+        else:
+            self._add_live(held, finished, example)
+        return held
+
+    def _add_live(self, held: Held, finished: Finished, example: bool) -> None:
+        trace, now_ns = finished.trace, finished.received_ns
         self._live.add(held)
         # A trace that was listed or opened as a preview comes again when it has more spans.
         if self._listed.get(trace.id):
@@ -92,7 +98,7 @@ class Keeper:
         """A live trace that is opened is stored, so that its link lasts."""
         with self._lock:
             held = self._held(trace_id)
-            found = render_trace(held.unpacked()) if held else None
+            found = held.rendered() if held else None
         if found is None:
             stored = self._stored(trace_id)
             found = render_trace(stored) if isinstance(stored, Finished) else stored
@@ -156,7 +162,7 @@ class Keeper:
 
     def _put(self, held: Held, finished: Finished, pinned: bool) -> None:
         if self._store is not None:
-            self._store.put(Storable(held.row, held.models, held.model_ns, witnessed(finished)), pinned)
+            self._store.put(Storable(held.row, held.models, held.model_ns, witnessed(finished, held.packed)), pinned)
             held.stored = True
 
     def _keep_opened(self, held: Held) -> None:

@@ -11,6 +11,7 @@ import msgspec
 from tensorhop_app.history.archive import Archive, Sighting
 from tensorhop_app.history.backlog import Backlog, Tracked
 from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.held import Held
 from tensorhop_app.history.keeper import Keeper
 from tensorhop_app.history.protocol import MAX_LOADS_READ, Between, Origin
 from tensorhop_app.history.sightings import Sightings, combined
@@ -82,10 +83,10 @@ class LocalHistory:
         for load in [load for load in self._backlog.loads if load.source == source.name]:
             self._backlog.loads.remove(load)
 
-    def add_trace(self, finished: Finished) -> None:
+    def add_trace(self, finished: Finished) -> Held | None:
         source = finished.source
         sightings = self._backlog.sightings if source.kind == "live" else self._recordings[source.name].sightings
-        self._keeper.add(finished, sightings)
+        return self._keeper.add(finished, sightings)
 
     def add_load(self, source: SourceRecord, load: Load) -> None:
         (self._backlog.loads if source.kind == "live" else self._recordings[source.name].loads).append(load)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.one_request import Cited, cited_by, configs_of
-from tensorhop_app.history.packed import Sent, analysed, sent_of
+from tensorhop_app.history.packed import Packed, analysed
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 
@@ -17,7 +17,7 @@ class Witnessed(Struct):
     form: Literal[2]
     source: str
     received_ns: int
-    trace: Sent
+    trace: Packed
     cited: Cited
 
 
@@ -25,12 +25,11 @@ class _Form(Struct):
     form: int = 1
 
 
-def witnessed(finished: Finished) -> Witnessed:
+def witnessed(finished: Finished, packed: Packed) -> Witnessed:
     trace, catalog = finished.trace, finished.source.catalog
     cited = cited_by([node.span for node in trace.observed], catalog)
-    sent = sent_of(finished)
-    sent.configs = configs_of(trace, catalog)
-    return Witnessed(2, finished.source.name, finished.received_ns, sent, cited)
+    packed = Packed(packed.request, packed.processes, configs_of(trace, catalog))
+    return Witnessed(2, finished.source.name, finished.received_ns, packed, cited)
 
 
 def read_stored(document: bytes) -> Finished | api.Trace | None:
@@ -39,8 +38,8 @@ def read_stored(document: bytes) -> Finished | api.Trace | None:
         if msgspec.json.decode(document, type=_Form).form == 1:
             return msgspec.json.decode(document, type=api.Trace)
         stored = msgspec.json.decode(document, type=Witnessed)
+        cited = stored.cited
+        catalog = Catalog(stored.trace.configs, code=cited.code, ways=cited.ways, rewrites=cited.rewrites)
+        return analysed(stored.trace, SourceRecord(stored.source, "live", catalog=catalog), stored.received_ns)
     except msgspec.DecodeError:
         return None
-    cited = stored.cited
-    catalog = Catalog(stored.trace.configs, code=cited.code, ways=cited.ways, rewrites=cited.rewrites)
-    return analysed(stored.trace, SourceRecord(stored.source, "live", catalog=catalog), stored.received_ns)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct, field
 
 from tensorhop.wire import MAX_TREE_SPANS
-from tensorhop_app.analysis.trace import Observed
+from tensorhop_app.analysis.templates import Parked
 
 MAX_SPANS_IN_TRACE = MAX_TREE_SPANS
 MAX_UNFINISHED_SPANS = 50_000
@@ -19,19 +19,19 @@ _REMEMBERED = 20_000
 
 class Pending(Struct, eq=False):
     id: str
-    spans: dict[str, Observed] = field(default_factory=dict)
+    spans: dict[str, Parked] = field(default_factory=dict)
     # By call id: spans promised, less spans come.
     balance: dict[str, int] = field(default_factory=dict)
     doubtful: set[str] = field(default_factory=set)
-    entry: Observed | None = None
+    entry: Parked | None = None
     changed_ns: int = 0
     previewed: int = 0
 
-    def add(self, seen: Observed) -> None:
-        span = seen.span
-        self.spans[span.id] = seen
+    def add(self, parked: Parked) -> None:
+        span = parked.span
+        self.spans[span.id] = parked
         if span.call_id is None:
-            self.entry = seen
+            self.entry = parked
         elif not span.rescheduled and (left := self.balance.pop(span.call_id, 0) - 1):
             self.balance[span.call_id] = left
         for call in span.calls:
@@ -51,8 +51,8 @@ class Assembler:
         self._finished: dict[str, tuple[str, ...]] = {}
         self._next_sweep_ns = 0
 
-    def add(self, seen: Observed, now_ns: int) -> None:
-        span = seen.span
+    def add(self, parked: Parked, now_ns: int) -> None:
+        span = parked.span
         trace_id = span.trace_id
         if trace_id in self._finished:
             if span.id in self._finished[trace_id]:
@@ -66,7 +66,7 @@ class Assembler:
         if len(pending.spans) >= MAX_SPANS_IN_TRACE and span.call_id is not None:
             self._drop("trace_limit")
             return
-        pending.add(seen)
+        pending.add(parked)
         pending.changed_ns = now_ns
         self._spans += 1
         if pending.entry and not pending.balance:

@@ -3,8 +3,10 @@
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from tensorhop_app.analysis.trace import Node, ServerCopiesByNode, Trace
+from tensorhop_app.analysis.templates import per_template
+from tensorhop_app.analysis.trace import Hop, Node, ServerCopiesByNode, Trace
 from tensorhop_app.model.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
 
 KEEP_NS = 15_000_000_000
@@ -13,6 +15,17 @@ _MAX_THREADS = 10_000
 _FORWARDER_GONE_NS = 10_000_000_000
 # The longest that Triton is taken to need between copying an input and running the model.
 _STAGING_NS, _STAGING_NS_PER_BYTE = 50_000_000, 10
+
+
+class _Expected(NamedTuple):
+    """Where a trace may have copies by tritonserver. The lists of ints are of tensors' indices."""
+
+    uploads: list[Hop]
+    # Of one direction and size, with the first one's hop.
+    inputs: list[tuple[Node, str, int | None, list[int], Hop]]
+    # Of one size, with the first one's copy into the pool.
+    outputs: list[tuple[Node, list[int], MeasuredCopy]]
+    assumed: list[Node]
 
 
 class ServerCopies:
@@ -63,42 +76,22 @@ class ServerCopies:
         return self._found
 
     def _attribute(self, trace: Trace) -> None:
-        inputs: dict[tuple[Node, str, int | None], list[tuple[int, int]]] = {}
-        for hop in trace.hops:
-            sent, received, node = hop.sent, hop.received, hop.receiver
-            if sent.device == "cpu":
-                if received.device != "cpu" and node.witnesses:
-                    self._claim_only(node, hop.received_index, received, "h2d", sent.at_ns)
-            elif hop.call is None and node.witnesses:
-                key = (node, "d2h" if received.device == "cpu" else "d2d", received.bytes)
-                inputs.setdefault(key, []).append((hop.received_index, sent.at_ns if hop.sender.witnesses else 0))
-        for (node, direction, size), wanted in inputs.items():
+        uploads, inputs, outputs, assumed = _expected(trace)
+        for hop in uploads:
+            found = self._between(hop.sent.at_ns, hop.received.at_ns, "h2d", hop.received.bytes)
+            if len(found) == 1:
+                self._claim(hop.receiver, hop.received_index, found[0])
+        for node, direction, size, wanted, hop in inputs:
             span = node.span
             earliest_ns = span.start_ns - _STAGING_NS - (size or 0) * span.batch_size * _STAGING_NS_PER_BYTE
-            start_ns = max(earliest_ns, span.idle_since_ns, 0 if span.batch_size > 1 else wanted[0][1])
-            if found := self._between(start_ns, span.start_ns, direction, size):
+            sent_ns = hop.sent.at_ns if span.batch_size == 1 and hop.sender.witnesses else 0
+            if found := self._between(max(earliest_ns, span.idle_since_ns, sent_ns), span.start_ns, direction, size):
                 self._claim_in_turn(node, wanted, found, last=True)
-        for node in trace.nodes:
-            if node.witnesses:
-                if node.span.call_id is None and node.span.copies:
-                    self._claim_outputs(trace, node)
-            elif node.counted and trace.weight == 1 and trace.id:
-                self._claim_inside(trace, node, {h.received_index: h.sent for h in trace.hops if h.receiver is node})
-
-    def _claim_outputs(self, trace: Trace, node: Node) -> None:
-        """The stub downloads a client's GPU outputs itself, but for an ensemble's it leaves that to the server."""
-        span = node.span
-        outputs: dict[int, list[tuple[int, int]]] = {}
-        for copy in span.copies:
-            index = copy.source
-            in_pool = copy.by == "stub" and copy.direction == "d2d"
-            if not in_pool or index is None or span.tensors[index].role != "output":
-                continue
-            if not any(hop.sender is node and hop.sent_index == index for hop in trace.hops):
-                outputs.setdefault(copy.bytes, []).append((index, copy.asked_ns))
-        for size, wanted in outputs.items():
-            found = self._between(wanted[0][1], max(span.released_ns, span.end_ns), "d2h", size)
+        for node, wanted, copy in outputs:
+            found = self._between(copy.asked_ns, max(node.span.released_ns, node.span.end_ns), "d2h", copy.bytes)
             self._claim_in_turn(node, wanted, found, last=False)
+        for node in assumed if trace.weight == 1 and trace.id else ():
+            self._claim_inside(trace, node, {h.received_index: h.sent for h in trace.hops if h.receiver is node})
 
     def _between(self, start_ns: int, end_ns: int, direction: str | None, size: int | None) -> list[MeasuredCopy]:
         window = self._copies[bisect_left(self._times, start_ns) : bisect_right(self._times, end_ns)]
@@ -115,12 +108,7 @@ class ServerCopies:
             self._claimed.add(id(copy))
             self._found.setdefault(node, []).append((index, copy))
 
-    def _claim_only(self, node: Node, index: int, tensor: Tensor, direction: str, since_ns: int) -> None:
-        found = self._between(since_ns, tensor.at_ns, direction, tensor.bytes)
-        if len(found) == 1:
-            self._claim(node, index, found[0])
-
-    def _claim_in_turn(self, node: Node, wanted: list[tuple[int, int]], found: list[MeasuredCopy], last: bool) -> None:
+    def _claim_in_turn(self, node: Node, wanted: list[int], found: list[MeasuredCopy], last: bool) -> None:
         """Each instance has a thread in the server, which copies a batch's inputs last before it runs, and its
         outputs first after, request by request."""
         assert node.process is not None
@@ -129,7 +117,7 @@ class ServerCopies:
         needed = len(wanted) * node.span.batch_size
         if len(found) >= needed:
             own = (found[-needed:] if last else found)[len(wanted) * node.span.batch_index :]
-            for (index, _), copy in zip(wanted, own, strict=False):
+            for index, copy in zip(wanted, own, strict=False):
                 self._claim(node, index, copy)
 
     def _of_thread(self, process_id: str, found: list[MeasuredCopy], of_inputs: bool) -> list[MeasuredCopy]:
@@ -163,6 +151,43 @@ class ServerCopies:
                     self._claim(node, index, copy)
         for copy in found:
             self._claim(node, None, copy)
+
+
+@per_template
+def _expected(trace: Trace) -> _Expected:
+    expected = _Expected([], [], [], [])
+    inputs: dict[tuple[Node, str, int | None], list[int]] = {}
+    for hop in trace.hops:
+        received, node = hop.received, hop.receiver
+        if hop.sent.device == "cpu":
+            if received.device != "cpu" and node.witnesses:
+                expected.uploads.append(hop)
+        elif hop.call is None and node.witnesses:
+            key = (node, "d2h" if received.device == "cpu" else "d2d", received.bytes)
+            if key not in inputs:
+                expected.inputs.append((*key, inputs.setdefault(key, []), hop))
+            inputs[key].append(hop.received_index)
+    for node in trace.nodes:
+        if node.witnesses:
+            if node.span.call_id is None and node.span.copies:
+                expected.outputs.extend(_left_in_pool(trace, node))
+        elif node.counted:
+            expected.assumed.append(node)
+    return expected
+
+
+def _left_in_pool(trace: Trace, node: Node) -> Iterable[tuple[Node, list[int], MeasuredCopy]]:
+    """The stub downloads a client's GPU outputs itself, but for an ensemble's it leaves that to the server."""
+    span = node.span
+    by_size: dict[int, tuple[Node, list[int], MeasuredCopy]] = {}
+    for copy in span.copies:
+        index = copy.source
+        in_pool = copy.by == "stub" and copy.direction == "d2d"
+        if not in_pool or index is None or span.tensors[index].role != "output":
+            continue
+        if not any(hop.sender is node and hop.sent_index == index for hop in trace.hops):
+            by_size.setdefault(copy.bytes, (node, [], copy))[1].append(index)
+    return by_size.values()
 
 
 def _runs_beside(other: Node, node: Node) -> bool:

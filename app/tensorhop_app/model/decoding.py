@@ -1,10 +1,12 @@
 """Reads a mixin's or a tap's batch, and checks what its types cannot say."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from tensorhop.wire import BATCH_VERSION, TAP_BATCH_VERSION
 from tensorhop_app.model.tap import Served, TapBatch
-from tensorhop_app.model.wire import BadBatch, Batch, MeasuredCopy, Note, Span, Tensor
+from tensorhop_app.model.wire import BadBatch, Batch, MeasuredCopy, Note, Process, Span, Tensor
 
 
 class OtherVersion(BadBatch):
@@ -18,30 +20,54 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-_decode = msgspec.json.Decoder(Batch).decode
+class _Envelope(Batch):
+    spans: tuple[msgspec.Raw, ...] = ()  # type: ignore[assignment]
+
+
+# Is given each span, its process and its JSON, though the span may yet be refused. It may take away tensors, copies and
+# notes that are just like those of an earlier, good span, which spares them the checks.
+SpanListener = Callable[[Span, Process, msgspec.Raw], object]
+decode_span = msgspec.json.Decoder(Span).decode
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_whole = msgspec.json.Decoder(Batch).decode
 _decode_tap = msgspec.json.Decoder(TapBatch).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-def decode_batch(body: bytes | msgspec.Raw) -> Batch:
+def decode_batch(body: bytes | msgspec.Raw, on_span: SpanListener = lambda *_: None) -> Batch:
+    """Span by span, so that the next can use the cached memory of whatever `on_span` lets go of."""
     try:
         try:
-            batch = _decode(body)
-        except msgspec.ValidationError:
-            _check_version(msgspec.json.decode(body, type=_Versioned).version)
+            return _decode_in_turn(body, on_span)
+        except OtherVersion:
             raise
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except (*_UNREADABLE, BadBatch) as error:
+            if isinstance(error, msgspec.ValidationError):
+                _check_version(msgspec.json.decode(body, type=_Versioned).version)
+            _decode_whole(body)  # which tells the first fault, and its place in the batch
+            raise
+    except _UNREADABLE as error:
         raise BadBatch(str(error)) from None
-    _check_version(batch.version)
-    for index, span in enumerate(batch.spans):
-        problem = _span_problem(span)
-        if problem:
-            raise BadBatch(f"{problem[0]} - at `$.spans[{index}].{problem[1]}`")
-    process = batch.process
+
+
+def _decode_in_turn(body: bytes | msgspec.Raw, on_span: SpanListener) -> Batch:
+    envelope = _decode_envelope(body)
+    _check_version(envelope.version)
+    process, spans = envelope.process, []
     if not process.config.is_python:
         process.config.runtime = "model.py"  # Only a stub sends batches, though an older one does not say so.
-    if process.gpu_numbers:
-        for span in batch.spans:
+    for index, sent in enumerate(envelope.spans):
+        spans.append(span := decode_span(sent))
+        if process.gpu_numbers:
+            _check_span(span, index)
             _renumber(span, process.gpu_numbers)
+            on_span(span, process, msgspec.Raw(msgspec.json.encode(span)))
+        else:
+            # It is copied, or one span that waits would hold on to its whole batch.
+            on_span(span, process, sent.copy())
+            _check_span(span, index)
+    batch = Batch(*msgspec.structs.astuple(envelope))
+    batch.spans = tuple(spans)
     return batch
 
 
@@ -66,6 +92,11 @@ def _renumber(span: Span, numbers: tuple[int | None, ...]) -> None:
 def _check_version(version: int) -> None:
     if version != BATCH_VERSION:
         raise OtherVersion(version)
+
+
+def _check_span(span: Span, index: int) -> None:
+    if problem := _span_problem(span):
+        raise BadBatch(f"{problem[0]} - at `$.spans[{index}].{problem[1]}`")
 
 
 def _span_problem(span: Span) -> tuple[str, str] | None:
@@ -105,15 +136,15 @@ def _link_problem(span: Span) -> tuple[str, str] | None:
     return None
 
 
-def decode_any_batch(body: bytes | msgspec.Raw) -> Batch | TapBatch:
+def decode_any_batch(body: bytes | msgspec.Raw, on_span: SpanListener = lambda *_: None) -> Batch | TapBatch:
     try:
-        return decode_batch(body)
+        return decode_batch(body, on_span)
     except OtherVersion as other:
         if other.version != TAP_BATCH_VERSION:
             raise
     try:
         batch = _decode_tap(body)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except _UNREADABLE as error:
         raise BadBatch(str(error)) from None
     for number, tree in enumerate(batch.trees):
         ids: set[str] = set()

@@ -12,21 +12,20 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from tensorhop_app.analysis.footprint import footprint
 from tensorhop_app.analysis.patterns import Patterns
+from tensorhop_app.analysis.templates import Parked
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.local import LocalHistory
-from tensorhop_app.history.rendering import render_trace
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.processes import SILENT_AFTER_NS
 from tensorhop_app.ingest.triton_watch import TritonWatcher, normal_url
 from tensorhop_app.model import api
 from tensorhop_app.model.cursor import Cursor
-from tensorhop_app.model.decoding import decode_any_batch
 from tensorhop_app.model.queries import NotFound
 from tensorhop_app.model.recording import Event
 from tensorhop_app.model.tap import Rises, TapBatch
 from tensorhop_app.model.wire import Batch, Snapshot
+from tensorhop_app.pipeline.arrival import Arrival, read_arrival
 from tensorhop_app.pipeline.recording import Subscription, replay
 from tensorhop_app.pipeline.source import SourcePipeline
 from tensorhop_app.pipeline.triton_names import source_name
@@ -67,7 +66,10 @@ class Intake:
             self._note_triton(Snapshot(normal_url(url), "starting"))
 
     def ingest(self, body: bytes) -> None:
-        self.add(decode_any_batch(body), body, self._history.cursor)
+        self.add(self.read(body), self._history.cursor)
+
+    def read(self, body: bytes) -> Arrival:
+        return read_arrival(body, self._patterns.templates)
 
     def stranger_in(self, batch: Batch | TapBatch) -> str | None:
         """The id of its sender, if taking the batch needs that one's cursor from the store."""
@@ -77,13 +79,13 @@ class Intake:
         pipeline = self._live.get(batch.process.server) or self._live.get(keys.OTHER)
         return None if pipeline and batch.process.id in pipeline.record.processes else batch.process.id
 
-    def add(self, batch: Batch | TapBatch, body: bytes, stored_cursor: _Cursors) -> None:
-        now_ns = self._clock()
+    def add(self, arrival: Arrival, stored_cursor: _Cursors) -> None:
+        (body, batch, spans), now_ns = arrival, self._clock()
         with self._history.lock:
             if isinstance(batch, TapBatch):
                 source = self._add_tap_batch(batch, now_ns, stored_cursor)
             else:
-                source = self._add_batch(batch, now_ns, stored_cursor)
+                source = self._add_batch(batch, spans, now_ns, stored_cursor)
         for subscription in self._subscriptions if source else ():
             subscription.add(Event(now_ns, source or "", batch=msgspec.Raw(body)))
 
@@ -101,12 +103,12 @@ class Intake:
             self._history.put_cursor(batch.tap.id, source.tap.cursor)
         return source.name
 
-    def _add_batch(self, batch: Batch, now_ns: int, stored_cursor: _Cursors) -> str | None:
+    def _add_batch(self, batch: Batch, spans: list[Parked], now_ns: int, stored_cursor: _Cursors) -> str | None:
         pipeline = self._pipeline_of(batch.process.server)
         source, process_id = pipeline.record, batch.process.id
         state = source.processes.get(process_id)
         before = state and (state.cursor.counters, state.process.probe)
-        if not pipeline.add_batch(batch, now_ns, stored_cursor):
+        if not pipeline.add_batch(batch, spans, now_ns, stored_cursor):
             return None
         if batch.spans or batch.last or before != (batch.counters, batch.process.probe):
             self.revision += 1
@@ -181,7 +183,7 @@ class Intake:
         source = SourceRecord(next(name for name in names if name not in taken), "recording")
         with self._history.lock:
             try:
-                replay(Path(path), self._new_pipeline(source))
+                replay(Path(path), self._new_pipeline(source), self._patterns.templates)
             except BaseException:
                 self._history.forget_source(source)
                 raise
@@ -244,6 +246,6 @@ class Intake:
 
     def _finished(self, finished: Finished) -> None:
         self.revision += 1
-        self._history.add_trace(finished)
-        if self._on_trace is not None and finished.trace.id and finished.source.kind == "live" and not finished.preview:
-            self._on_trace(partial(render_trace, finished), len(finished.trace.observed), footprint(finished.trace))
+        held = self._history.add_trace(finished)
+        if self._on_trace is not None and held is not None and held.source.kind == "live" and not held.preview:
+            self._on_trace(held.rendered, held.row.spans, held.size)

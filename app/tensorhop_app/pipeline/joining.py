@@ -3,8 +3,11 @@
 import logging
 from collections import deque
 
+from msgspec import Struct
+
 from tensorhop_app.analysis.served import Enriched, build_served_trace
-from tensorhop_app.analysis.trace import Observed, Trace
+from tensorhop_app.analysis.templates import Parked, Templates
+from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.analysis.tree import assumed_trace, build_trace
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
@@ -24,26 +27,41 @@ _COPIES_WAIT_NS = 7_000_000_000
 _PREVIEWS_PER_TICK = 20
 
 
+class _Waiting(Struct):
+    """For tritonserver's copies."""
+
+    request: Request
+    trace: Trace | None  # unless it is from a template
+    until_ns: int  # on the server's clock
+    since_ns: int
+    shown: bool = False
+
+
 class Joining:
-    def __init__(self, record: SourceRecord, timeline: Timeline, clock: ServerClock, accounting: Accounting) -> None:
+    def __init__(
+        self, record: SourceRecord, timeline: Timeline, clock: ServerClock, templates: Templates, accounting: Accounting
+    ) -> None:
+        self._templates = templates
         self._catalog, self._timeline, self._clock, self._accounting = record.catalog, timeline, clock, accounting
         # Nothing here refers back to `self`: in a cycle, a forgotten server would wait for a full collection.
         self._assembler = Assembler(lambda reason: timeline.add(record.last_ns, keys.Dropped(reason), 1))
         self._trees = TreeJoiner(lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans))
         self._ensembles = EnsembleJoiner(record.catalog)
         self._server_copies, self._executions = ServerCopies(), Executions()
-        self._waiting: deque[tuple[Trace, Request | None, int]] = deque()  # for tritonserver's copies
+        self._waiting: deque[_Waiting] = deque()
         self._logged_a_fault = False
 
-    def add_batch(self, batch: Batch, now_ns: int) -> None:
+    def add_batch(self, batch: Batch, spans: list[Parked], now_ns: int) -> None:
         process = batch.process
         for report in batch.server_reports:
             self._server_copies.add(report, now_ns)
         if not process.led:
             self._server_copies.saw(batch.spans)
-        add = self._trees.add_span if process.led else self._assembler.add
-        for span in batch.spans:
-            add(Observed(span, process), now_ns)
+        for parked in spans:
+            if process.led:
+                self._trees.add_span(parked.observed(), now_ns)
+            else:
+                self._assembler.add(parked, now_ns)
 
     def add_tree(self, tree: Tree, now_ns: int) -> None:
         self._executions.add(tree)
@@ -67,8 +85,9 @@ class Joining:
         # Each is freed as soon as it is done, while its memory is still in the processor's cache.
         while requests:
             trace = self._build(request := requests.popleft())
-            if trace.gpu and self._awaits_copies(trace, now_ns) and not closing:
-                self._waiting.append((trace, request, now_ns))
+            until_ns = max(trace.end_ns, trace.nodes[0].span.released_ns)
+            if trace.gpu and self._server_copies.still_expected(until_ns, now_ns) and not closing:
+                self._waiting.append(_Waiting(request, trace if trace.template is None else None, until_ns, now_ns))
             else:
                 self._finish(trace, now_ns)
         previews = [
@@ -76,17 +95,18 @@ class Joining:
             for pending in self._assembler.take_previews(now_ns, _PREVIEWS_PER_TICK)
         ]
         for _ in range(len(self._waiting)):
-            trace, unshown, since_ns = self._waiting.popleft()
-            overdue = closing or now_ns - since_ns > _COPIES_WAIT_NS or len(self._waiting) >= _MAX_WAITING
-            if overdue or not self._awaits_copies(trace, now_ns):
-                self._finish(trace, now_ns)
+            waiting = self._waiting.popleft()
+            waited_ns = now_ns - waiting.since_ns
+            overdue = closing or waited_ns > _COPIES_WAIT_NS or len(self._waiting) >= _MAX_WAITING
+            if overdue or not self._server_copies.still_expected(waiting.until_ns, now_ns):
+                self._finish(waiting.trace or self._build(waiting.request), now_ns)
                 continue
-            if unshown and now_ns - since_ns > PREVIEW_NS and len(previews) < _PREVIEWS_PER_TICK:
-                previews.append(unshown)
-                unshown = None
-            self._waiting.append((trace, unshown, since_ns))
+            if not waiting.shown and waited_ns > PREVIEW_NS and len(previews) < _PREVIEWS_PER_TICK:
+                previews.append(waiting.request)
+                waiting.shown = True
+            self._waiting.append(waiting)
         for request in previews:
-            self._preview(self._build(request), now_ns)
+            self._preview(self._build_anew(request), now_ns)
 
     def give_up(self, now_ns: int, closing: bool) -> None:
         """On the spans that no tree, and the copies that no request, has claimed in time."""
@@ -114,10 +134,13 @@ class Joining:
         self._accounting.preview(trace, self._clock.local(trace.end_ns, now_ns), enriched)
 
     def _build(self, request: Request) -> Trace:
-        return build_trace(request.id, request.spans, self._catalog, request.ensemble, request.join)
+        if request.ensemble is None:
+            return self._templates.trace_of(request.id, request.spans, self._catalog)
+        return self._build_anew(request)
 
-    def _awaits_copies(self, trace: Trace, now_ns: int) -> bool:
-        return self._server_copies.still_expected(max(trace.end_ns, trace.nodes[0].span.released_ns), now_ns)
+    def _build_anew(self, request: Request) -> Trace:
+        spans = list(map(Parked.observed, request.spans))
+        return build_trace(request.id, spans, self._catalog, request.ensemble, request.join)
 
     def _finish(self, trace: Trace, now_ns: int) -> None:
         try:

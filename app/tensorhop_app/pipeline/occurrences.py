@@ -1,7 +1,10 @@
 """Runs every rule over a trace, and adds what they note to the totals."""
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
 from typing import Any
+
+from msgspec.structs import replace
 
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Node, Trace
@@ -9,12 +12,14 @@ from tensorhop_app.rules import PER_PATTERN, RULES
 from tensorhop_app.rules.base import Detailed, Occurrence
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.keys import OTHER, Occurrences
-from tensorhop_app.totals.timeline import ByVersion
+from tensorhop_app.totals.sums import ByVersion
 
 _QUOTING = {"failing_requests"}
 _MAX_MODELS, _MAX_FAULTS, _MAX_DETAILS = 5000, 25, 4
 _MEASURES = ("cost_ns", "saving_ns", "amount")
 _Observe = Callable[[Trace], Iterable[Occurrence]]
+# A variant is slow to hash and to compare. A key that is used again has its hash, and is known by its identity.
+_group = lru_cache(1024)(Occurrences)
 _OBSERVERS: list[tuple[str, bool, Callable[[Trace], bool] | None, _Observe]] = [
     (name, rule.NEEDS_GPU, getattr(rule, "concerns", None), rule.observe) for name, rule in RULES.items()
 ]
@@ -51,7 +56,7 @@ def tally_occurrences(trace: Trace, versions: ByVersion, variants: Variants) -> 
     for name, occurrence in noted:
         node, tensor, line, variant = occurrence[:4]
         admitted = variants.admit(node.model, name, line, variant) if name in _QUOTING else variant  # type: ignore[arg-type]
-        key, measures = (node, Occurrences(node.model, name, tensor, line, admitted)), occurrence[4:]
+        key, measures = (node, _group(node.model, name, tensor, line, admitted)), occurrence[4:]
         earlier = found.get(key)
         found[key] = measures if earlier is None else tuple(map(_sum_if_known, earlier, measures))
     for (node, group), summed in found.items():
@@ -63,10 +68,7 @@ def tally_occurrences(trace: Trace, versions: ByVersion, variants: Variants) -> 
         weight = trace.weight or 1.0
         for measure, value in zip(_MEASURES, summed, strict=True):
             if value is not None:
-                bucket = bucket_of(value)
-                cell = sums[
-                    Occurrences(group.model, group.rule, group.tensor, group.line, group.variant, measure, bucket)
-                ]
+                cell = sums[_bucket_key(group, measure, bucket_of(value))]
                 cell.count += weight
                 cell.sum += weight * value
     return [group for _, group in found]
@@ -86,6 +88,11 @@ def _rules_for(trace: Trace) -> tuple[list[tuple[str, _Observe]], list[tuple[str
         else:
             timed.append((name, observe))
     return timed, untimed
+
+
+@lru_cache(4096)
+def _bucket_key(group: Occurrences, measure: str, bucket: int) -> Occurrences:
+    return replace(group, measure=measure, bucket=bucket)
 
 
 def _sum_if_known(one: int | None, other: int | None) -> int | None:

@@ -11,11 +11,12 @@ from pathlib import Path
 import msgspec
 
 from tensorhop.wire import RELEASE
+from tensorhop_app.analysis.templates import Templates
 from tensorhop_app.model.cursor import Cursor
-from tensorhop_app.model.decoding import decode_any_batch
 from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
 from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import BadBatch
+from tensorhop_app.pipeline.arrival import read_arrival
 from tensorhop_app.pipeline.source import SourcePipeline
 
 __all__ = ["BadRecording", "Event", "Subscription", "replay", "save"]
@@ -73,7 +74,7 @@ def save(path: Path, chunks: Iterable[bytes]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def replay(path: Path, pipeline: SourcePipeline) -> None:
+def replay(path: Path, pipeline: SourcePipeline, templates: Templates) -> None:
     lines = _lines(path)
     header = _header(path, next(lines, (1, b""))[1])
     pipeline.record.recorded_at = header.recorded_at
@@ -82,7 +83,7 @@ def replay(path: Path, pipeline: SourcePipeline) -> None:
     for line_number, line in lines:
         try:
             event = decode(line)
-            batch = decode_any_batch(event.batch) if len(event.batch) else None
+            _, batch, spans = read_arrival(event.batch, templates) if len(event.batch) else (None, None, [])
         except (msgspec.DecodeError, BadBatch, UnicodeError, RecursionError) as error:
             if _START_OF_RECORDING.search(line):
                 raise _joined(path, line_number) from None
@@ -96,7 +97,7 @@ def replay(path: Path, pipeline: SourcePipeline) -> None:
         if isinstance(batch, TapBatch):
             pipeline.add_tap_batch(batch, event.at_ns, header.cursors.get)
         elif batch is not None:
-            pipeline.add_batch(batch, event.at_ns, header.cursors.get)
+            pipeline.add_batch(batch, spans, event.at_ns, header.cursors.get)
         if event.snapshot is not None:
             pipeline.add_snapshot(event.snapshot, event.at_ns)
     pipeline.tick(pipeline.record.last_ns, closing=True)

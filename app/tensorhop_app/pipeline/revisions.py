@@ -1,20 +1,21 @@
 """Which revision of each model a server runs, and the totals by which revisions are compared."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
 
 from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.model.loads import OF_EXTRACT, Load
 from tensorhop_app.model.wire import Config
 from tensorhop_app.pipeline.shifts import ShiftWatch
 from tensorhop_app.rules.regression import Profile
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.histogram import Histogram, bucket_of
+from tensorhop_app.totals.histogram import Histogram, buckets_of
 from tensorhop_app.totals.timeline import Timeline
 
 MAX_RUNNING = 5000
@@ -95,28 +96,21 @@ class Revisions:
         return next(iter(seen)) if len(seen) == 1 else ""
 
     def tally(self, trace: Trace, at_ns: int) -> None:
-        for node in trace.observed if trace.weight else ():
-            served, span = node.served, node.span
-            if served is not None and served.execution is None:
-                continue
-            running = self._running.get((node.model, node.version))
+        for place, key, failed, host_bytes in _spans_of(trace) if trace.weight else ():
+            node = trace.nodes[place]
+            span, running = node.span, self._running.get(key)
             if running is None:
-                digest = extract_digest(node.config)
-                running = self.loaded(node.model, node.version, digest, "", at_ns, self.heard_its_start)
+                running = self.loaded(*key, extract_digest(node.config), "", at_ns, self.heard_its_start)
             running.last_ns = at_ns
             running.spans += 1
-            if span.error is not None or (served is not None and served.error is not None):
+            if failed:
                 running.failures += not span.cancelled and not any(call.error for call in span.calls)
                 continue
             if (work_ns := node.work_ns) is not None:
                 # A stream lasts as long as it likes.
                 running.times_ns.append(work_ns // span.responses if span.responses > 1 else work_ns)
-            if span.probed:
-                size = 0
-                for copy in span.copies:
-                    if copy.direction == "h2d" or copy.direction == "d2h":
-                        size += copy.bytes
-                running.host_bytes.append(size)
+            if host_bytes is not None:
+                running.host_bytes.append(host_bytes)
 
     def flush(self, closing: bool) -> None:
         for running in self._running.values():
@@ -146,8 +140,21 @@ class Revisions:
             self._on_load(running.load)
 
 
+@per_pattern
+def _spans_of(trace: Trace) -> list[tuple[int, tuple[str, str], bool, int | None]]:
+    """Of each that ran: its node's place, its model and version, whether it failed, and its bytes if measured."""
+    found = []
+    for place, node in enumerate(trace.observed):
+        served, span = node.served, node.span
+        if node.ran:
+            failed = span.error is not None or (served is not None and served.error is not None)
+            size = sum([copy.bytes for copy in span.copies if copy.direction in ("h2d", "d2h")])
+            found.append((place, (node.model, node.version), failed, size if span.probed else None))
+    return found
+
+
 def _histogram(values: list[int]) -> Histogram:
-    buckets = defaultdict(list)
-    for value in values:
-        buckets[bucket_of(value) // _BUCKETS_IN_ONE].append(value)
-    return Histogram((bucket, len(some), sum(some)) for bucket, some in buckets.items())
+    buckets = buckets_of(np.array(values, float)) // _BUCKETS_IN_ONE
+    counts, sums = np.bincount(buckets), np.bincount(buckets, values)
+    used = np.flatnonzero(counts)
+    return Histogram(zip(used.tolist(), counts[used].tolist(), sums[used].tolist(), strict=True))

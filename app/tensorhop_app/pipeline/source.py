@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from tensorhop_app.analysis.patterns import Patterns
+from tensorhop_app.analysis.templates import Parked
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.processes import ProcessState
@@ -23,7 +24,8 @@ from tensorhop_app.pipeline.server_clock import ServerClock
 from tensorhop_app.pipeline.statistics import Statistics, tally_statistics
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.rises import tally_rises
-from tensorhop_app.totals.timeline import ByVersion, Timeline, by_version
+from tensorhop_app.totals.sums import ByVersion, by_version
+from tensorhop_app.totals.timeline import Timeline
 
 MAX_PROCESSES = 5000
 _MAX_MODELS = 5000
@@ -60,11 +62,13 @@ class SourcePipeline:
         self._polled_ns: dict[tuple[str, str], tuple[int, bool]] = {}
         self._clock = ServerClock()
         accounting = Accounting(record, timeline, self._revisions, patterns, on_trace)
-        self._joining = Joining(record, timeline, self._clock, accounting)
+        self._joining = Joining(record, timeline, self._clock, patterns.templates, accounting)
         self._taps: dict[str, TapState] = {}
         self._next_upkeep_ns = 0
 
-    def add_batch(self, batch: Batch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
+    def add_batch(
+        self, batch: Batch, spans: list[Parked], now_ns: int, stored_cursor: Callable[[str], Cursor | None]
+    ) -> bool:
         """False for a batch that has been counted already."""
         process, processes = batch.process, self.record.processes
         state = processes.get(process.id)
@@ -100,7 +104,7 @@ class SourcePipeline:
             self.catalog.unloaded_ns.pop(process.model, None)
         for report in batch.server_reports:
             self.record.server_probe, self.record.server_lost_copies = report.probe, report.lost
-        self._joining.add_batch(batch, now_ns)
+        self._joining.add_batch(batch, spans, now_ns)
         return True
 
     def add_tap_batch(self, batch: TapBatch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from tensorhop_app.model.wire import Snapshot, VersionStatistics
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.timeline import ByVersion
+from tensorhop_app.totals.sums import ByVersion
 
 _MAX_URLS = 256
 _Counters = dict[tuple[str, str], VersionStatistics]

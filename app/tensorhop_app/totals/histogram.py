@@ -1,7 +1,12 @@
 """Histograms with buckets 8% wide. Each keeps its own mean, so a steady value reads back exactly."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
+from functools import cache
 from math import ceil, inf, log10
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tensorhop_app.model import api
 
@@ -11,6 +16,18 @@ BUCKETS_PER_DECADE = 30
 def bucket_of(value: float) -> int:
     """Bucket N ends at 10 ** (N / BUCKETS_PER_DECADE), inclusive."""
     return ceil(log10(value) * BUCKETS_PER_DECADE) if value > 1 else 0
+
+
+def buckets_of(whole_numbers: NDArray[np.float64]) -> NDArray[np.int64]:
+    return _bucket_ends().searchsorted(whole_numbers)
+
+
+@cache
+def _bucket_ends() -> NDArray[np.float64]:
+    """Taken from `bucket_of`, since NumPy's logarithm may round the other way at a bucket's very end."""
+    numbers = range(2**62)
+    ends = [bisect_right(numbers, bucket, key=bucket_of) - 1 for bucket in range(bucket_of(len(numbers)))]
+    return np.array(ends, float)
 
 
 class Histogram:

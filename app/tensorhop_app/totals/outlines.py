@@ -8,7 +8,7 @@ from tensorhop_app.analysis.outline import Wire, outline_of
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.model.wire import Tensor
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.timeline import Sums
+from tensorhop_app.totals.sums import Sums
 
 # An outline is costly, and one request's is much like the next one's.
 _IN_FULL, _PERIOD_NS = 4, 5_000_000_000
@@ -45,8 +45,11 @@ def _add(trace: Trace, weight: float, catalog: Catalog, sums: Sums) -> None:
     sums[keys.Outlines(model)].add(weight, weight * (trace.end_ns - trace.start_ns))
     for place, step in outline.steps.items():
         sums[keys.Steps(model, *place, step.column, step.at_once, step.on_gpu)].add(weight, weight * step.runs)
+    spent: dict[str, int] = defaultdict(int)
     for stretch in Paths(trace).of_trace():
-        sums[keys.StepTime(model, stretch.model)].add(0, weight * (stretch.end_ns - stretch.start_ns))
+        spent[stretch.model] += stretch.end_ns - stretch.start_ns
+    for part, spent_ns in spent.items():
+        sums[keys.StepTime(model, part)].add(0, weight * spent_ns)
     for wire in outline.wires:
         made = wire.sightings[0]
         source: tuple[str | None, str | None] = wire.source or _NOWHERE

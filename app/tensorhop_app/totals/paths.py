@@ -4,7 +4,7 @@ from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_ph
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of
-from tensorhop_app.totals.timeline import ByVersion, Sums
+from tensorhop_app.totals.sums import ByVersion, Sums
 
 BUCKETS_PER_BAND = 6
 # A path costs more than the rest of a trace's analysis. Only each band's mean is read, and a histogram weighs the
@@ -27,15 +27,17 @@ class PathTally:
             return
         if now_ns // _PERIOD_NS > self._period:
             self._period, self._taken = now_ns // _PERIOD_NS, {}
-        paths = None
+        bands = {}
         for node in trace.observed:
             start_ns, end_ns = extent(node)
             if band := self._wanted(node.model, end_ns - start_ns):
-                paths = paths or Paths(trace)
-                _add(node.model, band, paths.of_node(node), versions[node.version])
+                bands[node] = band
+        if bands:
+            for (node, band), path in zip(bands.items(), Paths(trace).of_nodes(list(bands)), strict=True):
+                _add(node.model, band, path, versions[node.version])
         # Without the tap, an ensemble has no span.
         if trace.model != trace.nodes[0].model and (band := self._wanted(trace.model, trace.end_ns - trace.start_ns)):
-            _add(trace.model, band, (paths or Paths(trace)).of_trace(), versions[trace.nodes[0].version])
+            _add(trace.model, band, Paths(trace).of_trace(), versions[trace.nodes[0].version])
 
     def _wanted(self, model: str, duration_ns: int) -> int:
         """Its band, or 0."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tensorhop_app.model.tap import Rises
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.timeline import ByVersion
+from tensorhop_app.totals.sums import ByVersion
 
 
 def tally_rises(rises: Rises, versions: ByVersion, version_of: Callable[[str], str]) -> None:

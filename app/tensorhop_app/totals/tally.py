@@ -1,6 +1,9 @@
 """Adds an analysed trace to the totals. This runs for every span, so it is written for speed."""
 
 from collections import defaultdict
+from itertools import chain, compress
+from operator import attrgetter
+from typing import NamedTuple
 
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.streams import Pace, pace_of
@@ -8,57 +11,107 @@ from tensorhop_app.analysis.trace import Edge, Hop, Node, RoundTrip, Trace
 from tensorhop_app.model.wire import Tensor
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of
-from tensorhop_app.totals.timeline import ByVersion, Sums, Timeline, by_version
+from tensorhop_app.totals.sheet import Sheet
+from tensorhop_app.totals.sums import ByVersion, Sums
+from tensorhop_app.totals.timeline import Timeline
 
 _Ends = tuple[str | None, str]
+_DURATION = attrgetter("measured.duration_ns")
+
+
+class _Plan(NamedTuple):
+    """`_row_of` follows the sheet's columns. Nodes and columns are named by their places."""
+
+    sheet: Sheet
+    ran: list[int]
+    timed: list[bool]  # of each copy
+    to_or_from_host: list[int]
+    has_entry: bool
 
 
 def tally(trace: Trace, timeline: Timeline, at_ns: int) -> None:
     weight = trace.weight
     if weight == 0:
         return
-    versions = timeline.at(at_ns)
     if trace.memo is None:
-        _tally_data(trace, weight, versions)
+        _tally_data(trace, weight, versions := timeline.at(at_ns))
+        plan = _plan_of(trace)
+        plan.sheet.add_up([weight], _row_of(trace, plan), versions)
     else:
-        timeline.repeat(at_ns, _data_of_one(trace), weight)
-    _tally_times(trace, weight, versions)
-
-
-def _tally_times(trace: Trace, weight: float, versions: ByVersion) -> None:
-    """And whatever else differs between the traces of one pattern."""
-    sampled = weight != 1 and trace.id
-    first = trace.nodes[0]
-    tapped = first.served is not None
+        plan = _whole_plan(trace)
+        timeline.add_row(at_ns, plan.sheet, _row_of(trace, plan), weight)
+        versions = timeline.at(at_ns)
+    if plan.has_entry and not trace.nodes[0].span.rescheduled:
+        first, duration_ns = trace.nodes[0], trace.end_ns - trace.start_ns
+        key = keys.EntryLatency(trace.model, bucket_of(duration_ns), first.served is not None)
+        versions[first.version][key].add(weight, weight * duration_ns)
+    sampled = weight != 1 and bool(trace.id)
     for node in trace.nodes:
-        sums = versions[node.version]
-        if sampled:
-            sums[keys.Sampled()].count += 1
-        if node.ran:
-            _tally_span(node, tapped, weight, sums)
-        if node.span.responses > 1 and (pace := pace_of(node)):
-            _tally_pace(node.model, pace, weight, sums)
-    # A trace whose entry never came has no request to belong to.
-    has_entry = bool(trace.id) and first.span.call_id is None and not first.span.rescheduled
-    if has_entry and not trace.fragment:
-        duration_ns = trace.end_ns - trace.start_ns
-        cell = versions[first.version][keys.EntryLatency(trace.model, bucket_of(duration_ns), tapped)]
-        cell.count += weight
-        cell.sum += weight * duration_ns
-    if trace.gpu:
-        _tally_copy_times(trace, weight, versions)
+        span = node.span
+        if weight != 1 or span.batch_size > 1 or span.responses > 1 or span.first_response_ns:
+            _tally_unusual(node, trace.nodes[0].served is not None, sampled, weight, versions[node.version])
 
 
 @per_pattern
-def _data_of_one(trace: Trace) -> ByVersion:
-    _tally_data(trace, 1.0, versions := by_version())
-    return versions
+def _whole_plan(trace: Trace) -> _Plan:
+    plan = _plan_of(trace)
+    _tally_data(trace, 1.0, plan.sheet.alike)
+    return plan
+
+
+def _plan_of(trace: Trace) -> _Plan:
+    first = trace.nodes[0]
+    # A trace whose entry never came has no request to belong to.
+    has_entry = bool(trace.id) and first.span.call_id is None and not trace.fragment
+    sheet, tapped = Sheet(), first.served is not None
+    plan = _Plan(sheet, [], [], [], has_entry)
+    for (node, copies), edges in zip(trace.copies.items(), _edges_of_copies(trace), strict=True) if trace.gpu else ():
+        model, version = node.model, node.version
+        for copy in copies:
+            plan.timed.append(node.counted and copy.measured is not None and copy.measured.duration_ns is not None)
+            if plan.timed[-1]:
+                if copy.direction in ("h2d", "d2h"):
+                    plan.to_or_from_host.append(len(sheet.durations))
+                labels = (copy.direction, copy.tensor, *edges[copy.tensor])
+                sheet.durations.append((version, keys.CopyTime, model, labels))
+    for place, node in enumerate(trace.nodes):
+        if node.ran:
+            model, version = node.model, node.version
+            plan.ran.append(place)
+            sheet.durations.append((version, keys.Latency, model, (tapped, node.process is not None)))
+            sheet.sums.append((version, keys.OwnTime(model)))
+            sheet.counts.append((version, keys.Batches(model, 1)))
+    if trace.gpu:
+        sheet.sums.append((first.version, keys.EntryCopyTime(trace.model)))
+    return plan
+
+
+def _row_of(trace: Trace, plan: _Plan) -> list[float]:
+    nodes = trace.nodes
+    row: list[float] = list(map(_DURATION, compress(chain.from_iterable(trace.copies.values()), plan.timed)))
+    sums: list[float] = []
+    alone: list[float] = []
+    for place in plan.ran:
+        span = nodes[place].span
+        duration_ns, size = span.end_ns - span.start_ns, span.batch_size
+        row.append(duration_ns)
+        if span.batch is not None:
+            sums.append((duration_ns - span.batch.calling_ns) / size)
+        else:
+            # Each of a batch's calls is listed with one request, so this is right in the sum.
+            sums.append(duration_ns / size - nodes[place].calling_ns if span.calls else duration_ns / size)
+        alone.append(size == 1)
+    if trace.gpu:
+        sums.append(sum(map(row.__getitem__, plan.to_or_from_host)))
+    return row + sums + alone
 
 
 def _tally_data(trace: Trace, weight: float, versions: ByVersion) -> None:
     of_node = {node: versions[node.version] for node in trace.nodes}
     for node in trace.observed:
         _tally_tensors(node, weight, of_node[node])
+        if node.ran:
+            of_node[node][keys.OwnTime(node.model)].count += weight
     for hop in trace.hops:
         if hop.receiver.counted or hop.edge.ensemble is None:
             _tally_hop(hop, weight, of_node[hop.sender if hop.call is None else hop.receiver])
@@ -69,25 +122,21 @@ def _tally_data(trace: Trace, weight: float, versions: ByVersion) -> None:
         _tally_copies(trace, weight, of_node)
 
 
-def _tally_span(node: Node, tapped: bool, weight: float, sums: Sums) -> None:
+def _tally_unusual(node: Node, tapped: bool, sampled: bool, weight: float, sums: Sums) -> None:
+    """What a sheet has no column for."""
     span, model = node.span, node.model
-    duration_ns = span.end_ns - span.start_ns
-    cell = sums[keys.Latency(model, bucket_of(duration_ns), tapped, node.process is not None)]
-    cell.count += weight
-    cell.sum += weight * duration_ns
-    if weight != 1:
-        sums[keys.Unrecorded(model)].count += weight - 1
-    cell = sums[keys.OwnTime(model)]
-    cell.count += weight
-    if span.batch is not None:
-        cell.sum += weight * (duration_ns - span.batch.calling_ns) / span.batch_size
-    else:
-        # Each of a batch's calls is listed with one request, so this is right in the sum.
-        cell.sum += weight * (duration_ns / span.batch_size - (node.calling_ns if span.calls else 0))
-    sums[keys.Batches(model, span.batch_size)].count += weight / span.batch_size
-    if span.first_response_ns and not tapped:
-        first_ns = max(0, span.first_response_ns - span.start_ns)
-        sums[keys.UntappedFirstResponse(model, bucket_of(first_ns))].add(weight, weight * first_ns)
+    if sampled:
+        sums[keys.Sampled()].count += 1
+    if node.ran:
+        if weight != 1:
+            sums[keys.Unrecorded(model)].count += weight - 1
+        if span.batch_size > 1:
+            sums[keys.Batches(model, span.batch_size)].count += weight / span.batch_size
+        if span.first_response_ns and not tapped:
+            first_ns = max(0, span.first_response_ns - span.start_ns)
+            sums[keys.UntappedFirstResponse(model, bucket_of(first_ns))].add(weight, weight * first_ns)
+    if span.responses > 1 and (pace := pace_of(node)):
+        _tally_pace(model, pace, weight, sums)
 
 
 def _tally_pace(model: str, pace: Pace, weight: float, sums: Sums) -> None:
@@ -142,13 +191,14 @@ def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weigh
 def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> None:
     sums = of_node[trace.nodes[0]]
     host_bytes, copy_time = sums[keys.EntryHostBytes(trace.model)], sums[keys.EntryCopyTime(trace.model)]
+    untimed = False
     for node, edges in zip(trace.nodes, _edges_of_copies(trace), strict=True):
         if node.served is not None and node.is_compiled and node.on_gpu and "probe" not in node.witnesses:
             # Its copies for a client, and those inside it, cannot be inferred.
             host_bytes.count += weight
             copy_time.count += weight
         own = of_node[node]
-        for copy in trace.copies_in(node) if node.counted else ():
+        for copy in trace.copies.get(node, ()) if node.counted else ():
             seen, direction, size = copy.measured, copy.direction, weight * (copy.bytes or 0)
             edge = edges[copy.tensor]
             cell = own[keys.Copies(node.model, direction, "measured" if seen else "inferred", copy.tensor, *edge)]
@@ -158,6 +208,8 @@ def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> Non
                 host_bytes.count += weight * (copy.bytes is None)
                 host_bytes.sum += size
                 copy_time.count += weight * (seen is None)
+                untimed |= seen is not None and seen.duration_ns is None
+    copy_time.count += weight * untimed
     cell = sums[keys.EntryRoundTrips(trace.model)]
     cell.count += weight
     cell.sum += weight * len(trace.round_trips)
@@ -168,27 +220,6 @@ def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> Non
         cell.sum += weight * (trip.bytes or 0)
     for hop in trace.fallbacks:
         of_node[hop.receiver][keys.PoolFallbacks(hop.receiver.model)].count += weight
-
-
-def _tally_copy_times(trace: Trace, weight: float, versions: ByVersion) -> None:
-    host_ns, untimed = 0, False
-    for (node, copies), edges in zip(trace.copies.items(), _edges_of_copies(trace), strict=True):
-        if not (copies and node.counted):
-            continue
-        model, sums = node.model, versions[node.version]
-        for copy in copies:
-            if seen := copy.measured:
-                duration_ns, direction, tensor = seen.duration_ns, copy.direction, copy.tensor
-                if duration_ns is None:
-                    untimed |= direction == "h2d" or direction == "d2h"
-                    continue
-                source, target = edges[tensor]
-                cell = sums[keys.CopyTime(model, bucket_of(duration_ns), direction, tensor, source, target)]
-                cell.count += weight
-                cell.sum += weight * duration_ns
-                if direction == "h2d" or direction == "d2h":
-                    host_ns += duration_ns
-    versions[trace.nodes[0].version][keys.EntryCopyTime(trace.model)].add(weight * untimed, weight * host_ns)
 
 
 def _edge_of(trip: RoundTrip, trace: Trace) -> _Ends:
@@ -208,7 +239,7 @@ def _edges_of_copies(trace: Trace) -> list[dict[str | None, _Ends]]:
         edges.setdefault((hop.sender, hop.sent.name), ends)
         edges[hop.receiver, hop.received.name] = ends
     return [
-        {copy.tensor: edges.get((node, copy.tensor)) or _edge_into(node) for copy in trace.copies_in(node)}
+        {copy.tensor: edges.get((node, copy.tensor)) or _edge_into(node) for copy in trace.copies.get(node, ())}
         for node in trace.nodes
     ]
 

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,37 +10,19 @@ from numpy.typing import NDArray
 from tensorhop_app.totals.key_table import KeyTable, shed_between
 from tensorhop_app.totals.keys import HistogramKey, Key, Shed, Unattributed
 from tensorhop_app.totals.period import Period, merged
+from tensorhop_app.totals.sheet import Sheet
+from tensorhop_app.totals.sums import ByVersion, Sums, Total, by_version
 from tensorhop_app.totals.tiers import Horizons, floor_to
-
-
-@dataclass(slots=True)  # quicker to add to than a Struct
-class Total:
-    count: float = 0.0
-    sum: float = 0.0
-
-    def add(self, count: float, total: float) -> None:
-        self.count += count
-        self.sum += total
-
-
-Sums = defaultdict[Key, Total]
-# The totals of one second, by the version of the model that they are about.
-ByVersion = defaultdict[str, Sums]
-
-
-@dataclass(slots=True)
-class _Repeat:
-    versions: ByVersion
-    times: float = 0.0
-
 
 _UNATTRIBUTED: list[Key] = [Unattributed(direction) for direction in ("h2d", "d2h", "d2d", "p2p")]
 _SPREAD_OVER = 30
-_MAX_REPEATS = 1000
+_MAX_SHEETS = 1000
 
 
-def by_version() -> ByVersion:
-    return defaultdict(partial(defaultdict, Total))
+class _Rows(NamedTuple):
+    sheet: Sheet
+    weights: list[float]
+    values: list[float]
 
 
 def _share(whole: float, number: int) -> float:
@@ -54,9 +35,10 @@ class Timeline:
         self.unattributed = Total()  # since the start
         self._on_period = on_period
         self._open: dict[int, ByVersion] = {}
-        self._repeats: dict[tuple[int, int], _Repeat] = {}  # by their second, and the identity of their totals
+        self._rows: dict[tuple[int, int], _Rows] = {}  # by their second, and the identity of their sheet
         self._periods: dict[int, Period] = {}  # by their first second
         self._coarse_before_s = 0
+        self._taken = False  # since it was last coarsened
 
     def at(self, time_ns: int) -> ByVersion:
         """The totals of that second, to be added to."""
@@ -69,15 +51,16 @@ class Timeline:
     def add(self, time_ns: int, key: Key, count: float, total: float = 0.0, version: str = "") -> None:
         self.at(time_ns)[version][key].add(count, total)
 
-    def repeat(self, time_ns: int, versions: ByVersion, times: float) -> None:
-        """Adds them so many times. If the same object comes again in that second, it costs one addition."""
-        key = (time_ns // 1_000_000_000, id(versions))
-        repeat = self._repeats.get(key)
-        if repeat is None:
-            if len(self._repeats) >= _MAX_REPEATS:
-                self._add_repeats()
-            repeat = self._repeats[key] = _Repeat(versions)
-        repeat.times += times
+    def add_row(self, time_ns: int, sheet: Sheet, row: list[float], weight: float) -> None:
+        """This may flush, after which what `at` gave is not to be added to."""
+        key = (time_ns // 1_000_000_000, id(sheet))
+        rows = self._rows.get(key)
+        if rows is None:
+            if len(self._rows) >= _MAX_SHEETS:
+                self.flush()
+            rows = self._rows[key] = _Rows(sheet, [], [])
+        rows.values.extend(row)
+        rows.weights.append(weight)
 
     def spread(self, versions: ByVersion, since_ns: int, until_ns: int) -> None:
         """Adds whole counts evenly over that time, for want of knowing when in it they fell."""
@@ -92,16 +75,27 @@ class Timeline:
                         into[version][key].add(count, total)
 
     def flush(self) -> None:
-        self._add_repeats()
+        by_second = defaultdict(list)
+        for (second, _), (sheet, weights, rows) in self._rows.items():
+            if period := sheet.period_of(weights, rows, self.table):
+                by_second[second].append(period)
+            else:
+                sheet.add_up(weights, rows, self.at(second * 1_000_000_000))
+        self._rows.clear()
         for second, versions in self._open.items():
-            if parts := [self._period_of(version, sums) for version, sums in versions.items() if sums]:
-                for part in parts:
-                    self._on_period(part)
+            by_second[second] += [self._period_of(version, sums) for version, sums in versions.items() if sums]
+        for second, parts in by_second.items():
+            for part in parts:
+                self._on_period(part)
+            if parts:
                 self._merge(second, parts)
         self._open.clear()
 
     def coarsen(self, now_ns: int) -> None:
-        self.flush()
+        # Whoever takes the totals flushes them about as often, and a flush costs much the same however little is new.
+        if not self._taken:
+            self.flush()
+        self._taken = False
         horizons = Horizons(now_ns // 1_000_000_000)
         if horizons.since_s[1] == self._coarse_before_s:
             return
@@ -120,22 +114,12 @@ class Timeline:
     def take(self, before_s: float = np.inf) -> dict[int, Period]:
         """Hands over the periods that begin before then."""
         self.flush()
+        self._taken = True
         return {start_s: self._periods.pop(start_s) for start_s in list(self._periods) if start_s < before_s}
 
     def renumber(self, table: KeyTable, numbers: NDArray[np.int32]) -> None:
         self.table = table
         self._periods = {at_s: old._replace(numbers=numbers[old.numbers]) for at_s, old in self._periods.items()}
-
-    def _add_repeats(self) -> None:
-        for (second, _), repeat in self._repeats.items():
-            into, times = self.at(second * 1_000_000_000), repeat.times
-            for version, sums in repeat.versions.items():
-                totals = into[version]
-                for key, cell in sums.items():
-                    total = totals[key]
-                    total.count += times * cell.count
-                    total.sum += times * cell.sum
-        self._repeats.clear()
 
     def _period_of(self, version: str, sums: Sums) -> Period:
         for key in _UNATTRIBUTED if not version else ():

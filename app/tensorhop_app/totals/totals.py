@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.keys import HistogramKey, Key, ModelKey
-from tensorhop_app.totals.timeline import Total
+from tensorhop_app.totals.sums import Total
 
 K = TypeVar("K", bound=Key)
 H = TypeVar("H", bound=HistogramKey)

@@ -7,7 +7,7 @@ from tensorhop_app.model import api
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.histogram import Histogram
-from tensorhop_app.totals.timeline import Total
+from tensorhop_app.totals.sums import Total
 from tensorhop_app.totals.totals import joined
 from tensorhop_app.views.window import Window, listed_shape, number
 

@@ -12,7 +12,7 @@ from tensorhop_app.rules import EXPLAINED_BY, RULES, edits
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.identity import identity
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.timeline import Total
+from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.paging import Place, paged
 from tensorhop_app.views.regressions import list_regressions
 from tensorhop_app.views.resolution import Seen, resolved

@@ -6,7 +6,7 @@ from tensorhop_app.model import api
 from tensorhop_app.model.api.summary import Buckets, ModelWork
 from tensorhop_app.model.tap import OpenRequest
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.timeline import Total
+from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.window import Window, number
 
 

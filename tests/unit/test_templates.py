@@ -1,0 +1,131 @@
+"""A request that is filled into a template reads just as one that was joined by itself.
+
+`tests.support.replay.Replay` checks the same on every recording.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from tensorhop_app.analysis import patterns, templates
+from tensorhop_app.analysis.forms import form_of, time_fields, times_of
+from tensorhop_app.hub import Hub, Scope
+from tensorhop_app.model.decoding import decode_batch
+from tensorhop_app.model.wire import BadBatch, Config, Step
+from tensorhop_app.totals.histogram import bucket_of, buckets_of
+from tests.support.batches import MS, START_NS, Clock, Stub, call, copy, span, tensor, traces_of
+from tests.support.gpu_traffic import MIB_4
+from tests.support.patterns import CheckedPatterns
+
+ON = {"state": "on"}
+
+
+def requests(count: int, vary: Callable[[int], dict[str, Any]] = lambda _: {}) -> list[bytes]:
+    """A round trip through `callee`, whose download tritonserver makes. No two requests take the same time."""
+    caller, callee = Stub("caller", kind="GPU"), Stub("callee", kind="GPU")
+    outers, inners, downloads = [], [], []
+    for n in range(count):
+        at, more = 100 * n, vary(n)
+        bls = call("callee", at + 1, at + 9 + n, line="caller/1/model.py:12")
+        outers.append(span(at, at + 10 + n, [tensor("X", "call_input", "gpu:0", at + 1, call=0)], [bls], **more))
+        upload = copy("h2d", MIB_4, at + 5 + n / 2, source=0, line="callee/1/model.py:7") | {"duration_ns": 10**n}
+        own = {"parent": outers[-1], "call": bls, "copies": [upload], "probed": True}
+        inners.append(span(at + 4, at + 8 + n, [tensor("X", "input", "cpu", at + 4)], **own))
+        downloads.append(copy("d2h", MIB_4, at + 2 + n / 10, "server") | {"duration_ns": 999 * n})
+    sent = [caller.batch(server_reports=[{"probe": ON, "settled_ns": START_NS}])]
+    for outer, inner in zip(outers, inners, strict=True):
+        sent += [callee.batch(inner), caller.batch(outer)]
+    # Every request waits for this.
+    return [*sent, caller.batch(server_reports=[{"probe": ON, "settled_ns": 2**62, "copies": downloads}])]
+
+
+def served(sent: list[bytes]) -> tuple[Hub, list[Any]]:
+    """With the answers, and what a listener such as OTLP's renders once all have passed."""
+    renders: list[Callable[[], Any]] = []
+    hub = Hub(clock=(clock := Clock()), on_trace=lambda render, _: renders.append(render))
+    hub._patterns = CheckedPatterns()
+    for batch in sent:
+        clock.now_ns += 60 * MS
+        hub.ingest(batch)
+        hub.tick()
+    hub.close()
+    reads = [read(Scope()) for read in (hub.graph, hub.findings, hub.summary, hub.timeline)]
+    return hub, [*reads, hub.latency(Scope(), "caller"), traces_of(hub), [render() for render in renders]]
+
+
+def uses(hub: Hub) -> int:
+    return hub._patterns.templates.uses.total()  # type: ignore[attr-defined]
+
+
+@pytest.mark.parametrize(
+    "vary",
+    [
+        lambda n: {},
+        lambda n: {"weight": n % 3, "batch_size": 1 + n % 2, "request_id": str(n)},
+        lambda n: {"error": "failed"} if n % 2 else {},
+    ],
+)
+def test_the_answers_are_those_without_templates_and_patterns(
+    monkeypatch: pytest.MonkeyPatch, vary: Callable[[int], dict[str, Any]]
+) -> None:
+    sent = requests(8, vary)
+    hub, answers = served(sent)
+    assert uses(hub) and hub.status(Scope())["dropped"] == {}
+    assert all([own["evidence"] for own in trace["spans"][1]["copies"]] == ["measured"] * 2 for trace in answers[-1])
+    for module in (templates, patterns):
+        monkeypatch.setattr(module, "MAX_BYTES", 0)
+    hub, plain = served(sent)
+    assert not uses(hub) and answers == plain
+
+
+def test_every_field_of_a_part_is_in_the_form_or_among_the_times() -> None:
+    note = {"kind": "to_numpy", "tensor": "X", "at_ns": 1, "end_ns": 2}
+    sent = span(0, 9, [tensor("X", "input")], copies=[copy("h2d", 8, 1) | {"returned_ns": 3}], notes=[note])
+    [own] = decode_batch(Stub("model").batch(sent)).spans
+    assert times_of(own) == [getattr(*field) for field in time_fields(own)]
+    for kind in ("tensors", "copies", "notes"):
+        [part] = getattr(own, kind)
+        for name in part.__struct_fields__:
+            other = replace(own, **{kind: (replace(part, **{name: 12345}),)})
+            assert form_of(other, None) != form_of(own, None) or 12345 in times_of(other), name
+
+
+def test_a_callee_that_turns_out_to_be_an_ensemble_is_joined_as_one() -> None:
+    sent = requests(4)
+    hub, _ = served([*sent[1:-3], sent[-1]])
+    steps = (Step("step", {"X": "X"}, {}),)
+    hub._live["test:8000"].catalog.configs["callee"] = Config("ensemble", steps=steps)
+    hub._live["test:8000"].catalog.index_ensembles()
+    before = uses(hub)
+    for batch in sent[-3:-1]:
+        hub.ingest(batch)
+    hub.close()
+    assert before and uses(hub) == before and len(traces_of(hub)) == 4
+
+
+@pytest.mark.parametrize(
+    ("fault", "place"),
+    [
+        ({"end_ns": 0}, r"`\$.spans\[1\].end_ns`"),
+        ({"batch_index": 1}, r"`\$.spans\[1\].batch_index`"),
+        ({"tensors": [tensor("X", "input", same_as=0)]}, r"`\$.spans\[1\].tensors\[0\].same_as`"),
+        ({"tensors": [tensor("X", "input") | {"at_ns": -1}]}, r"`\$.spans\[1\].tensors\[0\].at_ns`"),
+    ],
+)
+def test_a_span_like_a_templates_is_still_checked(fault: dict[str, Any], place: str) -> None:
+    stub = Stub("model")
+    hub, _ = served([*requests(1), *(stub.batch(span(0, 1, [tensor("X", "input")])) for _ in range(3))])
+    good = span(0, 1, [tensor("X", "input")])
+    with pytest.raises(BadBatch, match=place):
+        hub.ingest(stub.batch(good, good | fault))
+    hub.close()
+    assert uses(hub) and len(traces_of(hub, model="model")) == 3
+
+
+def test_many_values_fall_in_the_buckets_that_each_would() -> None:
+    ends = [int(10 ** (bucket / 30)) for bucket in range(440)]
+    values = [end + step for end in ends for step in (-2, -1, 0, 1)]
+    assert buckets_of(np.array(values, float)).tolist() == list(map(bucket_of, values))
