@@ -64,7 +64,8 @@ class Collector:
         self._read_copies()
         now_ns = time.time_ns()
         while self._waiting:
-            end_ns, measuring = self._waiting[0].end_ns, self.probe is states.ON
+            measuring = self.probe is states.ON
+            end_ns = self._waiting[0].end_ns if measuring else 0
             if measuring and self._settled_ns < end_ns and now_ns - end_ns < _COPIES_WAIT_NS and not closing:
                 break
             tree = self._waiting.popleft()

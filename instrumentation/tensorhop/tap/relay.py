@@ -70,7 +70,7 @@ class _Sender:
 class _Relay:
     def __init__(self, shared: Shared, connection: socket.socket, server: Server, folder: str | None) -> None:
         chosen = settings.read({})
-        self._shared = shared
+        self._shared, self._salt = shared, shared.header().salt
         self._rises = Rises(shared)
         self._models = Models(connection)
         forwarder = Forwarder(server.pid, folder, [COPIES]) if folder and shared.header().on else None
@@ -131,7 +131,7 @@ class _Relay:
             self._sender.idle.wait(deadline - time.monotonic())
 
     def _hold(self, tree: Tree) -> None:
-        encoded = to_json(tree_to_wire(tree, self._shared.header().salt)) if self._room > 0 else b""
+        encoded = to_json(tree_to_wire(tree, self._salt)) if self._room > 0 else b""
         if not 0 < len(encoded) <= _MAX_TREE_BYTES:
             self._rises.drop("trace_limit" if encoded else "buffer_full", len(tree.requests))
             return

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import enum
 import mmap
 import struct
-from typing import Container, Iterator, Mapping, NamedTuple, Sequence
+from typing import Container, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
 from tensorhop.tap.changes import changed_words
 
@@ -19,7 +18,9 @@ NO_MODEL, WEIGHT_ONE = 2**64 - 1, 1_000_000
 BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED = range(10)
 
 
-class Flag(enum.IntEnum):
+class Flag:
+    """Not an enum, whose members are slow to look up."""
+
     STEP = 1 << 0
     FROM_FRONTEND = 1 << 1
     PARENT_GUESSED = 1 << 2
@@ -73,18 +74,13 @@ class Node(NamedTuple):
     chain: int
 
 
-class Record(NamedTuple):
-    position: int
-    node: int
-    at_ns: int
-    kind: int
-    words: tuple[int, ...]
-    text: str
-
+# Position, node, time, kind, words and text. A plain tuple, since a request has about ten.
+Record = Tuple[int, int, int, int, Tuple[int, ...], str]
 
 _NO_IDS = bytes(8 * NODES)
 _RECORD = struct.Struct("=4Q2HI")
-_WORDS = [struct.Struct(f"={count}Q") for count in range(81)]
+_MAX_WORDS = 80
+_WORDS = [struct.Struct(f"={count}Q") for count in range(_MAX_WORDS + 1)]
 _NAME_WORDS, _NODE_WORDS = NAME_BYTES // 8, len(Node._fields)
 _MODEL_WORDS = 1 + _NAME_WORDS + len(COUNTS) + len(HISTOGRAMS) * BUCKETS
 
@@ -152,17 +148,17 @@ class Shared:
 
     def read_chain(self, position: int, known: Container[int]) -> tuple[list[Record], bool, int]:
         """The records back to a `known` position, latest first; whether none was overwritten; and that position."""
-        records, log = [], self._log
+        records, log, unpack, head_bytes = [], self._log, _RECORD.unpack_from, _RECORD.size
         while position and position not in known:
             start = position % LOG_BYTES
-            own, previous, node, at_ns, kind, count, length = _RECORD.unpack_from(log, start)
-            text_at = start + _RECORD.size + 8 * count
-            if own != position or count >= len(_WORDS) or text_at + length - start > MAX_RECORD_BYTES:
+            own, previous, node, at_ns, kind, count, length = unpack(log, start)
+            text_at = start + head_bytes + 8 * count
+            if own != position or count > _MAX_WORDS or text_at + length - start > MAX_RECORD_BYTES:
                 break
-            words = _WORDS[count].unpack_from(log, start + _RECORD.size)
+            words = _WORDS[count].unpack_from(log, start + head_bytes)
             text = str(log[text_at : text_at + length], "utf-8", "replace") if length else ""
-            records.append(Record(position, node, at_ns, kind, words, text))
+            records.append((position, node, at_ns, kind, words, text))
             position = previous
         oldest_intact = self.header().log_written - LOG_BYTES
-        intact = [record for record in records if record.position >= oldest_intact]
+        intact = [record for record in records if record[0] >= oldest_intact]
         return intact, (not position or position in known) and len(intact) == len(records), position

@@ -11,6 +11,7 @@ from tensorhop.wire import MAX_ERROR_LENGTH, MAX_GPUS, MAX_NAME_LENGTH
 _DTYPES = "UNKNOWN BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES BF16".split()  # noqa: SIM905
 _KINDS = ("AUTO", "CPU", "GPU", "MODEL")
 _PINNED, _GPU = 1, 2
+_RARE_FLAGS = Flag.STEP | Flag.PARENT_GUESSED | Flag.CANCELLED | Flag.CACHED | Flag.HAS_STEPS | Flag.STREAMED
 
 
 def _device(memory: int, number: int) -> str:
@@ -23,17 +24,20 @@ class Buffer:
     address = size = made_ns = 0
     device = held_on = memory = "cpu"  # for an output, `device` is where its backend had it
 
-    def __init__(self, role: str, record: Record, dtype: int, shape: tuple[int, ...]) -> None:
+    def __init__(self, role: str, name: str, at_ns: int, dtype: int, shape: tuple[int, ...]) -> None:
         self.role = role
-        self.name = record.text[:MAX_NAME_LENGTH]
+        self.name = name[:MAX_NAME_LENGTH]
         self.dtype = _DTYPES[dtype] if dtype < len(_DTYPES) else _DTYPES[0]
         self.shape = [size if size < 2**62 else -1 for size in shape]
-        self.at_ns = record.at_ns
+        self.at_ns = at_ns
 
     def place(self, address: int, size: int, memory: int, number: int, in_client_region: int) -> None:
         self.address, self.size = address, size
-        self.device = self.held_on = _device(memory, number)
-        self.memory = {_GPU: "gpu", _PINNED: "pinned"}.get(memory, "system_shm" if in_client_region else "cpu")
+        if memory == _GPU:
+            self.device = self.held_on = _device(memory, number)
+            self.memory = "gpu"
+        elif memory == _PINNED or in_client_region:
+            self.memory = "pinned" if memory == _PINNED else "system_shm"
 
 
 class Execution(NamedTuple):
@@ -59,8 +63,8 @@ class Request:
     truncated = probed = False
 
     def __init__(self, record: Record, name_of: Callable[[int], str]) -> None:
-        self.parent_id, model, caller, self.weight, self.version, self.call_id = record.words
-        self.id, self.arrived_ns, self.request_id = record.node, record.at_ns, record.text
+        _, self.id, self.arrived_ns, _, words, self.request_id = record
+        self.parent_id, model, caller, self.weight, self.version, self.call_id = words
         self.model = name_of(model)
         self.caller = None if caller == shared.NO_MODEL else name_of(caller)
         self.tensors: list[Buffer] = []
@@ -72,14 +76,15 @@ class Request:
         self._unsent: dict[int, list[Buffer]] = {}  # by their response
         self._outputs: dict[int, Buffer] = {}  # by their record
 
-    def add(self, record: Record, at_ns: int, offset_ns: int) -> None:
-        kind, words = record.kind, record.words
+    def add(self, record: Record, offset_ns: int) -> None:
+        position, _, at_ns, kind, words, text = record
+        at_ns += offset_ns
         if kind == shared.INPUT:
-            tensor = Buffer("input", record, words[0], words[6:])
+            tensor = Buffer("input", text, at_ns, words[0], words[6:])
             tensor.place(*words[1:6])
             self.tensors.append(tensor)
         elif kind == shared.OUTPUT:
-            tensor = self._outputs[record.position] = Buffer("output", record, words[0], words[2:])
+            tensor = self._outputs[position] = Buffer("output", text, at_ns, words[0], words[2:])
             self._unsent.setdefault(words[1], []).append(tensor)
         elif kind == shared.BUFFER and words[0] in self._outputs:
             tensor = self._outputs[words[0]]
@@ -92,17 +97,17 @@ class Request:
                 self.tensors.append(tensor)
             self.response_times.append(at_ns)
         elif kind == shared.EXECUTION:
-            fields = [*words[:7], words[7] and words[7] + offset_ns, *words[8:]]
-            self.executions.append(Execution._make((at_ns, record.text, *fields)))
+            idle_since_ns = words[7] and words[7] + offset_ns
+            self.executions.append(Execution._make((at_ns, text, *words[:7], idle_since_ns, *words[8:])))
         elif kind == shared.RETURNED:
             self.returns.append(at_ns)
         elif kind == shared.REQUESTED:
-            self.requested.append(record.text)
+            self.requested.append(text)
         elif kind == shared.FAILURE:
-            self.error = record.text[:MAX_ERROR_LENGTH]
+            self.error = text[:MAX_ERROR_LENGTH]
         elif kind == shared.ENDED:
             self.end_ns, self.flags, self.responses = at_ns, words[0], words[1]
-            self.first_response_ns, self.input_end_ns, self.output_start_ns = (t and t + offset_ns for t in words[2:5])
+            self.first_response_ns, self.input_end_ns, self.output_start_ns = [t and t + offset_ns for t in words[2:5]]
             self.truncated = words[5] > shared.MAX_OUTPUTS
 
     @property
@@ -123,11 +128,12 @@ def read_tree(records: list[Record], whole: bool, name_of: Callable[[int], str],
     """`records` have the latest first. None if the root's are gone."""
     requests: dict[int, Request] = {}
     for record in reversed(records):
-        if record.kind == shared.BEGAN:
-            request = requests[record.node] = Request(record, name_of)
+        node, kind = record[1], record[3]
+        if kind == shared.BEGAN:
+            request = requests[node] = Request(record, name_of)
             request.arrived_ns += offset_ns
-        elif record.node in requests:
-            requests[record.node].add(record, record.at_ns + offset_ns, offset_ns)
+        elif node in requests:
+            requests[node].add(record, offset_ns)
     ended = [request for request in requests.values() if request.end_ns]
     if not ended or ended[0].parent_id != ended[0].id:
         return None
@@ -141,8 +147,10 @@ def _mark_cuda_shared_memory(requests: list[Request]) -> None:
     if not root.flags & Flag.FROM_FRONTEND:
         return
     own = [tensor for tensor in root.tensors if tensor.memory == "gpu"]
+    if not own:
+        return
     addresses = {tensor.address for tensor in own if tensor.role == "input"}
-    passed = [tensor for step in requests[1:] if addresses for tensor in step.tensors if tensor.address in addresses]
+    passed = [tensor for step in requests[1:] for tensor in step.tensors if tensor.address in addresses]
     for tensor in own + passed:
         tensor.memory = "cuda_shm"
 
@@ -153,37 +161,52 @@ def tree_to_wire(tree: Tree, salt: int) -> dict[str, Any]:
 
 
 def _request_to_wire(request: Request, salt: int) -> dict[str, Any]:
+    """Fields at their default are left out."""
+    flags = request.flags
+    fields: dict[str, Any] = {
+        "id": f"{request.id ^ salt:016x}",
+        "model": request.model,
+        "arrived_ns": request.arrived_ns,
+        "end_ns": max(request.end_ns, request.start_ns),
+        "error": request.error,
+    }
+    if request.parent_id != request.id:
+        fields["parent_id"] = f"{request.parent_id ^ salt:016x}"
+    if request.call_id:
+        fields["call_id"] = f"{request.call_id:016x}"
+    if request.caller:
+        fields["caller"] = request.caller
+    if 0 < request.version < 2**63:
+        fields["version"] = str(request.version)
+    if request.responses:
+        fields["responses"] = request.responses
+    if request.tensors:
+        fields["tensors"] = _tensors_to_wire(request)
+    if request.executions:
+        fields["execution"] = _execution_to_wire(request)
+    if flags & _RARE_FLAGS or request.request_id or request.truncated or request.probed or request.copies:
+        fields.update(item for item in _rare_fields(request).items() if item[1])
+    if request.requested and request.executions and not (flags & Flag.STREAMED or request.error or request.truncated):
+        sent = {tensor.name for tensor in request.tensors if tensor.role == "output"}
+        if not sent.issuperset(request.requested):
+            fields["missing"] = [name[:MAX_NAME_LENGTH] for name in request.requested if name not in sent]
+    return fields
+
+
+def _rare_fields(request: Request) -> dict[str, Any]:
     flags, streamed = request.flags, request.flags & Flag.STREAMED
-    sent = {tensor.name for tensor in request.tensors if tensor.role == "output"}
-    complete = request.executions and not (streamed or request.error or request.truncated)
-    optional: dict[str, Any] = {
-        "parent_id": request.parent_id != request.id and f"{request.parent_id ^ salt:016x}",
-        "call_id": request.call_id and f"{request.call_id:016x}",
-        "caller": request.caller,
+    return {
         "step": bool(flags & Flag.STEP),
         "parent_guessed": bool(flags & Flag.PARENT_GUESSED),
-        "version": 0 < request.version < 2**63 and str(request.version),
         "request_id": request.request_id[:MAX_NAME_LENGTH],
         "cancelled": bool(flags & Flag.CANCELLED),
         "cached": bool(flags & Flag.CACHED),
         "has_steps": bool(flags & Flag.HAS_STEPS),
         "truncated": request.truncated,
         "probed": request.probed,
-        "responses": request.responses,
         "response_ns": streamed and request.response_times,
         "first_response_ns": streamed and request.first_response_ns,
-        "missing": complete and [name[:MAX_NAME_LENGTH] for name in request.requested if name not in sent],
-        "tensors": _tensors_to_wire(request),
         "copies": request.copies,
-        "execution": request.executions and _execution_to_wire(request),
-    }
-    return {
-        "id": f"{request.id ^ salt:016x}",
-        "model": request.model,
-        "arrived_ns": request.arrived_ns,
-        "end_ns": max(request.end_ns, request.start_ns),
-        "error": request.error,
-        **{field: value for field, value in optional.items() if value},
     }
 
 
