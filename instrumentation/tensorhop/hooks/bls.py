@@ -51,7 +51,7 @@ class _Hooks:
             if recorder is None:
                 return original(request, *args, **kwargs)
             since = clock()
-            construction = self._requests.use(request) if suit_exec(args, kwargs) else None
+            construction = self._requests.use(request) if not (args or kwargs) or suit_exec(args, kwargs) else None
             if construction is None:
                 result = original(request, *args, **kwargs)  # What Triton refuses is no call, and no loss.
                 faults.report_caught(UnreadableCall("A BLS call is missing from the graph and from its trace."))

@@ -12,6 +12,8 @@ from tensorhop.triton.pb_utils import PbUtils
 from tensorhop.wire import MAX_WEIGHT
 
 _MAX_CALLERS = 256
+_IDS = re.compile(re.escape(context.HEAD) + "([0-9a-f]{16}):([0-9a-f]{16})")
+_IDS_END = len(context.HEAD) + 16 + 1 + 16
 _TRACEPARENT = re.compile(r"\b00-([0-9a-f]{32})-")
 
 
@@ -27,6 +29,9 @@ class Origins:
 
     def origin_of(self, request: Any, parameters: str, request_id: str, now: int) -> OriginFields:
         """Takes the caller's trace and its decision, or else decides."""
+        known = self.sampled_callers.get(parameters[_IDS_END:])
+        if known is not None and (ids := _IDS.match(parameters)):
+            return known[0], known[1], ids[1], ids[2], None, False
         found = context.find(parameters)
         if found is not None and not (self._led and self._traced):
             return self._inherited(found)

@@ -72,6 +72,7 @@ class Recorder:
         self._outbox = outbox
         self.drop = outbox.drop
         self.describe_tensor = Describer(pb_utils, probe.fingerprint if probe else None).describe
+        self.describe_all: Callable[[list[Any], bool], list[TensorFacts]] = self._describe_all  # or a quicker one
         self._output_names = {output["name"] for output in config["outputs"]}
         self.sole_output = min(self._output_names) if len(self._output_names) == 1 else None
         self.placements: dict[str, set[object]] = {role: set() for role in ROLES}
@@ -160,12 +161,14 @@ class Recorder:
             self.keep(span)
         if span.weight is None:
             return
-        outputs = self._describe_all(tensors, False)
+        outputs = self.describe_all(tensors, False)
         self.see(span, outputs, "output", now)
         if not (self.decoupled or span.error):
             span.missing = self.missing_outputs(span.request(), outputs)
 
     def missing_outputs(self, request: Any, outputs: list[TensorFacts]) -> list[str] | None:
+        if len(outputs) == 1 and outputs[0][0] == self.sole_output:
+            return None
         absent = self._output_names.difference([output[0] for output in outputs])
         return sorted(absent & request.requested_output_names()) if absent and request is not None else None
 
@@ -214,7 +217,7 @@ class Recorder:
         if span.weight is None and self._is_new("call_input", call.model, map(self._pb_utils.device, inputs)):
             self.keep(span)
         if span.weight is not None:
-            self.add_call(span, call, self.lines.current(), self._describe_all(inputs, False))
+            self.add_call(span, call, self.lines.current(), self.describe_all(inputs, False))
 
     def add_call(self, span: Span, call: Call, line: str | None, inputs: list[TensorFacts]) -> None:
         if len(span.calls) >= MAX_CALLS:
@@ -242,7 +245,7 @@ class Recorder:
             if span.weight is not None and not span.truncated:
                 self.add_call(span, call, self.lines.current(), [])
         if call.recorded:
-            self.see(span, self._describe_all(tensors, True), "call_output", call.end_ns, call)
+            self.see(span, self.describe_all(tensors, True), "call_output", call.end_ns, call)
 
     def keep_owner_of(self, tensor: Any) -> None:
         span, _ = self.ownership.current((tensor,))
@@ -269,13 +272,15 @@ class Recorder:
     def see(self, span: Span, described: list[TensorFacts], role: str, now: int, call: Call | None = None) -> None:
         repeated = (call.responses if call else span.responses) > 1
         for name, dtype, shape, size, place, address, fingerprint in described:
-            seen = Sighting(name, role, dtype, shape, size, device_name(place), now)
-            seen.call, seen.address, seen.fingerprint = call, address, fingerprint
-            if repeated and _fold(seen, span.tensors):
+            device = "cpu" if place == ON_CPU else device_name(place)
+            # GPU tensors stay apart: each has copies of its own.
+            if repeated and device == "cpu" and _fold((name, role, call, dtype, shape, size, device), span.tensors):
                 continue
             if len(span.tensors) >= MAX_TENSORS:
                 span.truncated = True
                 break
+            seen = Sighting(name, role, dtype, shape, size, device, now)
+            seen.call, seen.address, seen.fingerprint = call, address, fingerprint
             span.tensors.append(seen)
         if span.weight != 1:
             self._is_new(role, call.model if call else span.origin.caller, (place for *_, place, _, _ in described))
@@ -300,7 +305,7 @@ class Recorder:
         request = span.request()
         if request is not None:
             span.request_id = text_of(self._pb_utils.request_id, request)
-            self.see(span, self._describe_all(self._pb_utils.inputs(request), True), "input", span.start_ns)
+            self.see(span, self.describe_all(self._pb_utils.inputs(request), True), "input", span.start_ns)
 
     def _is_new(self, role: str, peer: str, places: Iterable[tuple[int, int]]) -> bool:
         """Whether this placement has not been seen on this edge before."""
@@ -322,12 +327,9 @@ class Recorder:
         return None
 
 
-def _fold(seen: Sighting, earlier: list[Sighting]) -> bool:
-    """Counts a stream's like tensors in one sighting. GPU tensors stay apart: each has copies of its own."""
-    if seen.device != "cpu":
-        return False
-    key = (seen.name, seen.role, seen.call, seen.dtype, seen.shape, seen.bytes, seen.device)
-    for other in earlier[-_FOLD_LOOKBACK:]:
+def _fold(key: tuple[Any, ...], earlier: list[Sighting]) -> bool:
+    """Counts a stream's like tensors in one sighting."""
+    for other in reversed(earlier[-_FOLD_LOOKBACK:]):
         if key == (other.name, other.role, other.call, other.dtype, other.shape, other.bytes, other.device):
             other.count += 1
             return True

@@ -97,6 +97,7 @@ class Core:
     tail_of: Callable[[float], str]
     line_of: Callable[[FrameType | None], tuple[str, int]]
     describe_in_full: Callable[[Any, bool], TensorFacts]
+    layout: Callable[[bytes], tuple[Any, ...]]
     missing_outputs: Callable[[Any, Any], list[str] | None]
     fingerprint: Callable[[int, int], int]
     watch_recorded: Callable[[], None] | None
@@ -113,6 +114,7 @@ class Core:
     def as_method(self, kind: str, name: str, doc: str | None, plainly: _Function, in_full: _Function, /) -> _Function:
         """The hook of that kind, given what it wraps and the Python that takes over from it."""
 
+    def describe_all(self, tensors: list[Any], incoming: bool, /) -> list[TensorFacts]: ...
     def enter(self, spans: list[Span], /) -> None:
         """As `Ownership.enter`. It reports its own faults, and so does `end`."""
 

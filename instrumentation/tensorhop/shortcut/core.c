@@ -144,6 +144,7 @@ static PyMethodDef methods[] = {
     {"as_method", (PyCFunction)as_method, METH_VARARGS, NULL},
     {"take", (PyCFunction)take, METH_NOARGS, NULL},
     {"enter", (PyCFunction)enter, METH_O, NULL},
+    {"describe_all", (PyCFunction)describe_all, METH_VARARGS, NULL},
     {"end", (PyCFunction)end, METH_VARARGS, NULL},
     {0}};
 /* clang-format on */

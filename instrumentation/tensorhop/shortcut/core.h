@@ -17,7 +17,7 @@
   X(unsampled_callers) X(sampled_callers) X(placements) X(constructions) X(callees) X(call_counters) X(user_files) \
   X(without_dlpack) X(unrecorded_context) X(sole_output) \
   X(origin_of) X(tail_of) X(line_of) X(describe_in_full) X(missing_outputs) X(fingerprint) X(watch_unrecorded) \
-  X(watch_recorded) X(end_in_full) X(handover) X(bls) \
+  X(watch_recorded) X(layout) X(end_in_full) X(handover) X(bls) \
   X(latest) X(led_caller) X(watch) X(finish) X(await_execute) \
   X(tensor_class) X(sender_class) X(coroutine_class) X(origin_class) X(span_class) X(execution_class) \
   X(ownership) X(open) X(recorded) X(by_request) X(by_tensor) X(by_thread) X(by_sender) X(threads) X(read) X(batch)
@@ -99,6 +99,7 @@ int append_entry(Core *core, PyObject *journal, PyObject *entry);
 
 /* tensors.c */
 PyObject *describe_tensors(Core *core, PyObject *getter, PyObject *holder, int incoming);
+PyObject *describe_all(Core *core, PyObject *args);
 int is_usual_placement(Core *core, enum role role, PyObject *peer, PyObject *getter, PyObject *holder);
 int has_succeeded(Core *core, PyObject *response);
 

@@ -123,6 +123,8 @@ class Shortcut:
         core.origin_of, core.unrecorded_context = origins.origin_of, recorder.unrecorded_context
         core.tail_of = functools.lru_cache(maxsize=64)(lambda weight: context.tail(weight, recorder.caller_key))
         core.describe_in_full, core.without_dlpack = recorder.describe_tensor, set()
+        if not isinstance(core, _NoCore):
+            core.layout, recorder.describe_all = journal.layout, core.describe_all
         core.sole_output, core.missing_outputs = recorder.sole_output, recorder.missing_outputs
 
         ownership = core.ownership = recorder.ownership

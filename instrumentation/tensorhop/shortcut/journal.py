@@ -133,10 +133,10 @@ _READERS: dict[int, Callable[..., None]] = {
 
 
 def _unpacked(tensors: _Tensors) -> list[TensorFacts]:
-    return [(seen[0], *_layout(seen[1]), seen[2], seen[3]) if len(seen) == 4 else seen for seen in tensors]
+    return [(seen[0], *layout(seen[1]), seen[2], seen[3]) if len(seen) == 4 else seen for seen in tensors]
 
 
 @functools.lru_cache(maxsize=1024)
-def _layout(packed: bytes) -> tuple[str, Sequence[int], int, tuple[int, int]]:
+def layout(packed: bytes) -> tuple[str, Sequence[int], int, tuple[int, int]]:
     device_type, device_id, code, bits, *shape = memoryview(packed).cast("q")
     return from_dlpack(device_type, device_id, code, bits, tuple(shape))

@@ -96,20 +96,49 @@ static PyObject *describe_one(Core *core, PyObject *tensor, PyObject *name, int 
   return result;
 }
 
-PyObject *describe_tensors(Core *core, PyObject *getter, PyObject *holder, int incoming) {
-  PyObject *tensors = CALL(getter, holder);
-  Py_ssize_t count = tensors ? PyList_Size(tensors) : -1;
+/* Takes over `seen`, which may be NULL, and gives TensorFacts. As journal.py's _unpacked. */
+static PyObject *unpacked(Core *core, PyObject *seen) {
+  if (!is_tuple_of(seen, 4)) return seen;
+  PyObject *layout = CALL(core->layout, PyTuple_GetItem(seen, 1)), *facts = NULL;
+  if (is_tuple_of(layout, 4))
+    facts = PyTuple_Pack(7, PyTuple_GetItem(seen, 0), PyTuple_GetItem(layout, 0), PyTuple_GetItem(layout, 1),
+                         PyTuple_GetItem(layout, 2), PyTuple_GetItem(layout, 3), PyTuple_GetItem(seen, 2),
+                         PyTuple_GetItem(seen, 3));
+  else if (layout)
+    PyErr_SetString(PyExc_TypeError, "layout gave no layout");
+  Py_XDECREF(layout);
+  Py_DECREF(seen);
+  return facts;
+}
+
+static PyObject *describe_list(Core *core, PyObject *tensors, int incoming, int packed) {
+  Py_ssize_t count = PyList_Size(tensors);
   PyObject *described = count < 0 ? NULL : PyList_New(0);
   for (Py_ssize_t i = 0; described && i < count; i++) {
     PyObject *tensor = PyList_GetItem(tensors, i);
     PyObject *name = tensor ? CALL(core->name, tensor) : NULL;
     PyObject *seen = name ? describe_one(core, tensor, name, incoming) : NULL;
+    if (!packed) seen = unpacked(core, seen);
     if (!seen || PyList_Append(described, seen) < 0) Py_CLEAR(described);
     Py_XDECREF(seen);
     Py_XDECREF(name);
   }
+  return described;
+}
+
+/* For a journal. */
+PyObject *describe_tensors(Core *core, PyObject *getter, PyObject *holder, int incoming) {
+  PyObject *tensors = CALL(getter, holder);
+  PyObject *described = tensors ? describe_list(core, tensors, incoming, 1) : NULL;
   Py_XDECREF(tensors);
   return described;
+}
+
+/* For the recorder. */
+PyObject *describe_all(Core *core, PyObject *args) {
+  PyObject *tensors;
+  int incoming;
+  return PyArg_ParseTuple(args, "Op", &tensors, &incoming) ? describe_list(core, tensors, incoming, 0) : NULL;
 }
 
 static PyObject *placement_of(Core *core, PyObject *peer, PyObject *getter, PyObject *holder) {
