@@ -21,6 +21,7 @@ _PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's
 _SETTLE_S = 1.1  # `auto` needs a second to learn the rate and the cost
 _ALONE_S, _BETWEEN_S = 1.0, 0.25
 _BLOCKS, _BLOCK_REQUESTS, _COLD_REQUESTS = 12, 50, 8
+_RESAMPLES = 2000
 
 
 def _servers(shape: Shape, scratch: Path, collector_url: str, service_url: str) -> dict[str, Triton]:
@@ -84,18 +85,37 @@ class _Results:
         self.latencies += alone
 
 
+def _resampled_medians(values: list[float], seed: str) -> list[float]:
+    draw = random.Random(seed).choices
+    return [statistics.median(draw(values, k=len(values))) for _ in range(_RESAMPLES)]
+
+
+def _interval(resampled: list[float], form: str) -> str:
+    return f"[{percentile(resampled, 0.025):{form}}, {percentile(resampled, 0.975):{form}}]"
+
+
 def _print_added(label: str, pairs: dict[str, list[tuple[float, float]]]) -> None:
+    """Quartiles show how rounds differ. Only an interval shows whether there were enough to tell two rows apart."""
     base_us = statistics.median(plain for own in pairs.values() for _, plain in own)
     added = {name: [us - plain for us, plain in own] for name, own in pairs.items()}
     tracing_us = statistics.median(added[_TRACING])
-    print(f"{label} uninstrumented: {base_us:.0f} µs. Added µs; share of Triton's:")
+    resampled = {name: _resampled_medians(own, name) for name, own in added.items()}
+    has_shares = percentile(resampled[_TRACING], 0.025) > 0
+    print(f"{label} uninstrumented: {base_us:.0f} µs. Added µs (quartiles) [95% interval]; share of Triton's [95%]:")
     for name, own in added.items():
-        print(f"  {name:30}{spread(own, '.0f'):24}{spread([us / tracing_us for us in own], '.2f')}")
+        share = "none: Triton's is within the noise"
+        if has_shares:
+            pairs_us = zip(resampled[name], resampled[_TRACING], strict=True)
+            shares = [us / tracing for us, tracing in pairs_us if tracing > 0]
+            share = f"{statistics.median(own) / tracing_us:.2f} {_interval(shares, '.2f')}"
+        print(f"  {name:30}{spread(own, '.0f'):24}{_interval(resampled[name], '.0f'):16}{share}")
 
 
 def _print(results: dict[str, _Results]) -> None:
     _print_added("Median latency", {name: own.medians_us for name, own in results.items()})
     _print_added("Mean latency", {name: own.means_us for name, own in results.items()})
+    cpu_us = {name: [(sum(us), sum(plain)) for us, plain in own.cpu_us] for name, own in results.items()}
+    _print_added("CPU time of all its processes", cpu_us)
     print(f"p99 µs; then {CPU_HEADING}")
     for name, own in results.items():
         parts = [statistics.median(us[part] - plain[part] for us, plain in own.cpu_us) for part in range(4)]
