@@ -18,7 +18,7 @@ BATCH = 3
 BATCHING = f"""max_batch_size: {BATCH}
 dynamic_batching {{ preferred_batch_size: {BATCH} max_queue_delay_microseconds: 100000000 }}
 """
-SAMPLED = 'parameters { key: "TENSORHOP_SAMPLE" value: { string_value: "1" } }\n'
+UNSAMPLED = 'parameters { key: "TENSORHOP_SAMPLE" value: { string_value: "0" } }\n'
 # A request's first number says what is to happen to it, and its size is its own.
 WELL, CALL_FAILS, CALLS_NOBODY, ANSWERS_AN_ERROR, COUNTS_REFERENCES, BREAKS_A_PART = range(6)
 BREAKABLE = [
@@ -113,14 +113,13 @@ class Running(NamedTuple):
 
         def one(place):
             array, request_id = np.full((1,) * (shape == "batched") + (place + 1,), fates[place], "f"), f"{name}{place}"
+            model = first_through if first_through and not place else shape
             try:
-                if first_through and not place:
-                    self.triton.infer(first_through, {"X": array.flatten()}, request_id)
-                elif shape == "streaming":
-                    last = stream(self.triton, shape, array, request_id=request_id)[-1]
+                if shape == "streaming":
+                    last = stream(self.triton, model, array, request_id=request_id)[-1]
                     assert last == array.tolist() or fates[place] == ANSWERS_AN_ERROR
                 else:
-                    assert (self.triton.infer(shape, {"X": array}, request_id)["Y"] == array).all()
+                    assert (self.triton.infer(model, {"X": array}, request_id)["Y"] == array).all()
             except InferenceServerException as error:
                 assert fates[place] == ANSWERS_AN_ERROR, error
 
@@ -151,17 +150,12 @@ def running(request, tmp_path_factory):
     for shape, execute in SHAPES.items():
         ragged = {"X": ("FP32", [-1], "allow_ragged_batch: true")} if shape == "batched" else None
         repository.source(
-            shape, f"{host}BREAKABLE = {BREAKABLE}{COMMON}{execute}", ragged, config=ON_CPU + CONFIGS[shape]
+            shape, f"{host}BREAKABLE = {BREAKABLE}{COMMON}{execute}", ragged, config=ON_CPU + UNSAMPLED + CONFIGS[shape]
         )
-    calls = """
-        bls("batched", tensor("X", get(request).as_numpy()[None])).exec() if request.request_id() == "batched0" else [
-            *bls("streaming", get(request)).exec(decoupled=True)
-        ]
-        return renamed(get(request), "Y")
-        """
-    repository.model("sampled", calls, config=ON_CPU + SAMPLED, mixin=True)
+    native.ensemble(repository, "sampled_batched", ["batched"], batch=BATCH)
+    native.ensemble(repository, "sampled_streaming", ["streaming"], decoupled=True)
     with Service() as service:
-        env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "0", "TENSORHOP_SHORTCUT": shortcut}
+        env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1", "TENSORHOP_SHORTCUT": shortcut}
         with Triton(repository, {**env, "TENSORHOP_STRICT": None}, grpc=True, tap=True, allow_faults=True) as triton:
             running = Running(repository, triton, service, shortcut == "1", {shape: [] for shape in SHAPES})
             for shape in [*SHAPES] * WARM_ROUNDS:  # The first request on an edge is the recorder's.
@@ -200,9 +194,9 @@ def test_what_goes_wrong_is_kept_under_its_own_request_and_all_is_counted(runnin
 
 @pytest.mark.parametrize("shape", ["batched", "streaming"])
 def test_a_sampled_request_among_unsampled_ones_gets_only_its_own_call(running, shape):
-    running.send(shape, WELL, WELL, WELL, name=shape, first_through="sampled")
-    trace = running.trace("sampled", f"{shape}0")
-    assert outline(trace) == f"sampled({shape}(leaf))"
+    running.send(shape, WELL, WELL, WELL, name=shape, first_through=f"sampled_{shape}")
+    trace = running.trace(f"sampled_{shape}", f"{shape}0", "tap")
+    assert outline(trace) == f"sampled_{shape}({shape}(leaf))" and "mixin" in trace["spans"][1]["witnesses"]
     assert [(call["model"], call["shared"]) for call in trace["spans"][1]["calls"]] == [("leaf", False)]
     assert trace["spans"][2]["tensors"][0]["shape"] == [1]
 
