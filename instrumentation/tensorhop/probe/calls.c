@@ -21,6 +21,7 @@ static struct call {
 } calls[SLOTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned pending_count, open_captures;
+static int hashing = 1;
 
 uint64_t now_ns(void) {
   struct timespec now;
@@ -65,6 +66,8 @@ static int is_linear(const char *variant) {
          !strncmp(variant, "DtoH", 4) || !strncmp(variant, "DtoD", 4);
 }
 
+void calls_need_no_hashes(void) { hashing = 0; }
+
 void calls_capture_began(void) {
   pthread_mutex_lock(&lock);
   open_captures++;
@@ -93,7 +96,7 @@ void calls_enter(uint32_t correlation, const char *function, const void *paramet
     if (!words[2]) return;
     call.target = words[0];
     call.source = words[1];
-    if (treatment != IGNORED && !strncmp(variant, "HtoD", 4))
+    if (treatment != IGNORED && hashing && !strncmp(variant, "HtoD", 4))
       call.fingerprint = tensorhop_probe_fingerprint(words[1], words[2]);
   }
   call.batch = strstr(variant, "Batch") != NULL;
@@ -134,7 +137,8 @@ int calls_exit(uint32_t correlation, const char *function, const void *parameter
   const uint64_t *words = parameters;
   uint64_t end_ns = now_ns(), fingerprint = 0;
   /* A download to pageable memory is complete by now. One to pinned memory may not be, and its hash is not used. */
-  if (!failed && words && !strncmp(function, "cuMemcpyDtoH", 12) && words[2] > SCALAR_BYTES && is_timed(correlation))
+  int downloaded = !failed && words && !strncmp(function, "cuMemcpyDtoH", 12);
+  if (hashing && downloaded && words[2] > SCALAR_BYTES && is_timed(correlation))
     fingerprint = tensorhop_probe_fingerprint(words[0], words[2]);
   pthread_mutex_lock(&lock);
   struct call *call = find(correlation);

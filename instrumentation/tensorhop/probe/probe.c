@@ -279,6 +279,7 @@ static enum state start(int injected) {
   if (!cupti_load(&cupti, python_path)) return STATE_NO_CUPTI;
   int result = ring->error = cupti.Subscribe(&subscriber, on_call, NULL);
   if (result) return result == ERROR_MULTIPLE_SUBSCRIBERS ? STATE_TAKEN : STATE_FAILED;
+  if (injected && !in_stub()) calls_need_no_hashes(); /* Only a mixin has tensors to compare them with. */
   running = 1;
   if ((result = watch_copy_calls()) || (!timing_can_wait(injected && in_stub()) && (result = start_timing())) ||
       start_flusher()) {

@@ -33,6 +33,8 @@ void calls_settle(uint32_t correlation);
 /* Returns whether the record of this call is wanted. `batch` is set if the call asked for a batch of copies. */
 int calls_take(uint32_t correlation, struct copy *copy, int *batch);
 int calls_are_being_captured(void);
+/* Before the first call. */
+void calls_need_no_hashes(void);
 void calls_capture_began(void);
 void calls_capture_ended(void);
 uint64_t calls_oldest_pending(uint64_t now, unsigned *expired);

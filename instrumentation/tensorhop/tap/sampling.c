@@ -13,6 +13,7 @@ enum { MEMORY_S = 30 };
 static struct traffic {
   u64 sample, has_own_sample;
   u64 second_start_ns, seen, halvings, draws;
+  u64 busy_halvings;          /* of the last second that no pause followed */
   u64 cost_us, usual_cost_us; /* of recording every request: in this second so far, and in a usual one */
 } traffic[MODELS];
 static u64 default_sample;
@@ -46,8 +47,13 @@ static u64 halvings_after(struct traffic *own, u64 elapsed_ns) {
 
 static u64 auto_weight(struct traffic *own, u64 now) {
   u64 start = GET(own->second_start_ns), halvings = GET(own->halvings);
-  if (now > start + SECOND_NS && SWAP(own->second_start_ns, start, now))
+  if (now > start + SECOND_NS && SWAP(own->second_start_ns, start, now)) {
     SET(own->halvings, halvings = halvings_after(own, now - start));
+    if (now < start + 2 * SECOND_NS) SET(own->busy_halvings, halvings);
+  }
+  /* After a pause a few requests are recorded, and a burst goes on at the rate of the last one. */
+  if (halvings < GET(own->busy_halvings) && GET(own->cost_us) > BUDGET_US && GET(own->usual_cost_us) > BUDGET_US)
+    SET(own->halvings, halvings = GET(own->busy_halvings));
   if (ADD(own->seen, 1) >= (u64)2 * AUTO_PER_SECOND << halvings) SET(own->halvings, ++halvings);
   return (u64)WEIGHT_ONE << halvings;
 }
