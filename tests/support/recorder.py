@@ -1,6 +1,8 @@
 """Records what a test's service receives."""
 
 import contextlib
+import json
+import math
 import re
 import tempfile
 import threading
@@ -20,13 +22,14 @@ SETTLE_S = 1.5
 def recording(service, path):
     """Error messages name model files; the temporary folder is cut from those."""
     time.sleep(SETTLE_S)
-    started, stopping = threading.Event(), threading.Event()
+    started, end_ns = threading.Event(), math.inf
 
     def lines():
         with httpx.stream("GET", f"{service.url}/api/v1/record?seconds=3600", timeout=60, trust_env=False) as response:
             for line in response.iter_lines():
                 started.set()
-                if stopping.is_set():
+                # By when the service got it, since this thread may be behind.
+                if json.loads(line).get("at_ns", 0) > end_ns:
                     return
                 yield re.sub(rf"{re.escape(tempfile.gettempdir())}/\w+/", "", line).encode() + b"\n"
 
@@ -37,7 +40,7 @@ def recording(service, path):
         yield
         time.sleep(SETTLE_S)
     finally:
-        stopping.set()
+        end_ns = time.time_ns()
         thread.join()
 
 

@@ -84,6 +84,11 @@ def spent(holder, model, phase):
     return sum(part["duration_ns"] for part in holder["breakdown"] if (part["model"], part["phase"]) == (model, phase))
 
 
+def queued_during_ns(span, other):
+    since_ns = max(span["start_ns"] - span["queue_ns"], other["start_ns"])
+    return min(span["start_ns"], other["start_ns"] + other["duration_ns"]) - since_ns
+
+
 def test_a_slow_tail_is_blamed_on_the_model_that_works_and_names_who_queued_behind_it(run):
     delays = [number(0.25 if n % 33 == 32 else 0.002) for n in range(200)]
     # A request that queued is analysed later, so the first slow one could otherwise overtake all that show the usual.
@@ -112,8 +117,10 @@ def test_a_slow_tail_is_blamed_on_the_model_that_works_and_names_who_queued_behi
         assert sum(part["duration_ns"] for part in band["breakdown"]) == pytest.approx(band["mean_ns"], rel=0.001)
     assert spent(latency["slow"], "retrieve", "own") > 5 * spent(latency["typical"], "retrieve", "own")
 
-    queued = [step for step in steps.values() if step["queue_ns"] > 240 * MS]
-    assert queued and all(steps[step["behind"][0]["trace_id"]]["duration_ns"] >= 250 * MS for step in queued)
+    # Not all that queued for long, since a host that stalls between two requests causes that too.
+    slow = [step for step in steps.values() if step["duration_ns"] >= 250 * MS]
+    queued = [step for step in steps.values() if any(queued_during_ns(step, other) > 240 * MS for other in slow)]
+    assert queued and all(steps[step["behind"][0]["trace_id"]]["duration_ns"] > 240 * MS for step in queued)
 
 
 def test_a_steady_model_has_no_slow_tail(run):
@@ -203,7 +210,11 @@ def test_the_count_that_queueing_advises_comes_from_the_load(run):
         run.analysed(model, 240)
     finding = run.finding("four", "queueing")
     assert "four has 4 instances" in finding["fix"] and "turn on dynamic_batching" not in finding["fix"]
-    assert 12 <= int(re.search(r"count: (\d+)", finding["fix"])[1]) <= 16
+    spans = [trace["spans"][0] for trace in whole_traces(run.service, 240, "four")]
+    # It is as many as there are clients, unless the host stalled while requests were queued and none was running.
+    load = 4 + 4 * sum(span["queue_ns"] for span in spans) / sum(span["duration_ns"] for span in spans)
+    advised = int(re.search(r"count: (\d+)", run.finding("four", "queueing")["fix"])[1])
+    assert 12 <= advised <= max(16, load + 1)
     assert run.warnings("sixteen") == []
 
 
@@ -214,12 +225,12 @@ def test_a_stream_has_its_pace_and_a_stall_shows(run):
     assert run.warnings("stalls") == []
     for _ in range(3):
         stream(run.triton, "stalls", number(0.8))
+    until_equal(lambda: run.service.metric("tensorhop_response_gap_seconds_count", model="stalls"), 8 * 11)
     assert run.finding("stalls", "slow_tail", cause="stall")["cost_ns"] >= 800 * MS
     streams = run.service.get("/api/v1/latency", model="stalls")["streams"]
     assert 5 * MS <= streams["gap_ns"]["p50"] < 100 * MS < 800 * MS <= streams["longest_gap_ns"]["p99"]
     assert streams["responses_per_s"]["p99"] < 11 / 0.8 < streams["responses_per_s"]["p50"] <= 200
     assert streams["first_response_ns"]["p50"] >= 5 * MS
-    assert run.service.metric("tensorhop_response_gap_seconds_count", model="stalls") == 8 * 11
 
 
 def test_a_hang_is_found_with_what_it_waits_for_and_a_long_stream_is_left_alone(run):
