@@ -78,7 +78,8 @@ class Sampling(Patterns):
     def follow(self, trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
         # A template, or a form that is at hand, would hide a changed field from the key.
         configs = {id(node.config): node.config for node in trace.nodes}
-        trace, server_copies = copying.deepcopy((replace(trace, template=None, json=[]), server_copies), configs)
+        plain = replace(trace, is_first_of_its_kind=False, template=None, json=[])
+        trace, server_copies = copying.deepcopy((plain, server_copies), configs)
         for node in trace.nodes:
             node.form = None
         given = super().follow(trace, catalog, server_copies)

@@ -15,7 +15,12 @@ from tensorhop_app.analysis.forms import form_of, time_fields, times_of
 from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.model.decoding import decode_batch
 from tensorhop_app.model.wire import BadBatch, Config, Step
+from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of, buckets_of
+from tensorhop_app.totals.key_table import KeyTable
+from tensorhop_app.totals.sheet import Sheet
+from tensorhop_app.totals.sums import Total, by_version
+from tensorhop_app.totals.timeline import Timeline
 from tests.support.batches import MS, START_NS, Clock, Stub, call, copy, span, tensor, traces_of
 from tests.support.gpu_traffic import MIB_4
 from tests.support.patterns import CheckedPatterns
@@ -129,3 +134,21 @@ def test_many_values_fall_in_the_buckets_that_each_would() -> None:
     ends = [int(10 ** (bucket / 30)) for bucket in range(440)]
     values = [end + step for end in ends for step in (-2, -1, 0, 1)]
     assert buckets_of(np.array(values, float)).tolist() == list(map(bucket_of, values))
+
+
+def test_rows_add_up_to_the_same_as_arrays() -> None:
+    durations = [("1", keys.Latency, "a", ()), ("2", keys.Latency, "b", (True,))]
+    sheet = Sheet(by_version(), durations, [("2", keys.OwnTime("b"))], [("1", keys.Batches("a", 1))])
+    sheet.alike["1"][keys.OwnTime("a")].add(1, 5)
+    timeline = Timeline(KeyTable())
+    # The first second's keys are all new to the table, the second's are known, and the third has one new bucket.
+    for second, longest_ns in enumerate([10**6, 10**6, 10**7]):
+        expected = by_version()
+        for weight, duration_ns in [(1, 1000), (2.5, 1001), (1, 0), (4, longest_ns)] * 4:
+            row: list[float] = [duration_ns, duration_ns + 1, 7, weight == 1]
+            timeline.add_row(second * 10**9, sheet, row, weight)
+            sheet.add_up([weight], row, expected)
+        period = timeline.periods()[second]
+        cells = zip(period.versions, period.numbers, period.counts, period.sums, strict=True)
+        found = {(period.version_names[v], timeline.table.keys[n]): Total(*cell) for v, n, *cell in cells}
+        assert found == {(version, key): cell for version, sums in expected.items() for key, cell in sums.items()}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.flows import follow_untimed, timed, told_by_ways
+from tensorhop_app.analysis.flows import follow_data, follow_untimed, timed, told_by_ways
 from tensorhop_app.analysis.forms import Part
 from tensorhop_app.analysis.pattern_key import key_of, parts_of
 from tensorhop_app.analysis.shelf import Shelf
@@ -45,12 +45,14 @@ class Patterns:
 
     def follow(self, trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
         """As `follow_data` if the trace touched a GPU, and with the `memo` of its pattern if that has come before."""
+        if trace.is_first_of_its_kind:
+            return follow_data(trace, catalog, server_copies) if trace.gpu else trace
         key = key_of(trace, server_copies)
         pattern = self.shelf.get(key)
         if pattern is not None and pattern.holds_for(catalog):
             return timed(pattern.applied_to(trace, server_copies))
         followed = follow_untimed(trace, catalog, server_copies) if trace.gpu else replace(trace)
-        if self.shelf.wants(key):
+        if self.shelf.has_come_before(key) and self.shelf.has_turn():
             parts = parts_of(trace, server_copies)
             # A part that stood in two places could not be told from its twin in the next trace.
             if len(set(map(id, parts))) == len(parts):

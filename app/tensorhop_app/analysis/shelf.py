@@ -10,7 +10,7 @@ from tensorhop_app.analysis.trace import Trace
 _LEAST_LESSONS = 16  # that fit, however large
 # With its key and what is remembered of it, a lesson takes up to so many times its example.
 _PER_EXAMPLE_BYTE = 3
-_MAX_SEEN = 20_000
+_MAX_SEEN = 4000
 # With more lessons than room, each would push out another just before that one is needed again.
 _LEARN_ONE_IN = 16
 _T = TypeVar("_T")
@@ -32,14 +32,18 @@ class Shelf(Generic[_T]):
     def get(self, key: Hashable) -> _T | None:
         return self._lessons.get(key)
 
-    def wants(self, key: Hashable) -> bool:
-        """Not the first time: where tensors vary in size, most keys never come again."""
+    def has_come_before(self, key: Hashable) -> bool:
+        """Where tensors vary in size, most keys never come again, and are not worth learning."""
         digest = hash(key)
-        if digest not in self._seen:
-            if len(self._seen) >= _MAX_SEEN:
-                self._seen.clear()
-            self._seen.add(digest)
-            return False
+        if digest in self._seen:
+            return True
+        if len(self._seen) >= _MAX_SEEN:
+            self._seen.clear()
+        self._seen.add(digest)
+        return False
+
+    def has_turn(self) -> bool:
+        """To learn, which is always while there is room."""
         if self.bytes < self._max_bytes - self._max_bytes // _LEAST_LESSONS:
             return True
         self._passed_over += 1

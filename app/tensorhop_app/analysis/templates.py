@@ -85,7 +85,8 @@ class Templates:
         template = self.shelf.get(key)
         if template is None or not template.holds_for(catalog):
             trace = build_trace(trace_id, list(map(Parked.observed, spans)), catalog)
-            if not (_is_self_contained(trace, catalog) and self.shelf.wants(key)):
+            trace.is_first_of_its_kind = not self.shelf.has_come_before(key)
+            if trace.is_first_of_its_kind or not _is_self_contained(trace, catalog) or not self.shelf.has_turn():
                 return trace
             template = self.shelf.put(key, trace, catalog, lambda: _Template(trace_id, spans, catalog))
             if template is None:

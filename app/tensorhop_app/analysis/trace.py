@@ -344,6 +344,7 @@ class Trace(Entity):
     makers: dict[tuple[Node, int], tuple[Node, int]] = {}  # the step's output that each of an ensemble's is
     from_client: frozenset[tuple[str, str]] = frozenset()  # without the tap: each step and input that no step feeds
     json: list[Raw] = []  # of the observed spans, if they are all as the mixins sent them
+    is_first_of_its_kind: bool = False  # so there is no pattern to look for
     # If it is from a template: what is remembered of that, and the times of `forms.events_of` its spans.
     template: Memo | None = None
     events: list[int] = []

@@ -1,6 +1,7 @@
 """Reads a mixin's or a tap's batch, and checks what its types cannot say."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import msgspec
 
@@ -21,6 +22,7 @@ class _Versioned(msgspec.Struct):
 
 
 class _Envelope(Batch):
+    version: Annotated[int, msgspec.Meta(ge=BATCH_VERSION, le=BATCH_VERSION)]
     spans: tuple[msgspec.Raw, ...] = ()  # type: ignore[assignment]
 
 
@@ -37,22 +39,26 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 def decode_batch(body: bytes | msgspec.Raw, on_span: SpanListener = lambda *_: None) -> Batch:
     """Span by span, so that the next can use the cached memory of whatever `on_span` lets go of."""
     try:
+        return _decode_in_turn(body, on_span)
+    except (*_UNREADABLE, BadBatch) as error:
+        raise BadBatch(_fault_in(body) or str(error)) from None
+
+
+def _fault_in(body: bytes | msgspec.Raw) -> str | None:
+    """The first in its JSON or its types, with the place in the whole batch. Another version is raised instead."""
+    try:
         try:
-            return _decode_in_turn(body, on_span)
-        except OtherVersion:
-            raise
-        except (*_UNREADABLE, BadBatch) as error:
-            if isinstance(error, msgspec.ValidationError):
-                _check_version(msgspec.json.decode(body, type=_Versioned).version)
-            _decode_whole(body)  # which tells the first fault, and its place in the batch
+            _check_version(_decode_whole(body).version)
+        except msgspec.ValidationError:
+            _check_version(msgspec.json.decode(body, type=_Versioned).version)
             raise
     except _UNREADABLE as error:
-        raise BadBatch(str(error)) from None
+        return str(error)
+    return None
 
 
 def _decode_in_turn(body: bytes | msgspec.Raw, on_span: SpanListener) -> Batch:
     envelope = _decode_envelope(body)
-    _check_version(envelope.version)
     process, spans = envelope.process, []
     if not process.config.is_python:
         process.config.runtime = "model.py"  # Only a stub sends batches, though an older one does not say so.

@@ -1,11 +1,11 @@
 """Which revision of each model a server runs, and the totals by which revisions are compared."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
-import numpy as np
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.patterns import per_pattern
@@ -15,7 +15,7 @@ from tensorhop_app.model.wire import Config
 from tensorhop_app.pipeline.shifts import ShiftWatch
 from tensorhop_app.rules.regression import Profile
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.histogram import Histogram, buckets_of
+from tensorhop_app.totals.histogram import Histogram, bucket_of
 from tensorhop_app.totals.timeline import Timeline
 
 MAX_RUNNING = 5000
@@ -154,7 +154,7 @@ def _spans_of(trace: Trace) -> list[tuple[int, tuple[str, str], bool, int | None
 
 
 def _histogram(values: list[int]) -> Histogram:
-    buckets = buckets_of(np.array(values, float)) // _BUCKETS_IN_ONE
-    counts, sums = np.bincount(buckets), np.bincount(buckets, values)
-    used = np.flatnonzero(counts)
-    return Histogram(zip(used.tolist(), counts[used].tolist(), sums[used].tolist(), strict=True))
+    buckets = defaultdict(list)
+    for value in values:
+        buckets[bucket_of(value) // _BUCKETS_IN_ONE].append(value)
+    return Histogram((bucket, len(some), sum(some)) for bucket, some in buckets.items())

@@ -51,7 +51,9 @@ class Sheet:
         values = iter(rows)
         for weight in weights:
             for (version, kind, model, labels), value in zip(self.durations, values, strict=False):
-                into[version][kind(model, bucket_of(value), *labels)].add(weight, weight * value)
+                cell = into[version][kind(model, bucket_of(value), *labels)]
+                cell.count += weight
+                cell.sum += weight * value
             for (version, key), value in zip(self.sums, values, strict=False):
                 into[version][key].sum += weight * value
             for (version, key), value in zip(self.counts, values, strict=False):

@@ -17,6 +17,7 @@ from tensorhop_app.totals.tiers import Horizons, floor_to
 _UNATTRIBUTED: list[Key] = [Unattributed(direction) for direction in ("h2d", "d2h", "d2d", "p2p")]
 _SPREAD_OVER = 30
 _MAX_SHEETS = 1000
+_WORTH_ARRAYS = 16  # values
 
 
 class _Rows(NamedTuple):
@@ -77,7 +78,7 @@ class Timeline:
     def flush(self) -> None:
         by_second = defaultdict(list)
         for (second, _), (sheet, weights, rows) in self._rows.items():
-            if period := sheet.period_of(weights, rows, self.table):
+            if len(rows) >= _WORTH_ARRAYS and (period := sheet.period_of(weights, rows, self.table)):
                 by_second[second].append(period)
             else:
                 sheet.add_up(weights, rows, self.at(second * 1_000_000_000))
