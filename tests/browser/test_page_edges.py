@@ -11,6 +11,7 @@ from tensorhop_app.resources import gpu_recording, web_dir
 from tests.browser.constructed import ConstructedServer, send_large_graph
 from tests.browser.legibility import NARROW_LAPTOP
 from tests.browser.proxy import prefix_proxy
+from tests.support import batches
 from tests.support.service import Service
 from tests.support.wait import until
 
@@ -116,6 +117,18 @@ def test_an_inferred_copy_looks_and_reads_inferred(tab, service, server):
     page.locator("#journey a").first.click()
     expect(page.locator("#inspector .facts div", has_text="Transfer")).to_contain_text("unknown")
     expect(page.locator("#inspector")).to_contain_text("Not measured")
+
+
+def test_an_untimed_copy_reads_measured_and_has_no_time(tab, service, server):
+    upload = batches.copy("h2d", 128, 1, duration_ns=None, pinned=None, source=0)
+    span = batches.span(0, 5, [batches.tensor("X", "input", "cpu")], copies=[upload], probed=True)
+    service.http.post("/api/v1/events", content=batches.Stub("writes", server.name, **ON_A_GPU).batch(span))
+    page = tab.visit(finished(service, span["trace_id"]))
+    expect(page.locator(".figures div", has_text="In transfer")).to_contain_text("unknown")
+    page.locator("#journey a").first.click()
+    expect(page.locator("#inspector")).to_contain_text("Not timed")
+    page = tab.visit(f"/graph?source={server.name}&model=writes")
+    expect(page.locator("#panel li[data-key=h2d] .badge")).to_have_text("measured")
 
 
 def test_a_pool_fallback_dips_without_a_download(tab, service, server):

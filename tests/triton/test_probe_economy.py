@@ -114,6 +114,8 @@ def test_a_language_models_small_copies_are_seen_with_their_lines_and_no_time_is
     assert (row["host_bytes"], row["copy_ns"]) == (2 * 128 + 20 * 8, None)
     assert "sync_stall" in {finding["rule"] for finding in service.get("/api/v1/findings", model="small")["findings"]}
     assert not service.metric("tensorhop_copy_seconds_count", model="small")
+    totals = service.get("/api/v1/detail", model="small")["copies"]
+    assert [(row["count"], row["measured"], row["duration_ns"]) for row in totals] == [(63, 63, None), (3, 3, None)]
 
 
 @pytest.mark.parametrize(("model", "inputs"), [("all_recorded", TOKENS), ("floats", {"X": np.ones(32, np.float32)})])

@@ -118,15 +118,17 @@ def _copies(window: Window, selection: _Selection) -> list[api.CopyTotals]:
         if selection.made(timed):
             times[timed.direction].add(timed.bucket, count, total)
     copies: dict[str, Total] = defaultdict(Total)
+    measured: dict[str, float] = defaultdict(float)
     for key, count, size in window.totals.rows(keys.Copies):
         if selection.made(key):
             copies[key.direction].add(count, size)
+            measured[key.direction] += count * (key.evidence == "measured")
     return [
         api.CopyTotals(
             direction=direction,
             count=number(copied.count),
             bytes=round(copied.sum),
-            measured=number(times[direction].count),
+            measured=number(measured[direction]),
             duration_ns=times[direction].percentiles(),
         )
         for direction, copied in sorted(copies.items())
