@@ -236,8 +236,8 @@ def test_it_keeps_and_drops_no_reference(tmp_path, host):
             used += [*WRAPPED, *core.placements, *range(1, 4), "tensorhop_context"]
             core.constructions.clear()
             tensorhop.spans.tracebacks._suspended.clear()
-            sys._clear_type_cache()
             gc.collect()
+            sys._clear_type_cache()
             return tensor("Y", (np.array([sys.getallocatedblocks(), *map(sys.getrefcount, used)]) % 2**23).astype("f"))
         memory = pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0)
         bls("unwatched", get(request), parameters={{"a": 1}}, preferred_memory=memory).exec()

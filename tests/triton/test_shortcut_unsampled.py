@@ -39,9 +39,11 @@ def count_references(core):
         time.sleep(0.01)
     used = [getattr(core, name) for name in dir(core) if name[0] != "_" and name != "latest"]
     used = [value for value in used if not isinstance(value, int)] + [None, True, False, 0, 1, "", (), "leaf"]
-    core.constructions.clear(), sys._clear_type_cache(), gc.collect()
+    # An empty place in the type cache refers to None, so no other thread may run between clearing it and counting.
+    core.constructions.clear(), gc.collect(), time.sleep(0.001), sys._clear_type_cache()
+    counts = [sys.getallocatedblocks() // 10, *map(sys.getrefcount, used)]
     with open(__file__ + ".references", "a") as file:
-        print(sys.getallocatedblocks() // 10, *map(sys.getrefcount, used), file=file)
+        print(*counts, file=file)
 
 def break_next_part(core, parts=[]):
     # Each call mends what the last one broke.
