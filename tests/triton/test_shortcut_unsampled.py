@@ -40,6 +40,7 @@ def count_references(core):
     used = [getattr(core, name) for name in dir(core) if name[0] != "_" and name != "latest"]
     used = [value for value in used if not isinstance(value, int)] + [None, True, False, 0, 1, "", (), "leaf"]
     # An empty place in the type cache refers to None, so no other thread may run between clearing it and counting.
+    # The sleep lets any that has waited through the collection take its turn first.
     core.constructions.clear(), gc.collect(), time.sleep(0.001), sys._clear_type_cache()
     counts = [sys.getallocatedblocks() // 10, *map(sys.getrefcount, used)]
     with open(__file__ + ".references", "a") as file:
