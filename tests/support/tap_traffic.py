@@ -42,7 +42,9 @@ _WAITS = """
         def execute(self, requests):
             (request,) = requests
             sender = request.get_response_sender()
-            if not request.is_cancelled():
+            if sign := json.loads(request.parameters()).get("sign"):
+                open(sign, "w").close()
+            elif not request.is_cancelled():
                 sender.send(respond(renamed(get(request), "Y")))
             while not request.is_cancelled():
                 time.sleep(0.01)
@@ -89,7 +91,8 @@ def write_native_models(path):
 def write_models(path):
     repository = write_native_models(path)
     repository.model("shows", _SHOWS, mixin=True)
-    repository.source("waits", _WAITS, config=ON_CPU + DECOUPLED)
+    for name in ("waits", "waits_too"):
+        repository.source(name, _WAITS, config=ON_CPU + DECOUPLED)
     repository.model("lingers", _LINGERS)
     repository.ensemble("showing", ["shows"])
     return repository
@@ -134,14 +137,17 @@ def _what_models_see(triton):
 
 
 def _cancellation(triton):
-    """Of one request that is running, and of one that is queued behind it."""
+    """Of a request that has begun to answer, of one that is queued behind it, and of one that runs in silence."""
+    sign = triton.repository / "waits_too" / "running"
     with grpc_stream(triton, cancel=True) as (client, answers):
         client.async_stream_infer("waits", grpc_inputs(X["X"]))
         begun = answers.get(timeout=60)[0].as_numpy("Y").tolist()
         client.async_stream_infer("waits", grpc_inputs(X["X"]))
-        # A stream's requests are taken in order, so this answer shows that the one before has arrived.
-        client.async_stream_infer("plain", grpc_inputs(X["X"]))
-        answers.get(timeout=60)
+        # A stream's requests are taken in order, so this one's sign shows that the one before has arrived. An answer
+        # would show it too, but Triton can leak a request whose last answer meets the cancellation.
+        client.async_stream_infer("waits_too", grpc_inputs(X["X"]), parameters={"sign": str(sign)})
+        until(sign.exists, timeout=60, interval=0.01)
+        sign.unlink()
     return [begun, answers.get(timeout=60)[1].status()]
 
 
@@ -207,7 +213,7 @@ SCENARIOS = {
     "successes": Scenario(_successes, tally(outer=2, inner=2, calls=2, later=2, streams=2, streaming=1, plain=7)),
     "errors": Scenario(_errors, tally({**_FAILED, "plain": 2}, **_FAILED, plain=4)),
     "what models see": Scenario(_what_models_see, tally(shows=3, showing=1, plain=6)),
-    "cancellation": Scenario(_cancellation, tally({"waits": 2}, waits=2, plain=1)),
+    "cancellation": Scenario(_cancellation, tally({"waits": 2, "waits_too": 1}, waits=2, waits_too=1)),
     "queue timeouts": Scenario(_queue_timeouts, tally({"times_out": 2, "timing_out": 1}, times_out=2, timing_out=1)),
     "rescheduling": Scenario(_rescheduling, tally({"repeats": 1}, repeats=2)),
     "sequences": Scenario(_sequences, tally({"direct": 1, "oldest": 1}, direct=7, oldest=7)),
