@@ -132,6 +132,15 @@ def test_a_span_that_comes_after_its_trace_was_given_up_is_still_kept():
     assert [(trace["model"], trace["incomplete"]) for trace in traces_of(hub)] == [("level0", True), ("level1", True)]
 
 
+@pytest.mark.parametrize("earlier", range(5))
+def test_a_span_that_comes_again_counts_once_while_its_trace_is_among_the_latest(monkeypatch, earlier):
+    monkeypatch.setattr(assembler, "_REMEMBERED", 4)
+    stub, spans = Stub("model"), [span(n, n + 1) for n in range(earlier + 4)]
+    hub = hub_with(stub.batch(*spans), stub.batch(*spans[-4:]))
+    assert [trace["id"] for trace in traces_of(hub)] == [one["id"] for one in spans]
+    assert b'tensorhop_request_seconds_count{model="model"} %d.0' % len(spans) in hub.metrics()
+
+
 @pytest.mark.parametrize("skew_s", [-86400, 0, 3600])
 def test_a_servers_clock_does_not_disturb_windows(skew_s):
     hub, stub = Hub(clock=(clock := Clock())), Stub("model")

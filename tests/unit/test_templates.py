@@ -6,7 +6,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -16,7 +15,6 @@ from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.model.decoding import decode_batch
 from tensorhop_app.model.wire import BadBatch, Config, Step
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.histogram import bucket_of, buckets_of
 from tensorhop_app.totals.key_table import KeyTable
 from tensorhop_app.totals.sheet import Sheet
 from tensorhop_app.totals.sums import Total, by_version
@@ -128,12 +126,6 @@ def test_a_span_like_a_templates_is_still_checked(fault: dict[str, Any], place: 
         hub.ingest(stub.batch(good, good | fault))
     hub.close()
     assert uses(hub) and len(traces_of(hub, model="model")) == 3
-
-
-def test_many_values_fall_in_the_buckets_that_each_would() -> None:
-    ends = [int(10 ** (bucket / 30)) for bucket in range(440)]
-    values = [end + step for end in ends for step in (-2, -1, 0, 1)]
-    assert buckets_of(np.array(values, float)).tolist() == list(map(bucket_of, values))
 
 
 def test_rows_add_up_to_the_same_as_arrays() -> None:

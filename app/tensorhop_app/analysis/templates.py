@@ -168,7 +168,7 @@ class _Template:
         first = self._entries[0].span
         return replace(
             self._trace, id=trace_id, weight=first.weight, start_ns=first.start_ns,
-            end_ns=max(map(_END, self._entries)), json=json, events=list(map(times.__getitem__, self._events)),
+            end_ns=max(map(_END, self._entries)), json=json, events=[times[place] for place in self._events],
         )  # fmt: skip
 
     def _set_times(self, times: Iterable[int]) -> None:

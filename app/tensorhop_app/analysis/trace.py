@@ -218,6 +218,8 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
 # Copies by tritonserver, for each node: of a tensor, by its index, or anywhere inside an assumed node.
 ServerCopiesByNode = Mapping[Node, Sequence[tuple[int | None, MeasuredCopy]]]
 
+WorkTimes = dict[Node, int]  # of the nodes that ran, where that time is known
+
 
 class Edge(Struct, frozen=True, array_like=True, gc=False):
     source: str
@@ -362,6 +364,9 @@ class Trace(Entity):
     def copies_in(self, node: Node) -> Sequence[Copy]:
         """By their start."""
         return sorted(self.copies.get(node, ()), key=_START)
+
+    def work_times(self) -> WorkTimes:
+        return {node: work_ns for node in self.observed if node.ran and (work_ns := node.work_ns) is not None}
 
     @property
     def error(self) -> str | None:

@@ -14,7 +14,7 @@ GIVE_UP_NS = 120_000_000_000
 PREVIEW_NS = 700_000_000
 # A failed or cached call may or may not have reached its model.
 _DOUBT_NS = 600_000_000
-_REMEMBERED = 20_000
+_REMEMBERED = 10_000
 
 
 class Pending(Struct, eq=False):
@@ -22,7 +22,7 @@ class Pending(Struct, eq=False):
     spans: dict[str, Parked] = field(default_factory=dict)
     # By call id: spans promised, less spans come.
     balance: dict[str, int] = field(default_factory=dict)
-    doubtful: set[str] = field(default_factory=set)
+    doubtful: set[str] | None = None
     entry: Parked | None = None
     changed_ns: int = 0
     previewed: int = 0
@@ -39,7 +39,11 @@ class Pending(Struct, eq=False):
                 if left := self.balance.pop(call.id, 0) + call.expected_spans:
                     self.balance[call.id] = left
                 if call.error is not None or call.cached:
+                    self.doubtful = self.doubtful or set()
                     self.doubtful.add(call.id)
+
+    def lacks_only_doubtful_spans(self) -> bool:
+        return self.entry is not None and self.balance.keys() <= (self.doubtful or set())
 
 
 class Assembler:
@@ -48,18 +52,22 @@ class Assembler:
         self._pending: dict[str, Pending] = {}  # least recently changed first
         self._whole: list[Pending] = []
         self._spans = 0
+        # The ids of finished traces' spans. When the first is full, it replaces the second.
         self._finished: dict[str, tuple[str, ...]] = {}
+        self._finished_earlier: dict[str, tuple[str, ...]] = {}
         self._next_sweep_ns = 0
 
     def add(self, parked: Parked, now_ns: int) -> None:
         span = parked.span
         trace_id = span.trace_id
-        if trace_id in self._finished:
-            if span.id in self._finished[trace_id]:
-                return
-            # Its trace has been counted and stored. These stragglers make a trace of their own.
-            trace_id = f"{trace_id}-{span.id}"
-        pending = self._pending.pop(trace_id, None) or Pending(trace_id)
+        pending = self._pending.pop(trace_id, None)
+        if pending is None:
+            if counted := self._finished.get(trace_id) or self._finished_earlier.get(trace_id):
+                if span.id in counted:
+                    return
+                # Its trace has been counted and stored. These stragglers make a trace of their own.
+                trace_id = f"{trace_id}-{span.id}"
+            pending = self._pending.pop(trace_id, None) or Pending(trace_id)
         self._pending[trace_id] = pending
         if span.id in pending.spans:
             return
@@ -96,13 +104,13 @@ class Assembler:
             quiet_ns = now_ns - pending.changed_ns
             if quiet_ns < _DOUBT_NS and not closing:
                 return
-            if closing or quiet_ns > GIVE_UP_NS or (pending.entry and pending.doubtful.issuperset(pending.balance)):
+            if closing or quiet_ns > GIVE_UP_NS or pending.lacks_only_doubtful_spans():
                 yield pending
 
     def _finish(self, pending: Pending) -> Pending:
         del self._pending[pending.id]
         self._spans -= len(pending.spans)
         self._finished[pending.id] = tuple(pending.spans)[:16]
-        if len(self._finished) > _REMEMBERED:
-            self._finished = dict(list(self._finished.items())[_REMEMBERED // 2 :])
+        if len(self._finished) >= _REMEMBERED:
+            self._finished, self._finished_earlier = {}, self._finished
         return pending

@@ -115,7 +115,9 @@ class ServerCopies:
         if len(found) != 1 or found[0].thread != self._threads.get(node.process.id):
             found = self._of_thread(node.process.id, found, last)
         needed = len(wanted) * node.span.batch_size
-        if len(found) >= needed:
+        if needed == 1 and found:
+            self._claim(node, wanted[0], found[-1 if last else 0])
+        elif len(found) >= needed:
             own = (found[-needed:] if last else found)[len(wanted) * node.span.batch_index :]
             for index, copy in zip(wanted, own, strict=False):
                 self._claim(node, index, copy)

@@ -33,13 +33,14 @@ class Accounting:
 
     def add(self, trace: Trace, received_ns: int, enriched: Enriched | None, server_copies: ServerCopiesByNode) -> None:
         trace = self._patterns.follow(trace, self._record.catalog, server_copies)
-        trace.outliers = self._outliers.among(trace)
+        work_times = trace.work_times()
+        trace.outliers = self._outliers.among(trace, work_times)
         tally(trace, self._timeline, received_ns)
         versions = self._timeline.at(received_ns)
         self._paths.add(trace, versions, received_ns)
         self._outlines.add(trace, versions[trace.nodes[0].version], received_ns)
         findings = tally_occurrences(trace, versions, self._variants)
-        self._revisions.tally(trace, received_ns)
+        self._revisions.tally(trace, work_times, received_ns)
         self._on_trace(Finished(self._record, trace, received_ns, findings, False, enriched, server_copies))
 
     def preview(self, trace: Trace, received_ns: int, enriched: Enriched | None) -> None:

@@ -18,4 +18,5 @@ class Arrival(NamedTuple):
 
 def read_arrival(body: bytes | Raw, templates: Templates) -> Arrival:
     spans: list[Parked] = []
-    return Arrival(body, decode_any_batch(body, lambda *read: spans.append(templates.park(*read))), spans)
+    batch = decode_any_batch(body, lambda span, process, json: spans.append(templates.park(span, process, json)))
+    return Arrival(body, batch, spans)

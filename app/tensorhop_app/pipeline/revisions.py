@@ -1,7 +1,7 @@
 """Which revision of each model a server runs, and the totals by which revisions are compared."""
 
 import hashlib
-from collections import defaultdict
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ import msgspec
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.patterns import per_pattern
-from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.analysis.trace import Trace, WorkTimes
 from tensorhop_app.model.loads import OF_EXTRACT, Load
 from tensorhop_app.model.wire import Config
 from tensorhop_app.pipeline.shifts import ShiftWatch
@@ -95,7 +95,7 @@ class Revisions:
             self._served_ns[model] = seen
         return next(iter(seen)) if len(seen) == 1 else ""
 
-    def tally(self, trace: Trace, at_ns: int) -> None:
+    def tally(self, trace: Trace, work_times: WorkTimes, at_ns: int) -> None:
         for place, key, failed, host_bytes in _spans_of(trace) if trace.weight else ():
             node = trace.nodes[place]
             span, running = node.span, self._running.get(key)
@@ -106,7 +106,7 @@ class Revisions:
             if failed:
                 running.failures += not span.cancelled and not any(call.error for call in span.calls)
                 continue
-            if (work_ns := node.work_ns) is not None:
+            if (work_ns := work_times.get(node)) is not None:
                 # A stream lasts as long as it likes.
                 running.times_ns.append(work_ns // span.responses if span.responses > 1 else work_ns)
             if host_bytes is not None:
@@ -154,7 +154,14 @@ def _spans_of(trace: Trace) -> list[tuple[int, tuple[str, str], bool, int | None
 
 
 def _histogram(values: list[int]) -> Histogram:
-    buckets = defaultdict(list)
-    for value in values:
-        buckets[bucket_of(value) // _BUCKETS_IN_ONE].append(value)
-    return Histogram((bucket, len(some), sum(some)) for bucket, some in buckets.items())
+    histogram, values, start = Histogram(), sorted(values), 0
+    while start < len(values):
+        bucket = _bucket_of(values[start])
+        end = bisect_right(values, bucket, start, key=_bucket_of)
+        histogram.add(bucket, end - start, sum(values[start:end]))
+        start = end
+    return histogram
+
+
+def _bucket_of(value: int) -> int:
+    return bucket_of(value) // _BUCKETS_IN_ONE

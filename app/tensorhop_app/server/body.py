@@ -1,11 +1,18 @@
 """Request bodies, read within limits of size, time and nesting."""
 
 import asyncio
+import sys
 import zlib
 
 import numpy as np
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
+
+# `asyncio.wait_for` would start a task for each body.
+if sys.version_info >= (3, 11):
+    from asyncio import timeout
+else:
+    from async_timeout import timeout
 
 MAX_NESTING = 32
 BODY_WITHIN_S = 30.0
@@ -30,7 +37,8 @@ class BodyReader:
         if int(request.headers.get("content-length", 0)) > self._max_bytes:
             raise self._too_large("")
         try:
-            body = await asyncio.wait_for(self._receive(request), BODY_WITHIN_S)
+            async with timeout(BODY_WITHIN_S):
+                body = await self._receive(request)
         except (asyncio.TimeoutError, ClientDisconnect):
             sentence = f"The body did not arrive within {BODY_WITHIN_S:g} seconds."
             raise HTTPException(408, sentence, {"Connection": "close"}) from None
@@ -73,6 +81,7 @@ def nests_too_deep(json: bytes) -> bool:
     if end := json.rfind(b"\\") + 1:
         json = json[: end + 1].replace(b"\\\\", b"").replace(b'\\"', b"") + json[end + 1 :]
     steps = np.frombuffer(json.translate(_STEPS, _NOT_STRUCTURE), np.int8)
-    quotes = steps == 0
-    brackets = steps[~(quotes | np.logical_xor.accumulate(quotes))]
-    return bool(brackets.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING)
+    places = (steps != 0).nonzero()[0]
+    # All else that is left is quotes, so a bracket's place tells how many come before it.
+    outside_strings = (places - np.arange(len(places))) & 1 == 0
+    return bool((steps[places] * outside_strings).cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING)

@@ -3,6 +3,7 @@
 import ipaddress
 import socket
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -20,8 +21,10 @@ class OriginPolicy:
             # A cluster reaches a service by names that it cannot know. The token, not the name, guards it there.
             if settings.token and not settings.allowed_hosts:
                 self._names.add("*")
+        # Every batch asks, and with the same few names.
+        self.answers_to = lru_cache(16)(self._answers_to)
 
-    def answers_to(self, host_header: str) -> bool:
+    def _answers_to(self, host_header: str) -> bool:
         """Stops DNS rebinding, in which a page makes its own name point at this service."""
         name = _host_name(f"//{host_header}")
         if not name:

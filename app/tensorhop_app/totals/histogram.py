@@ -19,15 +19,19 @@ def bucket_of(value: float) -> int:
 
 
 def buckets_of(whole_numbers: NDArray[np.float64]) -> NDArray[np.int64]:
-    return _bucket_ends().searchsorted(whole_numbers)
+    return _ends_array().searchsorted(whole_numbers)
 
 
 @cache
-def _bucket_ends() -> NDArray[np.float64]:
-    """Taken from `bucket_of`, since NumPy's logarithm may round the other way at a bucket's very end."""
+def bucket_ends() -> list[int]:
+    """Taken from `bucket_of`, since another logarithm may round the other way at a bucket's very end."""
     numbers = range(2**62)
-    ends = [bisect_right(numbers, bucket, key=bucket_of) - 1 for bucket in range(bucket_of(len(numbers)))]
-    return np.array(ends, float)
+    return [bisect_right(numbers, bucket, key=bucket_of) - 1 for bucket in range(bucket_of(len(numbers)))]
+
+
+@cache
+def _ends_array() -> NDArray[np.float64]:
+    return np.array(bucket_ends(), float)
 
 
 class Histogram:

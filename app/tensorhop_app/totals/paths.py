@@ -1,9 +1,11 @@
 """Adds critical paths to the totals, apart for each band of a model's latency."""
 
+from bisect import bisect_left
+
 from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_phase, extent
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.histogram import bucket_of
+from tensorhop_app.totals.histogram import bucket_ends
 from tensorhop_app.totals.sums import ByVersion, Sums
 
 BUCKETS_PER_BAND = 6
@@ -18,6 +20,7 @@ def band_of_bucket(bucket: int) -> int:
 
 class PathTally:
     def __init__(self) -> None:
+        self._band_ends = bucket_ends()[::BUCKETS_PER_BAND]
         self._period = 0
         self._taken: dict[tuple[str, int], int] = {}
 
@@ -41,7 +44,7 @@ class PathTally:
 
     def _wanted(self, model: str, duration_ns: int) -> int:
         """Its band, or 0."""
-        band = band_of_bucket(bucket_of(duration_ns))
+        band = bisect_left(self._band_ends, duration_ns)
         taken = self._taken.get((model, band), 0)
         if taken >= _PER_BAND:
             return 0
