@@ -8,7 +8,7 @@ from benchmarks.choice import chosen
 from tests.support.machine import has_gpu
 
 ON_A_GPU = ("gpu", "gpu_latency")
-NAMES = ("latency", "tap", "stub", "source", "service", "release", "history", *ON_A_GPU)
+NAMES = ("latency", "tap", "stub", "source", "service", "release", "trees", "history", *ON_A_GPU)
 
 
 def main() -> None:
