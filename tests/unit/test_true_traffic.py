@@ -14,7 +14,7 @@ from tensorhop_app.ingest.triton_watch import TritonWatcher, _read
 from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot, VersionStatistics
 from tensorhop_app.pipeline import intake
 from tensorhop_app.totals import key_table
-from tests.support.batches import MS, START_NS, Stub, span, tensor
+from tests.support.batches import MS, START_NS, Stub, call, span, tensor
 from tests.support.fleet import Running
 from tests.support.gpu_traffic import GpuTraffic
 
@@ -178,3 +178,23 @@ def test_a_batch_out_of_order_makes_up_for_a_first_one_in_mid_life(service: Runn
     assert service.requests() == {"model": 1}
     service.hub.ingest(json.dumps(first).encode())
     assert service.requests() == {"model": 9}
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_a_request_that_is_open_when_its_mixin_is_first_heard_counts_once(service: Running, in_order: bool) -> None:
+    def failing(start_ms: int, end_ms: int) -> dict[str, Any]:
+        calls = [call("callee", at_ms, at_ms + 1, expected_spans=0) for at_ms in (start_ms + 1, end_ms - 2)]
+        return span(start_ms, end_ms, calls=calls, error="no")
+
+    stub = Stub("model")
+    stub.sequence, stub.counters = 9, {"requests": 500, "errors": 50, "calls": {"callee": 700}}
+    # It has begun, and made one of its two calls.
+    open_one = {"requests": 501, "errors": 50, "calls": {"callee": 701}}
+    service.hub.ingest(stub.batch(sent_ns=START_NS + 100 * MS, counters=open_one))
+    later = [stub.batch(one) for one in (failing(90, 110), failing(120, 130))]
+    for batch in later if in_order else reversed(later):
+        service.hub.ingest(batch)
+    counted = service.hub.metrics().decode().splitlines()
+    assert 'tensorhop_requests_total{model="model"} 2.0' in counted
+    assert 'tensorhop_request_errors_total{model="model"} 2.0' in counted
+    assert 'tensorhop_bls_calls_total{callee="callee",caller="model"} 4.0' in counted

@@ -1,7 +1,12 @@
 """One instrumented process: which of its batches have been counted, and what its counters last said."""
 
+import operator
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import astuple
 
 from tensorhop.wire import HEARTBEAT_S
 from tensorhop_app.model.cursor import Cursor
@@ -17,13 +22,13 @@ class ProcessState:
     heard_ns: int = 0
     unloaded: bool = False
     announced: bool = False  # as a load
-    # Of a process that was first heard in mid-life: that batch's number, and what it had counted before.
-    joined_at: int = 0
+    # Of a process that was first heard in mid-life: what it had counted by then, and what since that no span has shown.
     undated: Counters | None = None
+    unshown: Counters = field(default_factory=Counters)
 
     def join(self, batch: Batch) -> None:
         """Nobody knows when it served what it has counted so far, so only what its batches show is taken from that."""
-        self.joined_at, self.undated, self.cursor.counters = batch.sequence, batch.counters, batch.counters
+        self.undated = self.cursor.counters = batch.counters
 
     def advance(self, batch: Batch) -> Counters:
         """Returns how far the counters rose. An older batch says nothing new."""
@@ -31,11 +36,14 @@ class ProcessState:
         if batch.sequence >= self.cursor.highest:
             self.process, self.unloaded = batch.process, batch.last
             rise, self.cursor.counters = _beyond(self.cursor.counters, batch.counters), batch.counters
-        if self.undated is not None and batch.sequence <= self.joined_at:
-            # With its first batch, it has been heard from the start after all.
-            left = Counters() if batch.sequence == 1 else _beyond(_shown_by(batch), self.undated)
-            rise, self.undated = _beyond(left, self.undated), left
-        return rise
+        if self.undated is None:
+            return rise
+        # A request is counted as it begins and shown once it has ended, so its span can come many batches later.
+        shown, counted = _shown_by(batch), _each(operator.add, self.unshown, rise)
+        # With its first batch, it has been heard from the start after all.
+        dated = self.undated if batch.sequence == 1 else _each(min, _beyond(counted, shown), self.undated)
+        self.unshown, self.undated = _beyond(shown, counted), _beyond(dated, self.undated)
+        return _each(operator.add, rise, dated)
 
     def state(self, now_ns: int) -> str:
         if self.unloaded:
@@ -50,12 +58,15 @@ def _shown_by(batch: Batch) -> Counters:
 
 
 def _beyond(old: Counters, new: Counters) -> Counters:
-    rises = {name: _rise(getattr(old, name), getattr(new, name)) for name in Counters.__struct_fields__}
-    return Counters(**rises)  # type: ignore[arg-type]
+    return _each(operator.sub, new, old)
 
 
-def _rise(old: int | dict[str, int], new: int | dict[str, int]) -> int | dict[str, int]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: value - old.get(key, 0) for key, value in new.items() if value > old.get(key, 0)}
-    assert isinstance(old, int) and isinstance(new, int)
-    return max(0, new - old)
+def _each(combine: Callable[[int, int], int], first: Counters, second: Counters) -> Counters:
+    """No count goes below zero."""
+
+    def combined(one: Any, other: Any) -> Any:
+        if isinstance(one, int):
+            return max(0, combine(one, other))
+        return {key: count for key in one | other if (count := combine(one.get(key, 0), other.get(key, 0))) > 0}
+
+    return Counters(*map(combined, astuple(first), astuple(second)))
