@@ -39,6 +39,11 @@ def reload_worker(triton: Triton) -> None:
     httpx.post(f"{triton.url}/v2/repository/models/worker/load", timeout=120, trust_env=False).raise_for_status()
 
 
+def state_of_worker(triton: Triton, version: str) -> str:
+    index = httpx.post(f"{triton.url}/v2/repository/index", timeout=120, trust_env=False).json()
+    return next(row["state"] for row in index if (row["name"], row.get("version")) == ("worker", version))
+
+
 @pytest.fixture(scope="module")
 def replicas(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Replicas]:
     """One has the tap, and one only the mixin."""
@@ -58,6 +63,8 @@ def service(request: pytest.FixtureRequest, replicas: Replicas, tmp_path: Path) 
     if (second := replicas.updated.repository / "worker" / "2").exists():
         shutil.rmtree(second)
         reload_worker(replicas.updated)
+        # Triton unloads it in the background, and it would report to the new service meanwhile.
+        until_equal(lambda: state_of_worker(replicas.updated, "2"), "UNAVAILABLE")
     on_disk = request.param == "sqlite"
     store = (
         ["--data-dir", tmp_path] if on_disk else ["--clickhouse", request.getfixturevalue("clickhouse").new_database()]

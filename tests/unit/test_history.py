@@ -174,6 +174,40 @@ def test_loads_versions_and_edits_are_changes(service: Running, monkeypatch: pyt
 
 
 @pytest.mark.parametrize(
+    ("meanwhile", "later"), [({}, []), ({"code_digest": "2"}, ["source"]), ({"version": "3"}, ["version"])]
+)
+def test_versions_that_a_restarted_service_sees_again_are_no_change(
+    service: Running, meanwhile: dict[str, str], later: list[str]
+) -> None:
+    first, second = (Stub("model", version=version, code_digest="1") for version in "12")
+    for stub in (first, second):
+        service.send(stub)
+        service.wait(100)
+    service.restart()
+    if meanwhile:
+        second = Stub("model", **{"version": "2", "code_digest": "1"} | meanwhile)
+        second.sequence = 5
+    for stub in (first, second):
+        service.send(stub)
+        service.wait(2)
+    assert [change["kind"] for change in service.hub.timeline(Scope())["changes"]] == ["load", "version", *later]
+
+
+@pytest.mark.parametrize(
+    ("apart_s", "earlier_batches", "kind"), [(3, 5, "seen"), (3, 0, "version"), (300, 5, "version")]
+)
+def test_versions_that_are_found_running_together_do_not_follow_each_other(
+    service: Running, apart_s: int, earlier_batches: int, kind: str
+) -> None:
+    for version, sequence in ("2", 5), ("1", earlier_batches):
+        stub = Stub("model", version=version)
+        stub.sequence = sequence
+        service.send(stub)
+        service.wait(apart_s)
+    assert [change["kind"] for change in service.hub.timeline(Scope())["changes"]] == ["seen", kind]
+
+
+@pytest.mark.parametrize(
     ("later_requests", "weight", "state"),
     [(40, 1, "resolved"), (5, 1, "active"), (40, 16, "resolved"), (5, 16, "active")],
 )

@@ -11,6 +11,7 @@ MAX_CHANGES = 500
 # A rollout takes its time from one server to the next.
 _ONE_CHANGE_S = 600
 _ROLLOUT_S = 3600
+_FOUND_TOGETHER_S = 60
 
 
 def with_predecessors(loads: Sequence[Load]) -> Iterator[tuple[Load | None, Load]]:
@@ -18,11 +19,28 @@ def with_predecessors(loads: Sequence[Load]) -> Iterator[tuple[Load | None, Load
     on_server: dict[tuple[str, str], Load] = {}
     latest: dict[str, Load] = {}
     began: dict[tuple[object, ...], tuple[int, Load | None]] = {}
-    for load in sorted(loads, key=in_order):
+    for load in _without_repeats(loads):
         at_s, source, model, version, config, code, _, shift_s = load
         first_s, replaced = began.setdefault((model, version, config, code, shift_s), (at_s, latest.get(model)))
-        yield on_server.get((source, model)) or (replaced if at_s - first_s < _ROLLOUT_S else None), load
+        before = on_server.get((source, model)) or (replaced if at_s - first_s < _ROLLOUT_S else None)
+        yield None if before is not None and _were_found_together(before, load) else before, load
         on_server[source, model] = latest[model] = load
+
+
+def _without_repeats(loads: Sequence[Load]) -> Iterator[Load]:
+    """A service that restarts sees again each version that has been running all along, in any order."""
+    last: dict[tuple[str, str, str], Load] = {}
+    for load in sorted(loads, key=in_order):
+        key = (load.source, load.model, load.version)
+        if key not in last or what_changed(last[key], load) != "seen":
+            last[key] = load
+            yield load
+
+
+def _were_found_together(before: Load, load: Load) -> bool:
+    """Nobody knows which of the two versions was loaded first."""
+    both_seen = before.event == load.event == "seen"
+    return both_seen and before.version != load.version and load.at_s - before.at_s < _FOUND_TOGETHER_S
 
 
 def in_order(load: Load) -> tuple[int, int, str]:
@@ -42,9 +60,6 @@ def list_changes(window: Window, model: str | None) -> tuple[list[api.ModelChang
         if at_s < since_s or window.version not in (None, version):
             continue
         kind = what_changed(before, load)
-        # A service that restarts sees again what has been running all along.
-        if kind == "seen" and before is not None and before.source == source:
-            continue
         alike = (name, version, config, code, shift_s, kind)
         last_s, change = latest.get(alike, (0, None))
         if change is None or at_s - last_s > _ONE_CHANGE_S or (before is not None and source in change.sources):
