@@ -147,7 +147,7 @@ def test_a_capture_holds_exactly_the_traffic_of_its_block(running, tmp_path, cap
             send(triton, "front", 1, fails=True)
             stream(triton, "streams")
             # Still running when the block ends, and for longer than a capture of idle servers would wait.
-            client.async_infer("step", grpc_inputs(np.array([3000, 0], np.float32)), lambda result, error: None)
+            client.async_infer("step", grpc_inputs(np.array([5000, 0], np.float32)), lambda result, error: None)
         send(triton, "quick", 5)
 
     assert [trace.model for trace in run.traces] == ["front"] * 13 + ["streams", "step"]

@@ -1,6 +1,6 @@
 """Listens to what a service receives, and knows when the traffic up to a moment has all come.
 
-Triton's processes report a few times a second while they are busy, and every five seconds while they are not. Nothing
+Triton's processes report within a second while they are busy, and every five seconds while they are not. Nothing
 asks them to report, so this waits until each has been heard, and then for what could still be on its way.
 """
 
@@ -25,11 +25,13 @@ from tensorhop_app.pipeline import recording
 
 _LONGEST_S = 86_400
 _POLL_S = 0.1
-# Several of the 0.2 s ticks at which a process sends, and at which the service feeds a recording.
-_TICKS_S, _FEED_S = 1.0, 0.3
+# The service feeds a recording every 0.2 s.
+_FEED_S = 0.3
+# Under steady traffic a process sends at the first 0.2 s tick after 0.6 s. Add the feed, and 0.5 s to spare.
+_REPORT_S = 1.5
 _LONGEST_LULL_WAIT_S = 3.0
 # A tap looks once a second for requests that have been open for a second.
-_OPEN_SHOWS_S = 2.3
+_OPEN_SHOWS_S = 2.0 + _REPORT_S
 # It holds a tree for this long at most, until the probe has delivered its copies.
 _COPIES_WAIT_S = 7.5
 _FRESH_NS = 500_000_000
@@ -90,20 +92,25 @@ class Listener:
             return sum(since <= moment for times in list(self._open_since.values()) for since in times)
 
         self._wait(lambda: not unheard(), deadline)
-        self._wait(lambda: False, max(time.monotonic() + _TICKS_S, moment + _OPEN_SHOWS_S * bool(self._open_since)))
-        if still_open():
+        self._wait(lambda: False, max(time.monotonic() + _REPORT_S, moment + _OPEN_SHOWS_S * bool(self._open_since)))
+        self._wait_for_details(moment, deadline)
+        # The latest report may be the first to show a request as open.
+        while still_open() and time.monotonic() < deadline:
             self._wait(lambda: not still_open(), deadline)
-            self._wait(lambda: False, time.monotonic() + _TICKS_S)
+            self._wait(lambda: False, time.monotonic() + _REPORT_S)
+            self._wait_for_details(moment, deadline)
+        missing = [f"{name} did not report within {timeout_s:g} s." for name in dict.fromkeys(unheard())]
+        if count := still_open():
+            missing.append(f"{count} request{'s were' if count > 1 else ' was'} still open after {timeout_s:g} s.")
+        return missing
+
+    def _wait_for_details(self, moment: float, deadline: float) -> None:
         self._wait(lambda: self._treeless <= 0, moment + _COPIES_WAIT_S)
         trees_came = time.monotonic()
         self._wait(lambda: all(came > trees_came for came in list(self._awaited_spans.values())), deadline)
         # A service that has answered is not behind with what it was sent.
         self._status()
         self._wait(lambda: False, time.monotonic() + _FEED_S)
-        missing = [f"{name} did not report within {timeout_s:g} s." for name in dict.fromkeys(unheard())]
-        if count := still_open():
-            missing.append(f"{count} request{'s were' if count > 1 else ' was'} still open after {timeout_s:g} s.")
-        return missing
 
     def _wait(self, done: Callable[[], bool], deadline: float) -> None:
         while self._failure is None and not done() and time.monotonic() < deadline:
@@ -115,7 +122,7 @@ class Listener:
         """Reports of earlier traffic, such as a warm-up, are still on their way."""
         began = changed = time.monotonic()
         requests = None
-        while (now := time.monotonic()) - changed < _TICKS_S and now - began < _LONGEST_LULL_WAIT_S:
+        while (now := time.monotonic()) - changed < _REPORT_S and now - began < _LONGEST_LULL_WAIT_S:
             counted = self._client.get("summary", api.Summary, source=self._source).requests
             if requests not in (None, counted):
                 changed = time.monotonic()
@@ -183,7 +190,7 @@ class Listener:
     def _note_tap(self, source: str, batch: TapBatch, now: float) -> None:
         # An age is up to a second old when it comes, so each request seems to have begun a little later than it did.
         ages_s = [request.age_ns / 1e9 for request in batch.open if request.parent_id is None]
-        self._open_since[source] = [now - age_s - _TICKS_S for age_s in ages_s]
+        self._open_since[source] = [now - age_s - _REPORT_S for age_s in ages_s]
         if batch.tap.probe.state == "on":
             self._treeless += sum(rises.from_clients for rises in batch.rises.models.values()) - len(batch.trees)
         for served in (served for tree in batch.trees for served in tree.requests):
