@@ -92,7 +92,8 @@ def write(path):
     native.model(repository, "fills_up", batch=4, batch_wait=100_000, delay=30_000)
 
     native.model(repository, "scorer", batch=8, delay=15_000)
-    python("serial", 'time.sleep(0.005)\nreturn first(bls("scorer", get(request)).exec())', config=batching(500_000))
+    in_turn = 'row = get(request)\ntime.sleep(0.005)\nreturn first(bls("scorer", row).exec())'
+    python("serial", in_turn, config=batching(500_000))
     python("loops", f"get(request)\ntime.sleep(0.015)\n{PASS_ON}", config=batching(500_000))
     repository.source("reads_first", READS_FIRST, config=batching(500_000))
     repository.source("stacked", STACKED, config=batching(500_000))
