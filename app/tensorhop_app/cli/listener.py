@@ -93,12 +93,14 @@ class Listener:
 
         self._wait(lambda: not unheard(), deadline)
         self._wait(lambda: False, max(time.monotonic() + _REPORT_S, moment + _OPEN_SHOWS_S * bool(self._open_since)))
-        self._wait_for_details(moment, deadline)
-        # The latest report may be the first to show a request as open.
-        while still_open() and time.monotonic() < deadline:
-            self._wait(lambda: not still_open(), deadline)
-            self._wait(lambda: False, time.monotonic() + _REPORT_S)
+        while True:
+            if still_open():
+                self._wait(lambda: not still_open(), deadline)
+                self._wait(lambda: False, time.monotonic() + _REPORT_S)
             self._wait_for_details(moment, deadline)
+            # The latest report may be the first to show a request as open.
+            if not still_open() or time.monotonic() >= deadline:
+                break
         missing = [f"{name} did not report within {timeout_s:g} s." for name in dict.fromkeys(unheard())]
         if count := still_open():
             missing.append(f"{count} request{'s were' if count > 1 else ' was'} still open after {timeout_s:g} s.")
