@@ -37,6 +37,16 @@ def service():
         assert "Traceback" not in running.log_text()
 
 
+@pytest.fixture
+def own_service():
+    """For a test that uses up a limit: a service learns of a closed socket late, and would refuse the next test."""
+    with Service() as running:
+        GpuTraffic().post(running.http)
+        until(lambda: running.get("/api/v1/graph")["nodes"])
+        yield running
+        assert "Traceback" not in running.log_text()
+
+
 def test_every_documented_route_answers(service, pytestconfig):
     manual = "".join(page.read_text() for page in (pytestconfig.rootpath / "docs").glob("api*.md"))
     documented = set(re.findall(r"`GET (/[\w/{}.]+)", manual))
@@ -162,22 +172,22 @@ def open_stream(service, path):
 @pytest.mark.parametrize(
     ("path", "limit"), [("/api/v1/stream", MAX_UPDATE_STREAMS), ("/api/v1/record", MAX_RECORDINGS)]
 )
-def test_open_streams_are_limited_and_a_closed_one_frees_its_place(service, path, limit):
+def test_open_streams_are_limited_and_a_closed_one_frees_its_place(own_service, path, limit):
     for _ in range(limit):
-        open_stream(service, path).close()
+        open_stream(own_service, path).close()
 
     def opens(held):
         with ExitStack() as attempt:
-            connection = attempt.enter_context(open_stream(service, path))
+            connection = attempt.enter_context(open_stream(own_service, path))
             return b" 200 " in connection.recv(64) and held.push(attempt.pop_all())
 
     for _ in range(2):
         with ExitStack() as held:
             for _ in range(limit):
                 until(lambda: opens(held))
-            refused = service.http.get(path)
+            refused = own_service.http.get(path)
             assert refused.status_code == 429 and str(limit) in refused.json()["detail"]
-            assert service.get("/api/v1/graph")["nodes"]
+            assert own_service.get("/api/v1/graph")["nodes"]
 
 
 def test_a_recording_holds_what_arrived_meanwhile(service):
