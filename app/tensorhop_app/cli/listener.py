@@ -190,7 +190,7 @@ class Listener:
         return replace(batch, open=still_open, open_count=len(still_open), trees=trees)
 
     def _note_tap(self, source: str, batch: TapBatch, now: float) -> None:
-        # An age is up to a second old when it comes, so each request seems to have begun a little later than it did.
+        # An age is already old when its report comes, so each request seems to have begun a little later than it did.
         ages_s = [request.age_ns / 1e9 for request in batch.open if request.parent_id is None]
         self._open_since[source] = [now - age_s - _REPORT_S for age_s in ages_s]
         if batch.tap.probe.state == "on":
