@@ -11,9 +11,11 @@ from textwrap import dedent
 import pytest
 
 import tensorhop
+from tensorhop import settings
 from tensorhop.probe import locate, states
 from tensorhop.probe.copies import COPIES, server_report
 from tensorhop.ring.forwarder import Forwarder
+from tensorhop.setting_values import SWITCHES
 from tensorhop.triton.server import Server
 from tests.support.machine import clean_environment, missing, stub_pythons
 from tests.support.wait import until
@@ -148,4 +150,17 @@ def test_the_servers_ring_is_in_the_folder_that_its_stubs_find(built, tmp_path, 
         assert [(copy["direction"], copy["bytes"], copy["model"]) for copy in report["copies"]] == [("d2h", 4096, None)]
         assert server_report(forwarder)["copies"] == []
         forwarder.close()
+    assert (process.returncode, list(tmp_path.glob("*/*.ring"))) == (0, [])
+
+
+@pytest.mark.parametrize("name", ["TENSORHOP_PROBE", "TENSORHOP_DISABLED"])
+@pytest.mark.parametrize("text", [*SWITCHES, "", " ", " True\n", "OFF ", "2", "1 0", "0 1", "o", "falsely so"])
+def test_the_injected_probe_reads_a_switch_as_the_mixin_does(built, tmp_path, name, text):
+    env = clean_environment({"TENSORHOP_CUPTI": built / "libcupti.so.13", "TMPDIR": tmp_path, name: text})
+    command = [built / "tritonserver", locate.library_path()]
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"copied\n"
+        has_flusher = len(os.listdir(f"/proc/{process.pid}/task")) > 1
+    mixins = settings.read({name: {"string_value": text}})
+    assert has_flusher == (mixins.probe and not mixins.disabled)
     assert (process.returncode, list(tmp_path.glob("*/*.ring"))) == (0, [])

@@ -276,6 +276,7 @@ static void at_exit(void) {
 static void in_forked_child(void) { running = 0; }
 
 static enum state start(int injected) {
+  if (injected && !switches_allow_probe()) return STATE_STOPPED;
   if (!cupti_load(&cupti, python_path)) return STATE_NO_CUPTI;
   int result = ring->error = cupti.Subscribe(&subscriber, on_call, NULL);
   if (result) return result == ERROR_MULTIPLE_SUBSCRIBERS ? STATE_TAKEN : STATE_FAILED;
@@ -331,6 +332,8 @@ static void start_with_path(const char *path) {
 
 /* The CUDA driver calls this in every process that inherits CUDA_INJECTION64_PATH. Only Triton's own are watched. */
 EXPORT int InitializeInjection(void) {
+  /* A stub stays undecided, since its model's config may still ask for the probe. tritonserver's ring tells why. */
+  if (!switches_allow_tensorhop() || (in_stub() && !switches_allow_probe())) return 1;
   int needs_path = in_stub() && !__atomic_load_n(&python_path, __ATOMIC_RELAXED) && !cupti_open_settled();
   if (needs_path && python_path_soon(start_with_path)) return 1;
   if (in_stub() || strstr(program_invocation_short_name, "tritonserver")) start_once(1);

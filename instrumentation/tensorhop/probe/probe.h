@@ -50,6 +50,10 @@ int timing_is_due(void);
 int timing_is_on(void);
 void timing_began(void);
 
+/* switches.c. A value that is not understood allows nothing. */
+int switches_allow_tensorhop(void);
+int switches_allow_probe(void);
+
 /* Whether `receive` will be called, without the GIL, when Python's main thread next runs. */
 int python_path_soon(void (*receive)(const char *python_path));
 

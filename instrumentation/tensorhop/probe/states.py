@@ -32,7 +32,10 @@ DISPLACED = _off(
     "Another profiler, such as torch.profiler, took CUPTI over.",
     "Reload the model without that profiler, or set TENSORHOP_PROBE=0 to leave CUPTI to it.",
 )
-SWITCHED_OFF = _off("TENSORHOP_PROBE turns the probe off.", "Remove that setting and reload the model.")
+SWITCHED_OFF = _off(
+    "TENSORHOP_PROBE turns the probe off.",
+    "Remove that setting, and reload the model or restart the server that had it.",
+)
 NOT_INJECTED = _off(
     "The probe is not loaded in tritonserver, so the copies that Triton itself makes are inferred.",
     "Start the server with: tensorhop run -- tritonserver ...",
