@@ -5,6 +5,7 @@ import os
 import platform
 
 from benchmarks.choice import chosen
+from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tests.support.machine import has_gpu
 
 ON_A_GPU = ("gpu", "gpu_latency")
@@ -19,4 +20,5 @@ def main() -> None:
         importlib.import_module(f"benchmarks.{name}").run(rounds)
 
 
+interrupt_on_stop_signals()  # or its servers would outlive it
 main()

@@ -7,6 +7,8 @@ from tensorhop.probe.locate import server_environment
 from tests.support.service import Service
 from tests.support.triton import Triton
 
+SETTINGS: dict[str, dict[str, str]] = {"tensorhop": {}, "TENSORHOP_PROBE=0": {"TENSORHOP_PROBE": "0"}}
+
 
 def as_run(repository: os.PathLike[str], url: str, port: int | None = None, **settings: str) -> Triton:
     """With the tap, the probe and every model instrumented. `settings` are further environment variables."""

@@ -21,6 +21,7 @@ from pathlib import Path
 from playwright.sync_api import Browser
 
 from benchmarks.history import DAYS, Month
+from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tensorhop_app.history.sqlite import Store
 from tensorhop_app.totals.tiers import DAY_S
 from tests.browser.chromium import LAPTOP, chromium
@@ -172,4 +173,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    interrupt_on_stop_signals()  # or its servers would outlive it
     main()

@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.as_run import as_run, what_was_recorded
+from benchmarks.as_run import SETTINGS, as_run, what_was_recorded
 from benchmarks.load import CPU_HEADING, Client, Profile, percentile, resident_mb, spread, stubs_of
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
@@ -19,7 +19,7 @@ from tests.support.triton import Triton
 _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
 _CONCURRENCY = 2  # enough to keep the pipeline's one instance busy
 # Two servers that are set up alike can differ by several percent for as long as they live, so each kind has several.
-# Each is six CUDA contexts, so more can exhaust the GPU's memory.
+# Each is six CUDA contexts. Near a hundred, the driver has no channel left for another, and says "out of memory".
 _REPLICAS = 3
 _SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
 _WARM_UP_S = 5  # `auto` records a short test in full, whatever that costs
@@ -80,8 +80,9 @@ def _servers(scratch: str, url: str) -> dict[str, list[_Server]]:
     servers = {
         _PLAIN: [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
         "uninstrumented again": [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
-        "tensorhop": [_Server(as_run(models, url), samples=True) for _ in range(_REPLICAS)],
     }
+    for name, settings in SETTINGS.items():
+        servers[name] = [_Server(as_run(models, url, None, **settings), samples=True) for _ in range(_REPLICAS)]
     tracing = [f"--trace-config={each}" for each in (f"triton,file={scratch}/trace.json", "rate=1", "level=TENSORS")]
     profiled = _repository(Path(scratch, "profiled"), _PROFILER)
     servers["torch.profiler"] = [_Server(Triton(profiled, off), is_profiler=True)]
@@ -129,7 +130,7 @@ def run(rounds: int) -> None:
         gpu = next(filter(None, (source["gpu"] for source in service.get("/api/v1/sources")["sources"])), "No GPU")
         on = sum(row["probe"]["state"] == "on" for row in status["instances"] + status["servers"])
         taps = sum(tap["state"] == "on" for tap in status["taps"])
-        print(f"{gpu}; the probe was on in {on} processes of {_REPLICAS} servers, and the tap in {taps} servers")
+        print(f"{gpu}; the probe was on in {on} processes, and the tap in {taps} servers")
         print(what_was_recorded(service))
         _print_throughput(servers)
         print(CPU_HEADING)

@@ -17,18 +17,18 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.as_run import as_run, what_was_recorded
+from benchmarks.as_run import SETTINGS, as_run, what_was_recorded
 from benchmarks.choice import chosen
 from benchmarks.gpu_models import MODELS, Served
 from benchmarks.load import spread
 from tensorhop.cli.loopback import free_port
+from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tests.support.machine import has_gpu
 from tests.support.service import Service
 from tests.support.tap_process import children
 from tests.support.triton import Triton
 
 _PLAIN = "uninstrumented"
-_SETTINGS: dict[str, dict[str, str]] = {"tensorhop": {}}
 # Two servers that are set up alike can differ by several percent for as long as they live.
 _REPLICAS = 4
 _SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
@@ -115,11 +115,11 @@ def _print_what_ran(service: Service, model: str, sent: int) -> None:
 
 def _measure(served: Served, rounds: int, data_dir: Path) -> None:
     print(served.title, flush=True)
-    ports = {name: [free_port() for _ in range(_REPLICAS)] for name in _SETTINGS}
+    ports = {name: [free_port() for _ in range(_REPLICAS)] for name in SETTINGS}
     polled = [f"--triton=http://127.0.0.1:{port}" for own in ports.values() for port in own]
     with Service(polled, data_dir=data_dir) as service, contextlib.ExitStack() as stack:
         tritons = {_PLAIN: [Triton(served.repository) for _ in range(_REPLICAS)]}
-        for name, settings in _SETTINGS.items():
+        for name, settings in SETTINGS.items():
             tritons[name] = [as_run(served.repository, service.url, port, **settings) for port in ports[name]]
         servers = {name: [_Server(triton, served) for triton in own] for name, own in tritons.items()}
         running = [server for own in servers.values() for server in own]
@@ -130,7 +130,7 @@ def _measure(served: Served, rounds: int, data_dir: Path) -> None:
                 server.take_turn()
         _print_latency(servers)
         _print_page_faults(servers)
-        _print_what_ran(service, served.model, sum(server.sent for name in _SETTINGS for server in servers[name]))
+        _print_what_ran(service, served.model, sum(server.sent for name in SETTINGS for server in servers[name]))
 
 
 def run(rounds: int, models: Iterable[str] = tuple(MODELS)) -> None:
@@ -145,4 +145,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    interrupt_on_stop_signals()  # or its servers would outlive it
     main()

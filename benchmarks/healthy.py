@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tests.support import native
 from tests.support.repository import DECOUPLED, ON_CPU, Repository
 from tests.support.service import Service
@@ -103,4 +104,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    interrupt_on_stop_signals()  # or its servers would outlive it
     main()

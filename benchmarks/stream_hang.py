@@ -19,6 +19,7 @@ import numpy as np
 from tritonclient.utils import InferenceServerException
 
 from benchmarks.as_run import as_run
+from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tests.gpu import case_models
 from tests.support.machine import has_gpu
 from tests.support.repository import Repository
@@ -120,4 +121,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    interrupt_on_stop_signals()  # or its servers would outlive it
     main()
