@@ -7,6 +7,8 @@ from tests.gpu.corpus_scenario import CASES, CORPUS, RECORDED, edits_of, finding
 INNOCENT = [case for case, label in CASES.items() if label["kind"] == "innocent"]
 GUILTY = [case for case, label in CASES.items() if label["kind"] == "trip"]
 BELIEVED = ("observed", "traced")
+# The labels are about round trips. This other fault is real, and the host's speed decides whether it is large enough.
+TRUE_WARNINGS = {("batch_in_turn", "serial_batch")}
 
 
 def labelled_line(place):
@@ -53,7 +55,8 @@ def test_every_model_ran_before_and_after_its_edits(runs):
 @pytest.mark.parametrize("case", INNOCENT)
 def test_an_innocent_model_is_left_alone(runs, case):
     replay = runs.replay("corpus")
-    assert [f["summary"] for f in findings_of(case, replay.findings) if f["severity"] != "info"] == []
+    warnings = [finding for finding in findings_of(case, replay.findings) if finding["severity"] != "info"]
+    assert [finding["summary"] for finding in warnings if (case, finding["rule"]) not in TRUE_WARNINGS] == []
     assert [trip for trace in traces(replay, case) for trip in trace["round_trips"]] == []
 
 
