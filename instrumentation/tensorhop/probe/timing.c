@@ -1,6 +1,6 @@
 /* When CUPTI begins to time copies on the device, and what becomes of each copy until then.
  *
- * Timing adds about a microsecond to every kernel launch, and turning it off again does not take that back. Hearing of
+ * Timing adds up to a microsecond to every kernel launch, and turning it off again does not take that back. Hearing of
  * the calls that ask for copies costs far less, and tells their direction, size and line. timing.py says who waits.
  */
 #include "probe.h"
