@@ -25,7 +25,7 @@ from tensorhop.cli.loopback import free_port
 from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tests.support.machine import has_gpu
 from tests.support.service import Service
-from tests.support.tap_process import children
+from tests.support.tap_process import stub_of
 from tests.support.triton import Triton
 
 _PLAIN = "uninstrumented"
@@ -57,8 +57,7 @@ class _Server:
         self.sent += len(self._client.send_for(_WARM_UP_S))
         self._processes = {"tritonserver": self._triton.pid}
         for model in sorted(self._served.repository.path.iterdir()):
-            [stub] = [pid for pid, command in children(self._triton.pid).items() if f"{model}/" in command]
-            self._processes[model.name] = stub
+            self._processes[model.name] = stub_of(self._triton.pid, model)
 
     def take_turn(self) -> None:
         self.sent += len(self._client.send_for(_SETTLE_S))

@@ -31,6 +31,11 @@ def children(pid):
     return found
 
 
+def stub_of(server_pid, model_folder):
+    [pid] = [pid for pid, command in children(server_pid).items() if f"{model_folder}/" in command]
+    return pid
+
+
 def relays(server_pid):
     return [pid for pid, command in children(server_pid).items() if "/tap/__main__.py" in command]
 

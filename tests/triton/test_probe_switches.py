@@ -9,7 +9,7 @@ from tensorhop.probe import states
 from tests.support import simulated_gpu
 from tests.support.repository import AS_IF_ON_A_GPU_HOST, ON_CPU, Repository
 from tests.support.service import Service
-from tests.support.tap_process import children
+from tests.support.tap_process import stub_of
 from tests.support.triton import Triton
 from tests.support.wait import until_equal
 
@@ -23,8 +23,7 @@ MODELS = {"mixin": {"mixin": True}, "no_mixin": {}, "insists": {"mixin": True, "
 
 
 def with_cupti(triton):
-    stubs = children(triton.pid).items()
-    pids = {model: next(pid for pid, command in stubs if f"/models/{model}/" in command) for model in MODELS}
+    pids = {model: stub_of(triton.pid, triton.repository / model) for model in MODELS}
     pids["tritonserver"] = triton.pid
     return {name for name, pid in pids.items() if "libcupti" in Path(f"/proc/{pid}/maps").read_text()}
 

@@ -24,8 +24,7 @@ from tests.support.service import Service
 from tests.support.wait import until
 
 
-@pytest.fixture(scope="module")
-def service():
+def serve_three_traces():
     with Service() as running:
         first, second = GpuTraffic("first:8000"), GpuTraffic("second:8000")
         first.post(running.http, request_id="a/b?&c")
@@ -37,14 +36,15 @@ def service():
         assert "Traceback" not in running.log_text()
 
 
+@pytest.fixture(scope="module")
+def service():
+    yield from serve_three_traces()
+
+
 @pytest.fixture
 def own_service():
     """For a test that uses up a limit: a service learns of a closed socket late, and would refuse the next test."""
-    with Service() as running:
-        GpuTraffic().post(running.http)
-        until(lambda: running.get("/api/v1/graph")["nodes"])
-        yield running
-        assert "Traceback" not in running.log_text()
+    yield from serve_three_traces()
 
 
 def test_every_documented_route_answers(service, pytestconfig):
