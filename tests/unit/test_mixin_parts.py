@@ -51,7 +51,8 @@ def test_a_models_parameters_override_the_environment(monkeypatch):
     ("name", "value"),
     [("SAMPLE", "nan"), ("URL", "http://user:secret@host"), ("TOKEN", "se\ncret"), ("BUFFER_MB", "-1"), ("PROBE", "2")],
 )
-def test_a_bad_setting_turns_us_off_and_is_named_but_not_shown(capfd, name, value):
+def test_a_bad_setting_turns_us_off_and_is_named_but_not_shown(capfd, monkeypatch, name, value):
+    monkeypatch.setattr("tensorhop.faults._logged", set())  # A process warns once, and another test may have.
     assert settings.read({f"TENSORHOP_{name}": {"string_value": value}}).disabled
     log = capfd.readouterr().err
     assert f"TENSORHOP_{name} must be" in log and value not in log
