@@ -12,6 +12,7 @@ from tensorhop.export.cadence import Cadence
 from tensorhop.export.exporter import Exporter
 from tensorhop.export.relay import Relay
 from tensorhop.export.transport import Transport
+from tensorhop.hooks.cancellation import ask_before_returning, ask_before_sending
 from tensorhop.hooks.requests import track_ownership
 from tensorhop.probe import states
 from tensorhop.probe.copies import COPIES, server_report
@@ -52,6 +53,7 @@ class Instance:
         self._config = config
         self._hooked = hooks.install()
         self.shortcut = self._hooked.shortcut
+        self.ask_if_cancelled = functools.partial(ask_before_returning, self._hooked)
         described, tapped = describe_config(config), has_tap(server)
         # A model that reports to another service than the tap does must join its own spans.
         led = tapped and folder is not None and chosen.url == settings.read({}).url
@@ -93,6 +95,8 @@ class Instance:
             led,
         )
         self._hooked.attach(self.recorder)
+        if not led:
+            ask_before_sending(self._hooked)
         forwarder = Forwarder(server.pid, folder, [COPIES]) if folder and self._probe and not tapped else None
         relays = [Relay("server_reports", "copies", functools.partial(server_report, forwarder))] if forwarder else []
         transport = Transport(chosen.url, chosen.token)

@@ -122,8 +122,26 @@ def _wrap_model(model: Any, instance: Instance) -> None:
             setattr(cls, name, wrap(_method(cls, name)))
 
 
+def _asking_if_cancelled(instance: Instance, original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
+        start_ns = time_ns()
+        try:
+            result = original(model, *args, **kwargs)
+        except BaseException:
+            hide_our_frames()
+            raise
+        if args and type(result) is list:
+            instance.ask_if_cancelled(args[0], start_ns)
+        return result
+
+    return execute
+
+
 def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[..., Any]:
     shortcut = instance.shortcut
+    if not (instance.recorder.led or instance.recorder.decoupled):
+        original = _asking_if_cancelled(instance, original)
 
     @functools.wraps(original)
     def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -183,6 +201,8 @@ async def _await_execute(instance: Instance, execution: Execution, coroutine: An
     except BaseException as error:
         _end(instance, execution, None, error)
         raise with_clean_traceback(error)  # noqa: B904
+    if not instance.recorder.led:
+        instance.ask_if_cancelled([span.request() for span in execution.spans], execution.start_ns)
     if not instance.shortcut.end_if_usual(execution, result):
         _end(instance, execution, result, None)
     return result

@@ -21,6 +21,7 @@ MAX_LINKS = 64
 MAX_GPUS = 64
 MAX_INTERVALS = 256
 MAX_TREE_SPANS = 10_000
+GAVE_UP = "The client gave up before any response."  # as tap/nodes.c
 
 # Triton's wire names, with the size of one element. Strings have none.
 DTYPE_SIZES = {

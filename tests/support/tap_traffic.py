@@ -213,7 +213,7 @@ SCENARIOS = {
     "successes": Scenario(_successes, tally(outer=2, inner=2, calls=2, later=2, streams=2, streaming=1, plain=7)),
     "errors": Scenario(_errors, tally({**_FAILED, "plain": 2}, **_FAILED, plain=4)),
     "what models see": Scenario(_what_models_see, tally(shows=3, showing=1, plain=6)),
-    "cancellation": Scenario(_cancellation, tally({"waits": 2, "waits_too": 1}, waits=2, waits_too=1)),
+    "cancellation": Scenario(_cancellation, tally({"waits": 1, "waits_too": 1}, waits=2, waits_too=1)),
     "queue timeouts": Scenario(_queue_timeouts, tally({"times_out": 2, "timing_out": 1}, times_out=2, timing_out=1)),
     "rescheduling": Scenario(_rescheduling, tally({"repeats": 1}, repeats=2)),
     "sequences": Scenario(_sequences, tally({"direct": 1, "oldest": 1}, direct=7, oldest=7)),

@@ -170,7 +170,9 @@ def test_every_usual_request_in_the_middle_of_a_chain_runs_none_of_our_python(tm
         if not hasattr(self, "ours"):
             self.ours, self.core = [], tensorhop.hooks.install().shortcut._core
         ours, callees = self.ours, self.core.callees
-        sys.setprofile(lambda frame, event, _: "/tensorhop/" in frame.f_code.co_filename and ours.append(event))
+        # Without the tap, these two run for every request, to see whether it is worth asking if it was cancelled.
+        counts = lambda file: "/tensorhop/" in file and not file.endswith(("/mixin.py", "/cancellation.py"))
+        sys.setprofile(lambda frame, event, _: counts(frame.f_code.co_filename) and ours.append(event))
         {CALL_LEAF}
         count, ours[:] = len(ours), []
         # Python renews what is known of a callee when that expires, which would make the count depend on the clock.

@@ -60,10 +60,10 @@ def test_a_failure_whose_trace_was_lost_still_spoils_the_verdict():
     assert verdict["unseen"] == ["9 spans were dropped; the status page says why."]
 
 
-def test_a_cancelled_request_is_no_warning():
+def test_a_request_that_its_client_gave_up_has_failed():
     tapped = Tapped(model={})
     tapped.send([served("model", 0, 1)], [served("model", 0, 1, error="Cancelled", cancelled=True)])
-    assert [(found["cause"], found["severity"]) for found in tapped.findings()] == [("cancelled", "info")]
+    assert [(found["cause"], found["severity"]) for found in tapped.findings()] == [("cancelled", "critical")]
 
 
 def test_a_taps_heartbeat_changes_no_answer_unless_it_has_news():

@@ -40,7 +40,11 @@ def failures_in(trace: Trace) -> Iterator[Failure]:
         inner[node.parent].append(node)
     callers = {node for node, _ in lone_calls}
     for node, text in failed.items():
-        if not inner[node] and node not in callers:
+        if node.span.cancelled:
+            # An ensemble's steps are cancelled with it.
+            if node.parent is None or not node.parent.span.cancelled:
+                yield Failure(node, "cancelled", node.model, "", None, _reaches_client(node, failed))
+        elif not inner[node] and node not in callers:
             yield _failure(node, text, trace, _reaches_client(node, failed))
     callees = {node.call.id: node for node in trace.nodes if node.call and node.config}
     for node, call in lone_calls:
@@ -73,8 +77,6 @@ def _reaches_client(node: Node, failed: dict[Node, str]) -> bool:
 def _failure(node: Node, text: str, trace: Trace, reached_client: bool) -> Failure:
     served, parent = node.served, node.parent
     failure = Failure(node, "error", node.model, _own_words(text), node.span.error_line, reached_client)
-    if node.span.cancelled or (served is not None and served.cancelled):
-        return failure._replace(kind="cancelled", message="", line=None)
     if served is None:
         return failure
     if served.has_steps:

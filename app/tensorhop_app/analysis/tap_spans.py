@@ -23,6 +23,9 @@ def mixins_span(served: Served, span: Span) -> Span:
         replace(copy, by="server", source=places.get(_tensor_of(copy)), target=None)  # type: ignore[arg-type]
         for copy in served.copies
     ]
+    if span.cancelled or served.cancelled:
+        # A stub learns of a cancellation late or never, and cannot tell whether its ensemble had answered by then.
+        span = replace(span, cancelled=served.cancelled, error=served.error, error_line=None)
     return replace(span, id=served.id, tensors=tuple(tensors), copies=(*span.copies, *copies))
 
 

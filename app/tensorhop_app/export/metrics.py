@@ -33,6 +33,7 @@ _COUNTERS = {
     "served_requests": _Counter(keys.Served, ("model",), "Requests for models of any backend."),
     "served_errors": _Counter(keys.Served, ("model",), "Those that failed or were refused.", summed=True),
     "refused_requests": _Counter(keys.Refused, ("model",), "Those that failed before any instance got them."),
+    "cancelled_requests": _Counter(keys.Cancelled, ("model",), "Requests that their clients cancelled."),
     "bls_calls": _Counter(keys.Calls, ("caller", "callee"), "BLS calls."),
     "tensor_bytes": _Counter(
         keys.Tensors, ("model", "tensor", "role", "device"), "Bytes at model boundaries.", summed=True

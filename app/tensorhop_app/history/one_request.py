@@ -109,6 +109,7 @@ def _tap_batch(tree: Tree, configs: dict[str, Config], server: str, at_ns: int) 
         rises.requests += 1
         rises.errors += failed
         rises.refused += served.refused
+        rises.cancelled += served.cancelled
         if served.caller and not served.step:
             calls[served.caller, served.model] += 1
         elif served.parent_id is None:
@@ -122,6 +123,7 @@ def _batch(own: list[Observed], catalog: Catalog, at_ns: int) -> Batch:
     spans = tuple(seen.span for seen in own)
     counters = Counters(len(spans), sum(span.error is not None for span in spans), calls=defaultdict(int))
     for span in spans:
+        counters.cancelled += span.cancelled
         for call in span.calls:
             counters.calls[call.model] += 1
     # Its spans have been given the server's numbers for GPUs already.

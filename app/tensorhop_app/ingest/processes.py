@@ -54,7 +54,8 @@ class ProcessState:
 def _shown_by(batch: Batch) -> Counters:
     spans = [span for span in batch.spans if not span.rescheduled]
     calls = Counter(call.model for span in batch.spans for call in span.calls)
-    return Counters(len(spans), sum(span.error is not None for span in spans), calls=calls)
+    cancelled = sum(span.cancelled for span in spans)
+    return Counters(len(spans), sum(span.error is not None for span in spans), cancelled, calls=calls)
 
 
 def _beyond(old: Counters, new: Counters) -> Counters:

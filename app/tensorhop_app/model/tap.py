@@ -94,6 +94,7 @@ class ModelRises(Wire):
     requests: Count = 0
     errors: Count = 0
     refused: Count = 0
+    cancelled: Count = 0
     from_clients: Count = 0
     client_errors: Count = 0
     latency: Durations = field(default_factory=dict)

@@ -285,6 +285,7 @@ class Counters(Wire):
 
     requests: Count = 0
     errors: Count = 0
+    cancelled: Count = 0
     faults: Count = 0
     lost_copies: Count = 0
     calls: Counts = {}

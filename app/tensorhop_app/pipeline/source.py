@@ -216,6 +216,8 @@ class SourcePipeline:
         model, sums = process.model, versions[process.version]
         if rise.requests or rise.errors:
             sums[keys.Requests(model, process.led)].add(rise.requests, rise.errors)
+        if rise.cancelled and not process.led:
+            sums[keys.Cancelled(model)].add(rise.cancelled, 0)
         if rise.faults:
             sums[keys.Faults(model)].add(rise.faults, 0)
         for callee, calls in rise.calls.items():

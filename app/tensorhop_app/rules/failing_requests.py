@@ -43,12 +43,17 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     share = min(1.0, count / requests) if requests else None
     some = f"{count:,.0f} of {requests:,.0f}" if count <= requests else f"{count:,.0f}"
     calls = f"{some} request{'s' * (max(count, requests) != 1)}"
+    if kind == "cancelled" and not (reached_client and failed == model):
+        advice = f"Compare how long the caller waits with the latency of {failed}."
+        summary = f"{calls} to {failed} ended by being cancelled."
+        return Finding("info", summary, advice, cause=kind, counted=(count, share))
     if kind == "cancelled":
-        advice = "Clients cancel when they time out or disconnect; compare their timeout with this model's latency."
-        return Finding(
-            "info", f"{calls} to {model} ended by being cancelled.", advice, cause=kind, counted=(count, share)
+        summary = f"Clients gave up on {calls} to {model} before any response."
+        advice = (
+            "A client gives up when its deadline passes or it disconnects. "
+            f"Open an example to see where {model} spent the time, and shorten that or raise the clients' deadline."
         )
-    if kind == "error":
+    elif kind == "error":
         summary = f"{model} failed {calls}{at}: {message}"
         advice = f"Open an example to see the inputs on which {model} fails."
     elif kind == "missing_output":

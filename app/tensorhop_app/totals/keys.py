@@ -72,6 +72,10 @@ class Requests(ModelKey, frozen=True):
     tapped: bool = False
 
 
+class Cancelled(ModelKey, frozen=True):
+    """Counts requests that their clients cancelled. Where there is a tap, it alone counts them."""
+
+
 class Faults(ModelKey, frozen=True):
     """Counts faults in the mixin."""
 

@@ -12,6 +12,8 @@ def tally_rises(rises: Rises, versions: ByVersion, version_of: Callable[[str], s
         sums = versions[version_of(model)]
         sums[keys.Served(model)].add(risen.requests, risen.errors)
         sums[keys.Refused(model)].add(risen.refused, 0)
+        if risen.cancelled:
+            sums[keys.Cancelled(model)].add(risen.cancelled, 0)
         sums[keys.FromClients(model)].add(risen.from_clients, risen.client_errors)
         for size, executions in risen.batch_sizes.items():
             sums[keys.TritonBatches(model, size)].add(executions, 0)

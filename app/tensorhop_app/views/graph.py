@@ -51,7 +51,7 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
     totals, catalog = window.totals, window.catalog
     trips, refused = totals.by_model(keys.RoundTrips), totals.by_model(keys.Refused)
     tapped = {*totals.by_model(keys.Served), *(model for source in window.sources for model in source.tapped_models())}
-    batch_sizes = window.batch_sizes()
+    batch_sizes, cancelled = window.batch_sizes(), totals.by_model(keys.Cancelled)
     seen: dict[str, set[str]] = defaultdict(set)
     for key, _, _ in totals.rows(keys.Tensors):
         seen[key.model].add(key.tensor)
@@ -77,6 +77,7 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
                 compute_ns=window.compute[model].percentiles(),
                 first_response_ns=window.first_response[model].percentiles(),
                 refused=number(refused[model].count) if model in tapped else None,
+                cancelled=number(cancelled[model].count) if model in tapped or model in catalog.instrumented else None,
                 witnesses=["tap"] * (model in tapped) + ["mixin"] * (model in catalog.instrumented),
                 tensors=sorted(
                     {*seen[model], *(one.name for one in (config.inputs + config.outputs if config else ()))}

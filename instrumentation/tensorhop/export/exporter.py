@@ -163,6 +163,7 @@ class Exporter:
         return {
             "requests": recorder.requests + self._shortcut.requests,
             "errors": recorder.errors,
+            "cancelled": recorder.cancellations,
             "faults": faults.count,
             "calls": {model[:MAX_NAME_LENGTH]: count for model, count in recorder.call_counts().items()},
             "dropped": dict(self._outbox.dropped),

@@ -55,8 +55,8 @@ def install(hooked: Hooked) -> None:
 
     def cancellation_checked(owner: Any, cancelled: bool) -> None:
         span = span_of(owner) if cancelled else None
-        if span is not None:
-            span.cancelled = True
+        if span is not None and hooked.recorder is not None:
+            hooked.recorder.cancelled(span)
 
     def release_flags_set(request: Any, _: None, flags: int) -> None:
         span = span_of(request)

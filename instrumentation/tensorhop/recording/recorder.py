@@ -34,6 +34,7 @@ from tensorhop.spans.tracebacks import error_message, text_of
 from tensorhop.triton.pb_utils import ON_CPU, PbUtils
 from tensorhop.triton.registry import Registry, model_key
 from tensorhop.triton.tensors import Describer, TensorFacts, device_name
+from tensorhop.wire import GAVE_UP
 
 _MAX_CALLEES = 1000
 _MAX_PLACEMENTS = 1024
@@ -61,10 +62,11 @@ class Recorder:
         self.lines = lines
         self.probe = probe
         self.ownership = ownership
+        self.led = led
         self.origins = Origins(pb_utils, sampler, traced, led)
         self.decoupled: bool = config["decoupled"]
         self.caller_key = context.LED if led else model_key(model)
-        self.requests = self.errors = 0
+        self.requests = self.errors = self.cancellations = 0
         self.error_lines = ErrorLines(lines)
         # Iterators, since advancing one needs no lock.
         self.call_counters: dict[str, Iterator[int]] = {}
@@ -154,7 +156,7 @@ class Recorder:
     def responded(self, span: Span, response: Any, now: int) -> None:
         span.responses += 1
         span.last_seen_ns = now
-        if response.has_error():
+        if response.has_error() and not span.cancelled:
             span.error = error_message(response)
         tensors = response.output_tensors()
         if span.weight is None and self._is_new("output", span.origin.caller, map(self._pb_utils.device, tensors)):
@@ -175,7 +177,8 @@ class Recorder:
     def finish(self, span: Span, error: str | None, now: int) -> None:
         if not self.ownership.closed(span):
             return
-        span.error = error or span.error
+        if error and not span.cancelled:
+            span.error = error
         if span.error is not None:
             span.error_line = self.error_lines.line_of(span.error)
             with self._counting:
@@ -184,6 +187,16 @@ class Recorder:
         span.end_ns = now
         if span.weight is not None:
             self._outbox.add(span)
+
+    def cancelled(self, span: Span) -> None:
+        """Nobody reads an error that follows, so this says how the request ends. A stream that has answered is fine."""
+        with self._counting:
+            if span.cancelled or span.error is not None or span.end_ns:
+                return
+            span.cancelled = True
+            self.cancellations += 1
+        if not span.responses:
+            span.error = GAVE_UP
 
     def finish_abandoned(self, closing: bool) -> None:
         """A decoupled model may drop a request's sender without ever sending the final flag."""

@@ -160,6 +160,7 @@ class Span:
     error: str | None = None
     error_line: str | None = None
     cancelled = False
+    closing = False  # its final response is on its way, after which Triton must not be asked about it
     rescheduled = False
     truncated = False
     passed_over = False  # worth a partial trace, but over their limit

@@ -79,6 +79,7 @@ int count_request(struct node *node) {
   }
   if (flags & FAILED) ADD(model->errors, 1);
   if ((flags & (FAILED | EXECUTED | HAS_STEPS | CANCELLED)) == FAILED) ADD(model->refused, 1);
+  if (flags & CANCELLED) ADD(model->cancelled, 1);
   if (from_client) ADD(model->from_clients, 1);
   if (from_client && flags & FAILED) ADD(model->client_errors, 1);
   ADD(model->requests, 1); /* last, since the relay reads a model when this has changed */

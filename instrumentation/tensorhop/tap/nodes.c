@@ -59,16 +59,33 @@ static struct node *unseen_ensemble_of(struct node *node) {
   return parent && !HAS(parent, BY_CALLBACK) ? parent : NULL;
 }
 
+/* Nobody reads an error that follows a cancellation, so the cancellation says how the request ends. An ensemble's
+ * cancellation is its steps' too. */
+static u64 outcome_of_error(struct node *node) {
+  for (; node; node = HAS(node, STEP) ? parent_of(node) : NULL)
+    if (HAS(node, CANCELLED)) return HAS(node, CANCELLED | FAILED);
+  return FAILED;
+}
+
+static void settle(struct node *node, u64 flags, text message) {
+  u64 before = MARK(node, flags);
+  if (flags & ~before & FAILED) log_write(node, FAILURE, now_ns(), NULL, 0, message);
+  if (flags & FAILED) node_keep(node, 0);
+}
+
 void node_fail(struct node *node, text message, u64 more_flags) {
-  for (; node; node = unseen_ensemble_of(node), more_flags &= CANCELLED) {
-    if (!(MARK(node, FAILED | more_flags) & FAILED)) log_write(node, FAILURE, now_ns(), NULL, 0, message);
-    node_keep(node, 0);
-  }
+  for (; node; node = unseen_ensemble_of(node), more_flags = 0)
+    settle(node, outcome_of_error(node) | more_flags, message);
 }
 
 void node_fail_with(struct node *node, error failure, u64 more_flags) {
-  int cancelled = SERVER(ErrorCode)(failure) == ERROR_CANCELLED;
-  node_fail(node, SERVER(ErrorMessage)(failure), more_flags | (cancelled ? CANCELLED : 0));
+  node_fail(node, SERVER(ErrorMessage)(failure), more_flags);
+}
+
+/* A client that stops a stream has had what it wanted. wire.py has the same message. */
+void node_cancel(struct node *node) {
+  if (HAS(node, ANSWERED | FAILED | CANCELLED)) return;
+  settle(node, GET(node->responses) ? CANCELLED : CANCELLED | FAILED, "The client gave up before any response.");
 }
 
 static void raise_to(u64 *place, u64 value) {
@@ -92,12 +109,12 @@ void node_responded(struct node *node, int has_outputs, u32 flags, u64 now) {
 /* Triton never releases an ensemble that fails while another of its steps is under way, so its error is its end. */
 void node_reached(struct node *node, u64 stage) {
   const u64 both = ANSWERED | RELEASED;
-  if (stage & ANSWERED && HAS(node, FAILED | HAS_STEPS) == (FAILED | HAS_STEPS)) stage |= RELEASED;
+  if (stage & ANSWERED && HAS(node, FAILED | CANCELLED) && HAS(node, HAS_STEPS)) stage |= RELEASED;
   u64 before = MARK(node, stage), none = 0;
   if (stage & ~before & ANSWERED) {
     SWAP(node->ended_ns, none, now_ns());
     instance_let_go(node);
-    struct node *ensemble = HAS(node, FAILED) ? unseen_ensemble_of(node) : NULL;
+    struct node *ensemble = HAS(node, FAILED | CANCELLED) ? unseen_ensemble_of(node) : NULL;
     if (ensemble) node_reached(ensemble, ANSWERED);
   }
   if ((before & both) == both || ((before | stage) & both) != both) return;

@@ -4,7 +4,7 @@
 
 #include "triton.h"
 
-#define MAGIC 0x31504154u /* "TAP1"; the digit is the layout's version */
+#define MAGIC 0x32504154u /* "TAP2"; the digit is the layout's version */
 #define LOG_BYTES (16u << 20)
 enum { NAME_BYTES = 256, TEXT_BYTES = 512, MAX_WORDS = 80, MAX_RECORD_BYTES = 2048, MAX_OUTPUTS = 4000 };
 enum { MODELS = 2048, CALL_EDGES = 8192, CALL_COUNT_BITS = 40, NODES = 32768, NOTICES = 65536 };
@@ -15,7 +15,7 @@ enum histogram { LATENCY, CLIENT_LATENCY, QUEUE, COMPUTE, FIRST_RESPONSE, HISTOG
 struct model {
   u64 named;
   char name[NAME_BYTES];
-  u64 requests, errors, refused, from_clients, client_errors;
+  u64 requests, errors, refused, cancelled, from_clients, client_errors;
   /* Count and sum are one word, so that they are never read apart. The sum is of steps from the bucket's start. */
   u64 histograms[HISTOGRAMS][BUCKETS];
 };
@@ -31,7 +31,7 @@ enum node_flag {
   RELEASED = 1 << 7,
   ANSWERED = 1 << 8,
   FAILED = 1 << 9,
-  CANCELLED = 1 << 10,
+  CANCELLED = 1 << 10,   /* by its client: with FAILED if nothing had been answered by then */
   TURNED_AWAY = 1 << 11, /* it never reached a queue */
   CACHED = 1 << 12,
   STREAMED = 1 << 13,

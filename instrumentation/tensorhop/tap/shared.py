@@ -8,12 +8,12 @@ from typing import Container, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
 from tensorhop.tap.changes import changed_words
 
-MAGIC = 0x31504154
+MAGIC = 0x32504154
 LOG_BYTES, NAME_BYTES, MAX_RECORD_BYTES, MAX_OUTPUTS = 16 << 20, 256, 2048, 4000
 MODELS, CALL_EDGES, CALL_COUNT_BITS, NODES, NOTICES = 2048, 8192, 40, 32768, 65536
 BUCKETS, BUCKET_COUNT_SHIFT, BUCKET_STEPS, FIRST_BUCKET = 272, 40, 65535, 90
 HISTOGRAMS = ("latency", "client_latency", "queue", "compute", "first_response")
-COUNTS = ("requests", "errors", "refused", "from_clients", "client_errors")
+COUNTS = ("requests", "errors", "refused", "cancelled", "from_clients", "client_errors")
 NO_MODEL, WEIGHT_ONE = 2**64 - 1, 1_000_000
 BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED = range(10)
 

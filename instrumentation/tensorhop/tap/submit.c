@@ -8,17 +8,26 @@ static __thread struct building {
   void *request, *allocator, *user;
   u64 model;
   struct context context;
-  int from_frontend, by_callback, asked_of_decoupled;
+  int from_frontend, by_callback, asked_of_decoupled, has_id;
 } building;
+
+/* A request that Triton refuses has no trace to ask for its id, and may have been deleted by then. */
+static __thread char given_id[TEXT_BYTES + 1];
+
+static text id_of(const struct building *built) { return built->has_id ? given_id : NULL; }
+
+/* An odd address, so that a request is never mistaken for a response or a user's pointer that takes its place. */
+static const void *key_of(const void *request) { return (const char *)request + 1; }
 
 /* A request that never got a trace has no id of Triton's. */
 static void refuse(u64 model, error failure) {
   static u64 refusals;
   u64 now = now_ns(), id = (u64)1 << 63 | ADD(refusals, 1);
   struct node *node = node_begin(id, model, NULL, NO_MODEL, FROM_FRONTEND | TURNED_AWAY, now);
+  text request_id = id_of(&building);
   building = (struct building){0};
   if (!node) return;
-  log_began(node, 0, 0, NULL);
+  log_began(node, 0, 0, request_id);
   node_fail_with(node, failure, 0);
   node_reached(node, ANSWERED | RELEASED);
   node_drop(node);
@@ -44,6 +53,28 @@ EXPORT error TRITONSERVER_InferenceRequestNew(void **request, void *server, text
   if (!failure) building.request = *request;
   else if (building.from_frontend) refuse(building.model, failure);
   return failure;
+}
+
+EXPORT error TRITONSERVER_InferenceRequestSetId(void *request, text id) {
+  if (request && request == building.request && id) {
+    size_t bytes = strnlen(id, TEXT_BYTES);
+    memcpy(given_id, id, bytes);
+    given_id[bytes] = 0, building.has_id = 1;
+  }
+  return SERVER(InferenceRequestSetId)(request, id);
+}
+
+/* A model that never asks whether it was cancelled answers as usual, so only this shows that nobody got the answer. */
+EXPORT error TRITONSERVER_InferenceRequestCancel(void *request) {
+  struct node *node = bound_node(key_of(request));
+  if (node) node_cancel(node);
+  node_drop(node);
+  return SERVER(InferenceRequestCancel)(request);
+}
+
+EXPORT error TRITONSERVER_InferenceRequestDelete(void *request) {
+  node_drop(unbind_pointer(key_of(request)));
+  return SERVER(InferenceRequestDelete)(request);
 }
 
 /* A frontend that reads an error while it has a request half built is about to send that error to its client. */
@@ -148,6 +179,7 @@ static struct node *begin(const struct building *built, void *trace) {
   struct node *parent = find_caller(built, trace, &caller, &flags);
   struct node *node = node_begin(id, built->model, parent, caller, flags, now_ns());
   node_drop(parent);
+  if (node) bind_pointer(key_of(built->request), node);
   if (!node || !built->by_callback) return node;
   /* Requests that share a user pointer cannot be told apart by it. */
   struct node *other = unbind_pointer(built->user);
@@ -176,7 +208,7 @@ EXPORT error TRITONSERVER_ServerInferAsync(void *server, void *request, void *us
   if (failure && !users_trace && !submission.trace_released) succeeded(SERVER(InferenceTraceDelete)(trace));
   if (failure && node) {
     node_drop(unbind_pointer(built.user));
-    if (!submission.began) log_began(node, 0, submission.call_id, NULL);
+    if (!submission.began) log_began(node, 0, submission.call_id, id_of(&built));
     node_fail_with(node, failure, TURNED_AWAY);
     node_reached(node, ANSWERED | RELEASED);
   }

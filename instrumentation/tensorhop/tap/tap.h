@@ -86,6 +86,7 @@ void node_drop(struct node *node);
 void node_keep(struct node *node, u64 more_flags);
 void node_fail(struct node *node, text message, u64 more_flags);
 void node_fail_with(struct node *node, error failure, u64 more_flags);
+void node_cancel(struct node *node);
 void node_responded(struct node *node, int has_outputs, u32 flags, u64 now);
 void node_reached(struct node *node, u64 stage);
 void end_abandoned_nodes(void);

@@ -10,7 +10,6 @@ __thread struct submission *submitting;
 /* The last error that this thread read from a response. An ensemble reads a step's just before it is released. */
 static __thread struct {
   u64 model;
-  int cancelled;
   char message[TEXT_BYTES];
 } consumed;
 
@@ -51,7 +50,7 @@ static void explain_unexecuted(struct node *node, int had_end) {
   int has_error = had_end && consumed.model == node->model + 1;
   if (has_error) consumed.model = 0; /* or the model's next request to end on this thread would get it too */
   if (has_error)
-    node_fail(node, consumed.message, consumed.cancelled ? CANCELLED : 0);
+    node_fail(node, consumed.message, 0);
   else if (HAS(node, HAS_STEPS))
     return;
   else if (!had_end)
@@ -178,7 +177,6 @@ EXPORT error TRITONSERVER_InferenceResponseError(void *response) {
   consumed.model = 0;
   if (failure && is_on() && succeeded(SERVER(InferenceResponseModel)(response, &model, &version))) {
     consumed.model = model_number(model, 0) + 1;
-    consumed.cancelled = SERVER(ErrorCode)(failure) == ERROR_CANCELLED;
     snprintf(consumed.message, sizeof consumed.message, "%s", SERVER(ErrorMessage)(failure));
   }
   return failure;

@@ -9,7 +9,7 @@ enum { API_MAJOR = 1, OLDEST_SERVER_MINOR = 25, OLDEST_BACKEND_MINOR = 16 };
 enum { MEMORY_CPU, MEMORY_PINNED, MEMORY_GPU };
 enum { REQUEST_START, QUEUE_START, COMPUTE_START, INPUT_END, OUTPUT_START, COMPUTE_END, REQUEST_END };
 enum { LEVEL_DEPRECATED = 3, LEVEL_TIMESTAMPS = 4 };
-enum { RESPONSE_FINAL = 1, TRANSACTION_DECOUPLED = 2, ERROR_CANCELLED = 7, PARAMETER_STRING = 0 };
+enum { RESPONSE_FINAL = 1, TRANSACTION_DECOUPLED = 2, PARAMETER_STRING = 0 };
 
 typedef void *error;
 typedef const char *text;
@@ -22,7 +22,6 @@ typedef void (*response_fn)(void *response, u32 flags, void *user);
 #define SERVER_API(X)                                                                                                 \
   X(error, ApiVersion, u32 *, u32 *)                                                                                  \
   X(void, ErrorDelete, error)                                                                                         \
-  X(int, ErrorCode, error)                                                                                            \
   X(text, ErrorMessage, error)                                                                                        \
   X(error, MessageDelete, void *)                                                                                     \
   X(error, MessageSerializeToJson, void *, text *, size_t *)                                                          \
@@ -34,6 +33,9 @@ typedef void (*response_fn)(void *response, u32 flags, void *user);
   X(error, ServerInferAsync, void *, void *, void *)                                                                  \
   X(error, ResponseAllocatorNew, void **, void *, void *, void *)                                                     \
   X(error, InferenceRequestNew, void **, void *, text, int64_t)                                                       \
+  X(error, InferenceRequestDelete, void *)                                                                            \
+  X(error, InferenceRequestCancel, void *)                                                                            \
+  X(error, InferenceRequestSetId, void *, text)                                                                       \
   X(error, InferenceRequestSetStringParameter, void *, text, text)                                                    \
   X(error, InferenceRequestSetResponseCallback, void *, void *, void *, response_fn, void *)                          \
   X(error, InferenceResponseError, void *)                                                                            \

@@ -41,6 +41,7 @@ class Node(Answer):
     refused: Amount | None
     witnesses: list[str]
     tensors: list[str] = field(default_factory=list)
+    cancelled: Amount | None = None
 
 
 class EdgeTensor(Answer):

@@ -49,6 +49,7 @@ const nodeFacts = (node, graph) =>
         node.rate != null && format.rate(node.rate),
         node.errors > 0 && format.plural(node.errors, "error"),
         node.refused > 0 && `${format.count(node.refused)} of them refused`,
+        node.cancelled > 0 && `${format.count(node.cancelled)} cancelled`,
       ),
     ],
     ["p50 · p95 · p99", percentiles(node.latency_ns)],
