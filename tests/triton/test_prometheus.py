@@ -7,6 +7,8 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +18,9 @@ import yaml
 
 from tensorhop.cli.loopback import answers, free_port
 from tensorhop.cli.process_group import ProcessGroup
+from tensorhop_app.export import metrics
+from tensorhop_app.hub import Hub
+from tensorhop_app.totals.histogram import bucket_of
 from tests.support.gpu_traffic import GpuTraffic
 from tests.support.machine import clean_environment, missing
 from tests.support.plain_models import X, write_repository
@@ -159,3 +164,48 @@ def test_promtool_passes_the_metrics(fleet, gpu_trouble):
         until(lambda service=service: service.metric("tensorhop_copy_seconds_count"))
         done = subprocess.run([promtool, "check", "metrics"], input=service.metrics(), capture_output=True, text=True)
         assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+QUANTILES = (0.01, 0.5, 0.99)
+# 253 ms once read as 461. The others lie just above a bound, where a high quantile is furthest off.
+STEADY_NS = [253 * 10**6, *(int(10 ** (bucket / 30)) + 1 for bucket in range(120, 360, 7))]
+OF_A_TAP = ("latency", "client_latency", "queue", "first_response")
+
+
+def test_a_quantile_of_any_latency_is_within_15_percent(fleet):
+    batch = tap_batch(1)
+    batch["tap"] |= {"id": "c" * 16, "server": "steady:8000"}
+    times = {ns: {name: {bucket_of(ns): [100, 100 * ns]} for name in OF_A_TAP} for ns in STEADY_NS}
+    batch |= {"open": [], "rises": {"models": {f"steady{ns}": {"requests": 100} | own for ns, own in times.items()}}}
+    fleet.services[0].http.post("/api/v1/events", json=batch).raise_for_status()
+    for name in OF_A_TAP:
+        for quantile in QUANTILES:
+            buckets = f'sum by (le, model) (tensorhop_{name}_seconds_bucket{{model=~"steady.*"}})'
+            found = until(partial(query, fleet, f"histogram_quantile({quantile}, {buckets})", "model"))
+            assert found == pytest.approx({f"steady{ns}": ns / 1e9 for ns in STEADY_NS}, rel=0.15), (name, quantile)
+
+
+def test_a_quantile_of_real_requests_is_within_15_percent_of_their_times(fleet):
+    until_equal(lambda: query(fleet, 'sum(tensorhop_request_seconds_count{model="inner"})'), {None: sum(REQUESTS)})
+    rows = [(one, row) for one in fleet.services for row in one.get("/api/v1/traces", model="inner")["traces"]]
+    spans = [span for one, row in rows for span in one.get(f"/api/v1/traces/{row['id']}")["spans"]]
+    times = sorted(span["duration_ns"] / 1e9 for span in spans if span["model"] == "inner")
+    for quantile in QUANTILES:
+        expression = f'histogram_quantile({quantile}, sum by (le) (tensorhop_request_seconds_bucket{{model="inner"}}))'
+        assert query(fleet, expression)[None] == pytest.approx(times[int(quantile * len(times))], rel=0.15)
+
+
+def test_every_histogram_is_as_fine_and_keeps_its_released_bounds():
+    keep = re.search(r"regex: '(.*)'", (DEPLOY.parent / "docs/metrics.md").read_text())[1]
+    hub = Hub()
+    for name, histogram in metrics._HISTOGRAMS.items():
+        labels = {"direction": "h2d", "tensor": None} if name == "copy_seconds" else {}
+        hub._history.own_timeline.add(time.time_ns(), histogram.kind("model", 200, **labels), 1, 4e6)
+    for name in metrics._HISTOGRAMS:
+        bounds = re.findall(rf'^tensorhop_{name}_bucket{{.*le="([^"]+)"', hub.metrics().decode(), re.MULTILINE)
+        assert all(float(high) < 1.15 * float(low) for low, high in pairwise(bounds[:-1]))
+        assert float(bounds[0]) <= 1e-5 and float(bounds[-2]) >= 10
+        low, high = {"copy_seconds": (-5, 0), "request_seconds": (-4, 1)}.get(name, (-4, 2))
+        released = {f"{10 ** (third / 3):.5g}" for third in range(3 * low, 3 * high + 1)}
+        kept = {bound for bound in bounds if re.fullmatch(keep, bound)}
+        assert released | {"+Inf"} <= kept and len(kept) < 30

@@ -51,26 +51,26 @@ _COUNTERS = {
     "mixin_faults": _Counter(keys.Faults, ("model",), "Faults in the mixin, which were kept from the model."),
 }
 _HISTOGRAMS = {
-    "copy_seconds": _Histogram(keys.CopyTime, ("model", "direction"), "Transfer time of measured copies.", (4, 9)),
+    "copy_seconds": _Histogram(keys.CopyTime, ("model", "direction"), "Transfer time of measured copies.", (3, 10)),
     "request_seconds": _Histogram(
         keys.Latency,
         ("model",),
         "Time from the start of execute to the last response.",
-        (5, 10),
+        (4, 12),
         attrgetter("by_mixin"),
     ),
-    "latency_seconds": _Histogram(keys.ServedLatency, ("model",), "Time from arrival to the last response.", (5, 11)),
+    "latency_seconds": _Histogram(keys.ServedLatency, ("model",), "Time from arrival to the last response.", (4, 12)),
     "client_latency_seconds": _Histogram(
-        keys.ClientLatency, ("model",), "Time from arrival to the last response, of clients' requests.", (5, 11)
+        keys.ClientLatency, ("model",), "Time from arrival to the last response, of clients' requests.", (4, 12)
     ),
-    "queue_seconds": _Histogram(keys.QueueTime, ("model",), "Time from arrival until an instance begins.", (5, 11)),
+    "queue_seconds": _Histogram(keys.QueueTime, ("model",), "Time from arrival until an instance begins.", (3, 12)),
     "first_response_seconds": _Histogram(
-        keys.FirstResponse, ("model",), "Time from arrival to the first response of a stream.", (5, 11)
+        keys.FirstResponse, ("model",), "Time from arrival to the first response of a stream.", (4, 12)
     ),
-    "response_gap_seconds": _Histogram(keys.ResponseGap, ("model",), "Time between a stream's responses.", (5, 11)),
-    "longest_response_gap_seconds": _Histogram(keys.LongestGap, ("model",), "Each stream's longest gap.", (5, 11)),
+    "response_gap_seconds": _Histogram(keys.ResponseGap, ("model",), "Time between a stream's responses.", (3, 12)),
+    "longest_response_gap_seconds": _Histogram(keys.LongestGap, ("model",), "Each stream's longest gap.", (3, 12)),
     "mean_response_gap_seconds": _Histogram(
-        keys.MeanGap, ("model",), "Each stream's mean gap, the inverse of its responses a second.", (5, 11)
+        keys.MeanGap, ("model",), "Each stream's mean gap, the inverse of its responses a second.", (3, 12)
     ),
 }
 _number: Callable[[float], str] = floatToGoString
@@ -97,7 +97,9 @@ def _histograms(window: Window) -> Iterator[str]:
         for key, count, total in window.totals.rows(kind):
             if chosen is None or chosen(key):
                 histograms[series_of(key)].add(key.bucket, count, total)
-        ends = range(low * BUCKETS_PER_DECADE, high * BUCKETS_PER_DECADE + 1, BUCKETS_PER_DECADE // 3)
+        # A quantile can be off by a bucket's width, which is 8%, and would be 17% with every second bound. Every series
+        # has every bound, even where it is empty, or sums over series and their rates would be wrong.
+        ends = range(low * BUCKETS_PER_DECADE, high * BUCKETS_PER_DECADE + 1)
         bounds = [*(f"{10 ** (end / BUCKETS_PER_DECADE - 9):.5g}" for end in ends), "+Inf"]
         yield _heading(name, "histogram", text)
         for values, histogram in histograms.items():
