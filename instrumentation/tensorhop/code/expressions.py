@@ -25,6 +25,7 @@ from tensorhop.code.values import (
     Function,
     Method,
     Scope,
+    Super,
     Value,
     any_of,
     cells,
@@ -53,6 +54,12 @@ class Expressions(Objects):
         raise NotImplementedError
 
     def evaluate(self, node: ast.AST) -> Value:
+        value = self.owner(node)
+        self.may_call(value)  # Whatever is done with it next may be its operator, its length or its iteration.
+        return value
+
+    def owner(self, node: ast.AST) -> Value:
+        """Evaluates an expression of which only an attribute is wanted."""
         self.spend()
         evaluate: Callable[[Any], Value] | None = getattr(self, f"_{type(node).__name__}", None)
         return evaluate(node) if evaluate else self.anything()
@@ -87,7 +94,7 @@ class Expressions(Objects):
         if isinstance(target, ast.Name):
             self.bind(target, target.id, value)
         elif isinstance(target, ast.Attribute):
-            self.set_attribute(target, self.evaluate(target.value), target.attr, value)
+            self.set_attribute(target, self.owner(target.value), target.attr, value)
         elif isinstance(target, ast.Subscript):
             self.set_index(target, self.evaluate(target.value), *self.subscript(target.slice), value)
         else:
@@ -149,7 +156,7 @@ class Expressions(Objects):
         return self.look_up(node.id)
 
     def _Attribute(self, node: ast.Attribute) -> Value:
-        return self.attribute(node, self.evaluate(node.value), node.attr)
+        return self.attribute(node, self.owner(node.value), node.attr)
 
     def _Subscript(self, node: ast.Subscript) -> Value:
         return self.index(node, self.evaluate(node.value), *self.subscript(node.slice))
@@ -174,7 +181,7 @@ class Expressions(Objects):
 
     def _YieldFrom(self, node: ast.YieldFrom) -> Value:
         self.extend(node, self.yielded, self.evaluate(node.value))
-        return self.opaque()
+        return self.any_download()
 
     def _Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Value:
         if not any(isinstance(part, ast.Starred) for part in node.elts):
@@ -297,7 +304,7 @@ class Expressions(Objects):
     def _Call(self, node: ast.Call) -> Value:
         awaited = self.awaited
         if isinstance(node.func, ast.Attribute):
-            callee = self._method(node.func, self.evaluate(node.func.value))
+            callee = self._method(node.func, self.owner(node.func.value))
         else:
             callee = self.evaluate(node.func)
         unused, arguments = self.unused, self._arguments(node)
@@ -311,8 +318,11 @@ class Expressions(Objects):
             written = self.written(node, thing, node.attr)
             found.append(on_terms(written, *terms))
             if not written and (thing not in NONE or len(receiver) == 1):
-                kind = thing.kind if isinstance(thing, Cell) and thing.kind != NUMBER else OPAQUE
-                unwritten.setdefault(kind, {})[thing] = terms
+                # A library's base class works on the instance itself.
+                given = thing.instance if isinstance(thing, Super) else thing
+                self.may_call(one(given))
+                kind = given.kind if isinstance(given, Cell) and given.kind != NUMBER else OPAQUE
+                unwritten.setdefault(kind, {})[given] = terms
         found += [on_terms(one(Method(things, node.attr)), excused_in_all(things)) for things in unwritten.values()]
         return any_of(found)
 

@@ -118,6 +118,8 @@ class Interpreter(Statements):
             name, given = f".{thing.name}", given.after(thing.receiver)
         elif isinstance(thing, Library) and thing is not UNREAD:
             name, model = thing.name, standard.FUNCTIONS.get(thing.name)
+            if name in names.OPAQUE_FUNCTIONS:
+                return self.anything()
             result = self._builtin(node, name.partition("builtins.")[2], given)
             if result is not None:
                 return result
@@ -169,8 +171,10 @@ class Interpreter(Statements):
         return Arguments([any_of(map(one, function.owner.instances)) or self.opaque()], {}, each)
 
     def _builtin(self, node: ast.AST, name: str, given: Arguments) -> Value | None:
-        if name in names.OPAQUE_BUILTINS:
+        if name in names.OPAQUE_BUILTINS or (name == "type" and len(given.positional) > 1):
             return self.anything()
+        if name == "type" and (cls := getattr(sole(given.get(0)), "cls", None)):
+            return one(cls)
         if name in ("getattr", "setattr"):
             return self.by_name(node, name, given)
         owner = self.scope.function.owner if self.scope.function else None

@@ -135,10 +135,11 @@ def _called_back(machine: Containers, node: ast.AST, given: list[Value]) -> list
 def _side_effects(
     machine: Containers, node: ast.AST, package: str, last: str, given: list[Value], marks: Marks, discarded: bool
 ) -> None:
+    stores = not package and last in names.METHODS_THAT_WRITE and last != "add"  # An array's add() makes a new one.
     if (
         not marks
         or last in names.KEEPS_NOTHING
-        or last in names.ONLY_MOVES
+        or (last in names.ONLY_MOVES and not stores)
         or last.startswith(("post_process", "assert"))
     ):
         return
@@ -152,7 +153,7 @@ def _side_effects(
     else:
         # An object that outlives the request, such as a tracker, may remember what it is shown.
         lasting = not package and last != "__call__" and any(cell.lasting for cell in cells(given[0]))
-        changed = given[:1] if lasting else []
+        changed = given[:1] if lasting or stores else []
     for value in changed:
         others = combined([machine.marks(other) for other in given if other is not value])
         targets = {cell: value[cell] for cell in cells(value, OPAQUE, OBJECT, DICT, LIST)}

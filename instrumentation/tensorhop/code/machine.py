@@ -7,7 +7,7 @@ import functools
 import itertools
 from typing import Any, Callable, Iterable, Sequence
 
-from tensorhop.code.marks import EVERY, Marks, combined, doubted, passing, steering
+from tensorhop.code.marks import EVERY, Mark, Marks, combined, doubted, passing, steering
 from tensorhop.code.state import EITHER, State, joined
 from tensorhop.code.values import (
     LIST,
@@ -70,6 +70,11 @@ class Machine:
         """For code that cannot be followed: whatever is on the host by now may reach anything after it."""
         self.state.lost |= self.state.happened
         self.watch.lost |= self.state.happened
+
+    def any_download(self) -> Value:
+        """For a value whose source cannot be followed: it may hold whatever is on the host by now."""
+        happened = (origin for origin in self.watch.origins.values() if origin & self.state.happened)
+        return self.opaque({origin: Mark(self.watch.turns, sure=False) for origin in happened})
 
     def fork(self, state: State | None = None) -> State:
         state = state or self.state

@@ -66,3 +66,12 @@ WRITES_FILES = _names("save savez savez_compressed savetxt imwrite imsave dump t
 READS_FILES = _names("load loadtxt imread open read fromfile read_bytes read_text memmap")
 # Code that reaches variables in ways that the source does not show.
 OPAQUE_BUILTINS = _names("eval exec globals locals vars __import__")
+OPAQUE_FUNCTIONS = _names(
+    """sys._getframe sys.exc_info sys.exception inspect.currentframe inspect.stack inspect.getclosurevars
+    gc.get_objects gc.get_referents gc.get_referrers operator.methodcaller"""
+)
+OPAQUE_ATTRIBUTES = _names("__dict__ __closure__ __defaults__ __kwdefaults__ __globals__ __self__")
+# The special methods that are followed, or that give only text. Python may call any other where no call is written.
+PLAIN_SPECIAL_METHODS = _names(
+    "__init__ __post_init__ __call__ __getitem__ __setitem__ __enter__ __exit__ __repr__ __str__ __format__ __del__"
+)

@@ -95,10 +95,12 @@ class Objects(Loops):
 
     def _attribute(self, node: ast.AST, thing: Any, name: str) -> Value:
         found = self.written(node, thing, name)
+        if not found and name in names.OPAQUE_ATTRIBUTES:
+            return self.anything()
         if found or not isinstance(thing, Cell):
             return found
-        if name == "__dict__":
-            return self.anything()
+        if name == "__class__" and thing.cls is not None:
+            return one(thing.cls)
         if name in names.LAYOUT_ATTRIBUTES and thing.kind != OBJECT:
             self.measure(node, f".{name}", [one(thing)])
             return one(self.new(OPAQUE if name in ("device", "dtype") else NUMBER))
@@ -128,15 +130,28 @@ class Objects(Loops):
             return self._from_class(node, order[order.index(thing.after) + 1 :], name, thing.instance, order[0])
         if not isinstance(thing, Cell) or thing.kind not in (OBJECT, OPAQUE):
             return {}
+        if thing.caught:
+            return self.any_download()
         own = self.content(thing).fields.get(name, one(MISSING))
+        self.may_call(one(thing), "__getattribute__")
         if MISSING not in own or thing.cls is None:
             return present(own)
-        return any_of(
-            [present(own), on_terms(self._from_class(node, thing.cls.order, name, thing, thing.cls), *own[MISSING])]
-        )
+        inherited = self._from_class(node, thing.cls.order, name, thing, thing.cls)
+        # Python looks for special methods in the class alone.
+        if not (inherited or name.startswith("__")):
+            self.may_call(one(thing), "__getattr__")
+        return any_of([present(own), on_terms(inherited, *own[MISSING])])
+
+    def may_call(self, value: Value, *methods: str) -> None:
+        """Python may call these special methods of the value, or with none named any of them. They are not followed."""
+        for thing in value:
+            cls = thing.cls if isinstance(thing, Cell) else None
+            if cls and cls.implicit and not (methods and cls.implicit.isdisjoint(methods)):
+                self.lose_sight()
 
     def _from_class(self, node: ast.AST, order: list[Class], name: str, instance: Any, cls: Class) -> Value:
         found = next(filter(None, (present(self.content(each.cell).fields.get(name, {})) for each in order)), {})
+        self.may_call(found, "__get__")
         bound = []
         for thing, terms in found.items():
             value, binding = one(thing), thing.binding if isinstance(thing, Function) else "staticmethod"
@@ -159,7 +174,9 @@ class Objects(Loops):
         holders: Value = {}
         for thing, terms in target.items():
             order = thing.cls.order if isinstance(thing, Cell) and thing.cls else []
-            found = (item for cls in order for item in self.content(cls.cell).fields.get(name, ()))
+            found = any_of(self.content(cls.cell).fields.get(name, {}) for cls in order)
+            self.may_call(found, "__set__")
+            self.may_call(one(thing), "__setattr__")
             setter = next((item.setter for item in found if isinstance(item, Function)), None)
             scope = self.module(thing.file) if isinstance(thing, Named) else None
             if setter is not None:

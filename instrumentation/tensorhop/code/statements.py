@@ -7,6 +7,7 @@ import functools
 import os
 from typing import Any, Callable
 
+from tensorhop.code import names
 from tensorhop.code.expressions import Expressions
 from tensorhop.code.marks import doubted
 from tensorhop.code.objects import STAR
@@ -35,11 +36,17 @@ _BINDINGS = {"staticmethod": "staticmethod", "classmethod": "classmethod", "prop
 _BINDINGS["cached_property"] = "property"
 
 
+def _called_name(node: ast.expr) -> str:
+    called = getattr(node, "func", None)
+    return str(getattr(called, "attr", None) or getattr(called, "id", ""))
+
+
 class Statements(Expressions):
     def __init__(self, sources: Sources, watch: Watch, give_way: Callable[[], None]) -> None:
         super().__init__(sources, watch, give_way)
         self.returns: list[State] = []
         self.raises: list[State] = []
+        self._catching = False  # whether an exception raised now would come to code of the user's
         self.functions: dict[ast.AST, Function] = {}
         self.packages: set[str] = set()  # the libraries that the code imports
         self._yields: dict[ast.AST, bool] = {}
@@ -54,6 +61,8 @@ class Statements(Expressions):
                 self.lose_sight()
             else:
                 run(statement)
+            if self._catching and self.state.happened:
+                self.raises.append(self.fork())  # The next statement may fail, however deep it is.
         return NONE
 
     def function(self, node: Any) -> Function:
@@ -115,6 +124,13 @@ class Statements(Expressions):
         self.scope = outer
         members = [getattr(part.target, "id", "") for part in node.body if isinstance(part, ast.AnnAssign)]
         cls = Class(cell, bases, members)
+        methods = [
+            name for name, value in self.content(cell).fields.items() if any(isinstance(t, Function) for t in value)
+        ]
+        special = {name for name in methods if name.startswith("__") and name.endswith("__")}
+        if any(isinstance(thing, Class) for keyword in node.keywords for thing in self.evaluate(keyword.value)):
+            special |= {"__getattribute__", "__setattr__"}  # The user's metaclass can change anything.
+        cls.implicit = frozenset(special - names.PLAIN_SPECIAL_METHODS).union(*(base.implicit for base in bases))
         for part in node.body:
             if part in self.functions:
                 self.functions[part].owner = cls
@@ -239,7 +255,11 @@ class Statements(Expressions):
                 value = self.pick(value)
             if item.optional_vars is not None:
                 self.assign(item.optional_vars, value)
-        self.run(node.body)
+        if any(_called_name(item.context_expr) == "suppress" for item in node.items):
+            failing = self._attempt(node.body)
+            self.meet([self.state, *failing], RARELY)
+        else:
+            self.run(node.body)
         for expression, value in reversed(managers):
             if method := self.special(expression, value, "__exit__"):
                 self.call(expression, method, Arguments([], {}, NONE), detached=True)
@@ -249,18 +269,15 @@ class Statements(Expressions):
     def _Try(self, node: ast.Try) -> None:
         exits = (self.returns, self.breaks, self.continues)
         counts = [len(states) for states in exits]
-        outer, self.raises = self.raises, []
-        failing = [self.fork()]
-        for statement in node.body:
-            self.run([statement])
-            failing.append(self.fork())
-        failing, self.raises = [*failing, *self.raises], outer
+        failing = self._attempt(node.body)
         self.run(node.orelse)
         ends = [self.state]
         for handler in node.handlers:
             self.meet(failing)
             if handler.name:
-                self.bind(handler, handler.name, self.opaque())
+                error = self.new(OPAQUE)
+                error.caught = True
+                self.bind(handler, handler.name, one(error))
             self.run(handler.body)
             ends.append(self.state)
         if node.finalbody:
@@ -270,6 +287,19 @@ class Statements(Expressions):
         self.run(node.finalbody)
 
     _TryStar = _Try
+
+    def _attempt(self, body: list[ast.stmt]) -> list[State]:
+        """Runs it, and returns the states in which it may have failed."""
+        outer, catching = self.raises, self._catching
+        self.raises, self._catching = [self.fork()], True
+        for statement in body:
+            self.run([statement])
+            if not self.state.happened:
+                self.raises.append(self.fork())
+        failing, self.raises, self._catching = self.raises, outer, catching
+        if catching:
+            outer += failing  # The handlers here may not take it.
+        return failing
 
     def _after(self, body: list[ast.stmt], state: State) -> State:
         result, self.state = state.result, state

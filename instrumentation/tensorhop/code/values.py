@@ -62,6 +62,7 @@ class Cell:
     key: Any = None  # which part
     blank = False  # an array that was made with no data in it
     wraps = False  # it is one of Triton's tensors, requests or responses
+    caught = False  # it is an exception in a handler
     node: ast.AST | None = None
     cls: Class | None = None
     task: Any = None  # what a Thread is to run
@@ -102,6 +103,8 @@ class Function:
 
 
 class Class:
+    implicit: frozenset[str] = frozenset()  # its and its bases' special methods that are not followed
+
     def __init__(self, cell: Cell, bases: list[Class], members: list[str]) -> None:
         self.cell = cell
         self.order: list[Class] = list(dict.fromkeys([self, *(cls for base in bases for cls in base.order)]))
