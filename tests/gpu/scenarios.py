@@ -23,6 +23,7 @@ from tensorhop_app.resources import models_dir
 from tests.gpu import case_models
 from tests.gpu.backends_scenario import backends
 from tests.gpu.corpus_scenario import corpus
+from tests.gpu.lost_write_scenario import lost_write
 from tests.gpu.servers import LARGE_POOL, Oracle, digest, in_parallel, watched
 from tests.gpu.walkthrough import walkthrough
 from tests.support.command import Running, closed_url
@@ -253,6 +254,7 @@ SCENARIOS = {
         fixes,
         corpus,
         backends,
+        lost_write,
     )
 }
 

@@ -85,6 +85,9 @@ class CudaRegion:
         with InferenceServerClient(self._address) as client:
             client.unregister_cuda_shared_memory(self.name)
 
+    def fill(self, array):
+        self._memory.copy_from_host(array.ctypes.data, array.nbytes)
+
     def read(self):
         import cupy
 
