@@ -51,7 +51,8 @@ class ConstructedServer:
                 tensors[-1]["links"] = [{"origin": "tensor", "index": 0, "certainty": "traced"}]
             times = {"start_ns": start_ns, "end_ns": next(clock), "weight": span.get("weight", 1)}
             ids = {"id": uuid.uuid4().hex, "trace_id": trace_id, "call_id": call_id}
-            self._spans[name].append({**ids, **times, "tensors": tensors, "calls": calls, **({} if call_id else span)})
+            own = {"probed": span.get("probed", False)} if call_id else span
+            self._spans[name].append({**ids, **times, "tensors": tensors, "calls": calls, **own})
             self._requests[name] += round(times["weight"])
 
         run(model, None)

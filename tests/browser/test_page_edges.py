@@ -42,6 +42,14 @@ def finished(service, trace_id):
     return f"/traces/{trace_id}"
 
 
+FAILED_STORE = {
+    "severity": "critical",
+    "title": "The trace store failed",
+    "text": "The trace store failed.",
+    "hides": [],
+}
+
+
 def send_round_trip(server, caller="caller", callee="callee", **span):
     return server.request(caller, {caller: [callee]}, device="gpu:0", arrives="cpu", **span)
 
@@ -216,7 +224,7 @@ def test_two_servers_compare_as_before_and_after(tab, service):
     before, after = ConstructedServer(service, "before"), ConstructedServer(service, "after")
     send_round_trip(before)
     before.send(**ON_A_GPU)
-    fixed = after.request("caller", {"caller": ["callee"]}, device="gpu:0")
+    fixed = after.request("caller", {"caller": ["callee"]}, device="gpu:0", probed=True)
     after.send(**ON_A_GPU)
     finished(service, fixed)
     page = tab.visit("/compare")
@@ -284,8 +292,8 @@ def test_the_empty_page_shows_the_way_in_then_what_is_wrong(open_tab):
         probe = {"state": "off", "reason": "libcupti was not found", "remedy": "Install CUPTI"}
         server.send({"dropped": {"queue_full": 7}}, probe=probe, **ON_A_GPU)
         expect(page.locator("#onboarding")).to_be_hidden()
-        expect(page.locator("#notices")).to_contain_text("7 spans dropped")
-        expect(page.locator("#notices")).to_contain_text("The copy probe is off in model")
+        expect(page.locator("#notices")).to_contain_text("7 spans were dropped")
+        expect(page.locator("#notices")).to_contain_text("The copy probe was off in model")
         page.locator("#notices").get_by_role("link", name="Status").first.click()
         expect(page.locator("#problems")).to_contain_text("libcupti was not found. Install CUPTI.")
         page.close()
@@ -306,7 +314,7 @@ def test_a_stored_request_opens_after_its_server_is_gone(open_tab, tmp_path):
 
 
 def test_a_failed_store_shows_on_the_overview(tab, service):
-    status = {**service.get("/api/v1/status"), "store": {"state": "failed", "message": "The disk is full."}}
+    status = {**service.get("/api/v1/status"), "problems": [FAILED_STORE]}
     tab.page.route("**/api/v1/status*", lambda route: route.fulfill(json=status))
     expect(tab.visit("/graph").locator("#notices .critical")).to_contain_text("The trace store failed")
 

@@ -1,9 +1,11 @@
 """The start page: pipelines ranked, and one of them as steps and tensors."""
 
+import msgspec
 import pytest
 from playwright.sync_api import expect
 
 from tensorhop.wire import EVENTS_PATH
+from tensorhop_app.model.api.problems import problem
 from tests.browser.chromium import LAPTOP
 from tests.browser.legibility import flaws
 from tests.support.batches import tensor
@@ -124,11 +126,12 @@ def test_the_status_page_gives_the_services_reason(open_tab, recorded):
         "reason": "It is off.",
         "remedy": "Turn it on.",
     }
-    more = {"unreported": [row], "failed": [{"source": "recording", "model": "broken", "reason": "No weights"}]}
+    found = problem("unreported", "info", "quiet never reported", "It is <b>off</b>", "Turn it on")
+    more = {"unreported": [row], "problems": [msgspec.to_builtins(found)]}
     status = recorded.get("/api/v1/status") | more | {"refusing_batches": True, "instances": []}
     tab.page.route("**/api/v1/status*", lambda route: route.fulfill(json=status))
     main = tab.visit("/status").locator("main")
-    for words in ("quiet never reported", "It is off. Turn it on.", "broken failed to load", "No weights", "token"):
+    for words in ("quiet never reported", "It is <b>off</b>. Turn it on.", "It is off."):
         expect(main).to_contain_text(words)
     expect(main).not_to_contain_text("Add the mixin")
     expect(main.locator("#onboarding")).to_be_hidden()

@@ -237,18 +237,23 @@ def test_the_badge_and_the_status_follow_what_is_heard(tab, past, server):
     silent, shown = {**instance, "state": "silent", "pid": 1}, copy.deepcopy(real)
     tap = {"source": server.name, "state": "silent", "faults": 0, "open": [], "open_count": 0}
     down = {"url": "http://triton:8000", "state": "down", "error": "refused"}
+    lost = {"problems": [{"severity": "warning", "title": "Lost", "text": "Lost.", "hides": [], "models": []}]}
     page = tab.page
     signal(page)
     page.route("**/api/v1/status*", lambda route: route.fulfill(json=shown))
     tab.visit(f"/status?source={server.name}")
     for change, badge, headline in [
         ({}, "Live", "and nothing is lost"),
-        ({"instances": [silent]}, "Not reporting", "1 problem"),
-        ({"instances": [silent, instance]}, "Live", "1 model instance reporting, and nothing is lost"),
+        ({"instances": [silent], **lost}, "Not reporting", "1 problem"),
+        (
+            {"instances": [{**silent, "state": "replaced"}, instance]},
+            "Live",
+            "1 model instance reporting, and nothing is lost",
+        ),
         ({"instances": [{**instance, "state": "unloaded"}]}, "Stopped", "No model instance"),
-        ({"taps": [tap]}, "Not reporting", "1 problem"),
+        ({"taps": [tap], **lost}, "Not reporting", "1 problem"),
         ({"instances": [{**instance, "dropped": {"queue_full": 7}}]}, "Live", "with 7 spans dropped outside"),
-        ({"instances": [], "tritons": [down]}, "Triton is down", "1 problem"),
+        ({"instances": [], "tritons": [down], **lost}, "Triton is down", "1 problem"),
     ]:
         shown |= real | change
         page.clock.fast_forward(2000)

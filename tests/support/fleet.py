@@ -41,7 +41,8 @@ class Running:
         return batch
 
     def serve(self, stub: Stub, requests: int, ms: float = 2, **fields: Any) -> None:
-        self.send(stub, *(span(0, ms, **fields) for _ in range(requests)))
+        probed = {"probed": "gpu" in stub.process}
+        self.send(stub, *(span(0, ms, **probed | fields) for _ in range(requests)))
 
     def wait(self, seconds: float = 1) -> None:
         """And then writes everything."""

@@ -10,13 +10,15 @@ class GpuTraffic:
 
     def __init__(self, server="test:8000", gpu_inputs=False):
         self.caller = Stub("caller", server, {"kind": "GPU", "gpu_inputs": True}, kind="GPU")
-        self.callee = Stub("callee", server, {"kind": "GPU", "gpu_inputs": gpu_inputs}, kind="GPU")
+        self.callee = Stub("callee", server, {"kind": "GPU", "gpu_inputs": gpu_inputs}, kind="GPU", gpu="H100")
 
     def request(self, **entry):
         """The batches of one request. `entry` sets fields of the caller's span."""
         bls = call("callee", 2, 8, line="caller/1/model.py:12")
         sent = [tensor("X", "call_input", "gpu:0", 2, call=0), tensor("Y", "call_output", "gpu:0", 8, call=0)]
-        outer = span(0, 10, [tensor("IMAGE", "input", shape=(2, 3), dtype="UINT8"), *sent], [bls], **entry)
+        outer = span(
+            0, 10, [tensor("IMAGE", "input", shape=(2, 3), dtype="UINT8"), *sent], [bls], **{"probed": True} | entry
+        )
         upload = copy("h2d", MIB_4, 5, source=0, line="callee/1/model.py:7")
         received = [tensor("X", "input", "cpu", 4), tensor("Y", "output", "gpu:0", 7)]
         inner = span(4, 7, received, parent=outer, call=bls, copies=[upload], probed=True)

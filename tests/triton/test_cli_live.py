@@ -66,9 +66,10 @@ def test_a_recording_of_nothing_does_not_replace_an_earlier_file(live, tmp_path)
     assert list(tmp_path.iterdir()) == [file]
 
 
-def test_check_passes_on_traffic_and_not_on_an_idle_stretch(live):
-    passed = tensorhop("check", "--max-round-trips", 0, "--max-host-bytes", 0, "--json", env=live.env)
-    assert (passed.returncode, passed.json["result"], passed.json["with_traffic"]) == (0, "passed", ["outer"])
+def test_check_judges_traffic_and_not_an_idle_stretch(live):
+    broken = tensorhop("check", "--max-p99", "1 ns", "--max-host-bytes", 0, "--json", env=live.env)
+    assert (broken.returncode, broken.json["with_traffic"]) == (1, ["outer"])
+    assert [check["state"] for check in broken.json["checks"]] == ["unverified", "broken"]
     idle = tensorhop("check", "--max-round-trips", 0, "--seconds", 0.3, env=live.env)
     assert (idle.returncode, idle.stdout) == (2, "No traffic was seen, so nothing was checked.\n")
 
@@ -113,4 +114,4 @@ def test_record_keeps_what_it_has_when_the_service_dies(live, tmp_path):
         assert record.process.wait(60) == 3
         assert "ended early" in record.output()
         assert "Saved 2 requests" in record.output()
-    assert tensorhop("check", file, "--max-round-trips", 0).returncode == 0
+    assert tensorhop("report", file, "--json").json["summary"]["requests"] == 2

@@ -25,7 +25,10 @@ def test_following_data_leaves_its_input_as_it_was_and_gives_the_same_again():
 
 
 def test_a_node_says_who_saw_it():
-    assert [node.witnesses for node in trace_of(GpuTraffic().request()).nodes] == [("mixin",), ("mixin", "probe")]
+    assert [node.witnesses for node in trace_of(GpuTraffic().request(probed=False)).nodes] == [
+        ("mixin",),
+        ("mixin", "probe"),
+    ]
     alone = trace_of([Stub("top").batch(span(0, 10, calls=[call("unseen", 1, 9, expected_spans=0)]))])
     assert [(node.model, node.reported) for node in alone.nodes] == [("top", True), ("unseen", False)]
 

@@ -132,8 +132,8 @@ STUCK, QUEUEING = [finding("stuck_request", "inner")], [finding("queueing", "a")
         (P99_50, entry([10] * 999, open_ns=[2000 * MS]), [], "passed", None),
         (P99_50, entry([10] * 999, open_ns=[2000 * MS]), STUCK, "unverified", "stuck"),
         (P99_50, entry([10] * 9), STUCK, "passed", None),
-        (P99_50, entry([10] * 9, includes_queue=False), [], "passed", "queue is not in this time"),
-        (P99_50, entry([10] * 9, includes_queue=False), QUEUEING, "unverified", "do wait there"),
+        (P99_50, entry([10] * 9, includes_queue=False), [], "unverified", "queue is not in this time"),
+        (P99_50, entry([90] * 9, includes_queue=False), [], "broken", "queue is not in this time"),
         (P99_50, entry([10] * 9), QUEUEING, "passed", None),
         (FIRST_50, entry([900] * 9, first_ms=[20] * 9), [], "passed", None),
         (FIRST_50, entry([900] * 9, first_ms=[60] * 9), [], "broken", None),
@@ -155,7 +155,8 @@ def test_a_time_or_a_rate_passes_only_if_it_was_measured_and_says_what_it_lacks(
     assert check.note is None if note is None else note in check.note
 
 
-@pytest.mark.parametrize(("queue_ms", "state"), [(30, "passed"), (45, "unverified")])
+@pytest.mark.parametrize(("queue_ms", "state"), [(0.3, "passed"), (0.5, "unverified")])
 def test_without_the_tap_a_queue_that_triton_reports_must_fit_the_limit_too(queue_ms, state):
+    """All of the wait may have fallen to one request in 100."""
     rows = [entry([10] * 9, includes_queue=False)]
     assert judge(Budget(P99_50), rows, [], [work("a", 9, 10, queue_ms=queue_ms)]).result == state

@@ -43,4 +43,5 @@ def test_a_request_that_outlasts_the_block_is_waited_for(monkeypatch, tmp_path, 
 def test_a_request_is_called_still_open_only_when_the_time_has_run_out(monkeypatch, tmp_path):
     for pace in itertools.product([0, 0.95], [0.1, 0.7], [STEADY_S, STEADY_S + _TICK_S]):
         missing, reported_s = catch_up(monkeypatch, tmp_path, 60, *pace, timeout_s=10)
-        assert missing == ["1 request was still open after 10 s."] and reported_s > 9, pace
+        assert [problem.text for problem in missing] == ["1 request was still open after 10 s."], pace
+        assert reported_s > 9, pace

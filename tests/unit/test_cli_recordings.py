@@ -39,10 +39,10 @@ def hand_over(path, arrives_on, name="T", caller="caller", request_id=""):
     """A 4 MiB GPU tensor goes to a callee, which uploads it again if it arrived on the CPU."""
     made = call("callee", 1, 9)
     sent = tensor(name, "call_input", "gpu:0", 1, call=0)
-    parent = span(0, 10, [sent], [made], request_id=request_id)
+    parent = span(0, 10, [sent], [made], request_id=request_id, probed=True)
     tensors = [tensor(name, "input", arrives_on, 4), tensor("OUT", "output", "gpu:0", 8)]
     uploads = [copy("h2d", 4 * 2**20, 5, source=0)] if arrives_on == "cpu" else []
-    child = span(4, 8, tensors, parent=parent, call=made, copies=uploads)
+    child = span(4, 8, tensors, parent=parent, call=made, copies=uploads, probed=True)
     return record(path, Stub(caller, kind="GPU").batch(parent), Stub("callee", kind="GPU").batch(child))
 
 
@@ -218,7 +218,9 @@ def test_names_in_a_report_stay_text(tmp_path):
 
 @pytest.mark.parametrize("probe_state", ["off", "on"])
 def test_a_report_says_when_the_probe_was_off(tmp_path, probe_state):
-    stub = Stub("m", probe={"state": probe_state, "reason": "No libcupti was found.", "remedy": "Install it."})
+    stub = Stub(
+        "m", kind="GPU", probe={"state": probe_state, "reason": "No libcupti was found.", "remedy": "Install it."}
+    )
     tensorhop("report", record(tmp_path / "r.gz", stub.batch(span(0, 1, error="It broke."))), cwd=tmp_path)
     page = Page(tmp_path / "tensorhop-report.html")
     assert ("No libcupti was found. Install it." in page.text) == (probe_state == "off")

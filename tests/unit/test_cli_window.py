@@ -33,10 +33,14 @@ def url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
         yield service.url
 
 
+def gate(capsys: Output, given: object, window: str, *more: str) -> object:
+    """These servers have no tap, so a window in which no request failed is unverified."""
+    main(["check", str(given), "--max-error-rate", "0", "--window", window, *more, "--json"])
+    return json.loads(capsys.readouterr().out)["result"]
+
+
 def test_each_verb_reads_days(url: str, capsys: Output) -> None:
-    gate = ["check", url, "--max-error-rate", "0", "--window"]
-    assert (main([*gate, "3d"]), main([*gate, str(7 * DAY_S)])) == (0, 1)
-    capsys.readouterr()
+    assert (gate(capsys, url, "3d"), gate(capsys, url, str(7 * DAY_S))) == ("unverified", "broken")
     assert main(["report", url, "--window", "168h", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["summary"]["requests"] == 6
     assert main(["report", url, "--window", "168h", "--markdown"]) == 0
@@ -61,7 +65,7 @@ def test_a_window_past_the_history_is_refused(url: str, command: str, capsys: Ou
     assert "--history-days" in line
 
 
-def test_a_young_history_and_a_recording_are_read_whole(url: str) -> None:
-    assert main(["check", url, "--max-error-rate", "0", "--window", "10d", "--source", "young:8000"]) == 0
+def test_a_young_history_and_a_recording_are_read_whole(url: str, capsys: Output) -> None:
+    assert gate(capsys, url, "10d", "--source", "young:8000") == "unverified"
     recording = Path(__file__).parents[1] / "recordings" / "streams.jsonl.gz"
     assert main(["check", str(recording), "--max-round-trips", "9", "--window", "90d"]) == 0

@@ -57,7 +57,7 @@ def test_a_failure_whose_trace_was_lost_still_spoils_the_verdict():
     tapped.send(rises={"models": {"model": {"requests": 9, "errors": 9}}, "dropped": {"buffer_full": 9}})
     verdict = tapped.verdict()
     assert verdict["level"] == "warning" and verdict["text"].startswith("9 of 10 requests to model failed")
-    assert verdict["unseen"] == ["9 spans were dropped; the status page says why."]
+    assert verdict["unseen"] == ["9 spans were dropped."]
 
 
 def test_a_request_that_its_client_gave_up_has_failed():

@@ -13,6 +13,7 @@ from tensorhop.cli.public import CommandError
 from tensorhop_app.cli import readings
 from tensorhop_app.cli.readings import Observed, Reading
 from tensorhop_app.model import units
+from tensorhop_app.model.api.problems import COPY_TIME, ERRORS, HOST_BYTES, LATENCY, ROUND_TRIPS
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -28,6 +29,7 @@ _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "
 @dataclass(frozen=True)
 class Limit:
     key: str
+    figure: str  # as a problem names what it hides
     read: Callable[[Observed], Reading]
     label: str
     units: Mapping[str, float]
@@ -54,14 +56,16 @@ def _mean(name: str) -> Callable[[Observed], Reading]:
 
 
 _TIME = (_NANOSECONDS, '"250 us" or "1.5 ms"', units.duration)
+_SIZE = (_BYTES, '4096, "500 kB" or "4 MiB"', units.size)
+_SHARE = ({"": 1, "%": 0.01}, '0.01 or "1%"', units.percent)
 LIMITS = (
-    Limit("max_round_trips", _mean("round_trips"), "mean round trips", {"": 1}, "0 or 0.5", units.number),
-    Limit("max_host_bytes", _mean("host_bytes"), "mean host bytes", _BYTES, '4096, "500 kB" or "4 MiB"', units.size),
-    Limit("max_copy_time", _mean("copy_ns"), "mean copy time", *_TIME),
-    Limit("max_p99", readings.p99, "p99 latency", *_TIME),
-    Limit("max_first_response", readings.first_response, "p99 first response", *_TIME),
+    Limit("max_round_trips", ROUND_TRIPS, _mean("round_trips"), "mean round trips", {"": 1}, "0 or 0.5", units.number),
+    Limit("max_host_bytes", HOST_BYTES, _mean("host_bytes"), "mean host bytes", *_SIZE),
+    Limit("max_copy_time", COPY_TIME, _mean("copy_ns"), "mean copy time", *_TIME),
+    Limit("max_p99", LATENCY, readings.p99, "p99 latency", *_TIME),
+    Limit("max_first_response", LATENCY, readings.first_response, "p99 first response", *_TIME),
     # Above 1 is refused: whoever writes 5 means 5%, and would get a limit that nothing breaks.
-    Limit("max_error_rate", readings.error_rate, "error rate", {"": 1, "%": 0.01}, '0.01 or "1%"', units.percent, 1),
+    Limit("max_error_rate", ERRORS, readings.error_rate, "error rate", *_SHARE, 1),
 )
 LIMIT_BY_KEY = {limit.key: limit for limit in LIMITS}
 

@@ -22,7 +22,7 @@ from tensorhop_app.cli.listener import Listener
 from tensorhop_app.cli.output_file import replacing
 from tensorhop_app.export.reports import html, literal
 from tensorhop_app.model import api
-from tensorhop_app.model.report import Problem, Report
+from tensorhop_app.model.report import Report
 from tensorhop_app.pipeline import recording
 
 __all__ = ["BudgetError", "CommandError", "Run"]
@@ -41,7 +41,7 @@ class BudgetError(AssertionError):
 class _Traffic:
     """What had been captured at one moment."""
 
-    def __init__(self, path: Path, missing: list[str]) -> None:
+    def __init__(self, path: Path, missing: list[api.Problem]) -> None:
         self.input = RecordedInput(path)
         self.missing = missing
         self.lines = path.read_bytes()
@@ -109,10 +109,7 @@ class Run:
     @property
     def report(self) -> Report:
         traffic = self._traffic()
-        report = gather(traffic.input)
-        report.problems[:0] = [Problem("critical", sentence) for sentence in traffic.missing]
-        report.caveats[:0] = traffic.missing
-        return report
+        return gather(traffic.input, traffic.missing)
 
     def assert_budget(
         self, budget: str | os.PathLike[str] | None = None, *, model: str | Iterable[str] = (), **limits: float | str
@@ -127,17 +124,17 @@ class Run:
         if unlimited := [name for name in only if not allowed.of(name)]:
             raise ValueError(f"the budget sets no limit for {unlimited[0]}")
         traffic = self._traffic()
-        result, findings = judge_input(allowed, traffic.input, only)
-        if result.result == "passed" and not traffic.missing:
-            return result
+        result, findings = judge_input(allowed, traffic.input, only, traffic.missing)
         if result.result == "passed":
-            result.result = "unverified"
-            raise BudgetError(literal.line(" ".join(["Not verified:", *traffic.missing])), result)
+            return result
         details = io.StringIO()
         text.print_check(result, findings, details)
         # The verdict comes first, since a test runner's summary shows one line.
         *table, verdict = (line.rstrip() for line in details.getvalue().splitlines())
-        raise BudgetError("\n".join([verdict, *map(literal.line, traffic.missing), "", *table]).rstrip(), result)
+        raise BudgetError(
+            "\n".join([verdict, *(literal.line(problem.text) for problem in traffic.missing), "", *table]).rstrip(),
+            result,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a recording, for `tensorhop open`, `report` and `compare`."""
@@ -148,7 +145,9 @@ class Run:
     def __repr__(self) -> str:
         if self._final is None:
             return f"<tensorhop capture from {self._url}, {'running' if self._listener else 'not running'}>"
-        verdict = literal.line(" ".join([*self._final.missing, self._final.input.findings().verdict.text]))
+        verdict = literal.line(
+            " ".join([*(problem.text for problem in self._final.missing), self._final.input.findings().verdict.text])
+        )
         return f"<tensorhop capture of {self.summary.requests:,.0f} requests: {verdict}>"
 
     def _repr_html_(self) -> str | None:

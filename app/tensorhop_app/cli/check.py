@@ -8,14 +8,18 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from tensorhop.cli.public import BUDGET_BROKEN, NO_TRAFFIC, CommandError, service_url
+from tensorhop.cli.public import BUDGET_BROKEN, NO_TRAFFIC, CommandError, service_url, tell
 from tensorhop_app.cli import arguments, markdown, text
 from tensorhop_app.cli.budget import LIMITS, Budget, Limit, read_budget
-from tensorhop_app.cli.capture import Capture
-from tensorhop_app.cli.inputs import Input, LiveInput, RecordedInput, open_input
+from tensorhop_app.cli.check_result import CheckResult
+from tensorhop_app.cli.inputs import LiveInput, RecordedInput, open_input
 from tensorhop_app.cli.judging import judge, judge_input
+from tensorhop_app.cli.listener import Listener
+from tensorhop_app.model import api
 
 _EXIT_STATUS = {"passed": 0, "broken": BUDGET_BROKEN, "unverified": BUDGET_BROKEN, "no_traffic": NO_TRAFFIC}
+_CATCH_UP_S = 15.0
+_Judged = tuple[CheckResult, list[api.Finding]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -72,12 +76,7 @@ def _check(options: argparse.Namespace) -> int:
         if not budget.of(model):
             raise CommandError(f"The budget sets no limit for {model}; add one, or leave that --model out.")
 
-    traffic = _next_seconds(options) if options.seconds else open_input(options.input, options.source, options.window)
-    result, findings = (
-        (judge(budget, [], options.model), [])
-        if _shows_only_a_recording(traffic, options)
-        else judge_input(budget, traffic, options.model)
-    )
+    result, findings = _judge_next_seconds(budget, options) if options.seconds else _judge_past(budget, options)
     if options.json:
         arguments.print_json(result)
     else:
@@ -92,22 +91,31 @@ def _amount(limit: Limit, given: str) -> float:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _next_seconds(options: argparse.Namespace) -> Input:
+def _judge_past(budget: Budget, options: argparse.Namespace) -> _Judged:
+    traffic = open_input(options.input, options.source, options.window)
+    is_live = isinstance(traffic, LiveInput) and any(source.kind == "live" for source in traffic.graph().sources)
+    # A service with no live server answers from a recording that it has open, which is not the traffic meant.
+    if isinstance(traffic, LiveInput) and not is_live and not options.source:
+        return judge(budget, [], options.model), []
+    result, findings = judge_input(budget, traffic, options.model)
+    if isinstance(traffic, LiveInput) and is_live and result.result in ("passed", "unverified"):
+        traffic.catch_up()
+        return judge_input(budget, traffic, options.model)
+    return result, findings
+
+
+def _judge_next_seconds(budget: Budget, options: argparse.Namespace) -> _Judged:
     if options.window or (options.input is not None and "://" not in options.input):
         raise CommandError("--seconds watches a live service, so it goes with neither a recording nor --window.")
-    capture = Capture(service_url(options.input), options.seconds, options.source)
+    url = service_url(options.input)
     with tempfile.TemporaryDirectory(prefix="tensorhop-check-") as folder:
-        path = Path(folder, "traffic.jsonl.gz")
-        capture.save(path)
-        if capture.interrupted:
-            raise KeyboardInterrupt
-        if capture.failure:
-            raise capture.failure
-        return RecordedInput(path)
-
-
-def _shows_only_a_recording(traffic: Input, options: argparse.Namespace) -> bool:
-    """A service with no live server answers from a recording that it has open, which is not the traffic meant."""
-    if not isinstance(traffic, LiveInput) or options.source:
-        return False
-    return all(source.kind != "live" for source in traffic.graph().sources)
+        listener = Listener(url, options.source, Path(folder, "traffic.jsonl"))
+        listener.start(after_a_lull=False)
+        try:
+            tell(f"Recording {url} for {options.seconds:g} s.")
+            listener.listen_for(options.seconds)
+            missing = listener.catch_up(_CATCH_UP_S)
+            with listener.paused() as path:
+                return judge_input(budget, RecordedInput(path), options.model, missing)
+        finally:
+            listener.stop()

@@ -1,6 +1,6 @@
 """What `tensorhop check` found, as `--json` prints it."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tensorhop_app.model import api
 
@@ -15,6 +15,7 @@ class Check(Struct):
     value: api.Amount | None
     state: str
     note: str | None = None
+    unseen: list[str] = field(default_factory=list)  # the causes of the problems that touch it
 
 
 class CheckResult(Struct):

@@ -1,10 +1,10 @@
 """Reads from an input all that a report holds."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 
 from tensorhop.wire import RELEASE
 from tensorhop_app.cli.inputs import Input
-from tensorhop_app.export.reports.problems import find_problems
 from tensorhop_app.model import api
 from tensorhop_app.model.report import ErrorGroup, Report
 
@@ -14,9 +14,12 @@ _ERROR_GROUPS = 10
 _MOMENT = "%Y-%m-%d %H:%M:%S UTC"
 
 
-def gather(traffic: Input) -> Report:
+def gather(traffic: Input, missing: Sequence[api.Problem] = ()) -> Report:
+    """`missing` is what the traffic is known to lack, beyond what it shows itself."""
     diagnosis, status, graph, until = traffic.findings(), traffic.status(), traffic.graph(), traffic.until()
-    problems = find_problems(status, graph.sources)
+    problems = [*missing, *status.problems]
+    if missing and diagnosis.verdict.level == "ok":
+        diagnosis.verdict.level = "info"
     errors, failed = _errors(traffic)
     return Report(
         input=traffic.name,

@@ -1,5 +1,6 @@
 """One way to read a live service and a recording. Both answer with the structs of the HTTP API."""
 
+import time
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,10 @@ from tensorhop_app.model.queries import NotFound, Scope, TraceFilter
 from tensorhop_app.pipeline.intake import Intake
 from tensorhop_app.pipeline.recording import BadRecording
 from tensorhop_app.views.reader import Reader
+
+_POLL_S = 0.2
+# For the service to join and count the traces that have just come.
+_SETTLE_S = 1.0
 
 
 class Input(Protocol):
@@ -69,6 +74,21 @@ class LiveInput:
         # Without a window, a gate must not judge the earlier runs that the service's history holds.
         return {"source": scope.source, "from": self._client.get("status", api.Status, source=scope.source).resumed_at}
 
+    def catch_up(self) -> None:
+        """Waits until each process has been heard again, or has become a problem by staying silent.
+
+        One that froze a moment ago still counts as reporting, and its last figures would pass for the present.
+        """
+        began = time.monotonic()
+        while True:
+            waited_s, status = time.monotonic() - began, self.status()
+            ages_s = [tap.last_seen_s for tap in status.taps if tap.state == "on"]
+            ages_s += [instance.last_seen_s for instance in status.instances if instance.state == "reporting"]
+            if all(age_s < waited_s for age_s in ages_s):
+                break
+            time.sleep(_POLL_S)
+        time.sleep(_SETTLE_S if ages_s else 0)
+
     def until(self) -> datetime:
         return datetime.now(timezone.utc) - self._ago
 
@@ -121,10 +141,7 @@ class RecordedInput:
         return self._reader.summary(self._scope)
 
     def status(self) -> api.Status:
-        status, last = self._reader.status(self._scope), self._source.snapshot
-        # The status lists the Tritons that a service polls. A recording has its last poll.
-        status.tritons = status.tritons or ([api.TritonState(last.url, last.state, last.error)] if last else [])
-        return status
+        return self._reader.status(self._scope)
 
     def traces(self, limit: int, error: bool | None = None) -> list[api.TraceRow]:
         return self._reader.traces(self._scope, TraceFilter(limit=limit, error=error)).traces

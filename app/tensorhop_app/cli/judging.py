@@ -15,10 +15,15 @@ from tensorhop_app.views.compare.side import Side
 _ROUNDING = 1e-9
 
 
-def judge_input(budget: Budget, traffic: Input, only: list[str]) -> tuple[CheckResult, list[api.Finding]]:
-    """With the findings to show: a failure's fixes, and the round trips that a limit on them could not count."""
+def judge_input(
+    budget: Budget, traffic: Input, only: list[str], missing: Sequence[api.Problem] = ()
+) -> tuple[CheckResult, list[api.Finding]]:
+    """With the findings to show: a failure's fixes, and the round trips that a limit on them could not count.
+
+    `missing` is what the traffic is known to lack, beyond what it shows itself.
+    """
     summary, findings = traffic.summary(), traffic.findings().findings
-    result = judge(budget, summary.models, only, summary.all_models, findings)
+    result = judge(budget, summary.models, only, summary.all_models, findings, [*missing, *summary.unseen])
     limited = {check.model for check in result.checks if check.budget == "max_round_trips"}
     questions = list(filter(wording.is_possible, findings))
     reached = _with_callees(limited, traffic.graph().edges) if questions and limited else set()
@@ -33,12 +38,13 @@ def judge(
     only: list[str],
     all_models: Sequence[ModelWork] = (),
     findings: Sequence[api.Finding] = (),
+    unseen: Sequence[api.Problem] = (),
 ) -> CheckResult:
     """Every model in `only`, or else every one in the budget, needs traffic."""
-    side = Side(api.Summary(False, 0, rows, list(all_models)))
+    side = Side(api.Summary(False, 0, rows, list(all_models), unseen=list(unseen)))
     busy = {model: _observed(row, side, findings) for model, row in side.entries.items()}
     checks = [
-        _measure(seen, limit, budget.of(model)[limit.key])
+        _measure(seen, limit, budget.of(model)[limit.key], side.unseen(limit.figure, model))
         for model, seen in busy.items()
         if not only or model in only
         for limit in LIMITS
@@ -52,11 +58,12 @@ def judge(
 
 def _observed(row: api.SummaryRow, side: Side, findings: Sequence[api.Finding]) -> Observed:
     work = side.models.get(row.model)
+    # An ensemble has no time of its own, and its requests wait in its steps' queues.
+    queued = work and work.own_ns is not None and work.queue_ns is not None
     return Observed(
         row,
         any_stuck=any(finding.rule == "stuck_request" for finding in findings),
-        rules=frozenset(finding.rule for finding in findings if finding.model == row.model),
-        mean_queue_ns=work.queue_ns if work else None,
+        total_queue_ns=(work.queue_ns or 0) * work.requests if work and queued else None,
     )
 
 
@@ -67,11 +74,18 @@ def _with_callees(models: set[str], edges: list[api.Edge]) -> set[str]:
     return reached
 
 
-def _measure(seen: Observed, limit: Limit, allowed: float) -> Check:
-    value, note, unseen = limit.read(seen)
+def _measure(seen: Observed, limit: Limit, allowed: float, problems: list[api.Problem]) -> Check:
+    value, note, slack, allows_for = limit.read(seen)
+    problems = [problem for problem in problems if problem.cause != allows_for]
     most = allowed * (1 + _ROUNDING)
     if value is not None and value > most:
         state = "broken"
+    elif value is None or value + slack > most or problems:
+        state = "unverified"
+        # A reading that lacks the tap says so in words of its own.
+        told = [problem.text for problem in problems if not (problem.cause == "no_tap" and note and slack)]
+        note = " ".join(filter(None, [note, *told])) or None
     else:
-        state = "unverified" if value is None or value + unseen > most else "passed"
-    return Check(seen.row.model, seen.row.requests, limit.key, allowed, value, state, note)
+        state = "passed"
+    causes = [problem.cause for problem in problems]
+    return Check(seen.row.model, seen.row.requests, limit.key, allowed, value, state, note, causes)

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from tensorhop.cli.public import CommandError
 from tensorhop_app.cli.service_client import ServiceClient
 from tensorhop_app.model import api
+from tensorhop_app.model.api.problems import ALL_FIGURES, problem
 from tensorhop_app.model.decoding import decode_any_batch
 from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import BadBatch, Batch
@@ -54,10 +55,11 @@ class Listener:
         self._earlier: set[str] = set()
         self._treeless = 0
 
-    def start(self) -> None:
+    def start(self, after_a_lull: bool = True) -> None:
         with contextlib.ExitStack() as held:
             held.callback(self._client.close)
-            self._wait_for_a_lull()
+            if after_a_lull:
+                self._wait_for_a_lull()
             self._file = held.enter_context(self._path.open("wb"))
             stream = self._client.stream("record", _LONGEST_S, seconds=_LONGEST_S, source=self._source)
             response = held.enter_context(stream)
@@ -80,8 +82,11 @@ class Listener:
             self._file.flush()
             yield self._path
 
-    def catch_up(self, timeout_s: float) -> list[str]:
-        """Returns what was still missing when the time ran out, in sentences."""
+    def listen_for(self, seconds: float) -> None:
+        self._wait(lambda: False, time.monotonic() + seconds)
+
+    def catch_up(self, timeout_s: float) -> list[api.Problem]:
+        """Returns what was still missing when the time ran out."""
         moment = time.monotonic()
         deadline, reporters = moment + timeout_s, self._reporters()
 
@@ -101,10 +106,10 @@ class Listener:
             # The latest report may be the first to show a request as open.
             if not still_open() or time.monotonic() >= deadline:
                 break
-        missing = [f"{name} did not report within {timeout_s:g} s." for name in dict.fromkeys(unheard())]
+        missing = [f"{name} did not report within {timeout_s:g} s" for name in dict.fromkeys(unheard())]
         if count := still_open():
-            missing.append(f"{count} request{'s were' if count > 1 else ' was'} still open after {timeout_s:g} s.")
-        return missing
+            missing.append(f"{count} request{'s were' if count > 1 else ' was'} still open after {timeout_s:g} s")
+        return [problem("timeout", "critical", title, hides=ALL_FIGURES) for title in missing]
 
     def _wait_for_details(self, moment: float, deadline: float) -> None:
         self._wait(lambda: self._treeless <= 0, moment + _COPIES_WAIT_S)
@@ -136,9 +141,10 @@ class Listener:
 
     def _reporters(self) -> dict[Hashable, str]:
         """A tap speaks for its whole server. Those of a recording that the service has open will never speak."""
-        live = {each.name for each in self._client.get("sources", api.SourceList).sources if each.kind == "live"}
+        sources = self._client.get("sources", api.SourceList).sources
+        live = {each.name for each in sources if each.kind == "live" and not each.gone}
         status = self._status()
-        tapped = live & {tap.source for tap in status.taps if tap.state == "on"}
+        tapped = live & {tap.source for tap in status.taps if tap.state in ("on", "silent")}
         return {
             **{source: f"The server {source}" for source in tapped},
             **{

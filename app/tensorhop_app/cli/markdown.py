@@ -21,7 +21,7 @@ def print_check(result: CheckResult, findings: list[api.Finding]) -> None:
 def print_comparison(comparison: api.Comparison) -> None:
     parts = [
         f"### tensorhop compare: {comparison.verdict.level}",
-        markup.prose(comparison.verdict.text),
+        markup.prose(" ".join([comparison.verdict.text, *comparison.verdict.unseen])),
         markup.table(results.COMPARISON_HEADINGS, results.comparison_rows(comparison)),
         results.findings_tally(comparison),
     ]

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from tensorhop_app.export.reports import wording
-from tensorhop_app.model import api
+from tensorhop_app.model import api, units
 from tensorhop_app.model.api.summary import Buckets
 from tensorhop_app.views.compare.noise import Sample
 
-_QUEUE_RULES = ("queueing", "batch_delay")
 _NO_QUEUE = "without the tap, the wait in the queue is not in this time"
+# However the waits are spread, at most one in 100 can be 100 times their mean.
+_P99_OF_MEAN = 100
 
 
 class Observed(NamedTuple):
@@ -16,8 +17,7 @@ class Observed(NamedTuple):
 
     row: api.SummaryRow
     any_stuck: bool  # in any model, since the finding names the one that is waited for
-    rules: frozenset[str]  # those with a finding in this model
-    mean_queue_ns: int | None
+    total_queue_ns: float | None  # of all the model's requests, if Triton's statistics or a tap tell
 
 
 class Reading(NamedTuple):
@@ -25,6 +25,7 @@ class Reading(NamedTuple):
     note: str | None = None
     # The true value may be this much larger. A limit between the two is neither kept nor broken.
     unseen: float = 0
+    allows_for: str | None = None  # the cause of a problem whose whole effect is in `unseen`
 
 
 def p99(seen: Observed) -> Reading:
@@ -66,10 +67,13 @@ def _time(seen: Observed, known: api.Percentiles | None, buckets: Buckets, open_
         return Reading(value, "none of its requests has ended.", float("inf"))
     if row.errors and row.errors >= row.requests:
         return Reading(value, "every request failed, so this is how long it takes to fail.", float("inf"))
-    if not row.includes_queue and not seen.rules.isdisjoint(_QUEUE_RULES):
-        return Reading(value, f"{_NO_QUEUE}, and requests do wait there.", float("inf"))
     if not row.includes_queue:
-        return Reading(value, f"{_NO_QUEUE}.", seen.mean_queue_ns or 0)
+        if seen.total_queue_ns is None:
+            return Reading(value, f"{_NO_QUEUE}; `tensorhop run` loads the tap.", float("inf"))
+        wait_ns = _P99_OF_MEAN * seen.total_queue_ns / row.requests
+        slowest_ns = max([value, *(mean_ns for mean_ns, _ in buckets)])
+        note = f"{_NO_QUEUE}; by Triton's statistics, it is at most {units.duration(slowest_ns + wait_ns)} with that."
+        return Reading(value, note, slowest_ns + wait_ns - value, allows_for="no_tap")
     if row.errors:
         return Reading(value, f"{wording.errors(row)} of its requests failed, and are in this time.")
     return Reading(value)

@@ -69,7 +69,7 @@ def check_verdict(result: CheckResult) -> str:
     if unverified := [check for check in checks if check.state == "unverified"]:
         why = "the notes above say" if all(check.note for check in unverified) else "`tensorhop doctor` says"
         sentences.append(
-            f"Not verified: {len(unverified)} of {len(checks)} limits are on values that were not measured; {why} why."
+            f"Not verified: {len(unverified)} of {len(checks)} limits are on values not wholly seen; {why} why."
         )
     return " ".join(sentences) or f"Passed: {len(checks)} of {len(checks)} limits kept."
 

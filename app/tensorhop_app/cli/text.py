@@ -37,6 +37,8 @@ def print_comparison(comparison: api.Comparison) -> None:
         _findings(console, outcome.capitalize(), findings, with_fix=outcome == "new")
     _questions(console, [*comparison.new, *comparison.remaining])
     _say(console, comparison.verdict.text, comparison.verdict.level)
+    for sentence in comparison.verdict.unseen:
+        _say(console, sentence)
     _say(console, results.findings_tally(comparison))
 
 
@@ -45,7 +47,7 @@ def _findings(console: Console, title: str, findings: list[api.Finding], with_fi
         return
     _say(console, f"{title}:")
     for finding in findings:
-        _say(console, f"  {finding.severity} {finding.rule} in {finding.model}: {wording.statement(finding)}")
+        _say(console, f"  {wording.grade(finding)} {finding.rule} in {finding.model}: {wording.statement(finding)}")
         for line in wording.details(finding) if with_fix else ():
             _say(console, f"      {line}".rstrip())
     console.line()

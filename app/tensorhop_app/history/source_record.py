@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tensorhop_app.analysis.catalog import Catalog, merged_catalog
-from tensorhop_app.ingest.processes import ProcessState
+from tensorhop_app.ingest.processes import SILENT_AFTER_NS, ProcessState
 from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model.wire import Config, ProbeState, Snapshot
 
@@ -55,6 +55,20 @@ class SourceRecord:
     @property
     def reports(self) -> bool:
         return bool(self.processes or self.tap)
+
+    def instance_states(self, now_ns: int) -> dict[str, str]:
+        """By process. One that was killed says no goodbye, and is `replaced` once another has reported in its place."""
+
+        def place(state: ProcessState) -> tuple[str, str, str]:
+            return state.process.server, state.process.model, state.process.instance
+
+        def name(state: ProcessState) -> str:
+            own, heir = state.state(now_ns), latest[place(state)]
+            outlived = heir.state(now_ns) != "silent" or heir.heard_ns - state.heard_ns > SILENT_AFTER_NS
+            return "replaced" if own == "silent" and outlived else own
+
+        latest = {place(state): state for state in sorted(self.processes.values(), key=lambda state: state.heard_ns)}
+        return {key: name(state) for key, state in self.processes.items()}
 
     def tapped_models(self) -> set[str]:
         return self.tap.loaded & self.catalog.configs.keys() if self.tap and not self.tap.ended else set()

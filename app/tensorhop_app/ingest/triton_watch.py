@@ -1,11 +1,11 @@
-"""Polls one Triton's HTTP API for its models' configs and statistics."""
+"""Polls one Triton's HTTP API for its models' configs, and for their statistics unless a tap counts its requests."""
 
 import contextlib
 import hashlib
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -41,6 +41,9 @@ class TritonWatcher:
         self._url = url
         self._deliver = deliver
         self._stopping = threading.Event()
+        # The loaded models, while a tap tells of them. Another thread sets it.
+        self.tapped: Collection[str] | None = None
+        self._versions: dict[str, list[str]] = {}
         self._client: Any = None
         self._inspected_at = 0.0
         self._failed: dict[str, str] = {}
@@ -79,12 +82,19 @@ class TritonWatcher:
         options = {"connection_timeout": _TIMEOUT_S, "network_timeout": _TIMEOUT_S, "ssl": parts.scheme == "https"}
         client = self._client = InferenceServerClient(parts.netloc + parts.path, **options)
         ready = client.is_server_ready()
+        # Gathering the statistics of thousands of models holds up Triton's requests.
+        tapped = self.tapped
         try:
-            versions = client.get_inference_statistics()["model_stats"]
+            versions = client.get_inference_statistics()["model_stats"] if tapped is None else []
         except InferenceServerException as error:
             # It answers, but may keep them to itself, as under PyTriton.
             return Snapshot(self._url, "up" if ready else "starting", f"Its statistics cannot be read: {error}"[:200])
-        names = {version["name"] for version in versions}
+        if tapped is None:
+            self._versions = {}
+            for version in versions:
+                self._versions.setdefault(version["name"], []).append(str(version.get("version", "")))
+        names = set(self._versions if tapped is None else tapped)
+        self._versions = {name: own for name, own in self._versions.items() if name in names}
         # A Triton that has been away may have come back with other configs.
         stale = list(self._configs)[: None if self._unready_at else _CONFIGS_REFRESHED_EACH_POLL]
         self._configs = {name: read for name, read in self._configs.items() if name in names}
@@ -92,12 +102,16 @@ class TritonWatcher:
             # Unloaded just now. If it is back in the next poll, its counters must not be taken for new.
             with contextlib.suppress(InferenceServerException):
                 read = _read(client.get_model_config(name))
+                if tapped is not None:
+                    self._versions[name] = client.get_model_metadata(name)["versions"]
                 self._configs.pop(name, None)
                 self._configs[name] = read
         models = {name: ModelStatistics(read.config, config_digest=read.digest) for name, read in self._configs.items()}
         versions = [version for version in versions if version["name"] in models]
         for version in versions:
             _add_version(models[version["name"]], version)
+        for name, model in models.items() if tapped is not None else ():
+            model.versions = {version: VersionStatistics() for version in self._versions.get(name, ())}
         just_started = self._unready_at is not None and all(map(self._served_since_last_poll, versions))
         if self._unready_at is not None or time.time() - self._inspected_at > (_INSPECT_S if ready else 5 * POLL_S):
             self._inspected_at, self._settings = time.time(), local_settings(self._url)
@@ -106,7 +120,7 @@ class TritonWatcher:
         failed = {name: reason for name, reason in self._failed.items() if name not in models}
         # One model that failed keeps Triton from ever being ready, though it serves the others.
         state: Literal["up", "starting"] = "up" if ready or (failed and models) else "starting"
-        return Snapshot(self._url, state, None, models, just_started, failed, *self._settings)
+        return Snapshot(self._url, state, None, models, just_started, failed, *self._settings, counted=tapped is None)
 
     def _served_since_last_poll(self, version: dict[str, Any]) -> bool:
         """Whether all that it has counted can be so recent. If not, it was only the way to Triton that was down."""

@@ -16,6 +16,9 @@ class Cursor(msgspec.Struct):
     counters: Counters = msgspec.field(default_factory=Counters)
     made_ns: int = 0  # of the latest batch, on its server's clock
 
+    def has(self, sequence: int) -> bool:
+        return sequence <= self.highest and sequence not in self.gaps
+
     def admit(self, sequence: int) -> bool:
         if sequence > self.highest:
             self.gaps.update(range(max(self.highest + 1, sequence - _MAX_GAPS), sequence))

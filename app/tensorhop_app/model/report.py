@@ -5,13 +5,6 @@ from msgspec import Struct, field
 from tensorhop_app.model import api
 
 
-class Problem(Struct, frozen=True):
-    """Something that a reader who cannot ask must know before trusting the figures."""
-
-    severity: str
-    text: str
-
-
 class ErrorGroup(Struct):
     """The kept requests to one model that failed with one message."""
 
@@ -36,6 +29,6 @@ class Report(Struct):
     since: str | None = None
     until: str | None = None
     window_s: float | None = None
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[api.Problem] = field(default_factory=list)
     errors: list[ErrorGroup] = field(default_factory=list)
     open_requests: list[api.OpenRequest] = field(default_factory=list)

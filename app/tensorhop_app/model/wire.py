@@ -347,3 +347,4 @@ class Snapshot(Wire):
     # These are known only of a Triton on this machine.
     settings: MixinSettings | None = None
     instruments_all: bool = False
+    counted: bool = True  # False where a tap made the statistics needless, and all counters are 0

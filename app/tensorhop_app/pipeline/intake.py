@@ -59,6 +59,7 @@ class Intake:
         self._live: dict[str, SourcePipeline] = {}
         self._patterns = Patterns()  # one for all servers, so that its memory does not grow with them
         self._tritons: dict[str, Snapshot] = {}
+        self._watchers: dict[str, TritonWatcher] = {}
         self._subscriptions: list[Subscription] = []
         self._unstored_spans: Counter[str] = Counter()
         self._next_upkeep_ns = 0
@@ -131,11 +132,15 @@ class Intake:
                 self._patterns.forget(other.catalog)
                 self._history.forget_source(other)
         pipeline.add_snapshot(snapshot, now_ns)
+        if watcher := self._watchers.get(snapshot.url):
+            watcher.tapped = source.tapped_models() if source.tap and source.tap.state(now_ns) == "on" else None
         for subscription in self._subscriptions:
             subscription.add(Event(now_ns, source.name, snapshot=snapshot))
 
     def tick(self) -> None:
         now_ns = self._clock()
+        for subscription in self._subscriptions:
+            subscription.mark_silence(now_ns)
         with self._history.lock:
             for pipeline in self._live.values():
                 pipeline.tick(now_ns)
@@ -165,7 +170,7 @@ class Intake:
 
         with contextlib.ExitStack() as watching:
             for url in self._tritons:
-                watcher = TritonWatcher(url, deliver)
+                watcher = self._watchers[url] = TritonWatcher(url, deliver)
                 watcher.start()
                 watching.callback(watcher.stop)
             await loop.create_future()

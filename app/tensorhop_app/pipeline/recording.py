@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from tensorhop.wire import RELEASE
+from tensorhop.wire import HEARTBEAT_S, RELEASE
 from tensorhop_app.analysis.templates import Templates
 from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
@@ -24,6 +24,7 @@ __all__ = ["BadRecording", "Event", "Subscription", "replay", "save"]
 _MAX_LINE_BYTES = 64 * 2**20
 _MAX_UNREAD_BYTES = 64 * 2**20
 _TICK_NS = 50_000_000
+_SECOND_NS = 1_000_000_000
 _GZIP_MAGIC = b"\x1f\x8b"
 # Neither can stand inside a string of JSON.
 _START_OF_RECORDING = re.compile(rb'\x1f\x8b\x08|"format"\s*:\s*"%b"' % FORMAT.encode())
@@ -46,9 +47,22 @@ class Subscription:
         self.source = source
         self._lines = [msgspec.json.encode(Header(FORMAT, VERSION, RELEASE, recorded_at, cursors))]
         self._unread = 0
+        self._heard_ns = self._marked_ns = 0
 
     def add(self, event: Event) -> None:
-        if self.source in (None, event.source) and self._unread <= _MAX_UNREAD_BYTES:
+        if self.source in (None, event.source):
+            self._heard_ns = event.at_ns
+            self._append(event)
+
+    def mark_silence(self, now_ns: int) -> None:
+        """Without these marks, a recording whose servers fall silent would only seem to end early."""
+        overdue = self._heard_ns and now_ns - self._heard_ns > (HEARTBEAT_S + 1) * _SECOND_NS
+        if overdue and now_ns - self._marked_ns >= _SECOND_NS:
+            self._marked_ns = now_ns
+            self._append(Event(now_ns))
+
+    def _append(self, event: Event) -> None:
+        if self._unread <= _MAX_UNREAD_BYTES:
             # In JSON a raw line break can only be white space.
             self._lines.append(msgspec.json.encode(event).replace(b"\n", b" "))
             self._unread += len(self._lines[-1])
@@ -100,6 +114,8 @@ def replay(path: Path, pipeline: SourcePipeline, templates: Templates) -> None:
             pipeline.add_batch(batch, spans, event.at_ns, header.cursors.get)
         if event.snapshot is not None:
             pipeline.add_snapshot(event.snapshot, event.at_ns)
+        elif batch is None:
+            pipeline.record.last_ns = max(pipeline.record.last_ns, event.at_ns)
     pipeline.tick(pipeline.record.last_ns, closing=True)
 
 

@@ -18,6 +18,7 @@ from tensorhop_app.model.loads import Load
 from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import Batch, Config, Counters, Process, Snapshot
 from tensorhop_app.pipeline.accounting import Accounting
+from tensorhop_app.pipeline.blind_spots import BlindSpots
 from tensorhop_app.pipeline.joining import Joining
 from tensorhop_app.pipeline.revisions import Revisions, extract_digest
 from tensorhop_app.pipeline.server_clock import ServerClock
@@ -63,6 +64,7 @@ class SourcePipeline:
         self._clock = ServerClock()
         accounting = Accounting(record, timeline, self._revisions, patterns, on_trace)
         self._joining = Joining(record, timeline, self._clock, patterns.templates, accounting)
+        self._blind_spots = BlindSpots(record, timeline)
         self._taps: dict[str, TapState] = {}
         self._next_upkeep_ns = 0
 
@@ -96,6 +98,7 @@ class SourcePipeline:
                 process.model, process.version, digest, process.code_digest, at_ns, batch.sequence == 1
             )
         rise = state.advance(batch)
+        self._blind_spots.note_batch(batch, rise, at_ns)
         with self._counting(state.cursor, batch.made_ns, at_ns, rise.requests > len(batch.spans)) as versions:
             self._count(process, rise, versions)
         if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
@@ -115,6 +118,7 @@ class SourcePipeline:
                 del self._taps[min(self._taps, key=lambda key: self._taps[key].heard_ns)]
             self._taps[tap.id] = TapState(tap, stored_cursor(tap.id) or Cursor())
         state = record.tap = self._taps[tap.id]
+        self._blind_spots.note_tap_batch(batch, state, now_ns)
         state.heard_ns = now_ns
         self._heard(now_ns)
         self._learn_configs(batch.configs)
@@ -149,11 +153,11 @@ class SourcePipeline:
             return
         catalog, tap = self.catalog, self.record.tap
         self._learn_configs({model: statistics.config for model, statistics in snapshot.models.items()})
-        before, now = self._statistics.advance(snapshot)
+        before, now, counted = self._statistics.advance(snapshot)
         self._note_polled(snapshot, before, now, now_ns)
         # A tap counts the same requests, also those of a time in which it could not reach us.
         tapped = tap is not None and tap.tap.state.state == "on" and now_ns - tap.heard_ns < _TAP_GONE_NS
-        if before is None or tapped or self._has_led_models():
+        if before is None or not counted or tapped or self._has_led_models():
             return
         rises = tally_statistics(before, now, self._timeline.at(now_ns))
         self._joining.polled(rises)
@@ -166,6 +170,8 @@ class SourcePipeline:
 
     def tick(self, now_ns: int, closing: bool = False) -> None:
         self._joining.tick(now_ns, closing)
+        if closing:
+            self._blind_spots.close(now_ns)
         if closing or now_ns >= self._next_upkeep_ns:
             self._next_upkeep_ns = now_ns + _SECOND_NS
             self._joining.give_up(now_ns, closing)

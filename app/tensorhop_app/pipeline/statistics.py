@@ -13,10 +13,13 @@ _Counters = dict[tuple[str, str], VersionStatistics]
 class Statistics:
     def __init__(self) -> None:
         # By URL, because a recording's servers share one pipeline.
-        self._last: dict[str, _Counters] = {}
+        self._last: dict[str, tuple[_Counters, bool]] = {}
 
-    def advance(self, snapshot: Snapshot) -> tuple[_Counters | None, _Counters]:
-        """By model and version: the counters of the poll before, if there was one, and of this."""
+    def advance(self, snapshot: Snapshot) -> tuple[_Counters | None, _Counters, bool]:
+        """By model and version: the counters of the poll before, if there was one, and of this.
+
+        Then whether their difference is traffic, which it is not if either poll left the statistics out.
+        """
         now = {
             (model, version): counters
             for model, one in snapshot.models.items()
@@ -24,10 +27,12 @@ class Statistics:
                 one.versions or {"": VersionStatistics(one.requests, one.errors, one.queue_ns, one.batch_sizes)}
             ).items()
         }
-        before = self._last.pop(snapshot.url, None)
+        before, was_counted = self._last.pop(snapshot.url, (None, False))
         if len(self._last) < _MAX_URLS:
-            self._last[snapshot.url] = now
-        return {} if snapshot.just_started else before, now
+            self._last[snapshot.url] = now, snapshot.counted
+        if snapshot.just_started:
+            before, was_counted = {}, True
+        return before, now, was_counted and snapshot.counted
 
 
 def tally_statistics(before: _Counters, now: _Counters, versions: ByVersion) -> dict[str, int]:

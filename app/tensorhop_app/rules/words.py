@@ -13,6 +13,10 @@ def at(line: str | None) -> str:
     return f" at {line}" if line else ""
 
 
+def few(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
 def listed(names: list[str]) -> str:
     """As code, in a sentence."""
     *others, last = (f"`{name}`" for name in names)

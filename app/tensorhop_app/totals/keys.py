@@ -94,6 +94,18 @@ class Dropped(Key, frozen=True):
     reason: Text
 
 
+class Gap(Key, frozen=True):
+    """Marks the ends of a time in which an unknown number of requests went uncounted. Counts those with a `fault`."""
+
+    cause: str
+
+
+class Unmeasured(ModelKey, frozen=True):
+    """Counts the runs, or the batches, whose copies were not all measured. The model "" is tritonserver itself."""
+
+    cause: str
+
+
 class Unattributed(Key, frozen=True):
     """Counts measured copies that were tied to no request, and sums their bytes."""
 

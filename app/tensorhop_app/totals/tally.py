@@ -14,6 +14,7 @@ from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.sheet import Sheet
 from tensorhop_app.totals.sums import ByVersion, Sums
 from tensorhop_app.totals.timeline import Timeline
+from tensorhop_app.totals.unmeasured import tally_unmeasured
 
 _Ends = tuple[str | None, str]
 _DURATION = attrgetter("measured.duration_ns")
@@ -118,6 +119,7 @@ def _tally_data(trace: Trace, weight: float, versions: ByVersion) -> None:
     first = trace.nodes[0]
     if first.served is None and trace.model != first.model:
         _tally_ensemble_inputs(trace, weight, of_node[first])
+    tally_unmeasured(trace, weight, of_node)
     if trace.gpu or trace.fragment:
         _tally_copies(trace, weight, of_node)
 

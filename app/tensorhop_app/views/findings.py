@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 
 from tensorhop_app.history.sightings import EXAMPLES, combined
 from tensorhop_app.model import api
+from tensorhop_app.model.api.findings import SEVERITIES
 from tensorhop_app.model.queries import Page, TraceFilter
 from tensorhop_app.rules import EXPLAINED_BY, RULES, edits
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
@@ -20,7 +21,6 @@ from tensorhop_app.views.stuck import stuck_groups
 from tensorhop_app.views.verdict import verdict_of
 from tensorhop_app.views.window import Window, number
 
-SEVERITIES = ("critical", "warning", "info")
 _LISTED = 12
 _RANKS = {rule: rank for rank, rule in enumerate(RULES)}
 _WHOLE = Page()

@@ -71,19 +71,18 @@ class Reader:
         return latency_view(self._window(scope), model)
 
     def summary(self, scope: Scope) -> api.Summary:
-        return summary_view(self._window(scope))
+        return summary_view(self._whole_window(scope))
 
     def compare(self, before: Scope, after: Scope) -> api.Comparison:
-        old, new = self._window(before), self._window(after)
+        old, new = self._whole_window(before), self._whole_window(after)
         return compare(summary_view(old), summary_view(new), list_findings(old), list_findings(new), new.lacks_findings)
 
     def timeline(self, scope: Scope, model: str | None = None, by: By | None = None) -> api.Timeline:
         return timeline_view(self._window(scope), model, by)
 
     def status(self, scope: Scope, refusing_batches: bool = False) -> api.Status:
-        origin = Origin(None if scope.source is None else (scope.source, OWN_SOURCE))
         try:
-            window = Window(self._history, self._sources_in(scope, True), scope, self._clock(), origin)
+            window = self._whole_window(scope)
             status = status_view(window, refusing_batches)
         except Unavailable:
             # This is where an outage is explained, so it makes do with what this service knows.
@@ -141,6 +140,11 @@ class Reader:
 
     def _window(self, scope: Scope) -> Window:
         return Window(self._history, self._sources_in(scope), scope, self._clock())
+
+    def _whole_window(self, scope: Scope) -> Window:
+        """With the state of every process in a fleet, and with the service's own losses, which take longer to read."""
+        origin = Origin(None if scope.source is None else (scope.source, OWN_SOURCE))
+        return Window(self._history, self._sources_in(scope, True), scope, self._clock(), origin)
 
     def _sources_in(self, scope: Scope, with_states: bool = False) -> list[SourceRecord]:
         own = self._history.own_sources() if scope.source else []

@@ -8,6 +8,7 @@ from tensorhop_app.model import api
 from tensorhop_app.model.wire import Overhead, ProbeState, Process
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.tiers import DAY_S
+from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.unreported import unreported_models
 from tensorhop_app.views.window import Window, number
 
@@ -18,13 +19,7 @@ _ENOUGH_REQUESTS, _ENOUGH_NS = 20, 2 * 10**9
 
 def status_view(window: Window, refusing_batches: bool = False) -> api.Status:
     return api.Status(
-        instances=[
-            _instance(source, state, window.now_ns)
-            for source in window.sources
-            for state in sorted(
-                source.processes.values(), key=lambda s: (s.process.model, s.process.instance, s.heard_ns)
-            )
-        ],
+        instances=[instance for source in window.sources for instance in _instances(source, window.now_ns)],
         servers=[_server(source) for source in window.sources if source.processes or source.tap],
         unreported=[model for source in window.sources for model in unreported_models(source, refusing_batches)],
         failed=[
@@ -34,12 +29,13 @@ def status_view(window: Window, refusing_batches: bool = False) -> api.Status:
         ],
         refusing_batches=refusing_batches,
         dropped={key.reason: number(spans) for key, spans, _ in window.totals.rows(keys.Dropped)},
-        tritons=window.history.tritons(),
+        tritons=window.tritons,
         store=window.history.store_state(),
         version=RELEASE,
         taps=[_tap(source.name, source.tap, window.now_ns) for source in window.sources if source.tap],
         shed=window.shed,
         history_since=window.horizons.since_s[DAY_S] or None,
+        problems=problems_in(window, refusing_batches),
     )
 
 
@@ -83,7 +79,13 @@ def _probe(probe: ProbeState) -> api.Probe:
     return api.Probe(probe.state, probe.reason, probe.remedy)
 
 
-def _instance(source: SourceRecord, state: ProcessState, now_ns: int) -> api.Instance:
+def _instances(source: SourceRecord, now_ns: int) -> list[api.Instance]:
+    names = source.instance_states(now_ns)
+    in_order = sorted(source.processes.values(), key=lambda s: (s.process.model, s.process.instance, s.heard_ns))
+    return [_instance(source, state, names[state.process.id], now_ns) for state in in_order]
+
+
+def _instance(source: SourceRecord, state: ProcessState, state_name: str, now_ns: int) -> api.Instance:
     process, counters = state.process, state.cursor.counters
     return api.Instance(
         source=source.name,
@@ -92,7 +94,7 @@ def _instance(source: SourceRecord, state: ProcessState, now_ns: int) -> api.Ins
         instance=process.instance,
         kind=process.kind,
         pid=process.pid,
-        state=state.state(now_ns),
+        state=state_name,
         last_seen_s=round(max(0, now_ns - state.heard_ns) / 1e9, 1),
         probe=_probe(process.probe),
         sample=process.sample,

@@ -3,10 +3,13 @@
 from collections import defaultdict
 
 from tensorhop_app.model import api
+from tensorhop_app.model.api.problems import COPY_TIME, HOST_BYTES, ROUND_TRIPS
 from tensorhop_app.model.api.summary import Buckets, ModelWork
 from tensorhop_app.model.tap import OpenRequest
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.compare.side import Side
+from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.window import Window, number
 
 
@@ -56,15 +59,25 @@ def summary_view(window: Window) -> api.Summary:
         )
 
     rows = [row(model) for model in sorted({*tapped, *untapped, *still_open})]
-    return api.Summary(
+    summary = api.Summary(
         sampled=window.sampled,
         requests=number(sum(row.requests for row in rows)),
         models=rows,
         all_models=_all_models(window),
-        gpu_seen=any(source.gpu for source in window.sources)
-        or any(totals.rows(keys.Copies))
-        or any(key.device.startswith("gpu") for key, _, _ in totals.rows(keys.Tensors)),
+        gpu_seen=window.gpu_seen,
+        unseen=[problem for problem in problems_in(window) if problem.hides],
     )
+    _withdraw_unseen_zeros(summary)
+    return summary
+
+
+def _withdraw_unseen_zeros(summary: api.Summary) -> None:
+    """Where copies were not all seen, a figure above 0 is still a floor, but 0 says nothing."""
+    side = Side(summary)
+    for row in summary.models if summary.gpu_seen else ():
+        for figure, name in ((ROUND_TRIPS, "round_trips"), (HOST_BYTES, "host_bytes"), (COPY_TIME, "copy_ns")):
+            if getattr(row, name) == 0 and side.unseen(figure, row.model):
+                setattr(row, name, None)
 
 
 def _buckets(

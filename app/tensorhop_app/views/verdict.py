@@ -1,26 +1,36 @@
 """The one sentence above the findings. It is green only if tensorhop looked, and all is well."""
 
 from tensorhop_app.model import api, units
+from tensorhop_app.model.api.problems import ROUND_TRIPS
 from tensorhop_app.rules import words
 from tensorhop_app.totals import keys
+from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.window import Window
+
+_LEADING = ("silent_server", "failed_load")
 
 
 def verdict_of(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> api.Verdict:
-    verdict = _verdict(window, findings, healthy)
+    problems = problems_in(window)
+    verdict = _verdict(window, findings, healthy, problems)
+    # That no GPU was seen is in the text, where it matters.
+    unseen = (problem for problem in problems if problem.hides and problem.cause != "no_gpu")
+    verdict.unseen = [f"{problem.title}." for problem in unseen if problem.title not in verdict.text]
+    if verdict.level == "ok" and any(problem.severity != "info" for problem in problems):
+        verdict.level = "info"
     if window.lacks_findings:
         verdict.level = "info" if verdict.level in ("ok", "empty") else verdict.level
         verdict.text = f"Some findings had no room in the totals, and may be missing. {verdict.text}"
     return verdict
 
 
-def _verdict(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> api.Verdict:
-    unseen = _unseen(window)
+def _verdict(
+    window: Window, findings: list[api.Finding], healthy: api.Healthy, problems: list[api.Problem]
+) -> api.Verdict:
     resolved = {finding.rule for finding in findings if finding.state != "active"}
     findings = [finding for finding in findings if finding.state == "active"]
-    problems = [finding for finding in findings if finding.severity != "info"]
-    if problems:
-        return api.Verdict(problems[0].severity, _start_with(problems), unseen)
+    if grave := [finding for finding in findings if finding.severity != "info"]:
+        return api.Verdict(grave[0].severity, _start_with(grave))
     failed = {model: errors for model, (_, errors) in window.requests.items() if errors}
     failing = [finding for finding in findings if finding.rule == "failing_requests"]
     # Counts are exact, but a trace can be late or lost, and without the tap a refused request has none.
@@ -28,16 +38,17 @@ def _verdict(window: Window, findings: list[api.Finding], healthy: api.Healthy) 
         model = max(failed, key=lambda model: failed[model])
         requests = window.requests[model][0]
         text = f"{failed[model]:,.0f} of {requests:,.0f} requests to {model} failed; no trace shows why yet."
-        return api.Verdict("warning", text, unseen)
+        return api.Verdict("warning", text)
+    silent = "".join(f"{problem.title}. " for problem in problems if problem.cause in _LEADING)
     if not healthy.time and not findings:
-        return api.Verdict("empty", f"{_silent(window)}{_nothing(window)}", unseen)
+        return api.Verdict("empty", f"{silent}{_nothing(window)}")
     time = "".join(f"; {units.percent(row.share)} of the models' time is in {row.model}" for row in healthy.time[:1])
     lead = "Some requests were cancelled, or failed and were handled. " if failing else ""
-    silent = _silent(window)
-    level = "info" if findings or silent else "ok"
+    blind = window.gpu_seen and any(ROUND_TRIPS in problem.hides for problem in problems)
+    level = "info" if findings or blind else "ok"
     stopped = "host_round_trip" in resolved
-    copies = "The host round trips that mattered have stopped" if stopped else _copies(window, findings, healthy)
-    return api.Verdict(level, f"{silent}{lead}{copies}{time}.", unseen)
+    copies = "The host round trips that mattered have stopped" if stopped else _copies(window, findings, healthy, blind)
+    return api.Verdict(level, f"{silent}{lead}{copies}{time}.")
 
 
 def _nothing(window: Window) -> str:
@@ -62,54 +73,15 @@ def _start_with(problems: list[api.Finding]) -> str:
     return f"{lead} {worst.model}{symptom.get(worst.rule, '')}."
 
 
-def _copies(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> str:
+def _copies(window: Window, findings: list[api.Finding], healthy: api.Healthy, blind: bool) -> str:
     possible = sum(finding.rule == "possible_round_trip" for finding in findings)
     if possible:
         return f"{possible} possible host round trip{'s' * (possible > 1)} could be neither shown nor ruled out"
+    if blind:
+        return "Host round trips cannot be ruled out"
     if any(window.totals.rows(keys.RoundTrips)):
         return "The only host round trips are small, or a library's own"
     if healthy.on_gpu:
         names = list(dict.fromkeys(row.tensor for row in healthy.on_gpu))
         return f"No host round trips: {', '.join(names[:3])}{' and more' if names[3:] else ''} stayed on the GPU"
     return "No host round trips" if any(window.totals.rows(keys.Copies)) else "No tensor was seen on a GPU"
-
-
-def _silent(window: Window) -> str:
-    """A server that is frozen or was killed says nothing, nor does a model that did not load."""
-    if window.until_ns < window.now_ns:
-        return ""
-    since_ns = window.since_ns or 0
-    taps = [(source.name, source.tap) for source in window.sources if source.tap and source.tap.heard_ns >= since_ns]
-    names = [name for name, tap in taps if tap.state(window.now_ns) == "silent"]
-    for source in window.sources:
-        states = {state.state(window.now_ns) for state in source.processes.values()} - {"unloaded"}
-        if source.tap is None and states == {"silent"} and source.last_ns >= since_ns:
-            names.append(source.name)
-    failed = sorted({model for source in window.sources if source.snapshot for model in source.snapshot.failed})
-    silent = f"{_few(names)} stopped reporting without shutting down. " if names else ""
-    return silent + (f"{_few(failed)} failed to load. " if failed else "")
-
-
-def _unseen(window: Window) -> list[str]:
-    unseen = []
-    reporting = [source for source in window.sources if source.is_tapped is not None]
-    untapped = [source.name for source in reporting if not source.is_tapped]
-    if untapped:
-        where = f" on {_few(untapped)}" if len(untapped) < len(reporting) else ""
-        unseen.append(f"Without the tap{where}, stuck requests, refusals and other backends are not seen.")
-    unprobed = {
-        state.process.model
-        for source in reporting
-        for state in source.processes.values()
-        if state.process.kind == "GPU" and state.process.probe.state == "off" and not state.unloaded
-    }
-    if unprobed:
-        unseen.append(f"The probe is off in {_few(sorted(unprobed))}, so copies that the code makes are not seen.")
-    dropped = sum(spans for _, spans, _ in window.totals.rows(keys.Dropped))
-    if dropped:
-        unseen.append(f"{dropped:,.0f} spans were dropped; the status page says why.")
-    return unseen
-
-
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")

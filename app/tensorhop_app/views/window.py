@@ -102,6 +102,14 @@ class Window:
     def totals(self) -> Totals:
         return Totals(self.history.series(self.origin, self.between, Choice(version=self.version)))
 
+    @cached_property
+    def of_no_version(self) -> Totals:
+        """Has the losses of whole servers, which a window of one version leaves out although they touch it."""
+        if self.version is None:
+            return self.totals
+        choice = Choice((keys.Gap, keys.Dropped, keys.Unmeasured), version="")
+        return Totals(self.history.series(self.origin, self.between, choice))
+
     def ever(self, kind: type[keys.Key], models: Collection[str]) -> Totals:
         """Of the same sources, over all of the history."""
         cuts_s = (0, ceil_to(self.now_ns // 10**9 + 1, DAY_S))
@@ -130,6 +138,22 @@ class Window:
     @cached_property
     def sampled(self) -> bool:
         return any(self.totals.rows(keys.Sampled))
+
+    @cached_property
+    def gpu_seen(self) -> bool:
+        return (
+            any(source.gpu for source in self.sources)
+            or any(self.totals.rows(keys.Copies))
+            or any(key.device.startswith("gpu") for key, _, _ in self.totals.rows(keys.Tensors))
+        )
+
+    @cached_property
+    def tritons(self) -> list[api.TritonState]:
+        """Those that the service polls. A recording has its last poll."""
+        if self.recording is None:
+            return self.history.tritons()
+        last = self.recording.snapshot
+        return [api.TritonState(last.url, last.state, last.error)] if last else []
 
     @cached_property
     def shed(self) -> dict[str, api.Amount]:

@@ -35,8 +35,12 @@ def render(report: Report) -> str:
         by_way=_by_way,
     )
     environment.tests["possible"] = wording.is_possible
+    environment.tests["resolved"] = wording.is_resolved
     environment.globals.update(
-        certainties=wording.CERTAINTIES, question=wording.QUESTION, extent=wording.extent(report)
+        certainties=wording.CERTAINTIES,
+        question=wording.QUESTION,
+        resolution=wording.RESOLVED,
+        extent=wording.extent(report),
     )
     template = environment.get_template("report.html")
     return template.render(asdict(report), layout=lay_out(report.graph), node_height=NODE_HEIGHT)

@@ -15,17 +15,19 @@ def render(report: Report) -> str:
     ]
     still_open = [[each.model, each.state, units.duration(each.age_ns)] for each in report.open_requests]
     idle = [markup.code(node.model) for node in report.graph.nodes if not node.requests]
+    current = [finding for finding in report.findings if not wording.is_resolved(finding)]
     return markup.document(
         [
             "### tensorhop report",
             *(f"> **{problem.severity.capitalize()}:** {markup.prose(problem.text)}" for problem in report.problems),
-            markup.prose(" ".join([report.verdict.text, *report.verdict.unseen])),
+            markup.prose(report.verdict.text),
             markup.table(_HEADINGS, map(_row, report.summary.models)),
             markup.table(["Model that was called", "Requests kept", "Error"], errors),
             markup.table(["Still open in", "State", "For"], still_open),
             f"No requests for {', '.join(idle)}." if idle else "",
-            *findings("Findings", wording.certain(report.findings), with_fix=True),
-            *questions(report.findings),
+            *findings("Findings", wording.certain(current), with_fix=True),
+            *questions(current),
+            *findings("Resolved", list(filter(wording.is_resolved, report.findings)), with_fix=False),
             markup.prose(f"{wording.extent(report)} Read from `{report.input}` by tensorhop {report.version}."),
         ]
     )
@@ -35,7 +37,7 @@ def findings(title: str, found: list[api.Finding], with_fix: bool) -> Iterator[s
     if found:
         yield f"#### {title}"
     for finding in found:
-        kind = markup.prose(f"{finding.severity} {finding.rule}")
+        kind = markup.prose(f"{wording.grade(finding)} {finding.rule}")
         yield f"**{kind}** in {markup.code(finding.model)}: {markup.prose(wording.statement(finding))}"
         if with_fix and (details := wording.details(finding)):
             yield markup.block(details)

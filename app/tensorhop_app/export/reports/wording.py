@@ -14,6 +14,15 @@ CERTAINTIES = {
 }
 QUESTION = "Does this data come back to the GPU?"
 QUESTIONS = "Possible round trips, not counted"
+RESOLVED = "The model has gone on serving without it."
+
+
+def is_resolved(finding: api.Finding) -> bool:
+    return finding.state == "resolved"
+
+
+def grade(finding: api.Finding) -> str:
+    return "resolved" if is_resolved(finding) else finding.severity
 
 
 def is_possible(finding: api.Finding) -> bool:
@@ -29,11 +38,15 @@ def saving(subject: api.Finding | api.RoundTrip) -> str:
 
 
 def statement(finding: api.Finding) -> str:
+    if is_resolved(finding):
+        return f"{RESOLVED} {finding.summary}"
     return f"{QUESTION} {finding.summary}" if is_possible(finding) else finding.summary
 
 
 def details(finding: api.Finding) -> list[str]:
     """In lines. The findings of an older service have no path and no certainty."""
+    if is_resolved(finding):
+        return []
     width = max((len(step.line) for step in finding.path), default=0)
     lines = [f"  {step.line:{width}}  {step.code or '(source not available)'}" for step in finding.path]
     if certainty := finding.certainty:

@@ -10,6 +10,7 @@ from tensorhop_app.model.api.findings import Edit, Finding, Findings, Healthy, O
 from tensorhop_app.model.api.graph import Edge, EdgeTensor, Graph, Node, Source, SourceList
 from tensorhop_app.model.api.latency import Band, Bucket, Latency, Rates, Streams
 from tensorhop_app.model.api.pipelines import Pipeline, Pipelines, PipelineStep, PipelineTrip, PipelineWire, TimeShare
+from tensorhop_app.model.api.problems import Problem
 from tensorhop_app.model.api.status import (
     FailedModel,
     Instance,
@@ -80,6 +81,7 @@ __all__ = [
     "Pipelines",
     "Placement",
     "Probe",
+    "Problem",
     "Rates",
     "Refusal",
     "Regression",

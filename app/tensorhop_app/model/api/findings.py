@@ -4,6 +4,8 @@ from msgspec import field
 
 from tensorhop_app.model.api.base import Amount, Answer, PathStep
 
+SEVERITIES = ("critical", "warning", "info")
+
 
 class Edit(Answer):
     """An exact change to a file."""

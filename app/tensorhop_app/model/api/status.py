@@ -3,6 +3,7 @@
 from msgspec import field
 
 from tensorhop_app.model.api.base import Amount, Answer
+from tensorhop_app.model.api.problems import Problem
 
 
 class Probe(Answer):
@@ -129,6 +130,7 @@ class Status(Answer):
     failed: list[FailedModel] = field(default_factory=list)
     refusing_batches: bool = False
     history_since: int | None = None
+    problems: list[Problem] = field(default_factory=list)
 
 
 class Liveness(Answer):

@@ -4,6 +4,7 @@ from msgspec import field
 
 from tensorhop_app.model.api.base import Amount, Answer, Percentiles
 from tensorhop_app.model.api.findings import Finding, Verdict
+from tensorhop_app.model.api.problems import Problem
 
 # In rising order, the mean nanoseconds of a bucket and the requests in it that were really timed.
 Buckets = list[tuple[int, Amount]]
@@ -47,6 +48,7 @@ class Summary(Answer):
     models: list[SummaryRow]
     all_models: list[ModelWork] = field(default_factory=list)
     gpu_seen: bool | None = None
+    unseen: list[Problem] = field(default_factory=list)
 
 
 class Change(Answer):

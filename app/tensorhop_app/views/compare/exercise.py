@@ -1,18 +1,22 @@
 """Whether a finding that is gone had the chance to show again."""
 
 from tensorhop_app.model import api
+from tensorhop_app.model.api.problems import ERRORS, ROUND_TRIPS
 from tensorhop_app.rules import RULES
 from tensorhop_app.views.compare.side import Side
 
 # A copy shows in a single request, while other rules wait for a pattern.
 _ENOUGH_COPIES, _ENOUGH_OTHERS = 3, 10
 _AS_MUCH_TRAFFIC = 0.8
-_SEEN_UNSAMPLED = ("failing_requests", "slow_tail", "stuck_request")
+_ABOUT_ERRORS = ("failing_requests", "stuck_request")
+_SEEN_UNSAMPLED = (*_ABOUT_ERRORS, "slow_tail")
 
 
 def was_exercised(finding: api.Finding, old: Side, new: Side) -> bool:
     of_copies = is_about_copies(finding)
     if of_copies and old.summary.gpu_seen and new.summary.gpu_seen is False:
+        return False
+    if is_newly_hidden(finding, new, old):
         return False
     before = old.models.get(finding.model)
     share = finding.share or min(1.0, finding.count / before.requests if before and finding.count else 1.0)
@@ -21,6 +25,16 @@ def was_exercised(finding: api.Finding, old: Side, new: Side) -> bool:
         seen, expected = seen * old.sample_rate(finding.model), expected * new.sample_rate(finding.model)
     enough = min(_ENOUGH_COPIES if of_copies else _ENOUGH_OTHERS, _AS_MUCH_TRAFFIC * seen)
     return expected > 0 and expected >= enough
+
+
+def is_newly_hidden(finding: api.Finding, side: Side, seen_on: Side) -> bool:
+    """Whether `side` was blind to it in a way that the side which showed it was not."""
+    figure = ROUND_TRIPS if is_about_copies(finding) else ERRORS if finding.rule in _ABOUT_ERRORS else ""
+    here, there = (
+        {problem.cause for problem in one.summary.unseen if problem.touches(figure, [finding.model])}
+        for one in (side, seen_on)
+    )
+    return bool(here - there - {"no_gpu"})
 
 
 def is_about_copies(finding: api.Finding) -> bool:

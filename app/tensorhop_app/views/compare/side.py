@@ -31,6 +31,10 @@ class Side:
             self._reached[entry] = dict(runs)
         return self._reached[entry]
 
+    def unseen(self, figure: str, model: str) -> list[api.Problem]:
+        """What leaves that figure in doubt, for a request to the model."""
+        return [problem for problem in self.summary.unseen if problem.touches(figure, self.reached(model))]
+
     def sample_rate(self, model: str) -> float:
         """An ensemble has no spans, and goes by its steps."""
         own = self.models.get(model)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorhop_app.model import api
-from tensorhop_app.views.compare.exercise import is_about_copies
+from tensorhop_app.model.api.problems import ERRORS
+from tensorhop_app.views.compare.exercise import is_about_copies, is_newly_hidden
 from tensorhop_app.views.compare.measures import Evidence, missing_queue_ns
 from tensorhop_app.views.compare.side import Side
 
@@ -39,7 +40,7 @@ def verdict(
     reasons = [
         reason for model in evidence for reason in _of_model(model, evidence[model], explanations[model], old, new)
     ]
-    reasons += _of_findings(comparison, old, new)
+    reasons += [*_of_findings(comparison, old, new), *_of_unseen(old, new)]
     kinds = {reason.kind for reason in reasons}
     if "worse" in kinds:
         level = "mixed" if "better" in kinds and not _breaks(comparison, new) else "worse"
@@ -58,7 +59,18 @@ def verdict(
         texts.append("Without the tap, a request's wait in the queue is not seen.")
     elif untapped:
         texts.append("Without the tap, Triton's mean time in the queue was added to each request's.")
-    return api.Verdict(level, " ".join([_LEADS[level], *texts]))
+    unseen = [reason.text for reason in _of_unseen(old, new) if reason.text not in texts]
+    return api.Verdict(level, " ".join([_LEADS[level], *texts]), unseen)
+
+
+def _of_unseen(old: Side, new: Side) -> Iterator[_Reason]:
+    """A lack of the tap is weighed with each time."""
+    for name, side in (("Before", old), ("After", new)):
+        for problem in side.summary.unseen:
+            ran = problem.touches(problem.hides[0], side.models)
+            if ran and problem.cause not in ("no_tap", "no_gpu"):
+                kind = "suspect" if ERRORS in problem.hides else "note" if problem.severity == "info" else "doubt"
+                yield _Reason(kind, f"{name} the change: {problem.title}.")
 
 
 def _breaks(comparison: api.Comparison, new: Side) -> bool:
@@ -118,6 +130,9 @@ def _of_findings(comparison: api.Comparison, old: Side, new: Side) -> Iterator[_
     broken = {entry for entry in common if (old.entries[entry].errors or 0) >= old.entries[entry].requests > 0}
     hidden = {model for entry in broken for model in new.reached(entry) if not old.succeeded(model)}
     decisive = [each for each in added if _is_decisive(each) and each.rule != _STUCK and each.model not in hidden]
+    if revealed := [finding for finding in decisive if is_newly_hidden(finding, old, new)]:
+        yield _Reason("suspect", f"{_findings(revealed)} new, in {_models(revealed)}, but could not be seen before.")
+        decisive = [finding for finding in decisive if finding not in revealed]
     caused = [finding for finding in decisive if finding.model in comparable or not new.models]
     if caused:
         yield _Reason("worse", f"{_findings(caused)} new, in {_models(caused)}.")

@@ -108,7 +108,7 @@ function drawComparison(answer, chosen, scope) {
   const [, lead, reasons] = answer.verdict.text.match(/^(.*?\.)(?: (.*))?$/s);
   return [
     recorded ? notice("recording", covered) : html("p", { class: "muted" }, covered),
-    verdict({ level: TONES[answer.verdict.level], text: lead }, null, "h2"),
+    verdict({ level: TONES[answer.verdict.level], text: lead, unseen: answer.verdict.unseen }, null, "h2"),
     reasons && html("p", { id: "reasons" }, reasons),
     comparison.models.length > 0 && card("Each request, before → after", modelTable(comparison)),
     comparable && html("p", { id: "tally", class: "muted" }, `${counts.filter(Boolean).join(", ")}.`),

@@ -10,8 +10,8 @@ import { detailPanel, NO_SELECTION } from "../panel/detail.js";
 import { createPlacementChart } from "../panel/placement-chart.js";
 import { recentPanel } from "../panel/recent.js";
 import { drawHeadline } from "../views/headline.js";
+import { hasOtherReason } from "../views/liveness.js";
 import { breakable } from "../views/names.js";
-import { hasOtherReason } from "../views/problems.js";
 
 const RECENT_REQUESTS = 12;
 

@@ -20,7 +20,8 @@ function trouble({ pipeline, findings, level }) {
   if (findings.length)
     return format.dotted(findingTitle(findings[0]), findings.length > 1 && `${findings.length - 1} more`);
   if (pipeline.errors > 0) return format.plural(pipeline.errors, "error");
-  return level === "ok" ? "No findings" : "No request recorded";
+  if (level === "ok") return "No findings";
+  return pipeline.steps.length ? "Not all of it was seen" : "No request recorded";
 }
 
 const row = (entry, chosen) =>
@@ -84,7 +85,7 @@ const page = startPage({
   draw(answers, scope) {
     const { pipelines, findings, status } = answers;
     drawHeadline(answers, scope);
-    const ranked = rank(pipelines.pipelines, findings.findings);
+    const ranked = rank(pipelines.pipelines, findings.findings, status.problems);
     const known = [ranked, status.instances, status.taps, status.unreported];
     byId("onboarding").hidden = known.some((list) => list.length > 0);
     byId("pipelines").hidden = !ranked.length;

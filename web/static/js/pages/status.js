@@ -3,8 +3,8 @@ import { byId, html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
-import { findProblems, hasOtherReason, replacedInstances, tally } from "../views/problems.js";
-import { badge, card, code, facts, muted, mutedLine, notice, table, verdict } from "../views/widgets.js";
+import { hasOtherReason } from "../views/liveness.js";
+import { badge, card, code, facts, muted, mutedLine, problemNotice, table, verdict } from "../views/widgets.js";
 
 const TONES = {
   reporting: "ok",
@@ -24,6 +24,10 @@ function probe(found) {
   const reason = found.reason ?? (found.state === "waiting" && "no CUDA in use");
   return [state(found.state), reason && muted(` ${reason}`), found.state === "off" && mutedLine(found.remedy)];
 }
+
+/** The API gives an instance's drops and faults as a count, or as counts by reason. */
+const tally = (counts) =>
+  typeof counts === "number" ? counts : Object.values(counts ?? {}).reduce((sum, count) => sum + count, 0);
 
 const losses = (counts) => (tally(counts) > 0 ? badge("warning", format.count(tally(counts))) : "0");
 
@@ -48,17 +52,12 @@ const INSTANCES_NOTE =
 const lastHeard = (row) => row.last_seen_s != null && `heard ${format.seconds(Math.round(row.last_seen_s))} ago`;
 
 function instances(status, scope) {
-  const replaced = replacedInstances(status);
   return table(
     [
       ["Model", (row) => [html("strong", {}, row.model), muted(` v${row.version}`)]],
       scope.shown.length > 1 && ["Server", (row) => row.source],
       ["Instance", (row) => [row.instance, mutedLine(format.dotted(row.kind, `pid ${row.pid}`))]],
-      [
-        "State",
-        (row) => [state(replaced.has(row) ? "replaced" : row.state), !scope.recording && mutedLine(lastHeard(row))],
-        "tight",
-      ],
+      ["State", (row) => [state(row.state), !scope.recording && mutedLine(lastHeard(row))], "tight"],
       ["Copy probe", (row) => probe(row.probe)],
       ["Sample rate", (row) => [format.percent(row.sample_rate), row.sample === "auto" && muted(" auto")], "number"],
       ["Overhead", (row) => overhead(row.overhead), "number"],
@@ -74,7 +73,7 @@ const tap = (found) =>
     ? [
         state(found.state),
         found.reason && muted(` ${found.reason}`),
-        ofCore(found.overhead) && html("div", { class: "muted tight" }, `Relay: ${ofCore(found.overhead)}`),
+        ofCore(found.overhead) && html("div", { class: "muted tight" }, `Collector: ${ofCore(found.overhead)}`),
       ]
     : muted("Not loaded, so only Python models are seen. ", code("tensorhop run"), " loads it.");
 
@@ -155,8 +154,8 @@ function earlierLosses({ instances, taps, shed }) {
   ].filter(Boolean);
 }
 
-function summary(status, problems, scope) {
-  const serious = problems.filter((problem) => problem.tone !== "info");
+function summary(status, scope) {
+  const serious = status.problems.filter((problem) => problem.severity !== "info");
   const reporting = status.instances.filter((instance) => scope.recording || instance.state === "reporting").length;
   const tapped = status.taps.filter((one) => scope.recording || one.state === "on").length;
   const who = [
@@ -165,7 +164,7 @@ function summary(status, problems, scope) {
   ];
   const heard = `${who.filter(Boolean).join(" and ")} ${scope.recording ? "in this recording" : "reporting"}`;
   if (serious.length)
-    return { level: serious[0].tone, text: `${heard}, and ${format.plural(serious.length, "problem")}.` };
+    return { level: serious[0].severity, text: `${heard}, and ${format.plural(serious.length, "problem")}.` };
   if (!reporting && !tapped) return { level: "empty", text: "No model instance is reporting." };
   const lost = earlierLosses(status);
   return lost.length
@@ -176,11 +175,10 @@ function summary(status, problems, scope) {
 startPage({
   reads: (scope) => ({ status: apiUrl("status", scope.query) }),
   draw({ status }, scope) {
-    const problems = findProblems(status, scope);
     patch(
       byId("problems"),
-      verdict(summary(status, problems, scope)),
-      problems.map(({ tone, title, detail }) => notice(tone, [html("strong", {}, `${title}. `), detail])),
+      verdict(summary(status, scope)),
+      status.problems.map((problem) => problemNotice(problem)),
     );
     byId("onboarding").hidden = hasOtherReason(status) || status.instances.length + status.taps.length > 0;
     const open = status.taps.flatMap((one) => one.open.map((request) => ({ ...request, source: one.source })));

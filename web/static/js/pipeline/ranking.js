@@ -11,24 +11,31 @@ function concerns(finding, pipeline) {
 export const isOf = (finding, trip) =>
   finding.rule === "host_round_trip" && finding.model === trip.model && finding.cause === trip.cause;
 
-function level(pipeline, findings, all) {
+/** That there is no GPU, or no tap, is said once above all the pipelines. */
+const blinds = (problem, pipeline) =>
+  problem.hides.length > 0 &&
+  !["no_gpu", "no_tap"].includes(problem.cause) &&
+  (!problem.models.length || problem.models.some((model) => pipeline.models.includes(model)));
+
+function level(pipeline, findings, all, problems) {
   const worst = findings[0]?.severity;
   if (worst === "critical") return worst;
   // A failure can be counted before a trace explains it.
   const explains = (finding) => finding.rule === "failing_requests" && concerns(finding, pipeline);
   if (pipeline.errors > 0 && !all.some(explains)) return "warning";
-  return worst ?? (pipeline.steps.length ? "ok" : "question");
+  const seen = pipeline.steps.length > 0 && !problems.some((problem) => blinds(problem, pipeline));
+  return worst ?? (seen ? "ok" : "question");
 }
 
 /** `findings` come ranked, so a pipeline is as bad as its first. */
-export function rank(pipelines, findings) {
+export function rank(pipelines, findings, problems) {
   const current = findings.filter((finding) => finding.state === "active");
   const order = (entry) => [...SEVERITIES, "question", "ok"].indexOf(entry.level);
   const first = (entry) => (entry.findings.length ? current.indexOf(entry.findings[0]) : current.length);
   return pipelines
     .map((pipeline) => {
       const own = current.filter((finding) => concerns(finding, pipeline));
-      return { pipeline, findings: own, level: level(pipeline, own, findings) };
+      return { pipeline, findings: own, level: level(pipeline, own, findings, problems) };
     })
     .sort((a, b) => order(a) - order(b) || first(a) - first(b) || a.pipeline.model.localeCompare(b.pipeline.model));
 }

@@ -4,8 +4,7 @@ import { byId, html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { patch } from "../core/patch.js";
 import { findingLink } from "./finding-link.js";
-import { findProblems } from "./problems.js";
-import { notice, prose, verdict, viewLink } from "./widgets.js";
+import { notice, problemNotice, prose, verdict, viewLink } from "./widgets.js";
 import { splitNames } from "./wording.js";
 
 const TOP_FINDINGS = 4;
@@ -30,12 +29,14 @@ function recordingOffer(status, scope) {
   return notice("recording", text, open);
 }
 
-function problemNotices(status, scope) {
-  const problems = findProblems(status, scope).filter((problem) => problem.tone !== "info" || !status.instances.length);
+function problemNotices(status) {
+  // A note that hides a figure stands under the verdict.
+  const explainsSilence = (problem) => !problem.hides.length && !status.instances.length;
+  const problems = status.problems.filter((problem) => problem.severity !== "info" || explainsSilence(problem));
   const more = () => html("a", { class: "more", href: pageUrl("status") }, "Status", icon("request"));
-  if (problems.length <= 2)
-    return problems.map(({ tone, title, detail }) => notice(tone, [html("strong", {}, `${title}. `), detail], more()));
-  return notice(problems[0].tone, html("strong", {}, problems.map((problem) => problem.title).join(" · ")), more());
+  if (problems.length <= 2) return problems.map((problem) => problemNotice(problem, more()));
+  const titles = problems.map((problem) => problem.title).join(" · ");
+  return notice(problems[0].severity, html("strong", {}, titles), more());
 }
 
 /** With nothing to fix, the same row says what is going well. */
@@ -95,6 +96,8 @@ function drawFindings({ verdict: summary, findings, healthy }, scope) {
 }
 
 export function drawHeadline({ findings, status }, scope) {
-  patch(byId("notices"), recordingOffer(status, scope), problemNotices(status, scope));
-  drawFindings(findings, scope);
+  patch(byId("notices"), recordingOffer(status, scope), problemNotices(status));
+  const noticed = status.problems.filter((problem) => problem.severity !== "info").map(({ title }) => `${title}.`);
+  const unseen = findings.verdict.unseen.filter((sentence) => !noticed.includes(sentence));
+  drawFindings({ ...findings, verdict: { ...findings.verdict, unseen } }, scope);
 }

@@ -15,6 +15,10 @@ function stateOf(source, status) {
   return states.includes("silent") ? "silent" : "ended";
 }
 
+/** Whether something other than a missing mixin is known to keep models from reporting. */
+export const hasOtherReason = (status) =>
+  status.refusing_batches || status.unreported.some((row) => !["unknown", "no_mixin"].includes(row.cause));
+
 /** The tone and the text of the badge. */
 export function liveness(status, scope) {
   const states = scope.shown.map((source) => stateOf(source, status));

@@ -4,7 +4,6 @@ import { apiUrl, read } from "../core/api.js";
 import { byId, html, icon } from "../core/dom.js";
 import { patch } from "../core/patch.js";
 import { liveness } from "./liveness.js";
-import { findProblems } from "./problems.js";
 import { drawScopeBar, wireScopeBar } from "./scope-bar.js";
 import { notice } from "./widgets.js";
 import { recordingLabel } from "./wording.js";
@@ -63,7 +62,7 @@ export function drawMasthead(state) {
   if (byId("source")) drawScopeBar(scope, status);
   if (byId("pause")) byId("pause").hidden = scope.recording !== null && !state.paused;
   if (status) {
-    const problems = findProblems(status, scope).filter((problem) => problem.tone !== "info");
+    const problems = status.problems.filter((problem) => problem.severity !== "info");
     byId("problem-count").hidden = !problems.length;
     patch(byId("problem-count"), problems.length);
   }

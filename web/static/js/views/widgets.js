@@ -41,6 +41,9 @@ export const closeLink = (values) =>
 export const notice = (tone, text, action, symbol = tone) =>
   html("div", { class: ["notice", tone] }, icon(symbol), html("p", {}, text), action);
 
+export const problemNotice = ({ severity, title, text }, action) =>
+  notice(severity, [html("strong", {}, `${title}.`), prose(text.slice(title.length + 1))], action);
+
 /** `unseen` is what tensorhop could not see, and so what the verdict does not cover. */
 export function verdict({ level, text, unseen }, extra, tag = "h1") {
   const tone = level === "empty" ? "info" : level;
