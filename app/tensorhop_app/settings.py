@@ -21,7 +21,7 @@ class Settings:
     port: int = 7600
     data_dir: Path | None = None
     """Where the history is kept. None keeps it in memory."""
-    triton_urls: tuple[str, ...] = ()
+    triton_urls: tuple[str, ...] = field(default=(), repr=False)
     recordings: tuple[Path, ...] = ()
     token: str | None = field(default=None, repr=False)
     allow_unauthenticated: bool = False
@@ -32,7 +32,7 @@ class Settings:
     """The path prefix that a proxy leaves on requests."""
     tls_cert: Path | None = None
     tls_key: Path | None = None
-    otlp_url: str | None = None
+    otlp_url: str | None = field(default=None, repr=False)
     retention_hours: float = 72.0
     max_store_mb: float = 256.0
     history_days: float = 30.0
@@ -59,6 +59,8 @@ class Settings:
         ):
             if not (math.isfinite(value) and value > 0):
                 raise StartupError(f"{option} is {value:g}: pass a number above 0.")
+        if not all(_is_http_url(url if "://" in url else f"http://{url}") for url in self.triton_urls):
+            raise StartupError("--triton is not an HTTP address: pass one such as http://localhost:8000.")
         if self.otlp_url is not None and not _is_http_url(self.otlp_url):
             raise StartupError("--otlp is not an HTTP address: pass one such as http://localhost:4318.")
         if self.clickhouse_url is not None and not _is_http_url(self.clickhouse_url):
@@ -86,6 +88,8 @@ class Settings:
 def _is_http_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        # After a slash in a password, the rest of it would be taken for the path, and shown.
+        splits_password = "@" in parts.path.replace("/@", "")
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and not splits_password
     except ValueError:
         return False

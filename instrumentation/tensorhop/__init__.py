@@ -1,7 +1,8 @@
 """Records where each tensor is, and what copying it costs, from inside a Triton Python-backend model.
 
 The promise to the model: its outputs, errors and requests stay as they were; no fault of ours reaches it; nothing
-blocks on the network; memory is bounded; the GPU is never synchronised; tensor values never leave the process.
+blocks on the network; memory is bounded; the GPU is never synchronised; no tensor's values are sent, and
+an error is sent without what was filled into its message, unless TENSORHOP_ERROR_TEXT=full.
 """
 
 from __future__ import annotations

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from tensorhop.setting_values import keeps_error_text
+
 count = 0
 _logged: set[object] = set()
 _strict = os.environ.get("TENSORHOP_STRICT") == "1"
@@ -22,7 +24,10 @@ def report() -> None:
     if site not in _logged:
         import traceback
 
-        warn_once(site, "internal fault, which does not affect the model:\n" + traceback.format_exc())
+        # Its message, or that of the model's error which was being handled, may quote a request.
+        frames = "".join(traceback.format_tb(sys.exc_info()[2]))
+        text = traceback.format_exc() if keeps_error_text(os.environ) else f"{frames}{kind and kind.__name__}"
+        warn_once(site, "internal fault, which does not affect the model:\n" + text)
     if _strict:
         raise
 

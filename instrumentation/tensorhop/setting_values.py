@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping, NamedTuple
 
+from tensorhop.urls import bare_url
+
 DEFAULT_URL = "http://127.0.0.1:7600"
 MAX_WEIGHT = 1e9
 SWITCHES = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
@@ -19,7 +21,7 @@ def _url(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username or " " in text:
         raise ValueError
-    return _token(text)
+    return bare_url(_token(text))
 
 
 def _token(text: str) -> str:
@@ -70,11 +72,16 @@ def parse(texts: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
     return values, bad
 
 
+def keeps_error_text(environment: Mapping[str, str]) -> bool:
+    """Not a model's parameter, since one model's error becomes its callers'. Any other value masks."""
+    return environment.get("TENSORHOP_ERROR_TEXT", "").strip().lower() == "full"
+
+
 def describe_settings(texts: Mapping[str, str]) -> dict[str, Any]:
     """What in them could keep a model from reporting. Of a URL only the host is told, and of a token nothing."""
     given = [name for name in SETTINGS if texts.get(name, "").strip()]
     if not given:
         return {}
     values, bad = parse(texts)
-    host = values["TENSORHOP_URL"].split("/")[2].partition("?")[0][:256]
+    host = values["TENSORHOP_URL"].split("/")[2][:256]
     return {"given": given, "bad": bad, "disabled": values["TENSORHOP_DISABLED"], "host": host}

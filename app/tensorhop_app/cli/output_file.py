@@ -17,7 +17,7 @@ def replacing(path: Path) -> Iterator[Path]:
         destination = path.resolve()
         partial = destination.with_name(f".{os.getpid()}.{destination.name}")
         # Created at once, so that a wrong folder is reported before a long recording and not after it.
-        partial.touch()
+        partial.touch(destination.stat().st_mode & 0o777 | 0o600 if destination.exists() else 0o666)
         try:
             yield partial
             if partial.exists():

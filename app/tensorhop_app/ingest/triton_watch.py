@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -11,6 +12,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from tensorhop.masking.masker import Masker
+from tensorhop.urls import bare_url, without_url_secrets
 from tensorhop.wire import MAX_ERROR_LENGTH, describe_config
 from tensorhop_app.ingest.local_triton import local_settings
 from tensorhop_app.model.wire import Config, MixinSettings, ModelStatistics, Snapshot, VersionStatistics
@@ -25,7 +28,8 @@ _CONFIGS_REFRESHED_EACH_POLL = 10
 
 
 def normal_url(url: str) -> str:
-    return (url if "://" in url else f"http://{url}").rstrip("/")
+    """It is shown and stored, and tritonclient sends no user name, password or query."""
+    return bare_url(url if "://" in url else f"http://{url}").rstrip("/")
 
 
 class _Read(NamedTuple):
@@ -47,6 +51,7 @@ class TritonWatcher:
         self._client: Any = None
         self._inspected_at = 0.0
         self._failed: dict[str, str] = {}
+        self._masker = Masker(os.getpid())  # This process stands in for the stubs, which ended when they failed.
         self._settings: tuple[MixinSettings | None, bool] = (None, False)
         self._configs: dict[str, _Read] = {}  # least recently read first
         self._unready_at: float | None = None  # the time of the last poll, if Triton could not have served then
@@ -116,7 +121,7 @@ class TritonWatcher:
         if self._unready_at is not None or time.time() - self._inspected_at > (_INSPECT_S if ready else 5 * POLL_S):
             self._inspected_at, self._settings = time.time(), local_settings(self._url)
             with contextlib.suppress(InferenceServerException):
-                self._failed = _failed_in(client.get_model_repository_index())
+                self._failed = _failed_in(client.get_model_repository_index(), self._masker)
         failed = {name: reason for name, reason in self._failed.items() if name not in models}
         # One model that failed keeps Triton from ever being ready, though it serves the others.
         state: Literal["up", "starting"] = "up" if ready or (failed and models) else "starting"
@@ -130,11 +135,16 @@ class TritonWatcher:
         return not 0 < last_s < since and busy_s <= (time.time() - since) * self._configs[version["name"]].instances
 
 
-def _failed_in(index: list[dict[str, str]]) -> dict[str, str]:
+def _failed_in(index: list[dict[str, str]], masker: Masker) -> dict[str, str]:
     unavailable = [
         model for model in index if model.get("state") == "UNAVAILABLE" and model.get("reason") != "unloaded"
     ]
-    return {model["name"][:256]: model.get("reason", "")[:MAX_ERROR_LENGTH] for model in unavailable[:100]}
+    return {model["name"][:256]: _reason(model.get("reason", ""), masker) for model in unavailable[:100]}
+
+
+def _reason(text: str, masker: Masker) -> str:
+    """A model's exception, which Triton lists with its frames, may quote anything. Other reasons tell of its files."""
+    return masker.mask(text, ()) if "\nAt:\n" in text else without_url_secrets(text)[:MAX_ERROR_LENGTH]
 
 
 def _read(config: dict[str, Any]) -> _Read:

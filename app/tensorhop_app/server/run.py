@@ -12,6 +12,7 @@ from types import FrameType
 
 import uvicorn
 
+from tensorhop.urls import without_url_secrets
 from tensorhop_app.server.app import create_app
 from tensorhop_app.settings import Settings, StartupError
 
@@ -47,11 +48,20 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
 
+class _SecretlessFormatter(logging.Formatter):
+    """Libraries quote the URLs that they were given."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return without_url_secrets(super().format(record))
+
+
 def serve(settings: Settings, on_ready: Callable[[str], object] | None = None) -> None:
     """Returns after SIGINT or SIGTERM. `on_ready` gets the service's URL, on the event loop, once it answers."""
     settings.check()
     _check_certificate(settings)
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_SecretlessFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
     with _listen(settings.host, settings.port) as listener:
         app = create_app(settings)
         config = uvicorn.Config(

@@ -14,6 +14,7 @@ from tensorhop import __version__
 from tensorhop.cli.errors import FAILED, INTERRUPTED, CommandError
 from tensorhop.cli.service_support import why_service_cannot_run
 from tensorhop.cli.terminal import tell
+from tensorhop.urls import without_url_secrets
 
 VERBS = {
     "demo": "Run the example pipelines on a real Triton, with traffic and the dashboard",
@@ -32,7 +33,7 @@ _STANDARD_LIBRARY_VERBS = ("run", "doctor")
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # argparse's own status is 2, which `check` gives to "no traffic".
-        self.exit(FAILED, f"{self.prog}: {message}; see `{self.prog} --help`.\n")
+        self.exit(FAILED, f"{self.prog}: {without_url_secrets(message)}; see `{self.prog} --help`.\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -6,6 +6,7 @@ import os
 from urllib.parse import urlsplit
 
 from tensorhop.cli.errors import CommandError
+from tensorhop.urls import bare_url
 from tensorhop.wire import DEFAULT_URL
 
 DEFAULT_HELP = f"default: $TENSORHOP_URL, or {DEFAULT_URL}"
@@ -18,12 +19,12 @@ def service_url(given: str | None) -> str:
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
     except ValueError:
         valid = False
-    if "@" in url.partition("//")[2].partition("/")[0]:
+    if "@" in url.replace("/@", ""):
         # Not quoted: the address goes into messages and reports, and this part is a password.
         raise CommandError("A service's address takes no user name or password; put the token in TENSORHOP_TOKEN.")
     if not valid:
         raise CommandError(f"{url!r} is not a service's address; write it like {DEFAULT_URL}.")
-    return url.rstrip("/")
+    return bare_url(url).rstrip("/")
 
 
 def authorization() -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from typing import Any
+from typing import Any, Callable
 
 from tensorhop.recording.outbox import Item
 from tensorhop.spans.intervals import without
@@ -12,7 +12,7 @@ from tensorhop.spans.lines import line_name
 from tensorhop.spans.links import Links
 from tensorhop.spans.span import Call, Execution, Span, is_reported
 from tensorhop.triton.tensors import device_name
-from tensorhop.wire import MAX_ERROR_LENGTH, MAX_INTERVALS, MAX_NAME_LENGTH
+from tensorhop.wire import MAX_INTERVALS, MAX_NAME_LENGTH
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
 _ORIGIN_OPTIONS = ("otel_trace_id", "repeated_id")
@@ -34,7 +34,7 @@ def _members(fields: dict[str, Any]) -> str:
     return "," + _encode(fields)[1:-1] if fields else ""
 
 
-def encode_span(span: Span, links: Links | None = None) -> Item:
+def encode_span(span: Span, links: Links | None, mask: Callable[[Span, str], str]) -> Item:
     """This holds the GIL that the model needs, so what every span has is formatted directly, and text is cached."""
     execution, origin = span.execution, span.origin
     rest = {name: getattr(span, name) for name in _SPAN_OPTIONS if getattr(span, name)}
@@ -43,7 +43,7 @@ def encode_span(span: Span, links: Links | None = None) -> Item:
     if span.request_id:
         rest["request_id"] = span.request_id[:MAX_NAME_LENGTH]
     if span.error is not None:
-        rest["error"] = span.error[:MAX_ERROR_LENGTH]
+        rest["error"] = mask(span, span.error)
     if span.error_line:
         rest["error_line"] = span.error_line
         lines.add(span.error_line)
@@ -58,7 +58,7 @@ def encode_span(span: Span, links: Links | None = None) -> Item:
         lines.update(note["line"] for note in notes if note["line"])
     calls = []
     for call in span.calls:
-        calls.append(_call(call, execution))
+        calls.append(_call(call, execution, call.error and mask(span, call.error)))
         if call.error is not None and call.line:
             lines.add(call.line)
         if call.preferred_line:
@@ -108,10 +108,10 @@ def _call_head(model: str, line: str | None) -> str:
     return _encode({"model": model[:MAX_NAME_LENGTH], "line": line})[:-1]
 
 
-def _call(call: Call, execution: Execution) -> str:
+def _call(call: Call, execution: Execution, error: str | None) -> str:
     rest = {name: getattr(call, name) for name in _CALL_OPTIONS if getattr(call, name)}
-    if call.error is not None:
-        rest["error"] = call.error[:MAX_ERROR_LENGTH]
+    if error is not None:
+        rest["error"] = error
     if call.end_ns and (call.waits is not None or (call.is_async and execution.busy)):
         first, *later = call.waits or [(call.start_ns, call.end_ns)]
         rest["waits"] = [*without(first, execution.busy if call.is_async else ()), *later][:MAX_INTERVALS]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import signal
 import threading
@@ -15,6 +16,7 @@ from tensorhop.export.pacer import Pacer
 from tensorhop.export.relay import Relay
 from tensorhop.export.threads import UnlistedThread, stay_unlisted
 from tensorhop.export.transport import REFUSED, RETRY, Transport
+from tensorhop.masking.masker import Masker
 from tensorhop.probe import states
 from tensorhop.recording.outbox import Item, Outbox
 from tensorhop.recording.recorder import Recorder
@@ -52,6 +54,7 @@ class Exporter:
         self._relays = relays
         self._describe_process = describe_process
         self._link = link
+        self._masker = Masker(os.getppid())
         self._closing = threading.Event()
         self._collected = threading.Event()
         self._all_collected = False
@@ -121,13 +124,17 @@ class Exporter:
                 break
             pacer.give_way()
             try:
-                outbox.put(encode_span(span, self._links_of(span)))
+                outbox.put(encode_span(span, self._links_of(span), self._mask))
             except Exception:
                 outbox.drop("fault")
                 faults.report()
         for relay in self._relays:
             relay.pass_on(outbox)
         return spans
+
+    def _mask(self, span: Span, error: str) -> str:
+        models = [self._recorder.lines.model, *(call.model for call in span.calls if call.error)]
+        return self._masker.mask(error, models, self._recorder.error_lines.files, self._recorder.error_lines.types)
 
     def _links_of(self, span: Span) -> Links | None:
         """A span is worth sending without them."""

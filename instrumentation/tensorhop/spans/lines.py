@@ -7,6 +7,8 @@ import sys
 from types import CodeType, FrameType
 from typing import Tuple
 
+from tensorhop.urls import without_url_secrets
+
 _MAX_FILES = 4096
 _MAX_CODE_LENGTH = 200
 _MAX_FRAMES = 16
@@ -56,7 +58,7 @@ class Lines:
         import linecache
 
         file, _, number = line.rpartition(":")
-        return linecache.getline(self.repository + file, int(number)).strip()[:_MAX_CODE_LENGTH]
+        return without_url_secrets(linecache.getline(self.repository + file, int(number)).strip())[:_MAX_CODE_LENGTH]
 
     def relative(self, path: str) -> str:
         """Empty for a file that is not the user's."""

@@ -17,6 +17,7 @@ from tensorhop import faults, settings
 from tensorhop.export.cadence import Cadence
 from tensorhop.export.encoding import to_json
 from tensorhop.export.transport import REFUSED, RETRY, Transport
+from tensorhop.masking.masker import Masker
 from tensorhop.probe.copies import COPIES
 from tensorhop.recording.outbox import MAX_BATCH_BYTES
 from tensorhop.ring.forwarder import Forwarder
@@ -73,6 +74,7 @@ class _Relay:
         self._shared, self._salt = shared, shared.header().salt
         self._rises = Rises(shared)
         self._models = Models(connection)
+        self._masker = Masker(server.pid)
         forwarder = Forwarder(server.pid, folder, [COPIES]) if folder and shared.header().on else None
         self._collector = Collector(shared, self._rises, forwarder)
         self._sender = _Sender(Transport(chosen.url, chosen.token))
@@ -131,6 +133,9 @@ class _Relay:
             self._sender.idle.wait(deadline - time.monotonic())
 
     def _hold(self, tree: Tree) -> None:
+        failed = [request for request in tree.requests if request.error]
+        for request in failed:
+            request.error = self._masker.mask(request.error or "", {other.model for other in failed})
         encoded = to_json(tree_to_wire(tree, self._salt)) if self._room > 0 else b""
         if not 0 < len(encoded) <= _MAX_TREE_BYTES:
             self._rises.drop("trace_limit" if encoded else "buffer_full", len(tree.requests))

@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tensorhop.urls import without_url_secrets
 from tensorhop_app.model import api
 from tensorhop_app.settings import StartupError
 
@@ -127,4 +128,7 @@ class Forwarder:
             self._losses["otlp_failed"] += spans
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _LOG_EVERY_S
-            log.warning("Traces did not reach the OTLP receiver (%s). They count as dropped: otlp_failed.", why)
+            log.warning(
+                "Traces did not reach the OTLP receiver (%s). They count as dropped: otlp_failed.",
+                without_url_secrets(why),
+            )

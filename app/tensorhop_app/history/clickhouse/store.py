@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import TypeVar
 
+from tensorhop.urls import without_url_secrets
 from tensorhop_app.history.archive import Delivery, Progress, Servers, Sighting, SourceRow, spans_in
 from tensorhop_app.history.entry import Entry, Storable, int64
 from tensorhop_app.history.trace_queue import TraceQueue
@@ -242,4 +243,4 @@ class ClickHouseStore:
 
 def _reason(error: Exception) -> str:
     cause = error.__cause__ or error
-    return " ".join(str(getattr(cause, "reason", cause)).split())[:300] or type(error).__name__
+    return " ".join(without_url_secrets(str(getattr(cause, "reason", cause))).split())[:300] or type(error).__name__
