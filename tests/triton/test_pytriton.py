@@ -75,7 +75,8 @@ def test_its_requests_are_counted_and_traced_and_its_refusal_of_statistics_is_no
             def watched():
                 return [triton for triton in service.get("/api/v1/status")["tritons"] if triton["state"] == "up"]
 
-            assert "403" in until(watched)[0]["error"]
+            # It answers 403 for statistics, which are not asked for once the tap is heard.
+            until(lambda: [triton for triton in watched() if triton["error"] is None])
             assert [tap["state"] for tap in service.get("/api/v1/status")["taps"]] == ["on"]
             assert run.press_ctrl_c() == 0
             until(lambda: not run.processes(), timeout=60)

@@ -149,11 +149,9 @@ class Window:
 
     @cached_property
     def tritons(self) -> list[api.TritonState]:
-        """Those that the service polls. A recording has its last poll."""
-        if self.recording is None:
-            return self.history.tritons()
-        last = self.recording.snapshot
-        return [api.TritonState(last.url, last.state, last.error)] if last else []
+        """Those that the service polls, or else a recording's last poll."""
+        last = self.recording.snapshot if self.recording else None
+        return self.history.tritons() or ([api.TritonState(last.url, last.state, last.error)] if last else [])
 
     @cached_property
     def shed(self) -> dict[str, api.Amount]:
