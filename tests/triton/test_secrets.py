@@ -73,9 +73,9 @@ def test_the_url_of_clickhouse():
 @pytest.mark.parametrize(
     "command",
     [
-        "serve --port 0 --triton http://ada:12/{}@127.0.0.1:1",
+        "serve --port 0 --triton http://127.0.0.1:1/{}@127.0.0.1:1",
         "serve --port 0 --tritno http://ada:{}@127.0.0.1:1",
-        "serve --port 0 --clickhouse http://ada:12/{}@127.0.0.1:1",
+        "serve --port 0 --clickhouse http://127.0.0.1:1/{}@127.0.0.1:1",
         "record ada:{}@127.0.0.1:1",
         "record http://ada:a/{}@127.0.0.1:1",
         "record ftp://127.0.0.1:1/?token={}",
