@@ -68,10 +68,10 @@ def test_output_mismatch(findings):
         "wrong_dtype": ("Y", "warning"),
         "wrong_shape": ("Y", "warning"),
         "missing": ("Z", "warning"),
-        "in_place": ("X", "info"),
+        "in_place": ("X", "warning"),
     }
     assert "as FP64, but its config says FP32" in found["wrong_dtype"]["summary"]
-    assert found["in_place"]["fix"] is None
+    assert "Return a tensor named X" in found["in_place"]["fix"]
 
 
 def test_chatty_calls(findings):

@@ -45,7 +45,8 @@ def _joins(trace: Trace) -> list[object]:
         form, served = node.form or compact(form_of(node.span, node.process)), node.served
         key.append((form, node.model, id(node.config), node.witnesses, node.ensemble, node.join, node.counted))
         if served is not None:
-            key.append((served.version, served.has_steps, served.execution and served.execution.kind, served.error))
+            kind = served.execution and served.execution.kind
+            key.append((served.version, served.has_steps, kind, served.error, served.probed))
         for number, call in enumerate(node.span.calls):
             call_places[id(call)] = number
     for node in trace.nodes:

@@ -9,6 +9,7 @@ from tensorhop_app.rules import (
     failing_requests,
     gpu_tensor_as_numpy,
     host_round_trip,
+    lost_write,
     output_mismatch,
     pool_fallback,
     possible_round_trip,
@@ -26,6 +27,7 @@ from tensorhop_app.rules.base import Rule
 
 RULES: dict[str, Rule] = {
     "stuck_request": stuck_request,
+    "lost_write": lost_write,
     "regression": regression,
     "pool_fallback": pool_fallback,
     "gpu_tensor_as_numpy": gpu_tensor_as_numpy,
@@ -48,8 +50,8 @@ RULES: dict[str, Rule] = {
 }
 # These read only what all traces of a pattern have in common, and are asked once for each.
 PER_PATTERN = {
-    "cross_gpu", "expected_gpu", "gpu_tensor_as_numpy", "output_mismatch", "pool_fallback", "possible_round_trip",
-    "regression", "stuck_request",
+    "cross_gpu", "expected_gpu", "gpu_tensor_as_numpy", "lost_write", "output_mismatch", "pool_fallback",
+    "possible_round_trip", "regression", "stuck_request",
 }  # fmt: skip
 # A finding is left out where the same model has one that gives its cause.
 EXPLAINED_BY = {"queueing": ("serial_batch",), "slow_python": ("serial_batch",)}

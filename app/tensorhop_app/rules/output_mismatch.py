@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from tensorhop_app.analysis.inputs_in_place import results_left_in_inputs
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
 NEEDS_GPU = False
 _OTHER_SIZE = "another size on axis "
+_FAULTS = {"unshared": "missing", "unknown": "in_place", "shared": "shared"}
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
@@ -14,9 +16,10 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         span, config = node.span, node.config
         if not node.ran or config is None:
             continue
+        access = {tensor.name: access for tensor, access in results_left_in_inputs(node)}
         for name in span.missing:
-            in_place = any(tensor.name == name and tensor.role == "input" for tensor in span.tensors)
-            yield Occurrence(node, name, variant=("in_place" if in_place else "missing", None, None))
+            if access.get(name) != "copy":  # which is a lost write
+                yield Occurrence(node, name, variant=(_FAULTS[access.get(name, "unshared")], None, None))
         for declared in config.outputs:
             for tensor in span.tensors:
                 if tensor.role != "output" or tensor.name != declared.name:
@@ -47,14 +50,15 @@ def _dimensions(count: int) -> str:
 def explain(group: Group, facts: Facts) -> Finding | None:
     fault, declared, actual = group.variant
     model, name = group.model, group.tensor
-    if fault == "in_place":
-        summary = (
-            f"{model} returns no {name}, but has an input of that name. That is how a result is written into "
-            "shared memory in place, so it is taken as deliberate."
-        )
+    if fault == "shared":
+        summary = f"{model} returns no {name}, but has the client's shared memory of that name, and can write there."
         return Finding("info", summary, None)
-    if fault == "missing":
+    if fault == "in_place" and any(known[:3] == (model, "lost_write", name) for known in facts.faults):
+        return None
+    if fault in ("missing", "in_place"):
         summary = f"{model} leaves the requested output {name} out of its response."
+        if fault == "in_place":
+            summary += f" If it writes into its input {name} instead, that may be a copy which the client never sees."
         return Finding("warning", summary, f"Return a tensor named {name}, or remove it from {model}/config.pbtxt.")
     if fault == "dtype":
         config_type = "TYPE_STRING" if actual == "BYTES" else f"TYPE_{actual}"

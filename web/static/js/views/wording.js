@@ -17,6 +17,7 @@ export const cause = words({
 const rule = words({
   host_round_trip: "Host round trip",
   possible_round_trip: "Possible round trip",
+  lost_write: "Result never reaches the client",
   pool_fallback: "CUDA memory pool full",
   gpu_tensor_as_numpy: "as_numpy() on a GPU tensor",
   expected_gpu: "Expected on the GPU",

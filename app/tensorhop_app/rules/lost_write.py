@@ -1,0 +1,36 @@
+"""A model leaves its result in an input that lies in the client's shared memory, but it was given a copy of that."""
+
+from collections.abc import Iterator
+
+from tensorhop_app.analysis.inputs_in_place import results_left_in_inputs
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.rules import words
+from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+
+NEEDS_GPU = False
+
+
+def observe(trace: Trace) -> Iterator[Occurrence]:
+    for node in trace.nodes:
+        for tensor, access in results_left_in_inputs(node):
+            if access == "copy":
+                variant = (tensor.memory, tensor.device != "cpu")
+                yield Occurrence(node, tensor.name, variant=variant, amount=tensor.bytes)
+
+
+def explain(group: Group, facts: Facts) -> Finding | None:
+    memory, on_gpu = group.variant
+    model, name, kind = group.model, group.tensor, "CUDA" if memory == "cuda_shm" else "system"
+    build = "pb_utils.Tensor.from_dlpack" if on_gpu else "pb_utils.Tensor"
+    return Finding(
+        "critical",
+        f"{model} returns no {name}, and its input {name} ({words.size(group.median('amount'))}) is only a copy of the "
+        f"client's {kind} shared memory. What it writes there never reaches the client, yet the request succeeds.",
+        f"Return the result as the output {name}, and have the client ask for that in the same region. Triton then "
+        "copies it there. In the model:\n"
+        f'    pb_utils.InferenceResponse([{build}("{name}", result)])\n'
+        "In the client, among the `outputs` of the request:\n"
+        f'    output = InferRequestedOutput("{name}")\n'
+        "    output.set_shared_memory(region_name, byte_size)",
+        cause=memory,
+    )

@@ -1,0 +1,27 @@
+"""A result that is left in a client's shared memory, on the simulated GPU. tests/replay has it from a real one."""
+
+import pytest
+
+from tests.gpu.lost_write_scenario import REQUESTS, lost_write
+from tests.support.replay import Replay
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("lost_write")
+    return lost_write(out, out, simulated=True)["added"], Replay(out / "lost_write.jsonl.gz").findings
+
+
+@pytest.mark.parametrize("memory", ["cuda", "system"])
+def test_the_client_gets_the_result_only_as_an_output(run, memory):
+    added = {fate: run[0][f"host_{fate} {memory}"] for fate in ("lost", "fixed", "apart")}
+    assert added == {"lost": [[0]] * REQUESTS, "fixed": [[1]] * REQUESTS, "apart": [[1]] * REQUESTS}
+
+
+def test_each_lost_write_is_critical_and_its_twins_are_quiet(run):
+    found = [finding for finding in run[1] if finding["rule"] in ("lost_write", "output_mismatch")]
+    assert sorted((f["model"], f["rule"], f["cause"], f["severity"], f["count"]) for f in found) == [
+        ("gpu_lost", "lost_write", "cuda_shm", "critical", REQUESTS),
+        ("host_lost", "lost_write", "cuda_shm", "critical", REQUESTS),
+        ("host_lost", "lost_write", "system_shm", "critical", REQUESTS),
+    ]
