@@ -151,8 +151,8 @@ def test_a_gone_server_a_version_and_typed_dates_can_be_chosen(tab):
 
 
 def test_requests_sort_and_page_and_a_search_takes_a_prefix_and_owns_up_to_sampling(tab, past):
-    sampled = {"sampled": False}
-    tab.alter("graph", lambda answer: answer.update(sampled))
+    sampled = {"problems": []}
+    tab.alter("traces", lambda answer: answer.update(sampled))
     page = tab.visit(f"/traces?{past.range}&model=detector&limit={REQUESTS}")
     ids, step = page.locator("tbody code"), lambda number: [re.compile(f"req-{number}-")] * REQUESTS
     page.get_by_label("Order").select_option("oldest")
@@ -165,7 +165,7 @@ def test_requests_sort_and_page_and_a_search_takes_a_prefix_and_owns_up_to_sampl
 
     page.get_by_label("Request id").fill("never-sent")
     expect(page.locator("#requests")).to_have_text("No recorded request matches. Look beyond this window")
-    sampled["sampled"] = True
+    sampled["problems"] = [{"cause": "sampled", "text": "Only a sample was recorded."}]
     page.get_by_role("link", name="Look beyond").click()
     expect(page.locator("#requests")).to_contain_text("Only a sample")
 

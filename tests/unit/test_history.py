@@ -8,7 +8,6 @@ from typing import Any
 
 import pytest
 
-from tensorhop_app.history import keeper
 from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.clickhouse import ClickHouseStore
 from tensorhop_app.history.clickhouse import store as clickhouse_store
@@ -331,10 +330,7 @@ def test_a_stored_request_can_be_analysed_again(service: Running, tmp_path: Path
     assert later.trace(row["id"])["spans"] == service.hub.trace(row["id"])["spans"]
 
 
-def test_a_server_that_is_forgotten_keeps_its_history_and_its_place_in_the_metrics(
-    service: Running, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setattr(keeper, "SAMPLE_BURST", 0)
+def test_a_server_that_is_forgotten_keeps_its_history_and_its_place_in_the_metrics(service: Running) -> None:
     stub = Stub("model", "pod:1")
     service.serve(stub, 2)
     service.wait(3601)

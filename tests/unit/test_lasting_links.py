@@ -1,4 +1,4 @@
-"""A request that someone may hold a link to is stored, however far the traffic is past the store's sample."""
+"""A request that someone may hold a link to is stored, also when the store has no room for ordinary ones."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from tensorhop_app.history import keeper
+from tensorhop_app.history import trace_queue
 from tensorhop_app.hub import Hub, Scope, Store, TraceFilter
 from tests.support.batches import MS, Clock, Stub, call, span
 from tests.support.gpu_traffic import GpuTraffic
@@ -77,8 +77,7 @@ def send(hub: Hub, *batches: bytes) -> None:
 def test_a_request_opened_while_incomplete_is_stored_again_when_whole(
     store: Store, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(keeper, "SAMPLE_BURST", 0)
-    monkeypatch.setattr(keeper, "SAMPLE_PER_SECOND", 0)
+    monkeypatch.setattr(trace_queue, "_ORDINARY_SHARE", 0)
     clock = Clock()
     hub, outer = Hub(store, clock=clock), span(0, 5, calls=[bls := call("callee", 1, 4)])
     send(hub, Stub("caller").batch(outer))

@@ -45,7 +45,7 @@ def tapped():
         ("refused", {"uncounted": ALL}),
         ("buffer_full", {"dropped": COPIES}),
         ("of_a_later_release", {"dropped": COPIES}),
-        ("partial_limit", {"not_kept": []}),
+        ("partial_limit", {"not_stored": []}),
     ],
 )
 def test_a_drop_hides_what_it_keeps_from_the_totals(tapped, reason, expected):

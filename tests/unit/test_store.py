@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tensorhop_app.history import trace_queue
 from tensorhop_app.history.entry import Storable
-from tensorhop_app.history.sqlite import Store, database, schema
+from tensorhop_app.history.sqlite import Store, database, leaps, schema
 from tensorhop_app.hub import Hub, NotFound
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter
@@ -180,6 +180,7 @@ def test_old_traces_and_cursors_expire_even_when_pinned(place, monkeypatch):
         fill(store, [view(3)])
         assert ids(store) == ["t3", "t2", "t1"]
         monkeypatch.setattr(time, "time_ns", lambda: now_ns() + (DAY_S + 600) * 10**9)
+        monkeypatch.setattr(leaps, "DOUBTED_FOR_S", 0)
         store.flush()
         assert (ids(store), ids(store, model="step"), store.get_cursor("old")) == (["t3"], ["t3"], None)
 

@@ -64,6 +64,7 @@ def test_keys_are_freed_in_memory_and_in_the_store_and_no_metric_falls(service: 
 
     [(highest,)] = sql(tmp_path, "SELECT max(number) FROM keys")
     service.wait(32 * DAY_S)
+    service.wait(DAY_S)
     service.send(stub, shaped(5001, 100))
     service.wait(2)
     assert sql(tmp_path, "SELECT count(*) < 200, max(number) <= ? FROM keys", highest) == [(1, 1)]
@@ -159,7 +160,7 @@ def test_the_released_store_migrates_whole(tmp_path: Path, interrupted: bool) ->
         service.serve(Stub("model"), 1)
         service.restart()
         assert service.requests() == {"model": 1}
-    assert sql(tmp_path, "PRAGMA user_version") == [(2,)]
+    assert sql(tmp_path, "PRAGMA user_version") == [(3,)]
 
 
 def test_each_kind_of_real_request_is_the_same_when_analysed_again(tmp_path: Path) -> None:

@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from tensorhop_app.history import keeper
+from tensorhop_app.history import keeper, trace_queue
 from tensorhop_app.hub import Hub, Store
 from tensorhop_app.model.recording import Event
 from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot, Step, TensorConfig
@@ -48,7 +48,7 @@ def test_gpu_traffic_reads_the_same_from_the_store(store: Store, name: str) -> N
 def test_a_trace_that_is_stored_after_a_fix_still_shows_the_fault(
     store: Store, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(keeper, "SAMPLE_BURST", 0)
+    monkeypatch.setattr(trace_queue, "_ORDINARY_SHARE", 0)
     monkeypatch.setattr(keeper.Sightings, "note", lambda *_: False)
     hub, stub = Hub(store, clock=Clock()), Stub("caller")
     hub.ingest(stub.batch())

@@ -78,7 +78,8 @@ class Archive(Protocol):
     def lost(self) -> int:
         """Spans in the traces that could not be written."""
 
-    def put(self, trace: Storable, pinned: bool) -> None: ...
+    def put(self, trace: Storable, pinned: bool) -> bool:
+        """False if there is no room for it, and it is counted as lost."""
 
     def mark_linked(self, ids: Iterable[str]) -> None: ...
 
@@ -86,6 +87,9 @@ class Archive(Protocol):
         """The JSON of a trace's document."""
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]: ...
+
+    def traces_since_ns(self) -> int:
+        """Of the traces from before then, only some that were pinned may be left."""
 
     def get_cursor(self, process_id: str) -> bytes | None: ...
 

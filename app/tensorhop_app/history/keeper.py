@@ -1,6 +1,7 @@
 """Which traces are kept to be looked at.
 
-Memory holds the latest. The store gets the telling ones, a sample, and those that someone may have a link to.
+Memory holds the latest. The store gets every one that it has room for, and keeps longest those that are pinned: the
+telling ones, and those that someone may have a link to.
 """
 
 from collections.abc import Iterable
@@ -19,29 +20,11 @@ from tensorhop_app.history.witnessed import read_stored, witnessed
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter, Unavailable
 
-# In spans, which is what storing costs. A large one, such as a long stream, counts as several.
-_BYTES_PER_SPAN = 16 * 2**10
-SAMPLE_PER_SECOND, SAMPLE_BURST = 150, 5000
-TELLING_PER_SECOND, TELLING_BURST = 300, 5000
 RECENT_SPANS, RECORDING_SPANS = 5000, 200_000
 RECENT_BYTES, RECORDING_BYTES = 32 * 2**20, 256 * 2**20
 _MAX_MODELS = 5000
 _MAX_OPENED_PREVIEWS = 5000
 _SLOW_FACTOR = 3
-
-
-class _Allowance:
-    def __init__(self, per_second: int, burst: int) -> None:
-        self._per_ns, self._burst = per_second / 1e9, burst
-        self._left, self._at_ns = float(burst), 0
-
-    def take(self, spans: int, now_ns: int) -> bool:
-        if now_ns > self._at_ns:
-            self._left, self._at_ns = min(self._burst, self._left + (now_ns - self._at_ns) * self._per_ns), now_ns
-        if self._left <= 0:
-            return False
-        self._left -= spans
-        return True
 
 
 class Keeper:
@@ -58,8 +41,6 @@ class Keeper:
         self._recorded_examples = Recent(RECENT_SPANS, RECENT_BYTES)
         self._opened_previews: dict[str, None] = {}
         self._usual_ns: dict[str, float] = {}
-        self._sample = _Allowance(SAMPLE_PER_SECOND, SAMPLE_BURST)
-        self._telling = _Allowance(TELLING_PER_SECOND, TELLING_BURST)
 
     def add(self, finished: Finished, sightings: Sightings) -> Held | None:
         """None for one that only stands for requests that no witness saw."""
@@ -77,7 +58,7 @@ class Keeper:
         return held
 
     def _add_live(self, held: Held, finished: Finished, example: bool) -> None:
-        trace, now_ns = finished.trace, finished.received_ns
+        trace = finished.trace
         self._live.add(held)
         # A trace that was listed or opened as a preview comes again when it has more spans.
         if self._listed.get(trace.id):
@@ -88,11 +69,8 @@ class Keeper:
             self._put(held, finished, pinned=True)
             self._store.mark_linked([trace.id])
         elif not finished.preview:
-            spans = max(len(trace.nodes), held.size // _BYTES_PER_SPAN)
-            telling = self._is_slow(trace.model, held.row.duration_ns) or trace.weight == 0 or held.row.error
-            pinned = bool(telling and self._telling.take(spans, now_ns))
-            if pinned or self._sample.take(spans, now_ns):
-                self._put(held, finished, pinned)
+            slow = self._is_slow(trace.model, held.row.duration_ns)
+            self._put(held, finished, pinned=bool(slow or trace.weight == 0 or held.row.error))
 
     def open(self, trace_id: str) -> api.Trace | None:
         """A live trace that is opened is stored, so that its link lasts."""
@@ -139,9 +117,15 @@ class Keeper:
                 if held := self._live.get(row.id) or in_memory.get(row.id):
                     self._listed.add(held)
                     # Another service may be the one that is asked for it.
-                    if self._store and self._store.shared and not held.stored:
+                    if self._store and self._store.shared and held.preview and not held.stored:
                         self._keep_opened(held)
         return rows
+
+    def since_ns(self) -> int:
+        if self._store is not None:
+            return self._store.traces_since_ns()
+        with self._lock:
+            return next((held.row.received_ns for held in self._live), 0)
 
     def forget_recording(self, name: str) -> None:
         self._recorded.pop(name, None)
@@ -162,8 +146,9 @@ class Keeper:
 
     def _put(self, held: Held, finished: Finished, pinned: bool) -> None:
         if self._store is not None:
-            self._store.put(Storable(held.row, held.models, held.model_ns, witnessed(finished, held.packed)), pinned)
-            held.stored = True
+            storable = Storable(held.row, held.models, held.model_ns, witnessed(finished, held.packed))
+            # An ordinary one that finds no room gets another try if someone opens it.
+            held.stored = self._store.put(storable, pinned) or pinned
 
     def _keep_opened(self, held: Held) -> None:
         if self._store is None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from tensorhop_app.history.archive import Archive, Sighting
+from tensorhop_app.history.archive import Archive, Sighting, SourceRow
 from tensorhop_app.history.backlog import Backlog, Tracked
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.held import Held
@@ -29,6 +29,9 @@ from tensorhop_app.totals.keys import Occurrences
 from tensorhop_app.totals.tiers import Horizons
 from tensorhop_app.totals.timeline import Timeline
 from tensorhop_app.totals.totals import Part, Totals
+
+# Another service's clock may be this far ahead of ours without being wrong.
+_CLOCKS_DIFFER_NS = 3600 * 10**9
 
 
 @dataclass
@@ -148,6 +151,7 @@ class LocalHistory:
         if self._store and self._stored_sources:
             here = {(source.name, source.first_ns) for source in own}
             rows = [row for row in self._store.sources(with_states) if (row.name, row.first_ns) not in here]
+            rows = _as_of(rows, now_ns, _CLOCKS_DIFFER_NS * self._store.shared) if now_ns else rows
             latest_ns = max((row.last_ns for row in rows), default=0)
             just_begun = all(now_ns - source.first_ns < SILENT_AFTER_NS for source in own)
             if between is not None:
@@ -231,6 +235,9 @@ class LocalHistory:
     def traces(self, wanted: TraceFilter, recording: str | None) -> list[api.TraceRow]:
         return self._keeper.search(wanted, recording)
 
+    def traces_since_ns(self) -> int:
+        return self._keeper.since_ns()
+
     def cite(self, wanted: TraceFilter, recording: str | None) -> list[str]:
         ids = [row.id for row in self._keeper.search(wanted, recording)]
         self._keeper.keep(ids)
@@ -263,6 +270,16 @@ class LocalHistory:
                 loads = [*self._backlog.loads, *(unwritten.loads if unwritten else ())]
         servers = origin.servers
         return [load for load in loads if load.at_s < until_s and (servers is None or load.source in servers)]
+
+
+def _as_of(rows: list[SourceRow], now_ns: int, slack_ns: int) -> list[SourceRow]:
+    """A server that was last heard under a clock that ran ahead must not seem to be there, or hide a later run."""
+    latest_ns = now_ns + slack_ns
+    return [
+        row if row.last_ns <= latest_ns else row._replace(last_ns=max(row.first_ns, now_ns - GONE_AFTER_NS - 1))
+        for row in rows
+        if row.first_ns <= latest_ns
+    ]
 
 
 def _copy(tracked: Tracked) -> SourceRecord:

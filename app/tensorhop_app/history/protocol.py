@@ -66,6 +66,9 @@ class History(Protocol):
     def traces(self, wanted: TraceFilter, recording: str | None) -> list[api.TraceRow]:
         """From one recording or else from the live servers."""
 
+    def traces_since_ns(self) -> int:
+        """Of the live servers' traces from before then, only some errors, slow requests and examples may be left."""
+
     def cite(self, wanted: TraceFilter, recording: str | None) -> list[str]:
         """The ids of those traces, which from then on are kept like other examples of findings."""
 

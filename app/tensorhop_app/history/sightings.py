@@ -8,6 +8,7 @@ from tensorhop_app.totals.keys import Occurrences
 
 EXAMPLES = 3
 MAX_GROUPS = 20_000
+_CLOCK_WENT_BACK_NS = 3600 * 10**9
 
 
 @dataclass(slots=True)
@@ -37,7 +38,7 @@ class Sightings:
     def note(self, source: str, group: Occurrences, at_ns: int, trace_id: str) -> bool:
         """Whether the trace has become one of the examples."""
         seen = self._seen.get((source, group))
-        if seen is None:
+        if seen is None or at_ns < seen.last_ns - _CLOCK_WENT_BACK_NS:
             if len(self._seen) >= MAX_GROUPS:
                 self._seen = dict(sorted(self._seen.items(), key=lambda item: item[1].last_ns)[MAX_GROUPS // 4 :])
             seen = self._seen[source, group] = _Seen(at_ns, at_ns)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from tensorhop_app.history.entry import Entry, Storable
 
 MAX_QUEUED_BYTES = 32 * 2**20
+# The rest is for errors, slow requests and examples, which a flood of ordinary traces must not crowd out.
+_ORDINARY_SHARE = 0.75
 
 
 class TraceQueue:
@@ -18,16 +20,18 @@ class TraceQueue:
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def put(self, trace: Storable, pinned: bool) -> None:
-        """Replaces any of the same id."""
+    def put(self, trace: Storable, pinned: bool) -> bool:
+        """Replaces any of the same id. False if it is counted as lost instead."""
+        room = MAX_QUEUED_BYTES * (1 if pinned else _ORDINARY_SHARE)
         entry = Entry.of(trace, pinned)
         with self._lock:
-            if entry is None or self._bytes + entry.size > MAX_QUEUED_BYTES or self._closing.is_set():
+            if entry is None or self._bytes + entry.size > room or self._closing.is_set():
                 self.lost += trace.row.spans or 1
-                return
+                return False
             replaced = self._entries.pop(entry.id, None)
             self._entries[entry.id] = entry
             self._bytes += entry.size - (replaced.size if replaced else 0)
+            return True
 
     def get(self, trace_id: str) -> Entry | None:
         with self._lock:

@@ -20,6 +20,7 @@ from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.processes import SILENT_AFTER_NS
 from tensorhop_app.ingest.triton_watch import TritonWatcher, normal_url
 from tensorhop_app.model import api
+from tensorhop_app.model.clock import SteadyClock
 from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.queries import NotFound
 from tensorhop_app.model.recording import Event
@@ -36,6 +37,7 @@ MAX_SOURCES = 256
 MANY_PROCESSES = 10_000
 FORGET_AFTER_NS = 3600 * 1_000_000_000
 _UPKEEP_EVERY_NS = 1_000_000_000
+_LARGE_STEP_NS = 60 * 1_000_000_000
 
 # Is given a function that renders a finished live trace, the number of its spans, and the bytes that it holds on to.
 TraceListener = Callable[[Callable[[], api.Trace], int, int], None]
@@ -62,7 +64,7 @@ class Intake:
         self._watchers: dict[str, TritonWatcher] = {}
         self._subscriptions: list[Subscription] = []
         self._unstored_spans: Counter[str] = Counter()
-        self._next_upkeep_ns = 0
+        self._next_upkeep_ns = self._latest_ns = self._clock_steps = 0
         for url in triton_urls:
             self._note_triton(Snapshot(normal_url(url), "starting"))
 
@@ -81,7 +83,7 @@ class Intake:
         return None if pipeline and batch.process.id in pipeline.record.processes else batch.process.id
 
     def add(self, arrival: Arrival, stored_cursor: _Cursors) -> None:
-        (body, batch, spans), now_ns = arrival, self._clock()
+        (body, batch, spans), now_ns = arrival, self._now_ns()
         with self._history.lock:
             if isinstance(batch, TapBatch):
                 source = self._add_tap_batch(batch, now_ns, stored_cursor)
@@ -117,8 +119,9 @@ class Intake:
         return source.name
 
     def add_snapshot(self, snapshot: Snapshot) -> None:
+        now_ns = self._now_ns()
         with self._history.lock:
-            self._add_snapshot(snapshot, self._clock())
+            self._add_snapshot(snapshot, now_ns)
 
     def _add_snapshot(self, snapshot: Snapshot, now_ns: int) -> None:
         self.revision += snapshot != self._tritons.get(snapshot.url)
@@ -138,7 +141,7 @@ class Intake:
             subscription.add(Event(now_ns, source.name, snapshot=snapshot))
 
     def tick(self) -> None:
-        now_ns = self._clock()
+        now_ns = self._now_ns()
         for subscription in self._subscriptions:
             subscription.mark_silence(now_ns)
         with self._history.lock:
@@ -238,12 +241,26 @@ class Intake:
             silent_ns = now_ns - source.last_ns
             if silent_ns > FORGET_AFTER_NS or (crowded and (silent_ns > SILENT_AFTER_NS or source.has_ended)):
                 processes -= len(source.processes)
-                self._live.pop(source.name).tick(now_ns, closing=True)
-                self._patterns.forget(source.catalog)
-                self._history.release_source(source)
-                self.revision += 1
+                self._release(source, now_ns)
             elif not crowded:
                 return
+
+    def _release(self, source: SourceRecord, now_ns: int) -> None:
+        self._live.pop(source.name).tick(now_ns, closing=True)
+        self._patterns.forget(source.catalog)
+        self._history.release_source(source)
+        self.revision += 1
+
+    def _now_ns(self) -> int:
+        """Where the clock is set anew, the servers begin again as after a restart, since all their waits are off."""
+        now_ns, steps = self._clock(), self._clock.steps if isinstance(self._clock, SteadyClock) else 0
+        passed_ns = now_ns - self._latest_ns
+        if passed_ns < -_LARGE_STEP_NS or (passed_ns > _LARGE_STEP_NS and steps != self._clock_steps):
+            with self._history.lock:
+                for source in self._live_sources():
+                    self._release(source, self._latest_ns)
+        self._latest_ns, self._clock_steps = now_ns, steps
+        return now_ns
 
     def _note_triton(self, snapshot: Snapshot) -> None:
         self._tritons[snapshot.url] = snapshot

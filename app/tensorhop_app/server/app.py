@@ -1,7 +1,6 @@
 """The application: its parts, and the order in which they start and stop."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 
@@ -12,6 +11,7 @@ from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.clickhouse import ClickHouseStore
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.sqlite import Store
+from tensorhop_app.model.clock import service_time_ns
 from tensorhop_app.pipeline.intake import Intake
 from tensorhop_app.pipeline.recording import BadRecording
 from tensorhop_app.server import reads
@@ -48,8 +48,8 @@ def create_app(settings: Settings) -> FastAPI:
         forwarder = opening.enter_context(closing(Forwarder(settings.otlp_url))) if settings.otlp_url else None
         history = LocalHistory(store)
         if settings.data_dir or settings.clickhouse_url:
-            opening.callback(lambda: history.hand_over(time.time_ns()))
-        intake = Intake(history, settings.triton_urls, on_trace=forwarder.offer if forwarder else None)
+            opening.callback(lambda: history.hand_over(service_time_ns()))
+        intake = Intake(history, settings.triton_urls, forwarder.offer if forwarder else None, service_time_ns)
         opening.callback(intake.close)
         for path in settings.recordings:
             try:
@@ -83,7 +83,7 @@ def create_app(settings: Settings) -> FastAPI:
     # FastAPI's docs pages load from a CDN, and its slash redirects are absolute, which breaks under a proxy.
     app = FastAPI(title="tensorhop", lifespan=lifespan, openapi_url=None, redirect_slashes=False)
     app.state.intake = intake
-    app.state.reader = Reader(history)
+    app.state.reader = Reader(history, service_time_ns)
     app.state.readers = readers
     app.state.stopping = asyncio.Event()
     credentials = Credentials(settings.token) if settings.token else None

@@ -11,6 +11,7 @@ from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tensorhop.wire import EVENTS_PATH
+from tensorhop_app.model.clock import service_time_ns
 from tensorhop_app.server.credentials import Credentials
 from tensorhop_app.server.origins import OriginPolicy
 from tensorhop_app.server.responses import refusal
@@ -106,4 +107,4 @@ def _secured(headers: list[tuple[bytes, bytes]], path: str) -> list[tuple[bytes,
         # Static files are checked against their ETag each time, so an upgrade never mixes old and new modules.
         headers.append((b"cache-control", b"no-cache" if path.startswith("/static/") else b"no-store"))
     # uvicorn's own Date is up to a second old, and a page that paused at that time would lose its latest requests.
-    return [*headers, (b"tensorhop-time", b"%d" % time.time()), *SECURITY_HEADERS]
+    return [*headers, (b"tensorhop-time", b"%d" % (service_time_ns() // 10**9)), *SECURITY_HEADERS]

@@ -15,6 +15,8 @@ from tensorhop_app.views.graph import graph_view, source_view
 from tensorhop_app.views.latency import latency_view
 from tensorhop_app.views.paging import Place, cursor_at, paged, place_of
 from tensorhop_app.views.pipelines import pipelines_view
+from tensorhop_app.views.problems import problems_in
+from tensorhop_app.views.problems.searches import search_problems
 from tensorhop_app.views.status import status_view
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.timeline import By, timeline_view
@@ -114,6 +116,8 @@ class Reader:
         if sources and not (rows or chosen or history.traces(TraceFilter(sources=sources, limit=1), None)):
             self._sources_in(scope)
         shown = rows[: wanted.limit - 1]
+        if not rows and not cursor:
+            return api.TraceList([], problems=self._search_problems(scope))
         if not shown or len(rows) == len(shown):
             return api.TraceList(shown)
         last = shown[-1]
@@ -128,7 +132,7 @@ class Reader:
     def trace(self, trace_id: str) -> api.Trace:
         trace = self._history.trace(trace_id)
         if trace is None:
-            raise NotFound(f"No trace {trace_id!r} is kept: it may have aged out, or not have been in the sample.")
+            raise NotFound(f"No trace {trace_id!r} is kept: it may have aged out, or the store may have had no room.")
         return trace
 
     def all_live(self) -> Window:
@@ -137,6 +141,14 @@ class Reader:
         window = Window(self._history, live, Scope(), self._clock())
         window.totals = self._history.since_start()
         return window
+
+    def _search_problems(self, scope: Scope) -> list[api.Problem]:
+        try:
+            return list(search_problems(self._whole_window(scope)))
+        except Unavailable:
+            return [found for found in problems_in(self.all_live()) if found.cause == "store_failed"]
+        except NotFound:  # a server of which a store of version 1 has only traces
+            return []
 
     def _window(self, scope: Scope) -> Window:
         return Window(self._history, self._sources_in(scope), scope, self._clock())

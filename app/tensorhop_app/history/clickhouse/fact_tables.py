@@ -1,7 +1,6 @@
 """What ClickHouse keeps beside totals and traces: servers, their loads and cursors, and when findings were seen."""
 
 import base64
-import time
 from collections.abc import Collection, Mapping
 
 import msgspec
@@ -30,7 +29,8 @@ class FactTables:
         self._server, self._in = server, server.database
 
     def write(self, delivery: Delivery, expires_s: int) -> None:
-        insert, now_ns = self._server.insert, time.time_ns()
+        insert = self._server.insert
+        now_ns = self._server.now_ns() if delivery.sightings or delivery.cursors else 0
         insert("documents", [(number, text.decode(), expires_s) for number, text in delivery.documents.items()])
         insert("sources", [(*row[:5], row.summary.decode(), row.state, expires_s) for row in delivery.sources])
         insert("loads", [(*load, max(expires_s, delivery.now_s + _LOADS_KEPT_S)) for load in delivery.loads])
@@ -41,7 +41,9 @@ class FactTables:
                 for source, key, seen in delivery.sightings
             ],
         )
-        insert("cursors", [(process, state.decode(), now_ns, expires_s) for process, state in delivery.cursors.items()])
+        # A cursor that expired on arrival, from a service whose clock is behind, would leave an older one in force.
+        until_s = max(expires_s, now_ns // 10**9 + DAY_S)
+        insert("cursors", [(process, state.decode(), now_ns, until_s) for process, state in delivery.cursors.items()])
 
     def cursor(self, process_id: str) -> bytes | None:
         statement = (
@@ -67,11 +69,11 @@ class FactTables:
         rows = self._server.rows(statement, {"numbers": list(numbers)}, tuple[int, str])
         return {number: body.encode() for number, body in rows}
 
-    def sightings(self, servers: Servers, examples_since_ns: int) -> dict[int, Sighting]:
+    def sightings(self, servers: Servers, examples_since_ns: int, until_s: int) -> dict[int, Sighting]:
         rows = self._server.rows(
             "SELECT key, min(first_s), max(last_s), argMax(examples, (last_s, written_ns))"
-            f" FROM {self._in}.sightings WHERE {_OF_SERVERS} GROUP BY key",
-            _of(servers),
+            f" FROM {self._in}.sightings WHERE {_OF_SERVERS} AND last_s < {{until:Int64}} GROUP BY key",
+            _of(servers) | {"until": until_s},
             tuple[int, int, int, str],
         )
         decode = msgspec.json.Decoder(list[tuple[int, str]]).decode

@@ -67,6 +67,10 @@ class Server:
         if self._client is not None:
             self._client.close()
 
+    def now_ns(self) -> int:
+        """By ClickHouse's clock, which deletes the rows. A row dated by a wrong clock would outrank later ones."""
+        return self.rows("SELECT toUnixTimestamp64Nano(now64(9))", {}, tuple[int])[0][0]
+
     def rows(self, statement: str, values: Mapping[str, Value], kind: type[T]) -> list[T]:
         return msgspec.json.Decoder(kind).decode_lines(self.read(statement, values, _ROWS))
 

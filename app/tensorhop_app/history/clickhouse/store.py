@@ -80,8 +80,8 @@ class ClickHouseStore:
     def lost(self) -> int:
         return self._unwritten.lost
 
-    def put(self, trace: Storable, pinned: bool) -> None:
-        self._unwritten.put(trace, pinned)
+    def put(self, trace: Storable, pinned: bool) -> bool:
+        return self._unwritten.put(trace, pinned)
 
     def mark_linked(self, ids: Iterable[str]) -> None:
         """Only age deletes a trace here. But the link may be followed on another service at once."""
@@ -93,6 +93,9 @@ class ClickHouseStore:
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         return self._read(lambda: self._traces.search(wanted))
+
+    def traces_since_ns(self) -> int:
+        return self._read(self._traces.oldest_ns) or (self._now_s - self._max_age_s) * 10**9
 
     def get_cursor(self, process_id: str) -> bytes | None:
         unwritten = self._progress.unwritten
@@ -125,7 +128,9 @@ class ClickHouseStore:
         return self._read(lambda: self._facts.documents(numbers))
 
     def sightings(self, servers: Servers) -> dict[int, Sighting]:
-        return self._read(lambda: self._facts.sightings(servers, (self._now_s - self._max_age_s) * 10**9))
+        # What was seen more than a day ahead was dated by a wrong clock.
+        examples_since_ns, until_s = (self._now_s - self._max_age_s) * 10**9, self._now_s + DAY_S
+        return self._read(lambda: self._facts.sightings(servers, examples_since_ns, until_s))
 
     def loads(self, servers: Servers, models: Collection[str] | None, until_s: int, limit: int) -> list[Load]:
         return self._read(lambda: self._facts.loads(servers, models, until_s, limit))

@@ -1,6 +1,5 @@
 """Traces in ClickHouse, as JSON that its own SQL can read."""
 
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,7 +21,7 @@ class TracesTable:
         self._kept = f"FROM {server.database}.traces WHERE expires > now()"
 
     def write(self, entries: Iterable[Entry]) -> None:
-        now_ns = time.time_ns()
+        now_ns = self._server.now_ns()
         expires_s = min(now_ns // 10**9 + self._max_age_s, _LATEST_S)
         self._server.insert(
             "traces",
@@ -37,6 +36,10 @@ class TracesTable:
         return next(
             (text.encode() for (text,) in self._server.rows(statement, {"id": trace_id}, tuple[str]) if text), None
         )
+
+    def oldest_ns(self) -> int | None:
+        statement = f"SELECT received_ns {self._kept} ORDER BY received_ns LIMIT 1"
+        return next((at_ns for (at_ns,) in self._server.rows(statement, {}, tuple[int])), None)
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         conditions = [self._kept]

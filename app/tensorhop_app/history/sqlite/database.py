@@ -11,6 +11,7 @@ from tensorhop_app.history.archive import Delivery
 from tensorhop_app.history.entry import Entry, int64
 from tensorhop_app.history.sqlite.connections import Connections, for_rows
 from tensorhop_app.history.sqlite.fact_tables import FactTables
+from tensorhop_app.history.sqlite.leaps import Leaps
 from tensorhop_app.history.sqlite.search import search_statement
 from tensorhop_app.history.sqlite.totals_tables import TotalsTables
 from tensorhop_app.model import api
@@ -31,6 +32,7 @@ class Database:
         self._writer, self._write_lock = connections.writer, connections.write_lock
         try:
             self.totals, self.facts = TotalsTables(connections), FactTables(connections)
+            self.leaps = Leaps(connections)
             self.delivered = self._number("SELECT number FROM delivered")
             self._file = path.stat() if path else None
         except BaseException:
@@ -53,6 +55,13 @@ class Database:
 
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         return msgspec.json.decode(self._read(*search_statement(wanted))[0], type=list[api.TraceRow])
+
+    def oldest_ordinary_ns(self) -> int | None:
+        with self._connections.reading() as reader:
+            row = reader.execute(
+                "SELECT received_ns FROM traces WHERE pinned = 0 ORDER BY stored_ns LIMIT 1"
+            ).fetchone()
+        return int(row[0]) if row else None
 
     def cursor(self, process_id: str) -> bytes | None:
         found = self._read("SELECT state FROM cursors WHERE process_id = ?", [process_id])

@@ -37,7 +37,8 @@ class FactTables:
             writer,
             "INSERT INTO sightings (key_hash, source, first_s, last_s, examples) VALUES {}"
             " ON CONFLICT (key_hash, source) DO UPDATE SET first_s = min(first_s, excluded.first_s),"
-            " last_s = max(last_s, excluded.last_s), examples = excluded.examples",
+            f" last_s = CASE WHEN last_s > {delivery.now_s:d} THEN excluded.last_s"
+            " ELSE max(last_s, excluded.last_s) END, examples = excluded.examples",
             [(key, source, *seen[:2], json.dumps(seen.examples)) for source, key, seen in delivery.sightings],
         )
 

@@ -122,6 +122,11 @@ MIGRATIONS: tuple[str, ...] = (
         PRIMARY KEY (key_hash, source)
     );
     """,
+    """
+    CREATE TABLE clock (seen_s INTEGER NOT NULL, leaps TEXT NOT NULL);
+    INSERT INTO clock SELECT coalesce(max(at_ns), 0) / 1000000000, '[]'
+        FROM (SELECT max(stored_ns) AS at_ns FROM traces UNION ALL SELECT max(last_ns) FROM sources);
+    """,
 )
 
 

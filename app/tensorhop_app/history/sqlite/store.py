@@ -22,7 +22,7 @@ from tensorhop_app.model.loads import Load
 from tensorhop_app.model.queries import TraceFilter, Unavailable
 from tensorhop_app.settings import Settings, StartupError
 from tensorhop_app.totals.gathering import Choice
-from tensorhop_app.totals.tiers import DAY_S
+from tensorhop_app.totals.tiers import DAY_S, floor_to
 from tensorhop_app.totals.totals import Part
 
 WRITE_EVERY_S = 0.25
@@ -53,7 +53,7 @@ class Store:
     ) -> None:
         self._history_s = int64(history_days * DAY_S)
         # The time of the latest delivery, and of the last expiry of totals and of facts.
-        self._now_s = self._totals_expired_s = self._facts_expired_s = 0
+        self._delivered_s = self._totals_expired_s = self._facts_expired_s = 0
         self._max_age_ns = int64(max_age_s * 1e9)
         self._max_bytes = int64(max_bytes)
         self._path = data_dir / DATABASE_NAME if data_dir else None
@@ -78,8 +78,8 @@ class Store:
     def lost(self) -> int:
         return self._unwritten.lost
 
-    def put(self, trace: Storable, pinned: bool) -> None:
-        self._unwritten.put(trace, pinned)
+    def put(self, trace: Storable, pinned: bool) -> bool:
+        return self._unwritten.put(trace, pinned)
 
     def mark_linked(self, ids: Iterable[str]) -> None:
         """Someone may have a link to these, so they are the last to make room for others."""
@@ -94,6 +94,10 @@ class Store:
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]:
         """Finds what has been written, which leaves out the last quarter of a second."""
         return self._read(lambda database: database.search(wanted)) or []
+
+    def traces_since_ns(self) -> int:
+        oldest_ns = self._read(lambda database: database.oldest_ordinary_ns())
+        return oldest_ns or self._now_ns() - self._max_age_ns
 
     def put_cursor(self, process_id: str, state: bytes) -> None:
         with self._lock:
@@ -112,20 +116,24 @@ class Store:
         return self._progress.unwritten is None
 
     def deliver(self, delivery: Delivery) -> None:
-        self._progress = Progress(self._progress.accepted + 1, delivery)
+        self._progress, self._delivered_s = Progress(self._progress.accepted + 1, delivery), delivery.now_s
 
     def progress(self) -> Progress:
         return self._progress
 
     def totals(self, servers: Servers, cuts_s: Sequence[int], choice: Choice) -> tuple[Part, int]:
+        since_s = self.raised_horizons()[DAY_S]
+        kept_s = [max(cut_s, since_s) for cut_s in cuts_s]
         # A damaged store is replaced with one in memory by the first try.
         for _ in range(2):
-            if found := self._read(lambda database: database.totals.read(servers, cuts_s, choice)):
+            if found := self._read(lambda database: database.totals.read(servers, kept_s, choice)):
                 return found
         raise Unavailable(f"The store {self._path} cannot be read; the service's log says why.")
 
     def raised_horizons(self) -> Mapping[int, int]:
-        return self._database.totals.raised
+        """Totals past their age are hidden at once, although they may be deleted only later."""
+        raised = self._database.totals.raised
+        return raised | {DAY_S: max(raised[DAY_S], floor_to(self._delivered_s - self._history_s, DAY_S))}
 
     def sources(self, with_states: bool) -> list[SourceRow]:
         return self._read(lambda database: database.facts.sources()) or []
@@ -182,6 +190,10 @@ class Store:
         resources.callback(database.close)
         return database
 
+    def _now_ns(self) -> int:
+        """The service's time, which comes with each second's delivery."""
+        return self._delivered_s * 10**9 or time.time_ns()
+
     def _keep_writing(self) -> None:
         while not self._closing.wait(WRITE_EVERY_S):
             self.flush()
@@ -196,7 +208,7 @@ class Store:
         entries = self._unwritten.waiting()
         try:
             if entries or queue.cursors:
-                database.write(entries, queue.cursors, time.time_ns())
+                database.write(entries, queue.cursors, self._now_ns())
         except Exception as error:
             self._put_back(queue)
             # A lock is soon released, whereas trying a full disk again and again would only keep it full.
@@ -220,8 +232,8 @@ class Store:
     def _write_delivery(self, database: Database) -> None:
         number, delivery = self._progress
         if delivery is not None:
-            database.deliver(number, delivery, time.time_ns())
-            self._progress, self._now_s = Progress(number, None), delivery.now_s
+            database.deliver(number, delivery, delivery.now_s * 10**9)
+            self._progress = Progress(number, None)
             # Totals may fit where traces still don't.
             if delivery.periods and not self._losing_traces:
                 self._writable_again()
@@ -248,18 +260,24 @@ class Store:
     def _tidy(self, database: Database) -> None:
         # In steps and for a limited time, so that a much lowered limit doesn't hold up new traces.
         deadline = time.monotonic() + _TIDY_FOR_S
-        while database.totals.roll(self._now_s) and time.monotonic() < deadline:
-            pass
-        if abs(self._now_s - self._totals_expired_s) >= _EXPIRE_TOTALS_EVERY_S:
-            database.totals.expire(self._now_s, self._history_s, TOTALS_SHARE * self._max_bytes)
-            self._totals_expired_s = self._now_s
-        if abs(self._now_s - self._facts_expired_s) >= _EXPIRE_FACTS_EVERY_S:
-            database.facts.expire(database.totals.raised[DAY_S], self._max_bytes)
-            self._facts_expired_s = self._now_s
-        while database.expire(time.time_ns() - self._max_age_ns) and time.monotonic() < deadline:
+        now_s = self._now_ns() // 10**9
+        sure_s = database.leaps.sure_time_s(now_s)
+        if self._delivered_s:
+            self._tidy_totals(database, now_s, sure_s, deadline)
+        while database.expire(sure_s * 10**9 - self._max_age_ns) and time.monotonic() < deadline:
             pass
         while database.shrink(self._max_bytes) and time.monotonic() < deadline:
             pass
+
+    def _tidy_totals(self, database: Database, now_s: int, sure_s: int, deadline: float) -> None:
+        while database.totals.roll(now_s) and time.monotonic() < deadline:
+            pass
+        if abs(now_s - self._totals_expired_s) >= _EXPIRE_TOTALS_EVERY_S:
+            database.totals.expire(now_s, sure_s, self._history_s, TOTALS_SHARE * self._max_bytes)
+            self._totals_expired_s = now_s
+        if abs(now_s - self._facts_expired_s) >= _EXPIRE_FACTS_EVERY_S:
+            database.facts.expire(database.totals.raised[DAY_S], self._max_bytes)
+            self._facts_expired_s = now_s
 
     def _read(self, read: Callable[[Database], T]) -> T | None:
         database = self._database

@@ -86,12 +86,17 @@ class TotalsTables:
                     return True
         return False
 
-    def expire(self, now_s: int, keep_s: int, max_bytes: float) -> None:
-        """Past the size limit, the length of period that takes most room gives up its oldest. Days go last."""
+    def expire(self, now_s: int, sure_s: int, keep_s: int, max_bytes: float) -> None:
+        """Past the size limit, the length of period that takes most room gives up its oldest. Days go last.
+
+        Ages are counted from `sure_s`, the time that has surely come.
+        """
         with self._connections.writing() as writer:
-            raised = self.raised | {DAY_S: max(self.raised[DAY_S], floor_to(now_s - keep_s, DAY_S))}
+            # A horizon that lies ahead was set under another clock, and would have all that is new deleted.
+            since_s = self.raised[DAY_S] if self.raised[DAY_S] <= now_s else 0
+            raised = self.raised | {DAY_S: max(since_s, floor_to(sure_s - keep_s, DAY_S))}
             while True:
-                horizons = Horizons(now_s - _DELETE_AFTER_S, raised).since_s
+                horizons = Horizons(sure_s - _DELETE_AFTER_S, raised).since_s
                 writer.execute("DELETE FROM periods WHERE rolled = 0 AND start_s < ?", [horizons[DAY_S]])
                 for length_s, since_s in horizons.items():
                     writer.execute(

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from tensorhop_app.model.api.base import Answer, PathStep
+from tensorhop_app.model.api.problems import Problem
 
 
 class Call(Answer):
@@ -178,6 +179,7 @@ class TraceRow(Answer):
 class TraceList(Answer):
     traces: list[TraceRow]
     next: str | None = None
+    problems: list[Problem] = field(default_factory=list)
 
 
 class Trace(Answer):

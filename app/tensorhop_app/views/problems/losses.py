@@ -11,7 +11,7 @@ from tensorhop_app.views.window import Window
 # With these reasons for a drop, a request may be in no count at all.
 _UNCOUNTED = ("tap_full", "refused", "history", "fault")
 # These spans are in the totals, or were never meant to be.
-_HARMLESS = ("store", "otlp_overflow", "otlp_failed", "partial_limit")
+_NOT_STORED, _NOT_FORWARDED = ("store", "partial_limit"), ("otlp_overflow", "otlp_failed")
 _GAPS = {
     "collector_replaced": "The collector was replaced",
     "collector_vanished": "A server stopped reporting without shutting down",
@@ -33,7 +33,8 @@ def problems(window: Window) -> Iterator[api.Problem]:
     for cause, hides, effect in (
         ("uncounted", ALL_FIGURES, "Their requests may be in no count"),
         ("dropped", COPY_FIGURES, "Their requests are counted, but not their tensors and copies"),
-        ("not_kept", (), "No total lacks them"),
+        ("not_stored", (), "No total lacks them, but a search may not find their requests"),
+        ("not_forwarded", (), "Only the OTLP receiver lacks them"),
     ):
         if own := {reason: spans for reason, spans in dropped.items() if spans > 0 and _cause_of(reason) == cause}:
             total = sum(own.values())
@@ -50,4 +51,5 @@ def problems(window: Window) -> Iterator[api.Problem]:
 
 
 def _cause_of(reason: str) -> str:
-    return "uncounted" if reason in _UNCOUNTED else "not_kept" if reason in _HARMLESS else "dropped"
+    causes = {"uncounted": _UNCOUNTED, "not_stored": _NOT_STORED, "not_forwarded": _NOT_FORWARDED}
+    return next((cause for cause, reasons in causes.items() if reason in reasons), "dropped")

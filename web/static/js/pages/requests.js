@@ -67,15 +67,12 @@ function pages({ traces, next }) {
   return pager(`${format.plural(traces.length, "request")} on this page`, cursor && back, next && link(next, "Next"));
 }
 
-function nothing(graph, scope) {
+function nothing({ problems }, graph, scope) {
   const model = filter(form.elements.model);
   const unknown = model && graph.nodes.length > 0 && !graph.nodes.some((node) => node.model === model);
   return empty(
     "No recorded request matches. ",
-    unknown
-      ? ["No model in this window is called ", code(model), ". "]
-      : graph.sampled &&
-          "Only a sample of this window's requests was recorded, so one may have run and not been kept. ",
+    unknown ? ["No model in this window is called ", code(model), ". "] : problems.map((problem) => `${problem.text} `),
     scope.window !== "all" && viewLink({ window: "all", cursor: null }, {}, "Look beyond this window"),
   );
 }
@@ -85,7 +82,11 @@ const page = startPage({
   draw({ answer, graph }, scope) {
     // The cursor of the next page is held with the rows, or that page would repeat some of them.
     const { rows: shown, held } = hold(listUrl(scope), answer);
-    patch(byId("requests"), shown.traces.length ? list(shown.traces, scope) : nothing(graph, scope), pages(shown));
+    patch(
+      byId("requests"),
+      shown.traces.length ? list(shown.traces, scope) : nothing(shown, graph, scope),
+      pages(shown),
+    );
     patch(
       byId("timed"),
       timedModel() && [
