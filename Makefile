@@ -18,8 +18,7 @@ IMPORTED_OFTEN = tensorhop_app.server.run, tensorhop_app.cli.check, tensorhop_ap
 	tensorhop_app.history.clickhouse, uvicorn.protocols.http.auto, tritonclient.http, tritonclient.grpc, pytest, \
 	playwright.sync_api, hypothesis, chdb, pip._internal.commands.install, hatchling.builders.wheel, pytriton.triton
 # Not in hatch_build.py, where a newer compiler's warning would cost a user the library. Some warnings need -O2.
-CHECK_C = $(CC) -c -o /dev/null -O2 -Wall -Wextra -Werror \
-	-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+CHECK_C = $(CC) -c -o /dev/null -O2 -Wall -Wextra -Werror
 
 .PHONY: demo test lint lint-c lint-js bench browser constraints
 
@@ -45,7 +44,7 @@ lint: lint-c lint-js $(VENV)/.dev-installed
 	$(BIN)/lint-imports --no-cache
 
 # A mock keeps the signatures of what it stands for, whichever parameters it uses.
-lint-c: | $(BIN)/pip
+lint-c:
 	find instrumentation -name '*.c' -print0 | xargs -0 -n 1 $(CHECK_C)
 	find tests -name '*.c' -print0 | xargs -0 -n 1 $(CHECK_C) -Wno-unused-parameter
 

@@ -1,4 +1,4 @@
-"""Compiles the probe, the tap and the shortcut into the wheel. Where one does not compile, the build goes on."""
+"""Compiles the probe and the tap into the wheel. Where one does not compile, the build goes on."""
 
 from __future__ import annotations
 
@@ -12,20 +12,10 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 AUTO_HOOK = "tensorhop_auto.pth"
-# The folders whose C files make each, and what is said if that fails.
+# Each is made of the C files in its folder. With it stands what is said if that fails.
 LIBRARIES = {
-    "tensorhop/probe/libtensorhop_probe.so": (
-        ("probe", "ring"),
-        "The copy probe was not built, so copies will be inferred, not measured",
-    ),
-    "tensorhop/tap/libtensorhop_tap.so": (
-        ("tap", "ring"),
-        "The tap was not built, so only Python models will be seen",
-    ),
-    "tensorhop/shortcut/_core.abi3.so": (
-        ("shortcut",),
-        "The shortcut was not built, so requests will cost more. It needs Python.h",
-    ),
+    "tensorhop/probe/libtensorhop_probe.so": "The copy probe was not built, so copies will be inferred, not measured",
+    "tensorhop/tap/libtensorhop_tap.so": "The tap was not built, so only Python models will be seen",
 }
 
 
@@ -35,10 +25,8 @@ class LibraryBuildHook(BuildHookInterface):  # type: ignore[type-arg]
         # An editable install reads web/, models/ and the libraries from the checkout, so it gets no copies to go stale.
         # Python runs .pth files in name order, and hatchling's, which adds the checkout, starts with "_".
         build_data["force_include_editable"] = {str(instrumentation / AUTO_HOOK): AUTO_HOOK}
-        for name, (folders, warning) in LIBRARIES.items():
-            sources = sorted(
-                str(path) for folder in folders for path in instrumentation.glob(f"tensorhop/{folder}/*.c")
-            )
+        for name, warning in LIBRARIES.items():
+            sources = sorted(map(str, (instrumentation / name).parent.glob("*.c")))
             if self._compile(instrumentation / name, sources, warning):
                 build_data["force_include"][str(instrumentation / name)] = name
                 build_data["pure_python"] = False
@@ -51,7 +39,6 @@ class LibraryBuildHook(BuildHookInterface):  # type: ignore[type-arg]
         partial = library.with_name(f"partial-{os.getpid()}.so")
         compiler = shlex.split(os.environ.get("CC") or "cc")
         flags = ["-shared", "-fPIC", "-O2", "-fno-plt", "-fvisibility=hidden", "-pthread"]
-        flags += ["-I", sysconfig.get_path("include")]
         try:
             subprocess.run([*compiler, *flags, *sources, "-o", str(partial), "-ldl"], check=True)
         except (OSError, subprocess.CalledProcessError) as error:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.load import CPU_HEADING, Sender, collector, cpu_ns, percentile, spread
+from benchmarks.load import CPU_HEADING, Sender, cpu_ns, discarder, percentile, spread
 from benchmarks.shapes import SHAPES, Shape
 from tests.support.service import Service
 from tests.support.triton import Triton
@@ -24,10 +24,10 @@ _BLOCKS, _BLOCK_REQUESTS, _COLD_REQUESTS = 12, 50, 8
 _RESAMPLES = 2000
 
 
-def _servers(shape: Shape, scratch: Path, collector_url: str, service_url: str) -> dict[str, Triton]:
+def _servers(shape: Shape, scratch: Path, discarder_url: str, service_url: str) -> dict[str, Triton]:
     plain, mixed = shape.write(scratch / "plain", False, ""), shape.write(scratch / "mixed", True, "")
     traced = shape.write(scratch / "traced", False, "trace=request.trace()")
-    tracing = ["mode=opentelemetry", f"opentelemetry,url={collector_url}/v1/traces", "rate=1", "level=TIMESTAMPS"]
+    tracing = ["mode=opentelemetry", f"opentelemetry,url={discarder_url}/v1/traces", "rate=1", "level=TIMESTAMPS"]
     auto = {"TENSORHOP_URL": service_url, "TENSORHOP_STRICT": None}
     triton = functools.partial(Triton, args=shape.flags, grpc=shape.grpc)
     return {
@@ -124,12 +124,12 @@ def _print(results: dict[str, _Results]) -> None:
 
 def measure(shape: Shape, rounds: int, without: Collection[str] = ()) -> None:
     results: dict[str, _Results] = defaultdict(_Results)
-    with tempfile.TemporaryDirectory() as scratch, collector() as collector_url, Service() as service:
-        # It has a host of its own in production, and Triton's traces go to a collector that does nothing.
+    with tempfile.TemporaryDirectory() as scratch, discarder() as discarder_url, Service() as service:
+        # It has a host of its own in production, and Triton's traces go to a receiver that discards everything.
         os.setpriority(os.PRIO_PGRP, service.pid, 19)
         for _ in range(rounds):
             # New servers each time: where one's memory happens to land is worth 20 µs either way.
-            servers = _servers(shape, Path(scratch), collector_url, service.url)
+            servers = _servers(shape, Path(scratch), discarder_url, service.url)
             servers = {name: server for name, server in servers.items() if name not in without}
             with contextlib.ExitStack() as stack:
                 with ThreadPoolExecutor(3) as pool:

@@ -1,4 +1,4 @@
-"""A client that costs next to nothing, a collector that does nothing, and the figures that the benchmarks share."""
+"""A client and a receiver that cost next to nothing, and the figures that the benchmarks share."""
 
 import abc
 import contextlib
@@ -15,10 +15,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tests.support.repository import Repository
-from tests.support.tap_process import children, relays
+from tests.support.tap_process import children, collectors
 
 CPU_HEADING = (
-    "CPU µs added to a request: in tritonserver, on the models' threads, in the stubs' background, in the relay"
+    "CPU µs added to a request: in tritonserver, on the models' threads, in the stubs' background, in the collector"
 )
 
 
@@ -97,7 +97,7 @@ class _Discard(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def collector() -> Iterator[str]:
+def discarder() -> Iterator[str]:
     """Takes both kinds of traces, so that neither is charged for its backend."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Discard) as server:
         server.handle_error = lambda *_: None  # type: ignore[method-assign]
@@ -120,16 +120,16 @@ def percentile(values: Sequence[float], fraction: float) -> float:
 
 
 def stubs_of(server_pid: int) -> list[int]:
-    return sorted(children(server_pid).keys() - set(relays(server_pid)))
+    return sorted(children(server_pid).keys() - set(collectors(server_pid)))
 
 
 def cpu_ns(server_pid: int) -> list[int]:
     """CPU time so far, in the parts of `CPU_HEADING`."""
-    totals, own_relays = [0, 0, 0, 0], relays(server_pid)
-    for pid in (server_pid, *children(server_pid)):
+    totals, own_collectors = [0, 0, 0, 0], collectors(server_pid)
+    for pid in {server_pid, *children(server_pid), *own_collectors}:
         for task in Path(f"/proc/{pid}/task").iterdir():
             with contextlib.suppress(OSError):
-                part = 0 if pid == server_pid else 3 if pid in own_relays else 1 if int(task.name) == pid else 2
+                part = 0 if pid == server_pid else 3 if pid in own_collectors else 1 if int(task.name) == pid else 2
                 totals[part] += int((task / "schedstat").read_text().split()[0])
     return totals
 

@@ -1,18 +1,18 @@
-"""What following a model's source costs its stub: on the corpus, and on files that reach the limits."""
+"""What following a model's source costs the collector: on the corpus, and on files that reach the limits."""
 
 import ast
-import itertools
 import statistics
 import tempfile
 import time
 import tracemalloc
 from pathlib import Path
 
-from tensorhop.code.interpreter import Interpreter
-from tensorhop.code.machine import TooLarge
-from tensorhop.code.positions import Site
-from tensorhop.code.sources import MAX_FILE_BYTES, Sources
-from tensorhop.code.watch import ORIGIN, UPLOAD, Watch
+from tensorhop.common.model_files import MAX_FILE_BYTES, ModelFiles
+from tensorhop.source.interpreter import Interpreter
+from tensorhop.source.machine import TooLarge
+from tensorhop.source.positions import Site
+from tensorhop.source.sources import Sources
+from tensorhop.source.watch import ORIGIN, UPLOAD, Watch
 from tests.support.marked import model
 
 _CORPUS = Path(__file__).parent.parent / "tests" / "corpus"
@@ -20,37 +20,34 @@ _ROLES = {"cpu": ORIGIN, "as_numpy": ORIGIN, "to": UPLOAD, "cuda": UPLOAD}
 _TRIP = "h = x.cpu().numpy()\nself.up(h)\n"
 
 
-def _follow(repository: Path, name: str) -> tuple[float, float, float]:
-    """CPU seconds in all, the longest for which it held the GIL, and the seconds that Python takes to compile it."""
-    pauses = [time.thread_time()]
-    sources = Sources(f"{repository}/", [str(Path(name).parent)])
+def _follow(repository: Path, name: str) -> tuple[float, float]:
+    """CPU seconds, and the seconds that Python takes to compile it."""
+    began = time.thread_time()
+    sources = Sources(ModelFiles(f"{repository}/"), [str(Path(name).parent)])
     file = sources.file(name)
     assert file is not None
     calls = [(_ROLES.get(getattr(node.func, "attr", "")), node) for node in file.parents if isinstance(node, ast.Call)]
     watch = Watch(sources, [(role, Site((node,), False)) for role, node in calls if role])
     try:
-        Interpreter(sources, watch, lambda: pauses.append(time.thread_time())).serve(name)
+        Interpreter(sources, watch).serve(name)
     except TooLarge:
         pass
-    pauses.append(time.thread_time())
+    followed = time.thread_time()
     compile(file.text, name, "exec")
-    gaps = [after - before for before, after in itertools.pairwise(pauses)]
-    return sum(gaps), max(gaps), time.thread_time() - pauses[-1]
+    return followed - began, time.thread_time() - followed
 
 
 def _print(title: str, repository: Path, names: list[str]) -> None:
-    total, longest, compiling = (
-        statistics.median(part) for part in zip(*(_follow(repository, n) for n in names), strict=True)
-    )
+    total, compiling = (statistics.median(part) for part in zip(*(_follow(repository, n) for n in names), strict=True))
     tracemalloc.start()
     _follow(repository, names[0])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    print(f"  {title:34}{1000 * total:9.0f}{total / compiling:9.0f}{1000 * longest:9.1f}{peak / 1e6:9.1f}")
+    print(f"  {title:34}{1000 * total:9.0f}{total / compiling:9.0f}{peak / 1e6:9.1f}")
 
 
 def run(rounds: int) -> None:
-    print("CPU ms; as a multiple of compiling the file; longest ms without giving way; peak MB")
+    print("CPU ms; as a multiple of compiling the file; peak MB")
     _print("a corpus model, median", _CORPUS, [str(path.relative_to(_CORPUS)) for path in _CORPUS.glob("*/1/model.py")])
     line = "h = np.clip(h * 2, 0, frames.shape[0])\n"
     nested = "".join(" " * depth + f"for row{depth} in h:\n" for depth in range(19)) + " " * 19 + "h = h + 1"

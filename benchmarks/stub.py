@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.load import chain, chain_client, collector, resident_mb
+from benchmarks.load import chain, chain_client, discarder, resident_mb
 from tests.support.triton import Triton
 
 _REQUESTS = 100_000
@@ -32,11 +32,11 @@ def _ask(triton: Triton) -> tuple[float, float, float]:
 
 
 def run(rounds: int) -> None:
-    with tempfile.TemporaryDirectory() as scratch, collector() as url:
+    with tempfile.TemporaryDirectory() as scratch, discarder() as url:
         plain, mixed = chain(Path(scratch, "plain"), mixin=False), chain(Path(scratch, "mixed"), mixin=True)
         plain.model("top", _TOP, top=_IMPORT.format(""))
         # With all that the mixin imports while the model loads.
-        mixed.model("top", _TOP, top=_IMPORT.format("import tensorhop, tensorhop.instance"))
+        mixed.model("top", _TOP, top=_IMPORT.format("import tensorhop, tensorhop.stub.instance"))
         source = mixed.path / "top/1/model.py"
         source.write_text(source.read_text().replace("Model():", "Model(tensorhop.TensorHopMixin):"))
         env = {"TENSORHOP_URL": url, "TENSORHOP_SAMPLE": "1"}

@@ -5,7 +5,7 @@
 # Triton 2.51, with CUDA 12.6 and Python 3.10. With another release, change the CUDA packages below to match.
 ARG TRITON_IMAGE=nvcr.io/nvidia/tritonserver:24.10-py3
 
-# This image has the C compiler and Python's headers, which the copy probe and the shortcut need.
+# This image has the C compiler that the tap and the copy probe need.
 FROM python:3.11.9-bookworm AS wheel
 WORKDIR /source
 COPY pyproject.toml hatch_build.py README.md LICENSE ./

@@ -10,9 +10,9 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from tensorhop.common.wire import RELEASE
 from tensorhop.helpers import to_cupy, to_numpy, to_tensor
 from tensorhop.mixin import TensorHopMixin
-from tensorhop.wire import RELEASE
 
 __all__ = ["TensorHopMixin", "capture", "to_cupy", "to_numpy", "to_tensor"]
 __version__ = RELEASE

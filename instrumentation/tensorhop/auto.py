@@ -7,10 +7,10 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
-from tensorhop import faults
+from tensorhop.common import faults
+from tensorhop.common.processes import command_line
 from tensorhop.mixin import instrument, with_clean_traceback
-from tensorhop.spans.transparent import hide_our_frames
-from tensorhop.triton.server import command_line
+from tensorhop.stub.transparent import hide_our_frames
 
 
 class _ModelFinder:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import time_ns
 from typing import Any
 
-from tensorhop import faults
+from tensorhop.common import faults
 from tensorhop.mixin import current_instance
 
 
@@ -60,8 +60,8 @@ def _record(helper: str, tensor: Any, start_ns: int) -> None:
     try:
         instance = current_instance()
         if instance is not None and _is_numpy(tensor):
-            instance.shortcut.note_upload(tensor.nbytes, start_ns, time_ns())
+            instance.recorder.note_upload(tensor.nbytes, start_ns, time_ns())
         elif instance is not None:
-            instance.shortcut.note(helper, tensor, start_ns, time_ns())
+            instance.recorder.note(helper, tensor, start_ns, time_ns())
     except Exception:
         faults.report()

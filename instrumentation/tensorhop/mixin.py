@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import sys
-from time import time_ns
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Callable
 
-from tensorhop import faults
-from tensorhop.overhead import charge, clock
-from tensorhop.spans.transparent import hide_our_frames, transparent
-from tensorhop.triton.server import in_stub
+from tensorhop.common import faults
+from tensorhop.common.server import in_stub
+from tensorhop.stub.overhead import charge, clock
+from tensorhop.stub.transparent import hide_our_frames, transparent
 
 if TYPE_CHECKING:
-    from tensorhop.instance import Instance
-    from tensorhop.spans.span import Execution
+    from tensorhop.stub.instance import Instance
+    from tensorhop.stub.recorder import Recorder
+    from tensorhop.stub.tracked import TrackedExecute
 
 # A stub runs one model instance. Other objects with the mixin, and calls through super(), pass straight through.
 _model: object = None
@@ -45,7 +45,8 @@ def instrument(cls: Any) -> None:
     if not in_stub() or vars(cls).get("_tensorhop_instrumented"):
         return
     try:
-        from tensorhop import hooks, settings
+        from tensorhop.common import settings
+        from tensorhop.stub import hooks
 
         cls._tensorhop_instrumented = True
         if not settings.disabled_in_environment():
@@ -90,7 +91,7 @@ def _wrap_initialize(original: Callable[..., Any]) -> Callable[..., Any]:
                 raise
         _model = model
         try:
-            from tensorhop.instance import Instance
+            from tensorhop.stub.instance import Instance
 
             _instance = Instance.create(args[0])
         except Exception:
@@ -122,97 +123,55 @@ def _wrap_model(model: Any, instance: Instance) -> None:
             setattr(cls, name, wrap(_method(cls, name)))
 
 
-def _asking_if_cancelled(instance: Instance, original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
-        start_ns = time_ns()
-        try:
-            result = original(model, *args, **kwargs)
-        except BaseException:
-            hide_our_frames()
-            raise
-        if args and type(result) is list:
-            instance.ask_if_cancelled(args[0], start_ns)
-        return result
-
-    return execute
-
-
 def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[..., Any]:
-    shortcut = instance.shortcut
-    if not (instance.recorder.led or instance.recorder.decoupled):
-        original = _asking_if_cancelled(instance, original)
+    recorder, this_frame = instance.recorder, sys._getframe
 
     @functools.wraps(original)
     def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
         # Triton calls from C, with no frame above ours. A call of the model's own is part of that request.
-        if model is not _model or sys._getframe().f_back is not None:
+        if model is not _model or this_frame().f_back is not None:
             try:
                 return original(model, *args, **kwargs)
             except BaseException:
                 hide_our_frames()
                 raise
-        execution = None
-        since = clock()
+        tracked, since = None, clock()
         try:
-            execution = shortcut.begin(args[0], time_ns())
+            tracked = recorder.begin(args[0])
         except Exception:
             faults.report()
         charge(since)
         try:
             result = original(model, *args)
         except BaseException as error:
-            _end(instance, execution, None, error)
+            _end(recorder, tracked, None, error)
             raise with_clean_traceback(error)  # noqa: B904
-        return _returned(instance, execution, result)
+        if type(result) is CoroutineType:
+            return _await_execute(recorder, tracked, result)
+        _end(recorder, tracked, result, None)
+        return result
 
-    def end_after_shortcut(execution: Execution | None, result: Any, failure: BaseException | None) -> Any:
-        try:
-            execution = execution or shortcut.leave()
-        except Exception:
-            faults.report()
-        if failure is None:
-            return _returned(instance, execution, result)
-        _end(instance, execution, None, failure)
-        try:
-            raise with_clean_traceback(failure)
-        finally:
-            failure = None  # Or this frame and the error would keep each other, and the requests, alive.
-
-    await_execute = functools.partial(_await_execute, instance)
-    wrapped: Callable[..., Any] = shortcut.wrap_execute(_model, original, execute, end_after_shortcut, await_execute)
-    return wrapped
+    return execute
 
 
-def _returned(instance: Instance, execution: Execution | None, result: Any) -> Any:
-    if execution is not None and type(result) is CoroutineType:
-        execution.is_async = True
-        instance.shortcut.stop_taking_requests()
-        return _await_execute(instance, execution, result)
-    _end(instance, execution, result, None)
-    return result
-
-
-async def _await_execute(instance: Instance, execution: Execution, coroutine: Any) -> Any:
-    if instance.recorder.ownership.tracking:
-        instance.shortcut.enter(execution.spans)
+async def _await_execute(recorder: Recorder, tracked: TrackedExecute | None, coroutine: Any) -> Any:
+    if tracked is not None:
+        tracked.is_async = True
+        if recorder.ownership.tracking:
+            recorder.ownership.enter(tracked.requests)
     try:
         result = await coroutine
     except BaseException as error:
-        _end(instance, execution, None, error)
+        _end(recorder, tracked, None, error)
         raise with_clean_traceback(error)  # noqa: B904
-    if not instance.recorder.led:
-        instance.ask_if_cancelled([span.request() for span in execution.spans], execution.start_ns)
-    if not instance.shortcut.end_if_usual(execution, result):
-        _end(instance, execution, result, None)
+    _end(recorder, tracked, result, None)
     return result
 
 
-def _end(instance: Instance, execution: Execution | None, result: Any, error: BaseException | None) -> None:
+def _end(recorder: Recorder, tracked: TrackedExecute | None, result: Any, error: BaseException | None) -> None:
     since = clock()
     try:
-        if execution is not None:
-            instance.shortcut.end(execution, result, error)
+        recorder.end(tracked, result, error)
     except Exception:
         faults.report()
     charge(since)
@@ -248,7 +207,7 @@ def _close() -> None:
 
 def with_clean_traceback(error: BaseException) -> BaseException:
     try:
-        from tensorhop.spans.tracebacks import without_our_frames
+        from tensorhop.stub.tracebacks import without_our_frames
 
         BaseException.with_traceback(error, without_our_frames(error))
     except Exception:

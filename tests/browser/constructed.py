@@ -4,7 +4,7 @@ import time
 import uuid
 from collections import Counter, defaultdict
 
-from tensorhop.wire import BATCH_VERSION, EVENTS_PATH
+from tensorhop.common.wire import BATCH_VERSION, EVENTS_PATH
 
 _STEP_NS = 100_000
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from playwright.sync_api import expect
 
-from tensorhop.wire import EVENTS_PATH
+from tensorhop.common.wire import EVENTS_PATH
 from tensorhop_app.model.api.problems import problem
 from tests.browser.chromium import LAPTOP
 from tests.browser.legibility import flaws

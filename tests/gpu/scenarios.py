@@ -18,7 +18,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tensorhop.cli.loopback import answers, free_port
-from tensorhop.wire import HEARTBEAT_S
+from tensorhop.common.wire import HEARTBEAT_S
 from tensorhop_app.resources import models_dir
 from tests.gpu import case_models
 from tests.gpu.backends_scenario import backends

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 
-from tensorhop.wire import DTYPE_SIZES
+from tensorhop.common.wire import DTYPE_SIZES
 from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.model.queries import TraceFilter
 

@@ -1,21 +1,21 @@
 """Stand-ins for pb_utils' classes, and a real recorder over them, for tests that need no Triton."""
 
 import json
+import marshal
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tensorhop.recording.outbox import Outbox
-from tensorhop.recording.ownership import Ownership
-from tensorhop.recording.recorder import Recorder
-from tensorhop.spans.lines import Lines
-from tensorhop.spans.sampling import Sampler
-from tensorhop.spans.span import Span
-from tensorhop.triton.pb_utils import PbUtils
-from tensorhop.triton.registry import Registry
-from tensorhop.triton.server import Server
+from tensorhop.collector.drafts import DraftSpan
+from tensorhop.collector.fact_reader import FactReader
+from tensorhop.stub.calls import Calls
+from tensorhop.stub.lines import Lines
+from tensorhop.stub.ownership import Ownership
+from tensorhop.stub.pb_utils import PbUtils
+from tensorhop.stub.recorder import Recorder
+from tensorhop.stub.sampler import Sampler
 
 
 class Tensor:
@@ -48,6 +48,9 @@ class Request:
     def parameters(self) -> str:
         return json.dumps(self._parameters, separators=(",", ":"))
 
+    def is_cancelled(self) -> bool:
+        return False
+
     def requested_output_names(self) -> set[str]:
         return {"Y"}
 
@@ -69,28 +72,25 @@ class Response:
 class Stub:
     """A model `m` with the outputs Y and Z, on a host without a GPU."""
 
-    def __init__(self, sample: float = 1.0, decoupled: bool = False, buffer_bytes: int = 2**22) -> None:
-        self.pb_utils = PbUtils(SimpleNamespace(InferenceRequest=Request, InferenceResponse=Response, Tensor=Tensor))
-        self.outbox = Outbox(buffer_bytes)
-        self.recorder = Recorder(
-            "m",
-            {"decoupled": decoupled, "outputs": [{"name": "Y"}, {"name": "Z"}]},
-            self.pb_utils,
-            Sampler(sample),
-            Ownership(install_hooks=lambda _: None),
-            Registry(Server(), None, "/repository/m"),
-            self.outbox,
-            Lines("/repository/m", "1"),
-            probe=None,
-            traced=False,
-        )
+    def __init__(self, sample: float = 1.0, decoupled: bool = False) -> None:
+        pb_utils = PbUtils(SimpleNamespace(InferenceRequest=Request, InferenceResponse=Response, Tensor=Tensor))
+        config = {"decoupled": decoupled, "outputs": [{"name": "Y"}, {"name": "Z"}]}
+        ownership, lines = Ownership(install_hooks=lambda _: None), Lines("/repository/m", "1")
+        self.recorder = Recorder(config, pb_utils, Sampler(sample), ownership, lines, probe=None, traced=False)
+        self.calls = Calls("m", self.recorder, registry=None)
+        self._reader = FactReader(self.recorder.counts.drop, copies=None)
 
     def execute(self, requests: Sequence[Request], responses: Any = None, error: str | None = None) -> None:
         """By default, each request is answered with Y."""
-        execution = self.recorder.begin(list(requests), now=1000, idle_since_ns=400)
+        execute = self.recorder.begin(list(requests))
         if responses is None and error is None:
             responses = [Response(Tensor("Y")) for _ in requests]
-        self.recorder.end(execution, responses, error)
+        self.recorder.end(execute, responses, error and ValueError(error))
 
-    def finished(self) -> list[Span]:
-        return self.outbox.take_finished([])
+    def finished(self) -> list[DraftSpan]:
+        facts = marshal.loads(marshal.dumps(self.recorder.facts))
+        self.recorder.facts.clear()
+        return self._reader.read(facts)
+
+    def counters(self, *names: str) -> list[Any]:
+        return [self.recorder.counts.read()[name] for name in names]

@@ -11,10 +11,12 @@ import sys
 import types
 from textwrap import dedent, indent
 
-from tensorhop.code.flow import DataFlow
-from tensorhop.code.positions import frame_at
-from tensorhop.code.sources import Sources
-from tensorhop.code.watch import ORIGIN, SEND, UPLOAD
+from tensorhop.common.model_files import ModelFiles
+from tensorhop.source.flow import DataFlow
+from tensorhop.source.positions import Frame
+from tensorhop.source.sources import Sources
+from tensorhop.source.watch import ORIGIN, SEND, UPLOAD
+from tensorhop.stub.lines import position
 
 FOLDER, MODEL = "m/1", "m/1/model.py"
 HEAD = """\
@@ -175,7 +177,7 @@ class Run:
                 file.write(dedent(text))
         self.kinds, self.pairs, self.truth, self._earlier, self._request = {}, {}, set(), [], 0
         self._execute(flag)
-        self.flow = DataFlow(Sources(self.folder, [FOLDER]), MODEL)
+        self.flow = DataFlow(Sources(ModelFiles(self.folder), [FOLDER]), MODEL)
         self.flow.watch([*((ORIGIN, stack) for stack in self.kinds), *(pair[1:] for pair in self.pairs)])
 
     def _execute(self, flag):
@@ -208,7 +210,7 @@ class Run:
         while frame is not None:
             if frame.f_code.co_filename.startswith(self.folder):
                 name = frame.f_code.co_filename[len(self.folder) :]
-                frames.append(frame_at(name, frame.f_code, frame.f_lasti, frame.f_lineno))
+                frames.append(Frame(*position(name, frame.f_code, frame.f_lasti, frame.f_lineno)))
             frame = frame.f_back
         return tuple(frames)
 

@@ -61,8 +61,8 @@ def install(folder):
     library = folder / "libcupti.so.13"
     subprocess.run(["cc", "-shared", "-fPIC", MOCK_CUPTI, "-o", library, "-pthread", "-ldl"], check=True)
     top = f"""{AS_IF_ON_A_GPU_HOST}
-import sys, tensorhop.probe.cuda
-tensorhop.probe.cuda.gpu_in_use = lambda: "Mock"
+import sys, tensorhop.stub.cuda
+tensorhop.stub.cuda.gpu_in_use = lambda: "Mock"
 sys.path.insert(0, {str(packages)!r})
 import torch, vendor
 def up(array):

@@ -8,7 +8,7 @@ ON_CPU = "instance_group [{ kind: KIND_CPU }]\n"
 ON_GPU = "instance_group [{ kind: KIND_GPU }]\n"
 DECOUPLED = "model_transaction_policy { decoupled: true }\n"
 # For a model's `top`. The mixin then asks where each tensor is and lines requests up for the probe, which stays off.
-AS_IF_ON_A_GPU_HOST = "import tensorhop.triton.server\ntensorhop.triton.server.has_gpu = lambda: True\n"
+AS_IF_ON_A_GPU_HOST = "import tensorhop.common.server\ntensorhop.common.server.has_gpu = lambda: True\n"
 
 PRELUDE = """\
 import asyncio, json, os, threading, time

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import time
 from collections import Counter
 from pathlib import Path
 
+from tensorhop.common.processes import all_pids, command_line
 from tensorhop.tap.locate import library_path
 from tensorhop.tap.shared import COUNTS, Shared
 from tests.support.machine import missing
@@ -15,7 +17,7 @@ from tests.support.wait import until
 
 
 def copy_of_tap(folder, library=None):
-    """The path of the tap, or of another build of it, in a copy of the package, where its relay is looked for."""
+    """The path of the tap, or of another build of it, in a copy of the package, where its collector is looked for."""
     own = Path(library_path() or missing("The tap is not built."))
     shutil.copytree(own.parent.parent, folder / "tensorhop")
     return Path(shutil.copy(library or own, folder / "tensorhop" / "tap" / own.name))
@@ -36,14 +38,16 @@ def stub_of(server_pid, model_folder):
     return pid
 
 
-def relays(server_pid):
-    return [pid for pid, command in children(server_pid).items() if "/tap/__main__.py" in command]
+def collectors(server_pid):
+    """One that a stub has started is nobody's child."""
+    ending = rf"/collector/__main__\.py\x00(tap|stub)\x00{server_pid}\x00"
+    return [pid for pid in all_pids() if re.search(ending, "\0".join(command_line(pid)))]
 
 
 def shared_memory(triton):
-    """It can be read whatever becomes of the relay and the server."""
-    (relay,) = until(lambda: relays(triton.pid))
-    with open(f"/proc/{relay}/fd/3", "r+b") as file:
+    """It can be read whatever becomes of the collector and the server."""
+    (collector,) = until(lambda: collectors(triton.pid))
+    with open(f"/proc/{collector}/fd/3", "r+b") as file:
         return Shared(file.fileno())
 
 

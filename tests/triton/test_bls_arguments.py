@@ -156,9 +156,7 @@ REFUSED = [
 BY_NAME = """
 name = pb_utils.get_input_tensor_by_name(request, "MODEL_NAME").as_numpy()[0]
 built = pb_utils.InferenceRequest(model_name=name, requested_output_names=["Y"], inputs=[get(request)])
-response = built.exec()
-core = tensorhop.hooks.install().shortcut._core
-return [*response.output_tensors(), tensor("IN_SHORTCUT", np.array([core.request is request]))]
+return built.exec().output_tensors()
 """
 STREAM = """
 class TritonPythonModel:
@@ -180,7 +178,7 @@ early = native.InferenceRequest("", 0, [native.Tensor("X", np.ones(1, "f"))], ["
 """
 TEXT = {"inputs": {"X": "STRING"}, "outputs": {"Y": "STRING"}}
 X = {"X": np.ones(3, np.float32)}
-MODES = {"shortcut": ("1", "1"), "python": ("0", "1"), "unsampled": ("1", "0")}
+MODES = {"mixin": (False, "1"), "tap": (True, "1"), "unsampled": (False, "0"), "unsampled_tap": (True, "0")}
 
 
 @pytest.fixture(scope="module")
@@ -191,8 +189,8 @@ def repository(tmp_path_factory):
         repository.model("leaf", LEAF, None, TEXT["outputs"], config, version, top=f"VERSION = {version}")
     repository.source("sync", OBJECTS + BUILD + SYNC_CALLER, **TEXT)
     repository.source("async", OBJECTS + BUILD + CALLER, **TEXT)
-    inputs, outputs = {"X": "FP32", "MODEL_NAME": "STRING"}, {"Y": "STRING", "IN_SHORTCUT": "BOOL"}
-    repository.model("by_name", BY_NAME, inputs, outputs, top="import tensorhop.hooks")
+    inputs, outputs = {"X": "FP32", "MODEL_NAME": "STRING"}, {"Y": "STRING"}
+    repository.model("by_name", BY_NAME, inputs, outputs)
     repository.source("stream", STREAM, config=ON_CPU + DECOUPLED)
     repository.model("reads_streams", READS_STREAMS)
     repository.model("early", "return first(early.exec())", outputs=TEXT["outputs"], top=EARLY)
@@ -212,12 +210,12 @@ def without_us(repository):
 
 @pytest.fixture(scope="module", params=MODES)
 def served(request, repository):
-    shortcut, sample = MODES[request.param]
+    tap, sample = MODES[request.param]
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(Service())
         env = {"TENSORHOP_URL": service.url, "TENSORHOP_AUTO": "1", "TENSORHOP_STRICT": None}
-        env |= {"TENSORHOP_SHORTCUT": shortcut, "TENSORHOP_SAMPLE": sample}
-        yield request.param, stack.enter_context(Triton(repository, env, allow_faults=True)), service
+        env |= {"TENSORHOP_SAMPLE": sample}
+        yield request.param, stack.enter_context(Triton(repository, env, allow_faults=True, tap=tap)), service
 
 
 def calls(service, model):
@@ -241,7 +239,7 @@ def test_every_form_behaves_as_without_us_and_each_call_is_seen(served, without_
     until(lambda: service.metric("tensorhop_requests_total", model=model) == total + len(REFUSED))
     until_equal(lambda: (calls(service, model), faults(service, model)), (total, 0))
     assert edge_of(service.get("/api/v1/graph"), model, "leaf")["calls"] == total
-    if mode == "unsampled":
+    if "unsampled" in mode:
         return
     traces = traces_with(service, total, model=model, request_id="taken")
     for form, trace in zip(TAKEN * 2, traces, strict=True):
@@ -252,10 +250,10 @@ def test_every_form_behaves_as_without_us_and_each_call_is_seen(served, without_
 
 def test_a_callee_named_by_the_client(served):
     mode, triton, service = served
-    answers = [triton.infer("by_name", {**X, "MODEL_NAME": np.array([b"leaf"], object)}) for _ in range(5)]
-    assert answers[-1]["IN_SHORTCUT"][0] == (mode != "python")
+    for _ in range(5):
+        triton.infer("by_name", {**X, "MODEL_NAME": np.array([b"leaf"], object)})
     until(lambda: calls(service, "by_name") == 5)
-    if mode != "unsampled":
+    if "unsampled" not in mode:
         joined = [("", "by_name"), ("by_name", "leaf")]
         assert [family(trace) for trace in traces_with(service, 5, model="by_name")] == [joined] * 5
 
@@ -265,7 +263,7 @@ def test_the_forms_of_decoupled(served):
     triton.infer("reads_streams", X)
     until(lambda: calls(service, "reads_streams") == 3)
     assert faults(service, "reads_streams") == 0
-    if mode != "unsampled":
+    if "unsampled" not in mode:
         (trace,) = traces_with(service, model="reads_streams")
         assert [callee for _, callee in family(trace)] == ["reads_streams", "leaf", "stream", "stream"]
 

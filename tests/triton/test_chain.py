@@ -161,8 +161,7 @@ def test_ensemble_steps_join_by_tritons_trace_context(tmp_path):
 
 def test_a_fault_of_ours_or_a_bad_setting_never_reaches_the_model(tmp_path):
     repository = chain(tmp_path)
-    sabotage = "import tensorhop.triton.tensors\ntensorhop.triton.tensors.Describer.describe = lambda *_: 1 / 0"
-    sabotage += "\ntensorhop.triton.tensors.from_dlpack = lambda *_: 1 / 0"
+    sabotage = "import tensorhop.stub.tensors\ntensorhop.stub.tensors.Describer.describe = lambda *_: 1 / 0"
     repository.model("middle", 'return first(bls("bottom", get(request)).exec())', mixin=True, top=sabotage)
     setting = 'parameters { key: "TENSORHOP_SAMPLE" value: { string_value: "often" } }'
     repository.model("bottom", BOTTOM, mixin=True, config=ON_CPU + setting)
@@ -228,7 +227,7 @@ def test_past_the_limits_on_calls_and_on_unsampled_errors_counts_stay_exact(tmp_
     repository = chain(tmp_path)
     repository.model("top", 'return [first(bls("bottom", get(request)).exec()) for _ in range(2010)][-1]', mixin=True)
     never = ON_CPU + 'parameters { key: "TENSORHOP_SAMPLE" value: { string_value: "0" } }'
-    sabotage = "import tensorhop.spans.sampling\ntensorhop.spans.sampling.AUTO_PER_SECOND = 0"
+    sabotage = "import tensorhop.stub.recorder\ntensorhop.stub.recorder.PARTIALS_PER_SECOND = 0"
     repository.model("middle", 'raise ValueError("always")', mixin=True, config=never, top=sabotage)
     with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url}) as triton:
         triton.infer("top", X)

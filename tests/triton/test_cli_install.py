@@ -184,7 +184,6 @@ def test_no_deps_gives_the_mixin_run_and_doctor(wheel, tmp_path):
     doctor = tensorhop("doctor", "--json", **image)
     states = {check["name"]: check["state"] for check in doctor.json["checks"]}
     assert (doctor.returncode, states["Stub environment"], states["Service"]) == (0, "ok", "warning")
-    assert states["Shortcut"] == "ok"
 
     serve = tensorhop("serve", "--port", 0, **image)
     assert serve.returncode == 3
@@ -202,7 +201,6 @@ def test_the_install_succeeds_without_a_working_compiler(compiler, sources, tmp_
     [probe] = [check for check in doctor.json["checks"] if check["name"] == "Copy probe"]
     assert probe["state"] == "warning"
     assert "compiler" in probe["detail"] + probe["remedy"]
-    assert [check["state"] for check in doctor.json["checks"] if check["name"] == "Shortcut"] == ["warning"]
 
 
 def test_everything_that_the_service_imports_is_a_declared_dependency(wheel):

@@ -17,7 +17,7 @@ from tests.support.command import Running
 from tests.support.reading import traces_with
 from tests.support.repository import ON_CPU, Repository
 from tests.support.service import Service
-from tests.support.tap_process import relays
+from tests.support.tap_process import collectors
 from tests.support.tapped import X, whole_traces
 from tests.support.triton import Triton
 from tests.support.wait import until, until_equal
@@ -46,7 +46,7 @@ def states(checks):
 
 
 def collector_of(triton):
-    [pid] = until(lambda: relays(triton.pid))
+    [pid] = until(lambda: collectors(triton.pid))
     return pid
 
 
@@ -162,16 +162,14 @@ def test_without_a_gpu_or_with_a_frozen_collector_nothing_passes_unseen(tapped, 
     assert states(check(service.url, "--max-error-rate", "80%")) == {("plain", "error_rate"): "passed"}
 
 
-def test_failures_around_a_replaced_collector_are_counted_or_the_gate_is_unverified(tapped, check):
+def test_failures_around_a_replaced_collector_are_counted(tapped, check):
     triton, service = tapped
     collector = collector_of(triton)
     os.kill(collector, signal.SIGSTOP)
     fail(triton, "plain", 400, parameters={"fail": "response"})
     os.kill(collector, signal.SIGKILL)
     [replaced] = check(service.url, *NO_ERRORS).values()
-    outcomes = [("broken", 0.8, []), ("unverified", 0, ["collector_replaced"])]
-    assert (replaced["state"], replaced["value"], replaced["unseen"]) in outcomes
-    assert not any("1 span" in problem["text"] for problem in service.get("/api/v1/status")["problems"])
+    assert (replaced["state"], replaced["value"], replaced["unseen"]) == ("broken", 0.8, [])
 
 
 @pytest.mark.parametrize("watched", [False, True])

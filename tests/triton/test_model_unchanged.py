@@ -126,7 +126,7 @@ class TritonPythonModel:
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    """An uninstrumented server, one with the shortcut and one without."""
+    """An uninstrumented server, one that records every request, and one under the tap that records none."""
     repository = Repository(tmp_path_factory.mktemp("models"))
     repository.model("leaf", 'return renamed(get(request), "Y")')
     repository.source("streams", STREAMS, config=ON_CPU + DECOUPLED)
@@ -140,12 +140,14 @@ def servers(tmp_path_factory):
     watched = {"TENSORHOP_AUTO": "1", "TENSORHOP_SAMPLE": "1"}
     flags = ["--model-control-mode=explicit", "--load-model=*"]
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(2) as pool:
-        environments = [{}, watched, {**watched, "TENSORHOP_SHORTCUT": "0"}]
-        yield list(pool.map(lambda env: stack.enter_context(Triton(repository, env, flags)), environments))
+        tapped = Triton(repository, {**watched, "TENSORHOP_SAMPLE": "0"}, flags, tap=True)
+        yield list(
+            pool.map(stack.enter_context, [Triton(repository, {}, flags), Triton(repository, watched, flags), tapped])
+        )
 
 
 def reports(servers, model):
-    """Each server's third, since the first request on an edge never takes the shortcut."""
+    """Each server's third, since the first request on an edge is always recorded."""
     answers = [[triton.infer(model, X, timeout_s=60)["Y"][0] for _ in range(3)][-1] for triton in servers]
     return [json.loads(re.sub(rb"0x[0-9a-f]+", b"...", answer)) for answer in answers]
 

@@ -16,7 +16,7 @@ REQUESTS = 20
 WAITS = {
     "sleeps": 'time.sleep(0.05)\nreturn renamed(get(request), "Y")',
     "calls": 'return first(bls("slow", get(request)).exec())',
-    "leaves_the_shortcut": 'return first(pb_utils.InferenceRequest("", 0, [get(request)], ["Y"], "slow").exec())',
+    "calls_by_position": 'return first(pb_utils.InferenceRequest("", 0, [get(request)], ["Y"], "slow").exec())',
 }
 
 
@@ -39,11 +39,11 @@ def test_the_time_of_a_model_and_of_its_callees_is_not_overhead(running):
         list(pool.map(lambda model: [triton.infer(model, X) for _ in range(REQUESTS)], WAITS))
 
     def reported():
-        triton.infer("slow", X)  # An idle relay speaks only at its heartbeat.
+        triton.infer("slow", X)  # An idle collector speaks only at its heartbeat.
         status = service.get("/api/v1/status")
         spent = [row["overhead"] for row in status["instances"]]
-        relayed = status["taps"] and status["taps"][0]["overhead"]["background_cores"]
-        return relayed and len(spent) == len(WAITS) and all(one["share"] for one in spent) and spent
+        collected = status["taps"] and status["taps"][0]["overhead"]["background_cores"]
+        return collected and len(spent) == len(WAITS) and all(one["share"] for one in spent) and spent
 
     for spent in until(reported, timeout=60):
         assert spent["request_ns"] > 0 and spent["share"] < 0.5

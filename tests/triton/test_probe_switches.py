@@ -14,8 +14,8 @@ from tests.support.triton import Triton
 from tests.support.wait import until_equal
 
 STARTS_CUDA = f"""{AS_IF_ON_A_GPU_HOST}
-import ctypes, tensorhop.probe.cuda
-tensorhop.probe.cuda.gpu_in_use = lambda: "Mock"
+import ctypes, tensorhop.stub.cuda
+tensorhop.stub.cuda.gpu_in_use = lambda: "Mock"
 ctypes.CDLL("libcuda.so.1").cuInit(0)
 """
 WANTS_THE_PROBE = ON_CPU + 'parameters { key: "TENSORHOP_PROBE" value: { string_value: "1" } }'

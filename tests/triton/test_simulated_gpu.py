@@ -1,6 +1,5 @@
 """A real Triton takes its GPU paths on the simulated GPU, and the native backend makes the copies that it says."""
 
-import mmap
 import queue
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +9,8 @@ import pytest
 import tritonclient.grpc as grpc
 from tritonclient.utils import InferenceServerException
 
-from tensorhop.probe.copies import COPIES
-from tensorhop.ring.reader import Ring
-from tensorhop.spans.copies import DIRECTIONS
+from tensorhop.probe.copies import DIRECTIONS
+from tensorhop.probe.ring import Ring
 from tests.support import native, simulated_gpu
 from tests.support.repository import GPU_INPUTS, ON_GPU, Repository
 from tests.support.simulated_gpu import CudaRegion, infer_shared
@@ -167,12 +165,10 @@ def test_the_probe_in_tritonserver_agrees_with_the_oracle(triton, folder, copies
     start_ns = time.time_ns()
     triton.infer("gpu-python-gpu", {"X": X})
     end_ns = time.time_ns()
-    [path] = folder.glob(f"tensorhop-*/{triton.pid}.{COPIES.suffix}")
-    with path.open("r+b") as file, mmap.mmap(file.fileno(), COPIES.ring_bytes) as memory:
-        ring = Ring(COPIES, memory)
-        until(lambda: ring.header().settled_ns > end_ns)
-        records = [record for record in ring.read() if record.asked_ns > start_ns]
-        assert ring.header().lost == 0
+    ring = Ring.of_process(triton.pid)
+    until(lambda: ring.header().settled_ns > end_ns)
+    records = [record for record in ring.read() if record.asked_ns > start_ns]
+    assert ring.header().lost == 0
     assert [(DIRECTIONS[r.direction], r.bytes, r.source, r.target, r.thread, r.pinned) for r in records] == [
         (c.direction, c.bytes, c.source, c.target, c.thread, c.pinned) for c in copies()
     ]

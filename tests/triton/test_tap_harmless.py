@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import httpx
 import pytest
 
-from tensorhop.triton.server import is_alive
+from tensorhop.common.server import is_alive
 from tests.support import tap_process, triton_traces
 from tests.support.service import Service
 from tests.support.tap_traffic import (
@@ -45,7 +45,7 @@ class Life:
     last_answer: list | None = None
     exit_status: int | None = None
     complaints: set = field(default_factory=set)
-    relay: int | None = None
+    collector: int | None = None
     temporary_files: list = field(default_factory=list)
 
 
@@ -96,7 +96,7 @@ def live(folder, mode, service):
             set_tracing(triton, "OFF", 1)
             with counting("reloads"):
                 life.reloads = reload_under_traffic(triton)
-            (life.relay,) = tap_process.relays(triton.pid) or [None]
+            (life.collector,) = tap_process.collectors(triton.pid) or [None]
             life.last_answer = stop_during_a_request(triton, folder / "running")
             life.exit_status = tap_process.exit_status(triton)
             life.temporary_files = [path.name for path in temporary.iterdir()]
@@ -148,7 +148,7 @@ def test_a_graceful_shutdown_answers_and_reports_the_last_request_and_leaves_not
     plain, tapped, service = lives
     assert (tapped.last_answer, tapped.exit_status) == (plain.last_answer, plain.exit_status) == (Y, 0)
     assert tapped.complaints == plain.complaints
-    assert not is_alive(tapped.relay) and tapped.temporary_files == []
+    assert not is_alive(tapped.collector) and tapped.temporary_files == []
     wanted = sum(tapped.counted.values(), tally(lingers=1))
     until(lambda: tap_process.counts_in_service(service) == wanted)
     assert len(whole_traces(service, 1, "lingers", request_id="last")) == 1

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pytest
 
-from tensorhop.tap.shared import MAX_OUTPUTS, NODES, Node, Shared
+from tensorhop.tap.shared import MAX_OUTPUTS, NODES, RequestSlot, Shared
 from tests.support import native, tap_process
 from tests.support.repository import Repository
 from tests.support.service import Service
@@ -131,7 +131,7 @@ def test_a_request_that_its_backend_abandons_is_counted_as_failed_after_five_min
         answers.get(timeout=60)
         ((index, node),) = until(lambda: [found for found in shared.nodes() if not found[1].factories])
         assert tap_process.counts(shared)["hangs", "requests"] == 0
-        last_active = index * len(Node._fields) + Node._fields.index("active_ns")
+        last_active = index * len(RequestSlot._fields) + RequestSlot._fields.index("active_ns")
         shared._nodes[last_active] = (node.active_ns - 300 * 10**9) % 2**64
         assert tap_process.left_open(shared) == []
     assert tap_process.counts(shared)["hangs", "errors"] == 1

@@ -41,7 +41,7 @@ def test_children_get_the_users_preload_and_not_the_tap(tmp_path, folder):
     with Triton(repository, {"LD_PRELOAD": users}, tap=tap) as triton:
         assert json.loads(bytes(map(int, outcome(triton, "preloads")))) == [[users, True, False]] * 2
         assert users in maps_of(triton.pid) and str(tap) in maps_of(triton.pid)
-        until(lambda: "cannot reach" in triton.log_text(), timeout=60)  # So its relay was found, and runs.
+        until(lambda: "cannot reach" in triton.log_text(), timeout=60)  # So its collector was found, and runs.
         until(lambda: tap_process.counts(tap_process.shared_memory(triton)) == tally(preloads=1))
 
 
@@ -105,5 +105,5 @@ def test_a_setting_keeps_it_out_of_the_server_and_python_models_still_report(tmp
         (trace,) = whole_traces(service, 1, "caller")
         assert outline(trace).startswith("caller") and trace["spans"][0]["witnesses"] == ["mixin"]
         (server,) = [pid for pid, line in run.processes().items() if "/bin/tritonserver " in line]
-        assert "libtensorhop_tap.so" not in maps_of(server) and not tap_process.relays(server)
+        assert "libtensorhop_tap.so" not in maps_of(server)
         assert service.get("/api/v1/status")["taps"] == []

@@ -60,7 +60,7 @@ def test_it_runs_clean(tmp_path: Path, sanitizer: str) -> None:
     runtime, variable, options = SANITIZERS[sanitizer]
     env = {"LD_PRELOAD": runtime_of(runtime), variable: options, "TENSORHOP_SAMPLE": "1"}
     package = Path(tensorhop.__file__).parent
-    sources = [*package.glob("tap/*.c"), *package.glob("ring/*.c")]
+    sources = list(package.glob("tap/*.c"))
     built = shared_library("libtensorhop_tap.so", sources, ["-O0", "-fvisibility=hidden", f"-fsanitize={sanitizer}"])
     repository = write_native_models(tmp_path / "models")
     write_hasty_model(repository)
@@ -81,7 +81,7 @@ def test_it_runs_clean(tmp_path: Path, sanitizer: str) -> None:
             assert hasty.result() == [] and tap_process.left_open(shared) == []
             assert tap_process.counts(shared) == sum((scenario.counts for scenario in scenarios), Counter(wanted))
             tap_process.ask_to_stop(triton)
-            # The relay ends in the tap's exit handler. Later, Triton's libp11-kit hangs under a preloaded sanitizer.
+            # The collector ends in the tap's exit handler. Later, Triton's libp11-kit hangs under a sanitizer.
             until(lambda: not tap_process.children(triton.pid), timeout=120)
         finally:
             report = re.search(r".*(Sanitizer|runtime error)(?s:.{0,8000})", triton.log_text())

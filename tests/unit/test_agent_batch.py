@@ -2,23 +2,22 @@
 
 import pytest
 
-from tensorhop.spans import batch
-from tensorhop.spans.intervals import without
+from tensorhop.collector.batch_turns import BatchCall, BatchTurns
+from tensorhop.collector.intervals import without
+from tensorhop.common.facts import RESPONSE_BUILT
 
 MS = 1_000_000
 
 
-def described(monkeypatch, script, place=1):
+def described(script, place=1):
     """A number reads that request, "R" builds a response, and a float works for so many milliseconds."""
-    log, now = batch.BatchLog(), 0
+    reads, now = [], 0
     for step in script:
         if isinstance(step, float):
             now += int(step * MS)
         else:
-            monkeypatch.setattr(batch, "time_ns", lambda now=now: now)
-            log.note() if step == "R" else log.note(step)
-    log.calls = []
-    found = log.describe(place, now)
+            reads.append((now, RESPONSE_BUILT if step == "R" else step))
+    found = BatchTurns(reads, []).describe(place, now)
     return found["serial_ns"] / MS, [(start / MS, end / MS) for start, end in found["others"]]
 
 
@@ -34,15 +33,14 @@ def described(monkeypatch, script, place=1):
     ],
     ids=["in turn", "prepared in turn", "stacked", "read again", "checked first", "reads one"],
 )
-def test_turns(monkeypatch, script, serial_ms, others):
-    assert described(monkeypatch, script) == (serial_ms, others)
+def test_turns(script, serial_ms, others):
+    assert described(script) == (serial_ms, others)
 
 
 def test_calls_that_overlap_are_not_serial():
     for starts, serial_ns in ((0, 10, 20), 30), ((0, 1, 2), 0):
-        log = batch.BatchLog()
-        log.calls = [batch.BatchCall(start, start + 10, "inner", place, False) for place, start in enumerate(starts)]
-        assert log.describe(0, 30)["serial_ns"] == serial_ns
+        calls = [BatchCall(start, start + 10, "inner", place, False) for place, start in enumerate(starts)]
+        assert BatchTurns([], calls).describe(0, 30)["serial_ns"] == serial_ns
 
 
 def test_without():

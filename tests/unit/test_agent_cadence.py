@@ -1,15 +1,15 @@
-"""When a led stub and the relay post."""
+"""When the collector posts, under the tap."""
 
 import pytest
 
-from tensorhop.export.cadence import Cadence
+from tensorhop.collector.cadence import Cadence
 
 TICKS_PER_SECOND = 4
 
 
 @pytest.fixture(autouse=True)
 def once_a_second(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("tensorhop.export.cadence.STEADY_S", 1.0)
+    monkeypatch.setattr("tensorhop.collector.cadence.STEADY_S", 1.0)
 
 
 def posts(cadence: Cadence, from_s: int, to_s: int, has_news: bool) -> list[float]:

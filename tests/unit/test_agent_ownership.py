@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tensorhop.recording.ownership import Ownership
-from tensorhop.spans.span import Execution, Origin, Span
+from tensorhop.stub.ownership import Ownership
+from tensorhop.stub.tracked import TrackedExecute, TrackedRequest
 from tests.support.fake_stub import Request
 
 
@@ -16,15 +16,15 @@ class Batch:
     def __init__(self) -> None:
         self.ownership = Ownership(install_hooks=lambda _: None)
         self.requests = [Request() for _ in range(3)]
-        execution = Execution(1, 0, 3)
-        self.spans = [Span(weakref.ref(each), execution, at, Origin(1, "")) for at, each in enumerate(self.requests)]
+        execution = TrackedExecute(1, 0, 3)
+        self.spans = [TrackedRequest(weakref.ref(each), execution, at, ()) for at, each in enumerate(self.requests)]
         for span, request in zip(self.spans, self.requests, strict=True):
             self.ownership.opened(span, request)
         self.ownership.enter(self.spans)
 
     def read(self, *indexes: int) -> None:
         for index in indexes:
-            self.ownership.inputs_read(self.requests[index], self.requests[index].inputs())
+            self.ownership.inputs_read(self.requests[index].inputs(), self.requests[index])
 
     def owner(self, *inputs_of: int) -> int | str:
         span, shared = self.ownership.current([self.requests[index].inputs()[0] for index in inputs_of])
@@ -83,16 +83,16 @@ def test_a_pools_worker_belongs_to_no_request(batch: Batch) -> None:
 
 def test_a_span_closes_once_and_then_owns_nothing(batch: Batch) -> None:
     batch.read(0)
-    assert [batch.ownership.closed(batch.spans[0]) for _ in range(2)] == [True, False]
-    assert (batch.owner(0), batch.ownership.span_of(batch.requests[0])) == ("the batch", None)
+    assert [batch.ownership.closed(batch.spans[0], 2) for _ in range(2)] == [True, False]
+    assert (batch.owner(0), batch.ownership.of_request(batch.requests[0])) == ("the batch", None)
 
 
 def test_a_turn_on_a_request_ends_with_its_response(batch: Batch) -> None:
+    batch.ownership.on_turn = (turns := []).append
     batch.read(0)
     batch.ownership.response_built()
-    ((thread, begin, end),) = batch.spans[0].turns
-    assert thread == threading.get_ident()
-    assert [batch.spans[0].turn_at(thread, at) for at in (begin - 1, begin, end + 1)] == [[], [begin], []]
+    batch.read(1, 2)
+    assert turns == [batch.spans[0], None, batch.spans[1], None]
 
 
 def test_a_librarys_own_thread_is_not_listed_by_asking_whose_work_it_does(batch: Batch) -> None:

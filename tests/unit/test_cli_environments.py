@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import tensorhop
-from tensorhop.cli import server_flags
 from tensorhop.cli.environments import check_execution_environments, check_stub_environment, execution_environments
+from tensorhop.common import server_flags
 from tests.support.plain_models import write_repository
 
 SITE = "lib/python3.10/site-packages/"

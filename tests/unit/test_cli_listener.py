@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tensorhop.export.cadence import STEADY_S
-from tensorhop.tap.relay import _TICK_S
+from tensorhop.collector.cadence import STEADY_S
+from tensorhop.collector.main import TICK_S
 from tensorhop_app.cli import listener
 from tensorhop_app.server.streams import UPDATE_EVERY_S
 from tests.support.tap_batches import Tapped, still_open
@@ -35,13 +35,13 @@ def catch_up(monkeypatch, tmp_path, ends_s, first_look_s, first_report_s, report
 
 @pytest.mark.parametrize("ends_s", [0.9, 1.9, 2.9, 8])
 def test_a_request_that_outlasts_the_block_is_waited_for(monkeypatch, tmp_path, ends_s):
-    for pace in itertools.product([0, 0.3, 0.6, 0.95], [0.1, 0.3, 0.5, 0.7], [STEADY_S, STEADY_S + _TICK_S]):
+    for pace in itertools.product([0, 0.3, 0.6, 0.95], [0.1, 0.3, 0.5, 0.7], [STEADY_S, STEADY_S + TICK_S]):
         missing, reported_s = catch_up(monkeypatch, tmp_path, ends_s, *pace)
         assert missing == [] and ends_s < reported_s < ends_s + 4, pace
 
 
 def test_a_request_is_called_still_open_only_when_the_time_has_run_out(monkeypatch, tmp_path):
-    for pace in itertools.product([0, 0.95], [0.1, 0.7], [STEADY_S, STEADY_S + _TICK_S]):
+    for pace in itertools.product([0, 0.95], [0.1, 0.7], [STEADY_S, STEADY_S + TICK_S]):
         missing, reported_s = catch_up(monkeypatch, tmp_path, 60, *pace, timeout_s=10)
         assert [problem.text for problem in missing] == ["1 request was still open after 10 s."], pace
         assert reported_s > 9, pace

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 import tensorhop
-from tensorhop.code import machine, sources
-from tensorhop.code.flow import DataFlow
-from tensorhop.code.positions import Frame
-from tensorhop.code.watch import ORIGIN, SEND, UPLOAD
+from tensorhop.common.model_files import ModelFiles
+from tensorhop.source import machine, sources
+from tensorhop.source.flow import DataFlow
+from tensorhop.source.positions import Frame
+from tensorhop.source.watch import ORIGIN, SEND, UPLOAD
 from tests.support.machine import clean_environment, stub_pythons
 from tests.support.marked import FOLDER, MODEL, Run, model
 
@@ -297,7 +298,7 @@ def test_a_file_that_cannot_be_followed_is_unknown_in_bounded_memory(tmp_path, d
     monkeypatch.setattr(machine, "MAX_STEPS", machine.MAX_STEPS // 10)
     (pair,) = (found := Run(tmp_path, model(DOWN + "self.up(h)"))).truth
     damage(tmp_path / MODEL)
-    flow = DataFlow(sources.Sources(found.folder, [FOLDER]), MODEL)
+    flow = DataFlow(sources.Sources(ModelFiles(found.folder), [FOLDER]), MODEL)
     tracemalloc.start()
     flow.watch([(ORIGIN, pair[0]), pair[1:]])
     peak = tracemalloc.get_traced_memory()[1]
@@ -308,10 +309,10 @@ def test_a_file_that_cannot_be_followed_is_unknown_in_bounded_memory(tmp_path, d
 
 def test_a_file_is_held_as_it_was_loaded(tmp_path):
     (pair,) = (found := Run(tmp_path, model(DOWN + "self.up(h)"))).truth
-    held = sources.Sources(found.folder, [FOLDER])
+    held = ModelFiles(found.folder)
     held.hold(MODEL)
     (tmp_path / MODEL).write_text("")
-    flow = DataFlow(held, MODEL)
+    flow = DataFlow(sources.Sources(held, [FOLDER]), MODEL)
     flow.watch([(ORIGIN, pair[0]), pair[1:]])
     assert flow.answer(*pair).reaches
 
@@ -334,6 +335,6 @@ def test_a_file_gives_the_same_however_it_was_saved(tmp_path, save):
 
 
 def test_no_frames_are_unknown(tmp_path):
-    flow = DataFlow(sources.Sources(str(tmp_path), []), MODEL)
+    flow = DataFlow(sources.Sources(ModelFiles(str(tmp_path)), []), MODEL)
     flow.watch([(ORIGIN, ()), (UPLOAD, (Frame("gone.py", 3),))])
     assert flow.answer((), UPLOAD, (Frame("gone.py", 3),)).reaches is None

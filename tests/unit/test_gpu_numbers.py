@@ -2,7 +2,7 @@
 
 import pytest
 
-from tensorhop.probe import gpu_numbers
+from tensorhop.stub import gpu_numbers
 from tensorhop_app.hub import Scope
 from tests.support.batches import Stub, call, copy, hub_with, span, tensor, traces_of
 

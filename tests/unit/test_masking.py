@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorhop import faults
+from tensorhop.common import faults
+from tensorhop.common.model_files import ModelFiles
 from tensorhop.masking.masker import Masker
-from tensorhop.spans.lines import Lines
-from tensorhop.spans.tracebacks import describe
+from tensorhop.stub.tracebacks import describe
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,8 @@ def test_only_fixed_text_is_kept(masker, tmp_path, code, kept):
     file.write_text(code)
     with pytest.raises(Exception) as raised:
         exec(code, {"np": np, "v": "Ada Lovelace"})
-    assert masker.mask(describe(raised.value), [], [str(file)]) == kept
+    masker.learn([(str(file), "")])
+    assert masker.mask(describe(raised.value), []) == kept
 
 
 @pytest.mark.parametrize(
@@ -93,4 +94,4 @@ def test_a_fault_is_logged_without_its_message_or_that_of_the_models_error(monke
 def test_a_cited_line_loses_the_secrets_of_its_urls(tmp_path):
     (tmp_path / "m").mkdir()
     (tmp_path / "m" / "model.py").write_text('get("https://u:pw@host/a?sig=abc", x[1:2] @ y)\n')
-    assert Lines(str(tmp_path / "m"), "none").code("m/model.py:1") == 'get("https://host/a?…", x[1:2] @ y)'
+    assert ModelFiles(str(tmp_path)).code("m/model.py:1") == 'get("https://host/a?…", x[1:2] @ y)'

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tensorhop import TensorHopMixin, settings
-from tensorhop.spans import context
-from tensorhop.spans.sampling import Sampler
-from tensorhop.triton.pb_utils import PbUtils
-from tensorhop.triton.registry import parse_steps
+from tensorhop import TensorHopMixin
+from tensorhop.common import settings
+from tensorhop.stub import context
+from tensorhop.stub.pb_utils import PbUtils
+from tensorhop.stub.sampler import Sampler
 
 SECOND = 10**9
 
@@ -52,22 +52,10 @@ def test_a_models_parameters_override_the_environment(monkeypatch):
     [("SAMPLE", "nan"), ("URL", "http://user:secret@host"), ("TOKEN", "se\ncret"), ("BUFFER_MB", "-1"), ("PROBE", "2")],
 )
 def test_a_bad_setting_turns_us_off_and_is_named_but_not_shown(capfd, monkeypatch, name, value):
-    monkeypatch.setattr("tensorhop.faults._logged", set())  # A process warns once, and another test may have.
+    monkeypatch.setattr("tensorhop.common.faults._logged", set())  # A process warns once, and another test may have.
     assert settings.read({f"TENSORHOP_{name}": {"string_value": value}}).disabled
     log = capfd.readouterr().err
     assert f"TENSORHOP_{name} must be" in log and value not in log
-
-
-def test_the_steps_of_an_ensembles_config():
-    text = """
-        platform: "ensemble"  # model_name: "commented"
-        ensemble_scheduling { step [
-          { model_name: "a" model_version: -1 input_map { key: "model_name" value: "}" } },
-          { input_map: { key: "x" } model_version: 2, model_name: 'b' }
-        ] step < model_name: "c" > }
-    """
-    assert parse_steps(text) == [("a", -1), ("b", 2), ("c", 0)]
-    assert parse_steps('backend: "python" model_name: "x"') == []
 
 
 def test_what_an_older_triton_lacks_is_detected():

@@ -11,12 +11,11 @@ from textwrap import dedent
 import pytest
 
 import tensorhop
-from tensorhop import settings
+from tensorhop.collector.probe_rings import ProbeRings
+from tensorhop.common import settings
+from tensorhop.common.setting_values import SWITCHES
 from tensorhop.probe import locate, states
-from tensorhop.probe.copies import COPIES, server_report
-from tensorhop.ring.forwarder import Forwarder
-from tensorhop.setting_values import SWITCHES
-from tensorhop.triton.server import Server
+from tensorhop.probe.ring import CAPACITY
 from tests.support.machine import clean_environment, missing, stub_pythons
 from tests.support.wait import until
 
@@ -24,12 +23,14 @@ MOCK = Path(__file__).with_name("mock_cupti.c")
 PRELUDE = """\
 import ctypes, json, os, sys, threading, time
 from tensorhop.probe import frames, locate, states
+from tensorhop.probe.ring import Ring
 cupti = ctypes.CDLL(os.environ["TENSORHOP_CUPTI"])
 copy = cupti.mock_copy
 copy.argtypes = [ctypes.c_int] + [ctypes.c_uint64] * 3
 probe = locate.load()
 def start():
-    return locate.ring_at(probe.tensorhop_probe_start())
+    probe.tensorhop_probe_start()
+    return Ring.of_process(os.getpid())
 def settled(ring):
     now = time.time_ns()
     while ring.header().settled_ns < now:
@@ -92,9 +93,9 @@ def test_the_buffer_is_bounded_and_counts_what_it_drops(run):
         ctypes.c_int.in_dll(cupti, "mock_dropped").value = 7
         for size in range(1, 20001):
             copy(2, 1, 2, size)
-        result = [[record.bytes for record in settled(ring)], ring.overwritten, ring.header().lost]
+        result = [[record.bytes for record in settled(ring)], ring.header().overwritten, ring.header().lost]
     """)
-    assert COPIES.capacity - 1 <= len(sizes) <= COPIES.capacity
+    assert CAPACITY - 1 <= len(sizes) <= CAPACITY
     assert sizes == list(range(20001 - len(sizes), 20001))
     assert (overwritten + len(sizes), lost) == (20000, 7)
 
@@ -103,20 +104,22 @@ def test_the_buffer_is_bounded_and_counts_what_it_drops(run):
 def test_each_threads_copy_gets_the_users_line_and_never_a_librarys(run, python):
     enabled, lines = run(
         """
+        from tensorhop.collector.copy_sites import site_of
         root = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
         exec(compile("def library(size): copy(2, 1, 2, size)", root + "m/env/site-packages/lib.py", "exec"))
-        enabled, ring = frames.enable_lines(probe, root), start()
+        enabled, ring = frames.enable_lines(probe), start()
         def work():
             for _ in range(200):
                 library(sys._getframe().f_lineno)
                 list(library(sys._getframe().f_lineno) for _ in "x")
         threads = [threading.Thread(target=work) for _ in range(8)]
         [thread.start() for thread in threads], [thread.join() for thread in threads]
-        result = enabled, [(probe.tensorhop_probe_file(r.file), r.line - r.bytes) for r in settled(ring)]
+        sites = [(site_of(ring.stack(r.stack), root), r.bytes) for r in settled(ring)]
+        result = enabled, [(site.frames[0][0], site.frames[0][1] - line, site.library) for site, line in sites]
         """,
         python,
     )
-    assert enabled and lines == [["m/1/model.py", 0]] * 3200
+    assert enabled and lines == [["m/1/model.py", 0, "lib"]] * 3200
 
 
 @pytest.mark.parametrize(
@@ -137,20 +140,17 @@ def test_any_other_refusal_is_named_by_its_number(run):
     assert "error 35" in run(code)["reason"]
 
 
-def test_the_servers_ring_is_in_the_folder_that_its_stubs_find(built, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
+def test_the_servers_ring_is_found_and_a_later_collector_goes_on_where_the_last_one_stopped(built, monkeypatch):
+    monkeypatch.setenv("CUDA_INJECTION64_PATH", locate.library_path())
     env = clean_environment({"TENSORHOP_CUPTI": built / "libcupti.so.13"})
     command = [built / "tritonserver", locate.library_path()]
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"copied\n"
-        monkeypatch.setattr(os, "getppid", lambda: process.pid)
-        forwarder = Forwarder(process.pid, Server().make_folder(), [COPIES])
-        report = until(lambda: (report := server_report(forwarder))["copies"] and report)
-        assert report["probe"] == states.ON
-        assert [(copy["direction"], copy["bytes"], copy["model"]) for copy in report["copies"]] == [("d2h", 4096, None)]
-        assert server_report(forwarder)["copies"] == []
-        forwarder.close()
-    assert (process.returncode, list(tmp_path.glob("*/*.ring"))) == (0, [])
+        rings = ProbeRings(process.pid)
+        (reading,) = until(lambda: [reading for reading in rings.read_unclaimed() if reading.copies])
+        assert (reading.stub, reading.state, [copy.bytes for copy in reading.copies]) == (None, states.ON, [4096])
+        assert [reading.copies for reading in ProbeRings(process.pid).read_unclaimed()] == [[]]
+    assert process.returncode == 0
 
 
 @pytest.mark.parametrize("name", ["TENSORHOP_PROBE", "TENSORHOP_DISABLED"])
@@ -163,4 +163,4 @@ def test_the_injected_probe_reads_a_switch_as_the_mixin_does(built, tmp_path, na
         has_flusher = len(os.listdir(f"/proc/{process.pid}/task")) > 1
     mixins = settings.read({name: {"string_value": text}})
     assert has_flusher == (mixins.probe and not mixins.disabled)
-    assert (process.returncode, list(tmp_path.glob("*/*.ring"))) == (0, [])
+    assert process.returncode == 0

@@ -15,6 +15,7 @@ from tests.support.machine import clean_environment, missing
 PRELUDE = """\
 import ctypes, json, os, time
 from tensorhop.probe import locate, states
+from tensorhop.probe.ring import Ring
 cupti = ctypes.CDLL(os.environ["TENSORHOP_CUPTI"])
 copy, call = cupti.mock_copy, cupti.mock_call
 copy.argtypes = [ctypes.c_int] + [ctypes.c_uint64] * 3
@@ -23,7 +24,7 @@ probe, timing = locate.load(), ctypes.c_int.in_dll(cupti, "mock_timing")
 resting = ctypes.c_int.in_dll(probe, "tensorhop_probe_resting")
 if os.environ["DEFERRED"]:
     probe.tensorhop_probe_defer_timing()
-ring = locate.ring_at(probe.tensorhop_probe_start())
+ring = Ring.at(probe.tensorhop_probe_start())
 def settled():
     now = time.time_ns()
     while ring.header().settled_ns < now and states.of_ring(ring.header()) is states.ON:

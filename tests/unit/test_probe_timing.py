@@ -2,8 +2,8 @@
 
 import pytest
 
+from tensorhop.probe.copies import DIRECTIONS, CopyRecord
 from tensorhop.probe.timing import are_worth_timing, is_language_model
-from tensorhop.spans.copies import DIRECTIONS, CopyRecord
 
 TOKENS, TEXT, TEMPERATURE = ("INT64", [-1]), ("BYTES", [1]), ("FP32", [1])
 PIXELS, FLOATS = ("UINT8", [-1, -1, 3]), ("FP16", [-1])

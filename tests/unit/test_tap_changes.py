@@ -1,4 +1,4 @@
-"""The relay's search for the words of a table that have changed."""
+"""The collector's search for the words of a table that have changed."""
 
 from array import array
 

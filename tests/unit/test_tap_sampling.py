@@ -1,70 +1,71 @@
-"""The budget of the tap's `auto`, by a clock that the test sets."""
+"""The budget of `auto` under the tap, which hears of the rate only at each tick of a clock that the test sets."""
 
-import ctypes
-import shutil
-import subprocess
-from pathlib import Path
+import random
 
 import pytest
 
-from tensorhop import tap
-from tests.support.machine import missing
+from tensorhop.common.auto_rate import AutoRate
 
-SECOND = 10**9
-BUDGET_US, SPAN_US, COPY_US = 10_000, 250, 50
+SECOND, TICK = 10**9, 200_000_000
+BUDGET_US, SPAN_US = 10_000, 250
 
 
 class Traffic:
-    def __init__(self, library, spans, copies):
-        self._library, self._spans, self._now = library, spans, 100 * SECOND
-        library.begin(ctypes.c_uint64(copies))
+    def __init__(self, spans):
+        self._rate, self._arrived, self._random = AutoRate(), 0, random.Random(1)
+        self._rate.cost_us = spans * SPAN_US
+        self._now = self._ticked = 100 * SECOND
 
     def send(self, per_second, seconds):
         """The weights of the requests that were sampled."""
         weights = []
         for _ in range(per_second * seconds):
-            self._now += SECOND // per_second
-            weights.append(self._library.request(ctypes.c_uint64(self._now), ctypes.c_uint64(self._spans)))
-        return [weight for weight in weights if weight]
+            self._pass(SECOND // per_second)
+            weights.append(1 if self._arrived < self._rate.all_until else 2**self._rate.halvings)
+            self._arrived += 1
+        return [weight for weight in weights if self._random.random() * weight < 1]
 
     def pause(self, seconds):
-        self._now += seconds * SECOND
+        self._pass(seconds * SECOND)
+
+    def _pass(self, nanoseconds):
+        self._now += nanoseconds
+        while self._ticked + TICK <= self._now:
+            self._ticked += TICK
+            self._rate.advance(self._arrived, self._ticked)
 
 
-@pytest.fixture
-def traffic(tmp_path):
-    if not shutil.which("cc"):
-        missing("The tap needs a C compiler.")
-    sources = [Path(__file__).with_name("tap_sampling.c"), Path(tap.__file__).with_name("sampling.c")]
-    subprocess.run(["cc", "-shared", "-fPIC", *sources, "-o", tmp_path / "sampling.so"], check=True)
-    return lambda spans, copies=0: Traffic(ctypes.CDLL(str(tmp_path / "sampling.so")), spans, copies)
+def test_cheap_traffic_is_recorded_in_full_for_good():
+    assert Traffic(spans=1).send(30, 300) == [1] * 9000
 
 
-def test_cheap_traffic_is_recorded_in_full_for_good(traffic):
-    assert traffic(spans=1).send(30, 300) == [1] * 9000
+def test_a_short_test_is_recorded_in_full_though_it_is_over_the_budget():
+    assert Traffic(spans=5).send(40, 5) == [1] * 200
 
 
-def test_a_short_test_is_recorded_in_full_though_it_is_over_the_budget(traffic):
-    assert traffic(spans=5).send(40, 5) == [1] * 200
+def test_a_sudden_flood_is_thinned_within_a_tick():
+    model = Traffic(spans=1)
+    model.pause(5)
+    weights = model.send(10_000, 3)
+    assert len(weights) < 1400 and sum(weights) == pytest.approx(30_000, rel=0.2)
 
 
-@pytest.mark.parametrize(("spans", "copies"), [(5, 0), (1, 20)])
-def test_lasting_traffic_is_held_to_the_budget_and_its_weights_add_up(traffic, spans, copies):
-    model = traffic(spans, copies)
+def test_lasting_traffic_is_held_to_the_budget_and_its_weights_add_up():
+    model = Traffic(spans=5)
     model.send(40, 30)
     weights = model.send(40, 300)
-    assert BUDGET_US / 2 < len(weights) * spans * (SPAN_US + copies * COPY_US) / 300 < BUDGET_US
+    assert BUDGET_US / 2 < len(weights) * 5 * SPAN_US / 300 < BUDGET_US
     assert sum(weights) == pytest.approx(40 * 300, rel=0.1)
 
 
-def test_about_one_request_a_second_is_recorded_whatever_it_costs(traffic):
-    model = traffic(spans=1000)
+def test_about_one_request_a_second_is_recorded_whatever_it_costs():
+    model = Traffic(spans=1000)
     model.send(40, 10)
     assert 300 <= len(model.send(40, 300)) <= 600
 
 
-def test_bursts_are_held_to_the_budget_from_their_start(traffic):
-    model = traffic(spans=5)
+def test_bursts_are_held_to_the_budget_from_their_start():
+    model = Traffic(spans=5)
     model.send(160, 10)
     recorded = 0
     for _ in range(50):
@@ -74,8 +75,8 @@ def test_bursts_are_held_to_the_budget_from_their_start(traffic):
     assert recorded * 5 * SPAN_US < 50 * 3 * BUDGET_US
 
 
-def test_a_few_requests_after_heavy_traffic_are_all_recorded(traffic):
-    model = traffic(spans=5)
+def test_a_few_requests_after_heavy_traffic_are_all_recorded():
+    model = Traffic(spans=5)
     model.send(160, 10)
     model.pause(60)
     assert model.send(5, 10) == [1] * 50

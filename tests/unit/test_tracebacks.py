@@ -12,8 +12,8 @@ from tests.support.machine import stub_pythons
 SCRIPT = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
-import tensorhop.instance
-from tensorhop.spans import tracebacks
+import tensorhop.stub.instance
+from tensorhop.stub import tracebacks
 exec(compile("def ours(call): call()", tensorhop.mixin.__file__, "exec"))
 def fail(): raise ValueError
 def execute(): ours(fail)
@@ -37,7 +37,7 @@ def test_triton_finds_the_models_frames_and_no_others(python):
 CAUGHT = """
 import dataclasses, gc, json, sys, traceback
 sys.path.insert(0, sys.argv[1])
-from tensorhop.spans.transparent import transparent
+from tensorhop.stub.transparent import transparent
 @dataclasses.dataclass(frozen=True)
 class Frozen(Exception): pass
 def fail(): raise Frozen()

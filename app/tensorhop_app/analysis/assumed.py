@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from tensorhop.wire import DTYPE_SIZES
+from tensorhop.common.wire import DTYPE_SIZES
 from tensorhop_app.analysis.trace import Node
 from tensorhop_app.model.wire import Call, Config, Span, Tensor, TensorConfig
 

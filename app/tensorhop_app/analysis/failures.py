@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tensorhop.wire import MAX_ERROR_LENGTH
+from tensorhop.common.wire import MAX_ERROR_LENGTH
 from tensorhop_app.analysis.trace import Node, Trace
 
 Kind = Literal["error", "bad_call", "bad_request", "overload", "missing_output", "cancelled"]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from tensorhop.wire import SCALAR_BYTES
+from tensorhop.common.wire import SCALAR_BYTES
 from tensorhop_app.analysis.trace import Copy, Download, Entity, Hop, Node
 from tensorhop_app.model.wire import Certainty, Link, Tensor
 

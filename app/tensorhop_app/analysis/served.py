@@ -11,7 +11,7 @@ from tensorhop_app.analysis.tap_spans import mixins_span, taps_span
 from tensorhop_app.analysis.trace import Edge, Node, Observed, Trace, Witness, hop_between
 from tensorhop_app.analysis.tree import touches_gpu
 from tensorhop_app.model.tap import Served, Tree
-from tensorhop_app.model.wire import Step
+from tensorhop_app.model.wire import Call, Step
 
 _MAX_NESTING = 16
 _Made = dict[str, list[Sighting]]  # by name, in the order in which a stream gave them
@@ -94,7 +94,7 @@ def _connect_calls(
         if tensor.call is not None:
             by_call[tensor.call].append(index)
     for number, call in enumerate(caller.span.calls):
-        callee = callees.get(call.id)
+        callee = callees.get(call.id) or _callee_by_time(call, caller, callees)
         if callee is None or callee.call is not None:
             continue
         callee.parent, callee.call, edge = caller, call, Edge(caller.model, callee.model)
@@ -105,6 +105,21 @@ def _connect_calls(
                 trace.hops += [hop_between(caller, index, *taken, edge) for taken in inputs.get(name, ())]
             elif made := outputs.get(name):
                 trace.hops.append(hop_between(*(made.pop(0) if len(made) > 1 else made[0]), caller, index, edge))
+
+
+def _callee_by_time(call: Call, caller: Node, callees: dict[str, Node]) -> Node | None:
+    """A BLS request that was built while nothing was recorded does not tell the tap which call it is."""
+    for callee in callees.values():
+        served = callee.served
+        is_free = callee.parent is caller and callee.call is None and served is not None and served.call_id is None
+        if (
+            is_free
+            and served
+            and served.model == call.model
+            and call.start_ns <= served.arrived_ns <= (call.end_ns or 0)
+        ):
+            return callee
+    return None
 
 
 def _outputs_of(trace: Trace, node: Node, steps: dict[Node, list[Node]], catalog: Catalog) -> _Made:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 
-from tensorhop.wire import RELEASE
+from tensorhop.common.wire import RELEASE
 from tensorhop_app.cli.inputs import Input
 from tensorhop_app.model import api
 from tensorhop_app.model.report import ErrorGroup, Report

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from tensorhop.wire import BATCH_VERSION, RELEASE, TAP_BATCH_VERSION
+from tensorhop.common.wire import BATCH_VERSION, RELEASE, TAP_BATCH_VERSION
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Observed, Trace
 from tensorhop_app.history.finished import Finished

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct, field
 
-from tensorhop.wire import MAX_TREE_SPANS
+from tensorhop.common.wire import MAX_TREE_SPANS
 from tensorhop_app.analysis.templates import Parked
 
 MAX_SPANS_IN_TRACE = MAX_TREE_SPANS

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from tensorhop.setting_values import describe_settings
+from tensorhop.common.setting_values import describe_settings
 from tensorhop_app.model.wire import MixinSettings
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from tensorhop.wire import HEARTBEAT_S
+from tensorhop.common.wire import HEARTBEAT_S
 from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.wire import Batch, Counters, Process
 

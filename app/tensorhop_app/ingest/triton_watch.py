@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from tensorhop.common.urls import bare_url, without_url_secrets
+from tensorhop.common.wire import MAX_ERROR_LENGTH, describe_config
 from tensorhop.masking.masker import Masker
-from tensorhop.urls import bare_url, without_url_secrets
-from tensorhop.wire import MAX_ERROR_LENGTH, describe_config
 from tensorhop_app.ingest.local_triton import local_settings
 from tensorhop_app.model.wire import Config, MixinSettings, ModelStatistics, Snapshot, VersionStatistics
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from tensorhop.wire import BATCH_VERSION, TAP_BATCH_VERSION
+from tensorhop.common.wire import BATCH_VERSION, TAP_BATCH_VERSION
 from tensorhop_app.model.tap import Served, TapBatch
 from tensorhop_app.model.wire import BadBatch, Batch, MeasuredCopy, Note, Process, Span, Tensor
 

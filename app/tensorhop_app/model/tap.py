@@ -1,10 +1,10 @@
-"""The batch that a tap's relay sends, as checked types. docs/formats.md describes the fields."""
+"""The batch that a collector sends for its tap, as checked types. docs/formats.md describes the fields."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from tensorhop.wire import MAX_TREE_SPANS, MAX_WEIGHT
+from tensorhop.common.wire import MAX_TREE_SPANS, MAX_WEIGHT
 from tensorhop_app.model.wire import (
     Config,
     Count,

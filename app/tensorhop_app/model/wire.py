@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from tensorhop.wire import MAX_GPUS, MAX_INTERVALS, MAX_LINKS, MAX_WEIGHT
+from tensorhop.common.wire import MAX_GPUS, MAX_INTERVALS, MAX_LINKS, MAX_WEIGHT
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Id = Annotated[str, Meta(min_length=1, max_length=64)]

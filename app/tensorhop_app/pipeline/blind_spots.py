@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tensorhop.wire import HEARTBEAT_S
+from tensorhop.common.wire import HEARTBEAT_S
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model.tap import TapBatch
@@ -42,7 +42,7 @@ class BlindSpots:
             return
         self._latest_taps[tap.server] = state
         if batch.sequence == 1 and batch.rises.dropped.get("fault"):
-            # That is how a collector says that it does not know how far the one before it got.
+            # In stored batches, a collector that did not know how far the one before it got says so in this way.
             self._timeline.add(now_ns, keys.Gap("collector_replaced"), 1)
             self._gap("collector_replaced", [earlier.heard_ns] if earlier else [])
         elif earlier and earlier.tap.pid != tap.pid and not earlier.ended:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from tensorhop.wire import HEARTBEAT_S, RELEASE
+from tensorhop.common.wire import HEARTBEAT_S, RELEASE
 from tensorhop_app.analysis.templates import Templates
 from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header

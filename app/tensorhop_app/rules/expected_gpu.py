@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensorhop.wire import SCALAR_BYTES
+from tensorhop.common.wire import SCALAR_BYTES
 from tensorhop_app.analysis.trace import Node, Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence, Severity

@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tensorhop.wire import EVENTS_PATH
+from tensorhop.common.wire import EVENTS_PATH
 from tensorhop_app.model.clock import service_time_ns
 from tensorhop_app.server.credentials import Credentials
 from tensorhop_app.server.origins import OriginPolicy

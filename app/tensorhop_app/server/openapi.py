@@ -7,7 +7,7 @@ import msgspec
 from fastapi import FastAPI, Response
 from fastapi.openapi.utils import get_openapi
 
-from tensorhop.wire import RELEASE
+from tensorhop.common.wire import RELEASE
 from tensorhop_app.model import api
 from tensorhop_app.server.responses import JsonResponse
 

@@ -12,7 +12,7 @@ from types import FrameType
 
 import uvicorn
 
-from tensorhop.urls import without_url_secrets
+from tensorhop.common.urls import without_url_secrets
 from tensorhop_app.server.app import create_app
 from tensorhop_app.settings import Settings, StartupError
 

@@ -1,6 +1,6 @@
 """Who reports, who doesn't, and what has been lost."""
 
-from tensorhop.wire import RELEASE
+from tensorhop.common.wire import RELEASE
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.processes import ProcessState
 from tensorhop_app.ingest.tap_state import TapState

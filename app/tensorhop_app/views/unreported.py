@@ -1,6 +1,6 @@
 """Why a Python model that Triton serves has not reported."""
 
-from tensorhop.setting_values import SETTINGS
+from tensorhop.common.setting_values import SETTINGS
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 from tensorhop_app.model.wire import MixinSettings

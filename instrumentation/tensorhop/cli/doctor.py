@@ -11,7 +11,7 @@ import shutil
 import textwrap
 from collections.abc import Iterator
 
-from tensorhop import __version__, settings
+from tensorhop import __version__
 from tensorhop.cli.bundled_server import find_bundled_server, stub_environment
 from tensorhop.cli.checks import Check
 from tensorhop.cli.environments import check_execution_environments, check_stub_environment
@@ -19,8 +19,8 @@ from tensorhop.cli.errors import CommandError
 from tensorhop.cli.service_address import DEFAULT_HELP, service_url
 from tensorhop.cli.service_checks import check_service, probe_check
 from tensorhop.cli.terminal import printable
+from tensorhop.common import settings
 from tensorhop.probe.locate import diagnose, library_path
-from tensorhop.shortcut.loading import compiled
 from tensorhop.tap import locate as tap
 
 
@@ -39,7 +39,6 @@ def execute(options: argparse.Namespace) -> int:
         *check_execution_environments(options.model_repository),
         *_check_probe(),
         _check_tap(),
-        _check_shortcut(),
         *check_service(url),
     ]
     healthy = all(check.state != "problem" for check in checks)
@@ -75,13 +74,6 @@ def _check_tap() -> Check:
     if not settings.tap_wanted(os.environ):
         return Check("Tap", "note", "A setting in this environment turns it off, so only Python models are seen.")
     return Check("Tap", "ok", "It is built, so `tensorhop run` sees every request of every backend.")
-
-
-def _check_shortcut() -> Check:
-    if compiled() is not None:
-        return Check("Shortcut", "ok", "It is built, so the usual request runs next to no Python of tensorhop's.")
-    remedy = "Install a C compiler and Python's headers (python3-dev), and then tensorhop again."
-    return Check("Shortcut", "warning", "It is not built for this Python, so each request costs more.", remedy)
 
 
 def _check_probe() -> Iterator[Check]:

@@ -14,20 +14,16 @@ from pathlib import Path
 
 from tensorhop import __version__
 from tensorhop.cli.checks import Check
+from tensorhop.common import pbtxt
 
 _INSTALL = "-m pip install --no-deps` with the tensorhop wheel"
+_ENV_PARAMETER = "EXECUTION_ENV_PATH"
 _INQUIRY = """
 import json, os, site, tensorhop
 hook = any(os.path.isfile(os.path.join(folder, "tensorhop_auto.pth")) for folder in site.getsitepackages())
 print(json.dumps([tensorhop.__version__, hook]))
 """
 _PACKED_FILE = re.compile(r"(?:\./)?lib/python[\d.]+/site-packages/(tensorhop/__init__\.py|tensorhop_auto\.pth)")
-
-_STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
-_STRING_OR_COMMENT = re.compile(rf"({_STRING})|#.*")
-_KEY = r"""key\s*:\s*["']EXECUTION_ENV_PATH["']"""
-_VALUE = rf"value\s*:?\s*[{{<]\s*string_value\s*:\s*((?:(?:{_STRING})\s*)+)[,;]?\s*[}}>]"
-_ENV_PARAMETER = re.compile(rf"{_KEY}\s*[,;]?\s*{_VALUE}|{_VALUE}\s*[,;]?\s*{_KEY}")
 
 
 def check_stub_environment(environment: Mapping[str, str]) -> Check:
@@ -58,12 +54,12 @@ def execution_environments(model: Path) -> list[Path]:
     paths = set()
     for config in [model / "config.pbtxt", *model.glob("configs/*.pbtxt")]:
         try:
-            text = config.read_text(encoding="utf-8-sig", errors="replace")
+            parameters = pbtxt.messages(pbtxt.read_config(str(config)), "parameters")
         except OSError:
             continue  # A model needs no config, and Triton itself reports one that it cannot read.
-        for match in _ENV_PARAMETER.finditer(_STRING_OR_COMMENT.sub(lambda found: found[1] or "", text)):
-            path = "".join(piece[1:-1] for piece in re.findall(_STRING, match[1] or match[2]))
-            paths.add(Path(path.replace("$$TRITON_MODEL_DIRECTORY", str(model))))
+        for parameter in parameters:
+            for value in pbtxt.messages(parameter, "value") if pbtxt.last(parameter, "key") == _ENV_PARAMETER else ():
+                paths.add(Path(pbtxt.last(value, "string_value").replace("$$TRITON_MODEL_DIRECTORY", str(model))))
     return sorted(paths)
 
 

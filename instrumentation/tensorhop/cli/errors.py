@@ -1,6 +1,6 @@
 """Exit statuses, and the error that ends a command with one sentence."""
 
-from tensorhop.urls import without_url_secrets
+from tensorhop.common.urls import without_url_secrets
 
 BUDGET_BROKEN = 1
 NO_TRAFFIC = 2

@@ -14,7 +14,7 @@ from tensorhop import __version__
 from tensorhop.cli.errors import FAILED, INTERRUPTED, CommandError
 from tensorhop.cli.service_support import why_service_cannot_run
 from tensorhop.cli.terminal import tell
-from tensorhop.urls import without_url_secrets
+from tensorhop.common.urls import without_url_secrets
 
 VERBS = {
     "demo": "Run the example pipelines on a real Triton, with traffic and the dashboard",

@@ -17,7 +17,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from tensorhop.common.processes import all_pids, command_line, group_of, is_alive
+
 _PR_SET_PDEATHSIG = 1
+_COLLECTOR_GRACE_S = 3  # It ends by itself, once it has sent the last requests.
 _BACKEND_REGION = re.compile(r"/dev/shm/triton_python_backend_shm_region_[\w-]+$", re.MULTILINE)
 
 
@@ -49,6 +52,11 @@ class ProcessGroup:
         status = self.process.poll()
         return status is None or (status == 0 and self._has_more_than_stubs())
 
+    def wake(self) -> None:
+        """A process that is frozen cannot act on a request to stop, and whatever waits for it would wait in vain."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGCONT)
+
     def stop(self, grace_s: float) -> None:
         """Gives the server `grace_s` seconds to shut down by itself, then kills whatever is left of the group."""
         if self._stopped:
@@ -62,14 +70,19 @@ class ProcessGroup:
     def _ask_to_stop(self, deadline: float) -> None:
         # The leader first, so that a model's own workers are still there while Triton finishes its requests.
         self.process.terminate()
+        self.wake()
         with contextlib.suppress(subprocess.TimeoutExpired, ProcessLookupError):
             self.process.wait(deadline - time.monotonic())
             os.killpg(self.process.pid, signal.SIGTERM)
             while self._has_more_than_stubs() and time.monotonic() < deadline:
                 time.sleep(0.05)
+            deadline = min(deadline, time.monotonic() + _COLLECTOR_GRACE_S)
+            while any(map(_is_collector, self._members())) and time.monotonic() < deadline:
+                time.sleep(0.05)
 
     def _has_more_than_stubs(self) -> bool:
-        return any(not _read_proc(pid, "comm").startswith("triton_python_b") for pid in self._members())
+        others = (pid for pid in self._members() if not _read_proc(pid, "comm").startswith("triton_python_b"))
+        return not all(map(_is_collector, others))
 
     def _kill(self) -> None:
         self._stopped = True
@@ -84,13 +97,12 @@ class ProcessGroup:
         for region in regions:
             Path(region).unlink(missing_ok=True)
 
-    def _members(self) -> list[str]:
-        members = []
-        for entry in Path("/proc").glob("[0-9]*"):
-            fields = _read_proc(entry.name, "stat").rpartition(")")[2].split()
-            if fields and fields[0] != "Z" and int(fields[2]) == self.process.pid:
-                members.append(entry.name)
-        return members
+    def _members(self) -> list[int]:
+        return [pid for pid in all_pids() if group_of(pid) == self.process.pid and is_alive(pid)]
+
+
+def _is_collector(pid: int) -> bool:
+    return any(word.endswith("/collector/__main__.py") for word in command_line(pid)[:4])
 
 
 def _death_signal_request() -> Callable[[], object] | None:
@@ -100,8 +112,8 @@ def _death_signal_request() -> Callable[[], object] | None:
     return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
-def _read_proc(pid: str, name: str) -> str:
+def _read_proc(pid: int, name: str) -> str:
     try:
-        return Path("/proc", pid, name).read_text(errors="replace")
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
     except OSError:
         return ""

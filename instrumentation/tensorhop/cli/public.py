@@ -1,6 +1,5 @@
 """All that the service's package may import from this one, besides `tensorhop.wire`."""
 
-from tensorhop.cli import server_flags
 from tensorhop.cli.bundled_server import BundledServer, find_bundled_server
 from tensorhop.cli.errors import BUDGET_BROKEN, FAILED, NO_TRAFFIC, CommandError
 from tensorhop.cli.loopback import answers, free_port
@@ -8,7 +7,8 @@ from tensorhop.cli.process_group import ProcessGroup
 from tensorhop.cli.run import instrumented_environment
 from tensorhop.cli.service_address import DEFAULT_HELP, authorization, service_url
 from tensorhop.cli.terminal import interrupt_on_stop_signals, printable, tell
-from tensorhop.triton.server import has_gpu
+from tensorhop.common import server_flags
+from tensorhop.common.server import has_gpu
 
 __all__ = [
     "BUDGET_BROKEN",

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urlsplit
 
-from tensorhop.cli import server_flags
 from tensorhop.cli.bundled_server import find_bundled_server
 from tensorhop.cli.environments import check_execution_environments, check_stub_environment
 from tensorhop.cli.errors import CommandError
@@ -24,12 +23,13 @@ from tensorhop.cli.process_group import ProcessGroup
 from tensorhop.cli.service_address import DEFAULT_HELP, service_url
 from tensorhop.cli.service_support import why_service_cannot_run
 from tensorhop.cli.terminal import interrupt_if_stopped, interrupt_on_stop_signals, tell
+from tensorhop.common import server_flags
 from tensorhop.probe.locate import library_path, server_environment
 from tensorhop.tap import locate as tap
 
 # Triton gives requests 30 s to finish, then unloads its models.
 _SERVER_GRACE_S = 60
-_SERVICE_GRACE_S = 15
+_SERVICE_GRACE_S, _STUCK_SERVICE_GRACE_S = 15, 2
 _SERVICE_START_S = 60
 _OTHER_SERVICE_START_S = 5
 
@@ -64,6 +64,8 @@ def execute(options: argparse.Namespace) -> int:
         except OSError as error:
             raise CommandError(f"{command[0]} cannot be run: {error.strerror}.") from None
         stack.callback(server.stop, _SERVER_GRACE_S)
+        if service is not None:
+            stack.callback(service.wake)  # first, so that it takes the server's last requests
         _supervise(server, service)
     status = server.process.returncode
     return status if status >= 0 else 128 - status
@@ -167,7 +169,8 @@ def _default_data_dir(port: int) -> str | None:
 def _start_service(command: list[str], url: str, stack: contextlib.ExitStack) -> ProcessGroup | None:
     """None if it gave up."""
     service = ProcessGroup(command, os.environ, end_with_thread=True)
-    stack.callback(service.stop, _SERVICE_GRACE_S)
+    # One that no longer answers will not get to its shutdown either.
+    stack.callback(lambda: service.stop(_SERVICE_GRACE_S if answers(f"{url}/healthz") else _STUCK_SERVICE_GRACE_S))
     if _answers_within(_SERVICE_START_S, url, service.running):
         return service
     service.stop(0)

@@ -6,8 +6,8 @@ import os
 from urllib.parse import urlsplit
 
 from tensorhop.cli.errors import CommandError
-from tensorhop.urls import bare_url
-from tensorhop.wire import DEFAULT_URL
+from tensorhop.common.urls import bare_url
+from tensorhop.common.wire import DEFAULT_URL
 
 DEFAULT_HELP = f"default: $TENSORHOP_URL, or {DEFAULT_URL}"
 

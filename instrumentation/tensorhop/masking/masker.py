@@ -11,20 +11,23 @@ import os
 import re
 import struct
 import time
-from typing import Collection, Iterable
+from typing import Iterable
 
+from tensorhop.common.facts import Raiser
+from tensorhop.common.processes import all_pids, command_line, mapped_code, parent_of
+from tensorhop.common.setting_values import keeps_error_text
+from tensorhop.common.urls import without_url_secrets
+from tensorhop.common.wire import MAX_ERROR_LENGTH
 from tensorhop.masking import compiled_code, python_source
 from tensorhop.masking.mask import FixedText, files_named_in, mask
 from tensorhop.masking.templates import Index, index_of
-from tensorhop.setting_values import keeps_error_text
-from tensorhop.urls import without_url_secrets
-from tensorhop.wire import MAX_ERROR_LENGTH
 
 _MAX_READ_LENGTH = 4 * MAX_ERROR_LENGTH
 _MAX_SOURCE_BYTES = 512 * 2**10
 _MAX_FILES_OF_A_MODEL = 50
 _MAX_TEMPLATES = 100_000  # of all libraries together
 _REMEMBERED = 256
+_MAX_FILES_AND_TYPES = 1024
 # How long to trust what is known of a process, which may load more code or be replaced.
 _TRUST_S = 5.0
 # Kernels and drivers are large, and their callers word their errors.
@@ -39,15 +42,22 @@ class Masker:
         self._keeps_all = keeps_error_text(os.environ)
         self._stubs: dict[str, dict[str, int]] = {}
         self._libraries: dict[str, Index] = {}
+        self._files: set[str] = set()
+        self._types: set[str] = set()
         self._room = _MAX_TEMPLATES
         self._code: dict[str, tuple[list[str], list[str]]] = {}
         self._masked: dict[object, str] = {}
         self._expires = 0.0
 
-    def mask(
-        self, message: str, models: Iterable[str], files: Collection[str] = (), types: Collection[str] = ()
-    ) -> str:
-        """`models` may have written part of the message. `files` and `types` are those of exceptions that were seen."""
+    def learn(self, raisers: Iterable[Raiser]) -> None:
+        """Of exceptions that a stub has seen. One model's error becomes its callers', so they are kept for all."""
+        for file, type_name in raisers:
+            if len(self._files) + len(self._types) < _MAX_FILES_AND_TYPES:
+                self._files.add(file)
+                self._types.add(type_name)
+
+    def mask(self, message: str, models: Iterable[str]) -> str:
+        """`models` may have written part of the message."""
         if self._keeps_all:
             return message[:MAX_ERROR_LENGTH]
         if time.monotonic() >= self._expires:
@@ -58,13 +68,13 @@ class Masker:
         names = sorted(self._stubs.keys() & set(models))
         is_cut = len(message) >= MAX_ERROR_LENGTH or len(message.encode(errors="replace")) >= MAX_ERROR_LENGTH
         message = message[:_MAX_READ_LENGTH]
-        key = (message, *names, len(files), len(types))
+        key = (message, *names, len(self._files), len(self._types))
         if key not in self._masked:
             code = [self._code_of(name) for name in ("", *names)]
-            paths = {*files, *files_named_in(message), *(path for sources, _ in code for path in sources)}
+            paths = {*self._files, *files_named_in(message), *(path for sources, _ in code for path in sources)}
             sources = {path: index for path in sorted(paths) if (index := _source(path)) is not None}
             libraries = [self._library(path) for path in dict.fromkeys(path for _, used in code for path in used)]
-            masked = mask(message, FixedText(sources, libraries, types), is_cut)
+            masked = mask(message, FixedText(sources, libraries, self._types), is_cut)
             # A URL can be fixed text and still hold a secret.
             self._masked[key] = without_url_secrets(masked)[:MAX_ERROR_LENGTH]
         return self._masked[key]
@@ -88,26 +98,16 @@ class Masker:
         return self._libraries[path]
 
 
-def _read(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return ""
-
-
 def _stubs_of(server_pid: int) -> dict[str, dict[str, int]]:
     """For each model of the Python backend, its versions' files, each with the process of one instance."""
     stubs: dict[str, dict[str, int]] = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        if _read(f"/proc/{pid}/stat").rpartition(")")[2].split()[1:2] != [str(server_pid)]:
-            continue
-        words = _read(f"/proc/{pid}/cmdline").split("\0")
+    for pid in all_pids():
+        words = command_line(pid) if parent_of(pid) == server_pid else []
         if len(words) > 2 and words[1].count("/") > 1:
             file = os.path.join(f"/proc/{server_pid}/cwd", words[1])
             # A Python-based backend, such as vLLM, has its code in the folder that the last argument names.
             file = file if os.path.isfile(file) else os.path.join(words[-2], "model.py")
-            stubs.setdefault(words[1].split("/")[-3], {})[file] = int(pid)
+            stubs.setdefault(words[1].split("/")[-3], {})[file] = pid
     return stubs
 
 
@@ -118,9 +118,7 @@ def _python_files_beside(file: str) -> list[str]:
 
 
 def _libraries_of(pid: int) -> list[str]:
-    mappings = [line.split(None, 5) for line in _read(f"/proc/{pid}/maps").splitlines()]
-    paths = [fields[5] for fields in mappings if len(fields) == 6 and "x" in fields[1]]
-    return [path for path in paths if os.path.isfile(path) and not _WORDLESS.match(os.path.basename(path))]
+    return [path for path in mapped_code(pid) if os.path.isfile(path) and not _WORDLESS.match(os.path.basename(path))]
 
 
 def _source(path: str) -> Index | None:

@@ -14,8 +14,8 @@
 #define PATIENCE_NS 2000000000ull
 
 static struct call {
-  uint32_t correlation, line, stack;
-  uint16_t file;
+  uint32_t correlation;
+  uint16_t stack;
   uint8_t pending, batch, maybe_captured, treatment;
   uint64_t start_ns, end_ns, source, target, thread, fingerprint;
 } calls[SLOTS];
@@ -100,7 +100,7 @@ void calls_enter(uint32_t correlation, const char *function, const void *paramet
       call.fingerprint = tensorhop_probe_fingerprint(words[1], words[2]);
   }
   call.batch = strstr(variant, "Batch") != NULL;
-  if (treatment != IGNORED) call.line = tensorhop_probe_user_line(&call.file, &call.stack);
+  if (treatment != IGNORED) call.stack = frames_stack_number();
   pthread_mutex_lock(&lock);
   /* Only CUDA knows which streams have joined a capture, and a callback must not ask it. */
   call.maybe_captured = open_captures && strstr(variant, "Async");
@@ -120,8 +120,6 @@ static void describe(const struct call *call, struct copy *copy) {
   copy->target = call->target;
   copy->thread = call->thread;
   copy->fingerprint = call->fingerprint;
-  copy->file = call->file;
-  copy->line = call->line;
   copy->stack = call->stack;
 }
 

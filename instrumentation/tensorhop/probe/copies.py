@@ -1,30 +1,48 @@
-"""Copies as a kind of ring record, and the report of those that other processes made. probe.h holds the layout."""
+"""A copy as the probe measured it."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from tensorhop.probe import states
-from tensorhop.ring.forwarder import Forwarder
-from tensorhop.ring.reader import Kind
-from tensorhop.spans.copies import CopyRecord
-from tensorhop.triton.server import is_alive
-
-COPIES = Kind("ring", magic=0x33524854, capacity=8192, layout="=9QIHBBHHI", make=CopyRecord._make)
+DIRECTIONS = ("h2d", "d2h", "d2d", "p2p")
 
 
-def server_report(forwarder: Forwarder) -> dict[str, Any] | None:
-    """The copies since the last report, or None while another stub forwards them."""
-    readings = forwarder.read(COPIES)
-    if readings is None:
-        return None
-    state, settled, lost = states.NOT_INJECTED, [], 0
-    copies: list[dict[str, Any]] = []
-    for reading in readings:
-        if reading.pid == forwarder.server_pid:
-            state = states.of_ring(reading.header)
-        if states.of_ring(reading.header) is states.ON and is_alive(reading.pid):
-            settled.append(reading.header.settled_ns)
-        copies += [{**record.to_wire(), "thread": record.thread, "model": reading.model} for record in reading.records]
-        lost += reading.lost
-    return {"probe": state, "settled_ns": min(settled, default=0), "lost": lost, "copies": copies}
+class CopyRecord(NamedTuple):
+    call_start_ns: int
+    call_end_ns: int
+    start_ns: int
+    end_ns: int
+    bytes: int
+    source: int
+    target: int
+    thread: int
+    fingerprint: int
+    direction: int
+    pinned: int
+    from_gpu: int
+    to_gpu: int
+    stack: int = 0  # its number among the ring's descriptions
+
+    @property
+    def asked_ns(self) -> int:
+        """The host's clock is the one that spans use; the GPU's is only converted to it."""
+        return self.call_start_ns or self.start_ns
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.start_ns)
+
+    def to_wire(self) -> dict[str, Any]:
+        """Addresses and the fingerprint stay behind."""
+        direction = DIRECTIONS[self.direction]
+        return {
+            "direction": direction,
+            "bytes": self.bytes,
+            "from_device": "cpu" if direction == "h2d" else f"gpu:{self.from_gpu}",
+            "to_device": "cpu" if direction == "d2h" else f"gpu:{self.to_gpu}",
+            "asked_ns": self.asked_ns,
+            "returned_ns": self.call_end_ns or None,
+            "start_ns": self.start_ns or self.asked_ns,
+            "duration_ns": self.end_ns - self.start_ns if self.is_timed else None,
+            "pinned": bool(self.pinned) if self.is_timed else None,
+        }

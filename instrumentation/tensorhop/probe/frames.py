@@ -7,10 +7,6 @@ import os
 import struct
 import sys
 import types
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tensorhop.code.positions import Frame
 
 # Offsets, on 64-bit CPython: thread state to frame (or to cframe), cframe to frame or -1, and in a frame the
 # previous frame, the code and the current instruction.
@@ -24,30 +20,17 @@ _OFFSETS = {
 }
 
 
-def enable_lines(library: ctypes.CDLL, repository: str) -> bool:
+def enable_lines(library: ctypes.CDLL) -> bool:
     """Copies get source lines only if this returns true. An unknown interpreter just goes without."""
     try:
         layout = _checked_layout()
     except (OSError, OverflowError, ValueError, KeyError, struct.error):
         return False
     packed = (ctypes.c_int64 * len(layout))(*layout)
-    outputs = ctypes.byref(ctypes.c_uint16()), ctypes.byref(ctypes.c_uint32())
-    if not library.tensorhop_probe_set_frames(packed, os.path.dirname(__file__)):
+    if not library.tensorhop_probe_set_frames(packed):
         return False
-    found, expected = library.tensorhop_probe_user_line(*outputs), sys._getframe().f_lineno
-    return bool(library.tensorhop_probe_set_frames(packed if found == expected else None, repository))
-
-
-def stack_numbered(library: ctypes.CDLL, number: int) -> tuple[tuple[Frame, ...], str | None]:
-    """A copy's frames in the user's code, and the package that made it, if one did."""
-    from tensorhop.code.positions import Frame  # A host without a GPU never loads the analysis.
-
-    words = library.tensorhop_probe_stack(number)
-    if not words:
-        return (), None
-    width, name = len(Frame._fields), library.tensorhop_probe_file
-    rows = (words[2 + width * index : 2 + width * (index + 1)] for index in range(words[0]))
-    return tuple(Frame(name(file), *rest) for file, *rest in rows), name(words[1])
+    found, expected = library.tensorhop_probe_line(), sys._getframe().f_lineno
+    return bool(library.tensorhop_probe_set_frames(packed if found == expected else None))
 
 
 def _checked_layout() -> tuple[int, ...]:

@@ -6,11 +6,9 @@ import ctypes
 import os
 import sys
 
+from tensorhop.common.server import has_gpu
 from tensorhop.probe import states
-from tensorhop.probe.copies import COPIES
-from tensorhop.ring.reader import Ring
-from tensorhop.spans.copies import CopyRecord
-from tensorhop.triton.server import has_gpu
+from tensorhop.probe.ring import Ring
 
 _LIBRARY = "libtensorhop_probe.so"
 _INJECTION = "CUDA_INJECTION64_PATH"
@@ -60,18 +58,12 @@ def load() -> ctypes.CDLL | None:
     except OSError:
         return None
     library.tensorhop_probe_start.restype = library.tensorhop_probe_ring.restype = ctypes.c_void_p
-    library.tensorhop_probe_file.restype = ctypes.c_wchar_p
-    library.tensorhop_probe_stack.restype = ctypes.POINTER(ctypes.c_int)
     suggest_packages(library)
     return library
 
 
 def foreign_injection() -> bool:
     return os.path.basename(os.environ.get(_INJECTION) or _LIBRARY) != _LIBRARY
-
-
-def ring_at(address: int) -> Ring[CopyRecord]:
-    return Ring(COPIES, (ctypes.c_char * COPIES.ring_bytes).from_address(address))
 
 
 def diagnose() -> states.State:
@@ -87,6 +79,6 @@ def diagnose() -> states.State:
     if foreign_injection():
         return states.TAKEN
     address = library.tensorhop_probe_start()
-    state = states.of_ring(ring_at(address).header()) if address else states.NOT_BUILT
+    state = states.of_ring(Ring.at(address).header()) if address else states.NOT_BUILT
     library.tensorhop_probe_stop()
     return state

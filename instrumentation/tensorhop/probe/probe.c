@@ -19,15 +19,7 @@
 #define MAX_BATCH 1024 /* so that one record cannot overrun the ring */
 #define DAY_NS 86400000000000ull
 
-static const struct ring_kind copies = {
-    .suffix = "ring",
-    .magic = 0x33524854u, /* "THR3"; the digit is the layout's version */
-    .capacity = 8192,
-    .record_bytes = sizeof(struct copy),
-};
-
 static struct cupti cupti;
-static struct ring_writer writer = RING_WRITER(&copies);
 static struct ring *ring;
 static void *subscriber;
 static uint32_t a_watched_callback;
@@ -39,6 +31,8 @@ static int running, refused;
 static char *python_path;
 
 static int is_running(void) { return __atomic_load_n(&running, __ATOMIC_ACQUIRE); }
+
+int in_stub(void) { return strstr(program_invocation_short_name, "triton_python_backend_stub") != NULL; }
 
 static int swap_buffer(uint8_t *old, uint8_t *new) {
   for (int i = 0; i < MAX_BUFFERS; i++)
@@ -79,11 +73,11 @@ static void append_shares(struct copy rest, uint64_t count) {
     struct copy share = rest;
     share.bytes = rest.bytes / count;
     share.end_ns = rest.start_ns + (rest.end_ns - rest.start_ns) / count;
-    ring_append(&writer, &share);
+    ring_append(&share);
     rest.bytes -= share.bytes;
     rest.start_ns = share.end_ns;
   }
-  ring_append(&writer, &rest);
+  ring_append(&rest);
 }
 
 static void keep_record(const struct activity *record) {
@@ -154,7 +148,7 @@ static void copy_call_returned(const struct api_call *call, int result) {
   if (cupti.GetDeviceId(call->context, &device) == 0) {
     copy.direction = timing_named_direction(call->function);
     copy.from_gpu = copy.to_gpu = device;
-    ring_append(&writer, &copy);
+    ring_append(&copy);
   } else {
     timing_missed_a_copy();
   }
@@ -270,7 +264,6 @@ static void release_cupti(void) {
 static void at_exit(void) {
   if (getpid() != owner) return;
   stop_flusher();
-  ring_unlink(&writer);
 }
 
 static void in_forked_child(void) { running = 0; }
@@ -293,11 +286,11 @@ static enum state start(int injected) {
   return STATE_ON;
 }
 
-static struct ring *start_once(int shared) {
+static struct ring *start_once(int injected) {
   pthread_mutex_lock(&switch_lock);
-  if (!ring && !refused && (ring = ring_open(&writer, shared))) {
+  if (!ring && !refused && (ring = ring_open())) {
     owner = getpid();
-    ring->state = start(shared);
+    ring->state = start(injected);
     pthread_atfork(NULL, NULL, in_forked_child);
     atexit(at_exit);
   }

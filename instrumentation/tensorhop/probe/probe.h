@@ -1,11 +1,10 @@
-/* What the probe's source files share. copies.py and frames.py mirror these layouts. */
+/* What the probe's source files share. */
 #ifndef TENSORHOP_PROBE_H
 #define TENSORHOP_PROBE_H
 
-#include "../ring/ring.h"
+#include "ring.h"
 
-#include <stddef.h>
-#include <stdint.h>
+#include <limits.h>
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -14,17 +13,6 @@ enum direction { H2D, D2H, D2D, P2P };
 enum memory { PAGEABLE, PINNED, UNKNOWN_MEMORY };
 /* How a call's copy gets into the ring: not at all, from CUPTI's record of it, or from the call alone. */
 enum treatment { IGNORED, TIMED, UNTIMED };
-
-struct copy {
-  uint64_t call_start_ns, call_end_ns; /* the driver call, on the host's clock; 0 when it was not seen */
-  uint64_t start_ns, end_ns;           /* the transfer itself; 0 when it was not timed */
-  uint64_t bytes, source, target, thread, fingerprint;
-  uint32_t line;
-  uint16_t file; /* for tensorhop_probe_file; 0 when unknown */
-  uint8_t direction, pinned;
-  uint16_t from_gpu, to_gpu;
-  uint32_t stack; /* for tensorhop_probe_stack; 0 when unknown */
-};
 
 void calls_enter(uint32_t correlation, const char *function, const void *parameters, enum treatment treatment);
 /* Returns whether this was an untimed copy, which it then describes. That stays pending until calls_settle. */
@@ -39,6 +27,7 @@ void calls_capture_began(void);
 void calls_capture_ended(void);
 uint64_t calls_oldest_pending(uint64_t now, unsigned *expired);
 uint64_t now_ns(void);
+int in_stub(void);
 
 /* timing.c */
 enum treatment timing_treatment(const char *function, const void *context);
@@ -57,7 +46,9 @@ int switches_allow_probe(void);
 /* Whether `receive` will be called, without the GIL, when Python's main thread next runs. */
 int python_path_soon(void (*receive)(const char *python_path));
 
-EXPORT uint32_t tensorhop_probe_user_line(uint16_t *file, uint32_t *stack);
+/* 0 when it is not known. */
+uint16_t frames_stack_number(void);
+
 EXPORT uint64_t tensorhop_probe_fingerprint(uint64_t address, uint64_t bytes);
 
 #endif

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Dict, Optional
 
-from tensorhop.ring.reader import Header
+from tensorhop.probe.ring import Header
 
 State = Dict[str, Optional[str]]
 

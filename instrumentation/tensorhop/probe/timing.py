@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Iterable
 
-from tensorhop.spans.copies import DIRECTIONS, CopyRecord
-from tensorhop.wire import SCALAR_BYTES
+from tensorhop.common.wire import SCALAR_BYTES
+from tensorhop.probe.copies import DIRECTIONS, CopyRecord
 
 # A smaller transfer takes a few microseconds.
 _LARGE_BYTES = 64 * 1024

@@ -1,1 +1,1 @@
-"""The tap, a C library inside tritonserver that sees every request, and its relay, a process that reports them."""
+"""The tap, a C library inside tritonserver that sees every request, and the collector's view of its memory."""

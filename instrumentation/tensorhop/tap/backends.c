@@ -15,10 +15,11 @@ static struct library {
 } libraries[LIBRARIES];
 
 static error initialize(struct library *library, void *handle) {
-  struct instance *instance = instance_open(handle);
+  struct awaited_lead lead = {0};
+  instance_open(handle, &lead);
   instance_fn own = GET(library->initialize);
   error failure = own ? own(handle) : NULL;
-  instance_opened(handle, instance);
+  instance_opened(&lead);
   return failure;
 }
 

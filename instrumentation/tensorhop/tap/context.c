@@ -1,4 +1,4 @@
-/* The request parameter by which the tap and a mixin that it leads talk. spans/context.py describes its fields.
+/* The request parameter by which the tap and a mixin that it leads talk. stub/context.py describes its fields.
  *
  * It exists only between the two: Triton's request never holds it, so no other model can be handed it.
  */

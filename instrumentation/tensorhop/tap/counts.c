@@ -15,7 +15,7 @@ static u64 add_model(text name) {
 }
 
 /* Clients can ask for any name, and those of models that are not loaded must not use the table up. Two threads that
- * race may give one name two numbers, which the relay adds up. */
+ * race may give one name two numbers, which the collector adds up. */
 u64 model_number(text name, int is_loaded) {
   u64 hash = hash_text(0, name);
   int slot = slot_find(name_hashes, NAME_SLOTS, hash);
@@ -82,6 +82,6 @@ int count_request(struct node *node) {
   if (flags & CANCELLED) ADD(model->cancelled, 1);
   if (from_client) ADD(model->from_clients, 1);
   if (from_client && flags & FAILED) ADD(model->client_errors, 1);
-  ADD(model->requests, 1); /* last, since the relay reads a model when this has changed */
+  ADD(model->requests, 1); /* last, since the collector reads a model when this has changed */
   return timed && ended > arrived && is_slow(node->model, ended - arrived);
 }

@@ -1,11 +1,6 @@
 /* Model instances: which requests each has open, and whether it has a mixin that the tap leads. */
 #include "tap.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 enum { INSTANCES = 16384 };
 
 __thread struct instance *executing_instance;
@@ -13,52 +8,29 @@ static __thread struct instance *opening;
 static u64 handles[INSTANCES], allocators[INSTANCES], allocator_owners[INSTANCES];
 static struct instance instances[INSTANCES];
 
-/* triton/lead.py writes this file while its instance initialises. */
-static int lead_file(void *handle, char *path, size_t size, text *model_name, text *name) {
+void instance_open(void *handle, struct awaited_lead *lead) {
   void *model;
-  u64 version;
-  char digits[24];
-  if (!succeeded(BACKEND(ModelInstanceModel)(handle, &model)) || !succeeded(BACKEND(ModelName)(model, model_name)) ||
-      !succeeded(BACKEND(ModelVersion)(model, &version)) || !succeeded(BACKEND(ModelInstanceName)(handle, name)))
-    return 0;
-  snprintf(digits, sizeof digits, "%" PRIu64, version);
-  snprintf(path, size, "%s/%016" PRIx64 ".lead", server_folder,
-           hash_text(hash_text(hash_text(0, *model_name), digits), *name));
-  return 1;
-}
-
-struct instance *instance_open(void *handle) {
-  char path[PATH_MAX + 32];
-  text model_name, name;
+  text name;
   int kind = 0;
   int32_t device = 0;
-  if (!is_on() || !lead_file(handle, path, sizeof path, &model_name, &name)) return NULL;
+  if (!is_on() || !succeeded(BACKEND(ModelInstanceModel)(handle, &model)) ||
+      !succeeded(BACKEND(ModelName)(model, &lead->model)) || !succeeded(BACKEND(ModelVersion)(model, &lead->version)) ||
+      !succeeded(BACKEND(ModelInstanceName)(handle, &name)))
+    return;
   int slot = slot_claim(handles, INSTANCES, (uintptr_t)handle);
-  if (slot < 0) return turn_off("The server has too many model instances", ""), NULL;
-  unlink(path);
+  if (slot < 0) return turn_off("The server has too many model instances", "");
   succeeded(BACKEND(ModelInstanceKind)(handle, &kind));
   succeeded(BACKEND(ModelInstanceDeviceId)(handle, &device));
-  struct instance *instance = &instances[slot];
-  instance->model = model_number(model_name, 1), instance->kind = kind, instance->device = device;
+  struct instance *instance = opening = lead->instance = &instances[slot];
+  instance->model = model_number(lead->model, 1), instance->kind = kind, instance->device = device;
   instance->name = name;
   SET(instance->led, 0), SET(instance->idle_since_ns, 0), SET(instance->allocator, 0);
-  return opening = instance;
+  leads_await(lead);
 }
 
-/* The file says whether the model streams, and then the weight of its sampled requests. */
-void instance_opened(void *handle, struct instance *instance) {
-  char path[PATH_MAX + 32];
-  text model_name, name;
-  u64 decoupled, sample;
+void instance_opened(struct awaited_lead *lead) {
   opening = NULL;
-  FILE *file = instance && lead_file(handle, path, sizeof path, &model_name, &name) ? fopen(path, "re") : NULL;
-  if (!file) return;
-  if (fscanf(file, "%" SCNu64 " %" SCNu64, &decoupled, &sample) == 2) {
-    set_sample(instance->model, sample);
-    SET(instance->led, decoupled ? LED_STREAMING : LED);
-  }
-  fclose(file);
-  unlink(path);
+  if (lead->instance) leads_stop_awaiting(lead);
 }
 
 void instance_close(void *handle) {

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Mapping
 
-from tensorhop import settings
+from tensorhop.common import settings
 
 _LIBRARY = "libtensorhop_tap.so"
 

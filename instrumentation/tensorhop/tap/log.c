@@ -1,4 +1,4 @@
-/* Writes a tree's records, each linked to the one before, and tells the relay of the trees to report. */
+/* Writes a tree's records, each linked to the one before, and tells the collector of the trees to report. */
 #include "tap.h"
 
 enum { MAX_RANK = 64, MAX_INPUTS = 1000, MAX_UNSAMPLED_PER_SECOND = 1000 };
@@ -51,7 +51,7 @@ void log_inputs(struct node *node, void *request, u64 at_ns) {
   }
 }
 
-/* A model that fails on every request must not keep the relay as busy as itself. */
+/* A model that fails on every request must not keep the collector as busy as itself. */
 static int is_within_limit(void) {
   static u64 second, used;
   u64 now = now_ns() / 1000000000, known = GET(second);

@@ -13,7 +13,7 @@ struct node *node_begin(u64 id, u64 model, struct node *parent, u64 caller, u64 
   node->arrived_ns = node->active_ns = now, node->thread = pthread_self();
   node->parent = parent ? (u64)(parent - shared->nodes) : (u64)slot;
   node->root = parent ? parent->root : (u64)slot;
-  node->weight = parent ? parent->weight : flags & TURNED_AWAY ? 0 : draw_weight(model, now);
+  node->weight = parent ? parent->weight : flags & TURNED_AWAY ? 0 : draw_weight(model);
   if (parent) {
     ADD(parent->holds, 1);
     SET(parent->active_ns, now);
@@ -120,7 +120,6 @@ void node_reached(struct node *node, u64 stage) {
   if ((before & both) == both || ((before | stage) & both) != both) return;
   none = 0;
   SWAP(node->ended_ns, none, now_ns());
-  note_cost(node);
   if (count_request(node)) node_keep(node, 0);
   log_write(node, ENDED, GET(node->ended_ns),
             WORDS(GET(node->flags), GET(node->responses), GET(node->first_response_ns), GET(node->input_end_ns),

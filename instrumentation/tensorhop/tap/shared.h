@@ -1,4 +1,4 @@
-/* The memory that the tap shares with its relay. shared.py mirrors it, so every number is one 64-bit word. */
+/* The memory that the tap shares with its collector. shared.py mirrors it, so every number is one 64-bit word. */
 #ifndef TENSORHOP_SHARED_H
 #define TENSORHOP_SHARED_H
 
@@ -63,14 +63,16 @@ struct record {
 };
 
 struct shared {
-  u64 magic, on, salt, relays;
+  u64 magic, on, salt, collectors;
+  u64 sample; /* the server's setting, once its first collector has read it */
   u64 log_written, notices_written, notices_read;
   u64 untracked, over_limit, ring_full;
   u64 model_count;
   char reason[NAME_BYTES]; /* why it is not on */
   u64 bucket_ends[BUCKETS];
   u64 calls[CALL_EDGES];  /* an edge's number, above its count */
-  u64 copies[MODELS];     /* that a stub usually has in a recorded request; the relay writes them */
+  /* Each model's own setting, or 0; its clients' requests so far; and from the collector, common/auto_rate.py's rate. */
+  u64 own_samples[MODELS], draws[MODELS], all_until[MODELS], halvings[MODELS];
   u64 notices[NOTICES];   /* the chains of trees to report */
   u64 node_ids[NODES];
   struct node nodes[NODES];

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import struct
-from typing import Container, Iterator, Mapping, NamedTuple, Sequence, Tuple
+from typing import Container, Iterator, NamedTuple, Sequence, Tuple
 
 from tensorhop.tap.changes import changed_words
 
@@ -14,7 +14,7 @@ MODELS, CALL_EDGES, CALL_COUNT_BITS, NODES, NOTICES = 2048, 8192, 40, 32768, 655
 BUCKETS, BUCKET_COUNT_SHIFT, BUCKET_STEPS, FIRST_BUCKET = 272, 40, 65535, 90
 HISTOGRAMS = ("latency", "client_latency", "queue", "compute", "first_response")
 COUNTS = ("requests", "errors", "refused", "cancelled", "from_clients", "client_errors")
-NO_MODEL, WEIGHT_ONE = 2**64 - 1, 1_000_000
+NO_MODEL = 2**64 - 1
 BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED = range(10)
 
 
@@ -39,7 +39,8 @@ class Header(NamedTuple):
     magic: int
     on: int
     salt: int
-    relays: int
+    collectors: int
+    sample: int
     log_written: int
     notices_written: int
     notices_read: int
@@ -49,7 +50,9 @@ class Header(NamedTuple):
     models: int
 
 
-class Node(NamedTuple):
+class RequestSlot(NamedTuple):
+    """shared.h's `struct node`."""
+
     holds: int
     id: int
     flags: int
@@ -81,7 +84,7 @@ _NO_IDS = bytes(8 * NODES)
 _RECORD = struct.Struct("=4Q2HI")
 _MAX_WORDS = 80
 _WORDS = [struct.Struct(f"={count}Q") for count in range(_MAX_WORDS + 1)]
-_NAME_WORDS, _NODE_WORDS = NAME_BYTES // 8, len(Node._fields)
+_NAME_WORDS, _NODE_WORDS = NAME_BYTES // 8, len(RequestSlot._fields)
 _MODEL_WORDS = 1 + _NAME_WORDS + len(COUNTS) + len(HISTOGRAMS) * BUCKETS
 
 
@@ -91,15 +94,15 @@ def _text(data: bytes) -> str:
 
 class Shared:
     def __init__(self, file: int) -> None:
-        rest = memoryview(mmap.mmap(file, 0)).cast("Q")
-        sizes = (len(Header._fields), _NAME_WORDS, BUCKETS, CALL_EDGES, MODELS, NOTICES, NODES)
-        parts = []
-        for size in (*sizes, NODES * _NODE_WORDS, (LOG_BYTES + MAX_RECORD_BYTES) // 8, MODELS * _MODEL_WORDS):
+        sizes = [len(Header._fields), _NAME_WORDS, BUCKETS, CALL_EDGES, *[MODELS] * 4, NOTICES, NODES]
+        sizes += [NODES * _NODE_WORDS, (LOG_BYTES + MAX_RECORD_BYTES) // 8, MODELS * _MODEL_WORDS]
+        rest, parts = memoryview(mmap.mmap(file, 8 * sum(sizes))).cast("Q"), []
+        for size in sizes:
             parts.append(rest[:size])
             rest = rest[size:]
-        self._header, self._reason, ends, self.calls, self._copies, self._notices, *later = parts
-        self._ids, self._nodes, log, self._models = later
-        if len(rest) or self.header().magic != MAGIC:
+        self._header, self._reason, ends, self.calls, _, self.draws, self.all_until, self.halvings, *later = parts
+        self._notices, self._ids, self._nodes, log, self._models = later
+        if self.header().magic != MAGIC:
             raise ValueError("the tap is of another release")
         self._log = log.cast("B")
         self.bucket_ends: Sequence[int] = ends.tolist()
@@ -124,9 +127,8 @@ class Shared:
         """`COUNTS`, and then each of `HISTOGRAMS`."""
         return self._models[model * _MODEL_WORDS + 1 + _NAME_WORDS : (model + 1) * _MODEL_WORDS]
 
-    def set_usual_copies(self, by_name: Mapping[str, int]) -> None:
-        for model in range(self.model_count()):
-            self._copies[model] = by_name.get(self.name_of(model), 0)
+    def set_sample(self, setting: int) -> None:
+        self._header[Header._fields.index("sample")] = setting
 
     def take_notice(self) -> int:
         """The chain of the next tree to report, or 0."""
@@ -138,11 +140,11 @@ class Shared:
             self._header[place] = read + 1
         return int(chain)
 
-    def nodes(self) -> Iterator[tuple[int, Node]]:
+    def nodes(self) -> Iterator[tuple[int, RequestSlot]]:
         """Those that exist, with their indexes. Triton's threads are changing them meanwhile."""
         for index in changed_words(_NO_IDS, self._ids.tobytes()):
             if known := self._ids[index]:
-                node = Node._make(self._nodes[index * _NODE_WORDS : (index + 1) * _NODE_WORDS].tolist())
+                node = RequestSlot._make(self._nodes[index * _NODE_WORDS : (index + 1) * _NODE_WORDS].tolist())
                 if node.holds and node.id == known == self._ids[index]:
                     yield index, node
 

@@ -2,7 +2,6 @@
 #include "tap.h"
 
 #include <dlfcn.h>
-#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -11,7 +10,6 @@
 #include <unistd.h>
 
 struct shared *shared;
-char server_folder[PATH_MAX];
 int tap_on, tap_began;
 
 u64 now_ns(void) {
@@ -45,16 +43,6 @@ static void leave_preload(void) {
   free(list);
 }
 
-static u64 sample_setting(void) {
-  text setting = getenv("TENSORHOP_SAMPLE");
-  char *end = NULL;
-  locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
-  double fraction = setting && plain ? strtod_l(setting, &end, plain) : 0;
-  if (plain) freelocale(plain);
-  if (!end || end == setting) return SAMPLE_AUTO;
-  return fraction >= 1 ? WEIGHT_ONE : fraction >= 1e-9 ? (u64)(WEIGHT_ONE / fraction + 0.5) : 0;
-}
-
 static int share_memory(void) {
   int file = memfd_create("tensorhop-tap", MFD_CLOEXEC);
   if (file < 0) return -1;
@@ -69,7 +57,6 @@ static int share_memory(void) {
   shared->log_written = sizeof(u64); /* since position 0 ends a chain */
   if (getrandom(&shared->salt, sizeof shared->salt, GRND_NONBLOCK) < 0) shared->salt = now_ns() << 24 ^ getpid();
   counts_start();
-  sampling_start(sample_setting());
   return file;
 }
 
@@ -90,8 +77,7 @@ static int can_watch(void) {
   void *trace = own_trace();
   if (!trace) return turn_off("This Triton was built without tracing", ""), 0;
   succeeded(SERVER(InferenceTraceDelete)(trace));
-  if (!make_server_folder(server_folder, sizeof server_folder))
-    return turn_off("Neither TMPDIR, /tmp nor /dev/shm is writable", ""), 0;
+  if (!leads_start()) return turn_off("It got no pipe for the mixins", ""), 0;
   if (!redirect_in_core("dlsym", backend_symbol)) return turn_off("Triton's loading of backends cannot be seen", ""), 0;
   return 1;
 }
@@ -102,7 +88,7 @@ static void start(void) {
   int file = share_memory();
   if (file < 0) return turn_off("It got no shared memory", "");
   shared->on = can_watch();
-  if (!relay_start(file)) return turn_off("Its relay could not be started with TENSORHOP_TAP_PYTHON", "");
+  if (!collector_start(file)) return turn_off("Its collector could not be started with TENSORHOP_TAP_PYTHON", "");
   if (!GET(shared->on)) return;
   watch_client_regions();
   pthread_atfork(NULL, NULL, in_forked_child);
@@ -116,11 +102,13 @@ EXPORT error TRITONSERVER_ServerNew(void **server, void *options) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, start);
   error failure = SERVER(ServerNew)(server, options);
-  if (!failure) relay_serve(*server);
-  return failure;
+  if (failure) return failure;
+  collector_serve(*server);
+  collector_await();
+  return NULL;
 }
 
 EXPORT error TRITONSERVER_ServerDelete(void *server) {
-  relay_serve(NULL);
+  collector_serve(NULL);
   return SERVER(ServerDelete)(server);
 }

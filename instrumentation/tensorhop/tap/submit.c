@@ -166,10 +166,12 @@ static struct node *find_caller(const struct building *built, void *trace, u64 *
   u64 parent_id = 0;
   if (built->from_frontend) return NULL;
   succeeded(SERVER(InferenceTraceParentId)(trace, &parent_id));
-  struct node *parent = node_find(built->context.parent_id) ?: node_find(parent_id);
+  /* A BLS request that is executed again can name a request that has ended. */
+  struct node *parent = node_find(built->context.parent_id);
+  if (parent && built->context.recorded && !parent->weight) node_keep(parent, FOR_MIXIN);
+  if (!parent) parent = node_find(parent_id);
   if (!parent && instance) parent = instance_caller(instance, flags);
   if (parent || instance) *caller = parent ? parent->model : instance->model, *flags |= CALLED;
-  if (parent && built->context.recorded && !parent->weight) node_keep(parent, FOR_MIXIN);
   return parent;
 }
 

@@ -52,7 +52,7 @@ u32 slots_in_use(u32 size) {
   return NEAR_SLOTS;
 }
 
-/* FNV-1a, with the final 0 byte. Begin with a hash of 0. triton/lead.py has the same. */
+/* FNV-1a, with the final 0 byte. Begin with a hash of 0. */
 u64 hash_text(u64 hash, text value) {
   if (!hash) hash = 0xCBF29CE484222325ull;
   do hash = (hash ^ (unsigned char)*value) * 0x100000001B3ull;

@@ -6,9 +6,13 @@
 #ifndef TENSORHOP_TAP_H
 #define TENSORHOP_TAP_H
 
-#include "../ring/ring.h"
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
 #include "shared.h"
 
+#include <limits.h>
+#include <pthread.h>
 #include <string.h>
 
 /* So that the compiler, too, knows that these are our own, and reaches them directly. */
@@ -26,12 +30,10 @@
 
 #define CONTEXT_KEY "tensorhop_context"
 #define WEIGHT_ONE 1000000
-#define SAMPLE_AUTO UINT64_MAX
 #define NO_MODEL UINT64_MAX
 
 /* start.c */
 extern struct shared *shared;
-extern char server_folder[PATH_MAX];
 extern int tap_on, tap_began;
 static inline int is_on(void) { return GET(tap_on); }
 /* Requests that it has begun to follow must be seen out. If it never was on, no call of its own is safe. */
@@ -44,9 +46,10 @@ int is_in_frontend(const void *code);
 int redirect_in_core(text name, void *ours);
 int redirect_in_frontend(text name, void *ours);
 
-/* relay.c */
-int relay_start(int memory_file);
-void relay_serve(void *server);
+/* collector.c */
+int collector_start(int memory_file);
+void collector_serve(void *server);
+void collector_await(void);
 
 /* tables.c: a key is never 0, and -1 is "none" */
 int slot_claim(u64 *keys, u32 size, u64 key);
@@ -66,10 +69,7 @@ void count_call(u64 caller, u64 callee);
 int count_request(struct node *node);
 
 /* sampling.c */
-void sampling_start(u64 sample);
-void set_sample(u64 model, u64 sample);
-void note_cost(struct node *node);
-u64 draw_weight(u64 model, u64 now);
+u64 draw_weight(u64 model);
 
 /* log.c */
 u64 log_write(struct node *node, enum record_kind kind, u64 at_ns, const u64 *words, size_t count, text value);
@@ -119,14 +119,26 @@ struct instance {
   text name;
 };
 extern __thread struct instance *executing_instance;
-struct instance *instance_open(void *handle);
-void instance_opened(void *handle, struct instance *instance);
+struct awaited_lead {
+  struct instance *instance; /* NULL if the tap is not on */
+  text model;
+  u64 version;
+  struct awaited_lead *next;
+};
+void instance_open(void *handle, struct awaited_lead *lead);
+void instance_opened(struct awaited_lead *lead);
 void instance_close(void *handle);
 struct instance *instance_of(void *handle);
 struct instance *instance_of_allocator(void *allocator);
 void instance_take(struct instance *instance, struct node *node);
 void instance_let_go(struct node *node);
 struct node *instance_caller(struct instance *instance, u64 *flags);
+
+/* leads.c */
+int leads_start(void);
+void leads_read(void);
+void leads_await(struct awaited_lead *lead);
+void leads_stop_awaiting(struct awaited_lead *lead);
 
 /* backends.c */
 void *backend_symbol(void *library, text name);

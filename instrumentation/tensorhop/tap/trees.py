@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Callable, NamedTuple
 
+from tensorhop.common.wire import MAX_ERROR_LENGTH, MAX_GPUS, MAX_NAME_LENGTH
 from tensorhop.tap import shared
+from tensorhop.tap.settings import WEIGHT_ONE
 from tensorhop.tap.shared import Flag, Record
-from tensorhop.wire import MAX_ERROR_LENGTH, MAX_GPUS, MAX_NAME_LENGTH
 
 _DTYPES = "UNKNOWN BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES BF16".split()  # noqa: SIM905
 _KINDS = ("AUTO", "CPU", "GPU", "MODEL")
@@ -40,7 +41,9 @@ class Buffer:
             self.memory = "pinned" if memory == _PINNED else "system_shm"
 
 
-class Execution(NamedTuple):
+class BackendRun(NamedTuple):
+    """One time that a backend was given a request."""
+
     start_ns: int
     instance: str
     thread: int
@@ -58,7 +61,7 @@ class Execution(NamedTuple):
 class Request:
     """Times are Unix nanoseconds."""
 
-    flags = end_ns = responses = first_response_ns = input_end_ns = output_start_ns = 0
+    flags = end_ns = responses = outputs = first_response_ns = input_end_ns = output_start_ns = 0
     error: str | None = None
     truncated = probed = False
 
@@ -68,7 +71,7 @@ class Request:
         self.model = name_of(model)
         self.caller = None if caller == shared.NO_MODEL else name_of(caller)
         self.tensors: list[Buffer] = []
-        self.executions: list[Execution] = []
+        self.executions: list[BackendRun] = []
         self.returns: list[int] = []
         self.requested: list[str] = []
         self.response_times: list[int] = []
@@ -98,7 +101,7 @@ class Request:
             self.response_times.append(at_ns)
         elif kind == shared.EXECUTION:
             idle_since_ns = words[7] and words[7] + offset_ns
-            self.executions.append(Execution._make((at_ns, text, *words[:7], idle_since_ns, *words[8:])))
+            self.executions.append(BackendRun._make((at_ns, text, *words[:7], idle_since_ns, *words[8:])))
         elif kind == shared.RETURNED:
             self.returns.append(at_ns)
         elif kind == shared.REQUESTED:
@@ -108,7 +111,7 @@ class Request:
         elif kind == shared.ENDED:
             self.end_ns, self.flags, self.responses = at_ns, words[0], words[1]
             self.first_response_ns, self.input_end_ns, self.output_start_ns = [t and t + offset_ns for t in words[2:5]]
-            self.truncated = words[5] > shared.MAX_OUTPUTS
+            self.outputs, self.truncated = min(words[5], shared.MAX_OUTPUTS), words[5] > shared.MAX_OUTPUTS
 
     @property
     def start_ns(self) -> int:
@@ -157,7 +160,7 @@ def _mark_cuda_shared_memory(requests: list[Request]) -> None:
 
 def tree_to_wire(tree: Tree, salt: int) -> dict[str, Any]:
     requests = [_request_to_wire(request, salt) for request in tree.requests]
-    return {"weight": tree.requests[0].weight / shared.WEIGHT_ONE, "whole": tree.whole, "requests": requests}
+    return {"weight": tree.requests[0].weight / WEIGHT_ONE, "whole": tree.whole, "requests": requests}
 
 
 def _request_to_wire(request: Request, salt: int) -> dict[str, Any]:

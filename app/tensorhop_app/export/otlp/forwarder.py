@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensorhop.urls import without_url_secrets
+from tensorhop.common.urls import without_url_secrets
 from tensorhop_app.model import api
 from tensorhop_app.settings import StartupError
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import TypeVar
 
-from tensorhop.urls import without_url_secrets
+from tensorhop.common.urls import without_url_secrets
 from tensorhop_app.history.archive import Delivery, Progress, Servers, Sighting, SourceRow, spans_in
 from tensorhop_app.history.entry import Entry, Storable, int64
 from tensorhop_app.history.trace_queue import TraceQueue

@@ -1,0 +1,76 @@
+"""Finds the probe's ring in tritonserver and in each stub, and reads those that no mixin has claimed."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import NamedTuple
+
+from tensorhop.common import processes
+from tensorhop.probe import states
+from tensorhop.probe.copies import CopyRecord
+from tensorhop.probe.ring import Ring
+
+_SCAN_EVERY_S = 1.0
+_STUB_INSTANCE_ARGUMENT = 8
+
+
+class Reading(NamedTuple):
+    """What one process has written since its ring was last read."""
+
+    stub: tuple[str, str] | None  # its model and its instance; None for tritonserver
+    state: states.State
+    settled_ns: int | None  # None if no more copies can come
+    copies: list[CopyRecord]
+    lost: int  # in all, so far
+
+
+def is_injected() -> bool:
+    return "tensorhop" in os.environ.get("CUDA_INJECTION64_PATH", "")
+
+
+def settled_ns(readings: list[Reading]) -> int:
+    """All copies that began before this time are known."""
+    return min((reading.settled_ns for reading in readings if reading.settled_ns is not None), default=0)
+
+
+def server_state(readings: list[Reading]) -> states.State | None:
+    return next((reading.state for reading in readings if reading.stub is None), None)
+
+
+class ProbeRings:
+    def __init__(self, server_pid: int) -> None:
+        self._server_pid = server_pid
+        self._rings: dict[int, tuple[Ring, tuple[str, str] | None]] = {}
+        self._parents: dict[int, int] = {}
+        self._next_scan = 0.0
+
+    def read_unclaimed(self) -> list[Reading]:
+        if is_injected() and time.monotonic() >= self._next_scan:
+            self._scan()
+        readings = []
+        for pid, (ring, stub) in list(self._rings.items()):
+            header, is_alive = ring.header(), processes.is_alive(pid)  # first, so that all which is settled is read
+            if not header.claimed:
+                state = states.of_ring(header)
+                settled = header.settled_ns if state is states.ON and is_alive else None
+                readings.append(Reading(stub, state, settled, ring.read(), ring.lost()))
+            if not is_alive and stub is not None:
+                self._rings.pop(pid)[0].close()
+        return readings
+
+    def _scan(self) -> None:
+        began = time.monotonic()
+        self._parents = {pid: self._parents.get(pid) or processes.parent_of(pid) for pid in processes.all_pids()}
+        children = [pid for pid, parent in self._parents.items() if parent == self._server_pid and pid != os.getpid()]
+        for pid in {self._server_pid, *children} - self._rings.keys():
+            ring = Ring.of_process(pid)
+            if ring is not None:
+                self._rings[pid] = ring, None if pid == self._server_pid else _stub_named(processes.command_line(pid))
+        # With hundreds of stubs that never use a GPU, looking must not take more than a hundredth of a core.
+        self._next_scan = began + max(_SCAN_EVERY_S, 100 * (time.monotonic() - began))
+
+
+def _stub_named(command: list[str]) -> tuple[str, str]:
+    folders = "".join(command[1:2]).split("/")
+    return folders[-3] if len(folders) >= 3 else "", "".join(command[_STUB_INSTANCE_ARGUMENT:][:1])

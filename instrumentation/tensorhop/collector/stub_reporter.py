@@ -1,0 +1,196 @@
+"""Reports for one stub: reads its journal, has its spans finished, and sends them with its counts."""
+
+from __future__ import annotations
+
+import copy
+import os
+import time
+from typing import Any
+
+from tensorhop.collector.cadence import Cadence
+from tensorhop.collector.drafts import DraftSpan
+from tensorhop.collector.fact_reader import FactReader
+from tensorhop.collector.links import Links
+from tensorhop.collector.outbox import Item, Outbox
+from tensorhop.collector.sender import Parcel, Senders, to_json
+from tensorhop.collector.span_encoding import encode_span
+from tensorhop.common import faults
+from tensorhop.common.journal import Identity, Journal, Notes, State
+from tensorhop.common.model_files import ModelFiles
+from tensorhop.common.processes import is_alive
+from tensorhop.common.wire import BATCH_VERSION, HEARTBEAT_S
+from tensorhop.masking.masker import Masker
+
+_FIRST_NOTES: Notes = {
+    "read": 0,
+    "sequence": 0,
+    "awaits_answer": False,
+    "spans_in_hand": 0,
+    "dropped": {},
+    "unattributed": {},
+    "copies_are_worth_timing": False,
+    "done": False,
+}
+
+
+class StubReporter:
+    def __init__(self, pid: int, journal: Journal, senders: Senders, masker: Masker) -> None:
+        identity: Identity = journal.identity.read()
+        self._pid, self._journal, self._process = pid, journal, identity["process"]
+        self.model: str = self._process["model"]
+        self._masker = masker
+        self.url = identity["url"]
+        self.outbox = Outbox(identity["buffer_bytes"])
+        self.has_ended = False
+        self._state: State = journal.state.read()
+        self._written_notes: Notes | None = journal.notes.read()
+        self._notes: Notes = copy.deepcopy(self._written_notes or _FIRST_NOTES)
+        self._drop("collector_ended", self._notes["spans_in_hand"])
+        self._files = ModelFiles(os.path.join(identity["working_folder"], identity["repository"]), identity["files"])
+        self._copies = None
+        if identity["has_gpu"]:
+            from tensorhop.collector.stub_copies import StubCopies  # A host without a GPU never loads the analysis.
+
+            self._copies = StubCopies(pid, identity, self._files, self._notes["unattributed"])
+        self._reader = FactReader(self._drop, self._copies, is_replacement=self._written_notes is not None)
+        self._sender = senders.to(identity["url"], identity["token"])
+        # Without the tap every tick's news is sent, since the service joins spans by waiting for them.
+        self._cadence = Cadence() if self._process["led"] else None
+        self._parcel: Parcel | None = None
+        self._is_due = self._sent_last = False
+        self._sent: tuple[Any, ...] = (None, 0)  # the counters and the time of the state in the latest batch
+        self._next_heartbeat = 0.0
+        self._cpu_ns = 0
+
+    @property
+    def can_carry_copies(self) -> bool:
+        return self._copies is not None and not self.has_ended
+
+    @property
+    def usual_copies(self) -> float:
+        return self._copies.usual if self._copies else 0.0
+
+    @property
+    def is_finished(self) -> bool:
+        return self._sent_last and self._parcel is None
+
+    def has_backlog(self) -> bool:
+        return (self.outbox.is_crowded or self.has_ended) and not (self._sender.is_failing or self.is_finished)
+
+    def collect(self, closing: bool) -> None:
+        if self.has_ended:
+            return
+        began_ns, previous = time.thread_time_ns(), self._state
+        state = self._state = self._journal.state.read()
+        if state is previous and not is_alive(self._pid):
+            closing, state = True, self._journal.state.read()
+        closing = self.has_ended = closing or state["last"]
+        self._state, read, self._notes["read"] = state, self._notes["read"], state["end"]
+        spans = self._reader.read(self._journal.facts_since(read, state))
+        finished: list[tuple[DraftSpan, Links | None]] = [(span, None) for span in spans]
+        if self._copies is not None:
+            finished = self._copies.finish(spans, state, closing)
+            self._notes["copies_are_worth_timing"] |= self._copies.are_worth_timing
+        for span, links in finished:
+            self._hold(span, links)
+        has_news = state["counters"] != previous["counters"] or not self.outbox.is_empty
+        # A tree that was not sampled does not wait long for a partial span.
+        pressing = closing or self.outbox.is_crowded or not all(span.weight for span, _ in finished)
+        self._is_due |= self._cadence is None or self._cadence.is_due(time.monotonic(), has_news) or pressing
+        self._cpu_ns += time.thread_time_ns() - began_ns
+
+    def send(self) -> None:
+        parcel, notes = self._parcel, self._notes
+        if parcel is not None and parcel.is_done:
+            self._drop("refused", parcel.spans * parcel.was_refused)
+            self._parcel, notes["awaits_answer"] = None, False
+        parcel = self._next_parcel() if self._parcel is None and self._is_due and not self._sent_last else None
+        self._parcel = self._parcel or parcel
+        in_flight = self._parcel.spans if self._parcel else 0
+        notes["spans_in_hand"] = in_flight + self.outbox.spans + (self._copies.waiting if self._copies else 0)
+        notes["done"] = self.has_ended and (self.is_finished or self._sender.is_failing)
+        if notes != self._written_notes:  # before the batch goes, so that its number is never used for another
+            self._written_notes = copy.deepcopy(notes)
+            self._journal.notes.write(self._written_notes)
+        if parcel is not None:
+            self._sender.send(parcel)
+
+    def close(self) -> None:
+        if self._parcel is not None:
+            self._parcel.is_done = True  # so it is not tried again
+        if self._copies is not None:
+            self._copies.close()
+        os.close(self._journal.file)
+
+    def _drop(self, reason: str, spans: int = 1) -> None:
+        if spans:
+            self._notes["dropped"][reason] = self._notes["dropped"].get(reason, 0) + spans
+
+    def _hold(self, span: DraftSpan, links: Links | None) -> None:
+        reason = "buffer_full"
+        if not self.outbox.is_full:
+            reason = "fault"
+            with faults.contained():
+                self._mask_errors(span)
+                return self.outbox.put(encode_span(span, links))
+        self._drop(reason)
+
+    def _mask_errors(self, span: DraftSpan) -> None:
+        failed = [call for call in span.calls.values() if call.error]
+        models = [self.model, *(call.fields["model"] for call in failed)]
+        self._masker.learn(span.raisers)
+        span.error = span.error and self._masker.mask(span.error, models)
+        for call in failed:
+            call.error = self._masker.mask(call.error or "", models)
+
+    def _next_parcel(self) -> Parcel | None:
+        notes, state = self._notes, self._state
+        # An earlier collector's batch may or may not have arrived. Its number is used again, with nothing to lose.
+        is_repeat = notes["awaits_answer"]
+        items = [] if is_repeat else self.outbox.take_batch()
+        self._is_due = is_repeat or not self.outbox.is_empty
+        last = self._sent_last = self.has_ended and not self._is_due
+        counters = self._counters()
+        # A stub that has stopped writing is frozen or dead, and must be seen to fall silent.
+        has_heartbeat = time.monotonic() >= self._next_heartbeat and state["at_ns"] != self._sent[1]
+        if not (items or is_repeat or last or has_heartbeat or counters != self._sent[0]):
+            return None
+        self._sent, self._next_heartbeat = (
+            (None if is_repeat else counters, state["at_ns"]),
+            time.monotonic() + HEARTBEAT_S,
+        )
+        notes["sequence"] += not is_repeat
+        notes["awaits_answer"] = True
+        return self._parcel_of(items, counters, last and state["last"])
+
+    def _counters(self) -> dict[str, Any]:
+        own, notes = self._state["counters"], self._notes
+        dropped = {
+            reason: own["dropped"].get(reason, 0) + notes["dropped"].get(reason, 0) for reason in notes["dropped"]
+        }
+        return {
+            **own,
+            "dropped": {**own["dropped"], **dropped},
+            "lost_copies": self._copies.lost if self._copies else 0,
+            "unattributed_copies": {direction: totals[0] for direction, totals in notes["unattributed"].items()},
+            "unattributed_bytes": {direction: totals[1] for direction, totals in notes["unattributed"].items()},
+        }
+
+    def _parcel_of(self, items: list[Item], counters: dict[str, Any], last: bool) -> Parcel:
+        changing = self._state["process"]
+        overhead = {**changing["overhead"], "background_ns": changing["overhead"]["background_ns"] + self._cpu_ns}
+        head: dict[str, Any] = {
+            "version": BATCH_VERSION,
+            "sequence": self._notes["sequence"],
+            "made_ns": time.time_ns(),
+            "last": last,
+            "process": {**self._process, **changing, "overhead": overhead},
+            "counters": counters,
+            "code": {line: self._files.code(line) for line in {line for item in items for line in item.mentioned}},
+        }
+        lists: dict[str, list[bytes]] = {"spans": [], "server_reports": []}
+        for item in items:
+            lists[item.field].append(item.json)
+            for field, key, value in item.cited:
+                head.setdefault(field, {})[key] = value
+        return Parcel(to_json(head), lists, len(lists["spans"]))

@@ -1,0 +1,86 @@
+"""Finds the journals of a server's stubs, and keeps a reporter for each until its last batch has been sent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+from tensorhop.collector.probe_rings import Reading
+from tensorhop.collector.sender import Senders
+from tensorhop.collector.server_reports import ServerReports
+from tensorhop.collector.stub_reporter import StubReporter
+from tensorhop.common import faults
+from tensorhop.common.journal import SUFFIX, Journal
+from tensorhop.common.processes import is_alive, parent_of
+from tensorhop.common.server import Server
+from tensorhop.masking.masker import Masker
+
+_LINK = re.compile(r"(\d+)(\.journal-\d+)")
+# Of stubs that have ended, and whose last batches wait for the service.
+_MAX_ENDED = 64
+
+
+class Stubs:
+    def __init__(self, server: Server, folder: str, senders: Senders, masker: Masker) -> None:
+        self._server = server
+        self._folder = folder
+        self._senders = senders
+        self._masker = masker
+        self._reporters: dict[str, StubReporter] = {}  # by the name of the link to each one's journal
+        self._server_reports: dict[str, ServerReports] = {}  # by service
+
+    def collect(self, unclaimed: list[Reading] | None, closing: bool) -> None:
+        """`unclaimed` are the copies that no tap is there to place."""
+        self._find_journals()
+        for reporter in self._reporters.values():
+            with faults.contained():
+                reporter.collect(closing)
+        carriers = {reporter.url: reporter for reporter in self._reporters.values() if reporter.can_carry_copies}
+        for url, reporter in carriers.items() if unclaimed is not None else ():
+            self._server_reports.setdefault(url, ServerReports()).pass_on(unclaimed or [], reporter.outbox)
+        ended = [name for name, reporter in self._reporters.items() if reporter.has_ended]
+        for name in ended:
+            if self._reporters[name].is_finished or name in ended[:-_MAX_ENDED]:
+                self._remove_link(name)
+                self._reporters.pop(name).close()
+
+    def send(self) -> None:
+        for reporter in self._reporters.values():
+            with faults.contained():
+                reporter.send()
+
+    def has_backlog(self) -> bool:
+        return any(reporter.has_backlog() for reporter in self._reporters.values())
+
+    def usual_copies(self) -> dict[str, float]:
+        """For each model, the most that one of its stubs has in a sampled request."""
+        reporters = sorted(self._reporters.values(), key=lambda reporter: reporter.usual_copies)
+        return {reporter.model: reporter.usual_copies for reporter in reporters}
+
+    def _find_journals(self) -> None:
+        names: list[str] = []
+        with contextlib.suppress(OSError):  # Something that tidies /tmp may have removed it.
+            names = os.listdir(self._folder)
+        for link in filter(None, map(_LINK.fullmatch, set(names) - self._reporters.keys())):
+            name, pid = link[0], int(link[1])
+            if not is_alive(pid) or parent_of(pid) != self._server.pid:
+                self._remove_link(name)
+            elif link[2] != SUFFIX:
+                faults.warn_once(name, f"the stub {pid} has another release of tensorhop, so its mixin is not heard.")
+            else:
+                with faults.contained():
+                    self._open(name, pid)
+
+    def _open(self, name: str, pid: int) -> None:
+        try:
+            file = os.open(os.path.join(self._folder, name), os.O_RDWR)
+        except OSError as error:
+            if is_alive(pid):
+                faults.warn_once(name, f"the journal of the stub {pid} cannot be read: {error.strerror}.")
+            return
+        self._reporters[name] = StubReporter(pid, Journal(file), self._senders, self._masker)
+
+    def _remove_link(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(self._folder, name))

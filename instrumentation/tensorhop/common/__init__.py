@@ -1,0 +1,1 @@
+"""What stubs, the collector and the commands share."""

@@ -1,0 +1,66 @@
+"""What /proc tells of other processes."""
+
+from __future__ import annotations
+
+import os
+
+
+def command_line(pid: int) -> list[str]:
+    return _read(pid, "cmdline").split("\0")
+
+
+def mapped_code(pid: int) -> list[str]:
+    """The files of its program and libraries."""
+    mappings = [line.split(None, 5) for line in _read(pid, "maps").splitlines()]
+    return [fields[5] for fields in mappings if len(fields) == 6 and "x" in fields[1]]
+
+
+def initial_environment(pid: int) -> dict[str, str]:
+    """As the process was started. Raises OSError if it has gone, or is another user's."""
+    with open(f"/proc/{pid}/environ", "rb") as file:
+        entries = os.fsdecode(file.read()).split("\0")
+    return {name: text for name, _, text in (entry.partition("=") for entry in entries)}
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def is_alive(pid: int) -> bool:
+    return _stat_fields(pid)[:1] not in ([], ["Z"])
+
+
+def is_frozen(pid: int) -> bool:
+    return _stat_fields(pid)[:1] in (["T"], ["t"])
+
+
+def parent_of(pid: int) -> int:
+    return _stat_number(pid, 1)
+
+
+def group_of(pid: int) -> int:
+    return _stat_number(pid, 2)
+
+
+def start_ticks(pid: int) -> int:
+    """Tells a process from an earlier one with the same pid."""
+    return _stat_number(pid, 19)
+
+
+def _stat_number(pid: int, index: int) -> int:
+    """0 for a process that has gone."""
+    fields = _stat_fields(pid)
+    return int(fields[index]) if fields else 0
+
+
+def _stat_fields(pid: int) -> list[str]:
+    return _read(pid, "stat").rpartition(")")[2].split()
+
+
+def _read(pid: int, name: str) -> str:
+    """Empty for a process that has gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""

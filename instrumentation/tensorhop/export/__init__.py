@@ -1,1 +1,0 @@
-"""Links, encodes and sends finished spans, on threads of its own."""

@@ -1,1 +1,0 @@
-"""Makes spans of a model's requests, and holds them until they are exported."""

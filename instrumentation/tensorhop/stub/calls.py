@@ -1,0 +1,107 @@
+"""Writes down a model's BLS calls, and what came of them."""
+
+from __future__ import annotations
+
+from time import time_ns
+from typing import Any
+
+from tensorhop.common import facts
+from tensorhop.common.facts import TensorFacts
+from tensorhop.common.ids import new_id
+from tensorhop.stub import context
+from tensorhop.stub.pb_utils import error_message
+from tensorhop.stub.recorder import Recorder
+from tensorhop.stub.registry import Registry, model_key
+from tensorhop.stub.tracked import TrackedCall, TrackedRequest
+
+# Through `gather` or `wait`, a result takes up to this many rounds of the event loop to reach the code that awaits it.
+_ROUNDS = 3
+
+
+class Calls:
+    def __init__(self, model: str, recorder: Recorder, registry: Registry) -> None:
+        self.registry = registry
+        self._recorder = recorder
+        self._caller = context.LED if recorder.led else model_key(model)
+        self._unrecorded = None if recorder.led else context.unrecorded(self._caller)
+
+    def context_for(self, owner: TrackedRequest, call_id: str) -> str | None:
+        _, _, trace_id, callers_call_id, _, _ = owner.origin
+        if owner.weight is not None and call_id:
+            return context.recorded(trace_id or callers_call_id or owner.id, call_id, owner.weight, self._caller)
+        if self._unrecorded is None and callers_call_id:
+            return context.unrecorded(context.LED, callers_call_id)
+        return self._unrecorded
+
+    def started(self, call: TrackedCall, inputs: list[Any]) -> None:
+        recorder, owner = self._recorder, call.owner
+        batch_calls = owner.execute.calls
+        if batch_calls is not None and len(batch_calls) < facts.MAX_CALLS:
+            batch_calls.append(call)
+        recorder.keep_if_placed_anew(owner, "call_input", call.model, inputs)
+        if owner.weight is not None:
+            self._record(call, recorder.describe_all(inputs, False))
+
+    def answered(self, call: TrackedCall, response: Any) -> None:
+        recorder, owner = self._recorder, call.owner
+        call.end_ns = time_ns()
+        if owner.ended:
+            return
+        tensors = response.output_tensors()
+        error = error_message(response) if response.has_error() else None
+        if error is None and not tensors:  # the flag that ends a stream
+            return self.ended(call)
+        if error is None:
+            recorder.keep_if_placed_anew(owner, "call_output", call.model, tensors)
+        else:
+            recorder.keep(owner)
+        if not call.recorded and owner.weight == 0 and not owner.truncated:
+            call.expected_spans = 0  # It went without the context that its callee's span would need.
+            self._record(call, [])
+        if call.recorded:
+            recorder.write(
+                (facts.ANSWERED, owner.id, call.id, call.end_ns, error, recorder.describe_all(tensors, True))
+            )
+
+    def ended(self, call: TrackedCall, error: str | None = None) -> None:
+        """Without a response."""
+        call.end_ns = time_ns()
+        if call.recorded:
+            self._recorder.write((facts.ANSWERED, call.owner.id, call.id, call.end_ns, error, None))
+
+    def waited(self, call: TrackedCall, since_ns: int) -> None:
+        """For a stream, whose reader is free between responses."""
+        if call.recorded:
+            self._recorder.write((facts.WAITED, call.owner.id, call.id, since_ns, time_ns()))
+
+    def time_the_loop(self, call: TrackedCall, future: Any) -> None:
+        """The model's code is running, or is about to. A callback behind it tells when it has gone back to waiting."""
+        if call.recorded:
+            loop = future.get_loop()
+            loop.call_soon(self._after_round, loop, call.owner.execute.start_ns, time_ns(), _ROUNDS)
+
+    def _after_round(self, loop: Any, execute_ns: int, start_ns: int, rounds: int) -> None:
+        now = time_ns()
+        if rounds > 1:
+            loop.call_soon(self._after_round, loop, execute_ns, start_ns, rounds - 1)
+        # The loop may stop before the next round, so each writes what is known by then.
+        if now - start_ns >= facts.BRIEF_NS:
+            self._recorder.write((facts.LOOP_RAN, execute_ns, start_ns, now))
+
+    def _record(self, call: TrackedCall, inputs: list[TensorFacts]) -> None:
+        recorder, owner = self._recorder, call.owner
+        if owner.calls >= facts.MAX_CALLS:
+            owner.truncated = True
+            return recorder.counts.drop("call_limit")
+        owner.calls += 1
+        call.id, call.recorded = call.id or new_id(), True
+        fields = {
+            "id": call.id,
+            "model": call.model,
+            "start_ns": call.start_ns,
+            "line": recorder.lines.current(),
+            "shared": call.shared,
+            "expected_spans": call.expected_spans,
+            "cached": call.cached,
+        }
+        recorder.write((facts.CALLED, owner.id, fields, call.is_async, call.preference, inputs))

@@ -1,0 +1,214 @@
+"""Hooks on making a BLS call, and on reading its responses."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from time import time_ns
+from typing import Any
+
+from tensorhop.common import faults
+from tensorhop.stub.hooks.arguments import suit_exec
+from tensorhop.stub.hooks.bls_requests import BlsRequests, Construction
+from tensorhop.stub.hooks.patching import Hook, Hooked, after, patch
+from tensorhop.stub.overhead import charge, clock
+from tensorhop.stub.recorder import Recorder
+from tensorhop.stub.registry import UNKNOWN
+from tensorhop.stub.tracebacks import describe
+from tensorhop.stub.tracked import TrackedCall
+from tensorhop.stub.transparent import hide_our_frames, transparent
+
+
+class UnreadableCall(Exception):
+    """Its request was not built through our hook, or Triton took an argument of a form that we don't know."""
+
+
+def install(hooked: Hooked) -> None:
+    pb_utils = hooked.pb_utils
+    requests = BlsRequests(hooked)
+    requests.install()
+    hooked.forget_old_requests = requests.forget_the_dead
+    hooks = _Hooks(hooked, requests)
+    patch(pb_utils.request_class, "exec", functools.partial(hooks.exec, is_async=False))
+    patch(pb_utils.request_class, "async_exec", functools.partial(hooks.exec, is_async=True))
+    patch(getattr(pb_utils.module, "ResponseIterator", None), "__iter__", after(hooks.stream_iterated))
+    patch(getattr(pb_utils.module, "ResponseIterator", None), "__next__", hooks.stream_next)
+
+
+class _Hooks:
+    def __init__(self, hooked: Hooked, requests: BlsRequests) -> None:
+        self._hooked = hooked
+        self._pb_utils = hooked.pb_utils
+        self._requests = requests
+        self._streams: weakref.WeakKeyDictionary[Any, TrackedCall] = weakref.WeakKeyDictionary()
+
+    def exec(self, original: Any, is_async: bool) -> Hook:
+        hooked, constructions = self._hooked, self._requests.by_id
+
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            try:
+                recorder = hooked.recorder
+                if recorder is None or not args:
+                    return original(*args, **kwargs)
+                request = args[0]
+                built = constructions.get(id(request))
+                if built is None or built[0]() is not request:
+                    return self._unreadable(original, args, kwargs)
+                if kwargs or len(args) > 1 or not recorder.led or recorder.recorded or built[4]:
+                    return self._tracked(original, recorder, built, is_async, args, kwargs)
+                # The tap sees this call, so all that is left to do here is to count it, and to see that it went well.
+                next(recorder.counts.calls[built[1]])
+                start_ns = time_ns()
+                result = original(request)
+            except BaseException:
+                hide_our_frames()
+                raise
+            if is_async:
+                result.add_done_callback(functools.partial(self._check_future, request, built[1], start_ns))
+            elif result.has_error():
+                self._failed_untracked(request, built[1], start_ns, result, False)
+            return result
+
+        return hook
+
+    def stream_iterated(self, iterator: Any, stream: Any) -> None:
+        if stream in self._streams:
+            self._streams[iterator] = self._streams[stream]
+
+    def stream_next(self, original: Any) -> Hook:
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            asked_ns = time_ns()
+            try:
+                response = original(*args, **kwargs)
+            except StopIteration:
+                # A finished stream can be iterated again, from Triton's buffer.
+                self._streamed(self._streams.pop(args[0], None), asked_ns, None)
+                raise
+            self._streamed(self._streams.get(args[0]), asked_ns, response)
+            return response
+
+        return transparent(hook)
+
+    def _unreadable(self, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = original(*args, **kwargs)  # What Triton refuses is no call, and no loss.
+        try:
+            raise UnreadableCall("A BLS call is missing from the graph and from its trace.")
+        except UnreadableCall:
+            faults.report()
+        return result
+
+    def _tracked(
+        self,
+        original: Any,
+        recorder: Recorder,
+        built: Construction,
+        is_async: bool,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        options = args[1:]
+        if (options or kwargs) and not suit_exec(options, kwargs):
+            return self._unreadable(original, args, kwargs)
+        call, sent, since = None, args[0], clock()
+        try:
+            next(recorder.counts.calls[built[1]])
+            call, sent = self._begin(recorder, built, sent, is_async)
+        except Exception:
+            faults.report()
+        charge(since)
+        if call is None:
+            return original(sent, *options, **kwargs)
+        try:
+            result = original(sent, *options, **kwargs)
+        except BaseException as error:
+            self._hooked.calls.ended(call, describe(error))
+            raise
+        since = clock()
+        try:
+            if is_async:
+                # Added before the model can await the future, so it runs before the model resumes.
+                result.add_done_callback(functools.partial(self._future_done, call))
+                self._hooked.calls.time_the_loop(call, result)
+            else:
+                self._answered(call, result)
+        except Exception:
+            faults.report()
+        charge(since)
+        return result
+
+    def _begin(
+        self, recorder: Recorder, built: Construction, request: Any, is_async: bool
+    ) -> tuple[TrackedCall | None, Any]:
+        """Returns the call, and the request to send."""
+        reference, model, arguments, held_context, call_id = built
+        if call_id:  # Executing the request again is another call, so its id is given out only once.
+            self._requests.by_id[id(request)] = (reference, model, arguments, held_context, "")
+        if recorder.untracked:
+            recorder.track_late()
+        inputs, calls = self._pb_utils.inputs(request), self._hooked.calls
+        owner, shared = recorder.ownership.current(inputs)
+        call = value = None
+        if owner is not None:
+            call = TrackedCall(call_id, model, owner, time_ns(), shared, is_async)
+            callee = UNKNOWN if arguments is None else self._requests.callee(model, arguments)
+            call.expected_spans, call.cached = callee
+            if arguments is not None and "preferred_memory" in arguments:
+                call.preference = self._requests.preference(arguments)
+            calls.started(call, inputs)
+            if callee.spans:
+                value = calls.context_for(owner, call.id if call.recorded else "")
+        if value == held_context or arguments is None:
+            return call, request
+        return call, self._requests.twin(request, model, arguments, inputs, value)
+
+    def _answered(self, call: TrackedCall, result: Any) -> None:
+        if isinstance(result, self._pb_utils.response_class):
+            self._hooked.calls.answered(call, result)
+        else:
+            self._streams[result] = call
+            self._hooked.calls.waited(call, call.start_ns)
+
+    def _streamed(self, call: TrackedCall | None, asked_ns: int, response: Any) -> None:
+        if call is None:
+            return
+        since, calls = clock(), self._hooked.calls
+        try:
+            calls.waited(call, asked_ns)
+            if response is None:
+                calls.ended(call)
+            else:
+                calls.answered(call, response)
+        except Exception:
+            faults.report()
+        charge(since)
+
+    def _future_done(self, call: TrackedCall, future: Any) -> None:
+        since, calls = clock(), self._hooked.calls
+        try:
+            calls.time_the_loop(call, future)
+            if future.cancelled():
+                calls.ended(call, "The caller cancelled it.")
+            elif future.exception() is not None:
+                calls.ended(call, describe(future.exception()))
+            else:
+                self._answered(call, future.result())
+        except Exception:
+            faults.report()
+        charge(since)
+
+    def _check_future(self, request: Any, model: str, start_ns: int, future: Any) -> None:
+        if not future.cancelled() and future.exception() is None and future.result().has_error():
+            self._failed_untracked(request, model, start_ns, future.result(), True)
+
+    def _failed_untracked(self, request: Any, model: str, start_ns: int, response: Any, is_async: bool) -> None:
+        since, recorder = clock(), self._hooked.recorder
+        try:
+            if recorder is not None:
+                recorder.track_late()
+                owner, shared = recorder.ownership.current(self._pb_utils.inputs(request))
+                # A call can outlast the request that made it.
+                if owner is not None and owner.weight in (None, 0) and owner.execute.start_ns <= start_ns:
+                    self._hooked.calls.answered(TrackedCall("", model, owner, start_ns, shared, is_async), response)
+        except Exception:
+            faults.report()
+        charge(since)

@@ -1,0 +1,66 @@
+"""What all hooks share: whom they tell, and how one is put in place.
+
+A hook takes any arguments, so that Triton's own words refuse bad ones, and keeps our frames out of what it raises.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from tensorhop.common import faults
+from tensorhop.stub.calls import Calls
+from tensorhop.stub.overhead import charge, clock
+from tensorhop.stub.pb_utils import PbUtils
+from tensorhop.stub.recorder import Recorder
+from tensorhop.stub.transparent import hide_our_frames
+
+Hook = Callable[..., Any]
+
+
+class Hooked:
+    """The hooks last as long as the process. They have a recorder only from initialize to finalize."""
+
+    calls: Calls
+
+    def __init__(self, pb_utils: PbUtils) -> None:
+        self.pb_utils = pb_utils
+        self.recorder: Recorder | None = None
+        self.forget_old_requests: Callable[[], None] = lambda: None
+
+    def attach(self, recorder: Recorder, calls: Calls) -> None:
+        self.calls, self.recorder = calls, recorder
+
+    def detach(self) -> None:
+        self.recorder = None
+
+
+def patch(owner: Any, name: str, make_hook: Callable[[Any], Hook]) -> None:
+    """Does nothing where this Triton lacks the class or the method."""
+    original = getattr(owner, name, None) if owner is not None else None
+    if original is not None:
+        hook = make_hook(original)
+        hook.__name__, hook.__doc__ = name, original.__doc__
+        setattr(owner, name, hook)
+
+
+def after(observe: Callable[..., object]) -> Callable[[Any], Hook]:
+    """A hook that shows `observe` the result and the positional arguments of a call that succeeded."""
+
+    def make_hook(original: Any) -> Hook:
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            try:
+                result = original(*args, **kwargs)
+            except BaseException:
+                hide_our_frames()
+                raise
+            since = clock()
+            try:
+                observe(result, *args)
+            except Exception:
+                faults.report()
+            charge(since)
+            return result
+
+        return hook
+
+    return make_hook

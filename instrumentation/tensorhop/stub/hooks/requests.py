@@ -1,0 +1,112 @@
+"""Hooks on incoming requests: hidden context, response senders, cancelling, rescheduling and batches."""
+
+from __future__ import annotations
+
+import threading
+from time import time_ns
+from typing import Any
+
+from tensorhop.common import faults
+from tensorhop.stub import context
+from tensorhop.stub.cancellation import ask_before_sending
+from tensorhop.stub.hooks.patching import Hook, Hooked, after, patch
+from tensorhop.stub.overhead import charge, clock
+from tensorhop.stub.ownership import Ownership
+from tensorhop.stub.pb_utils import FINAL, RESCHEDULE, text_of
+from tensorhop.stub.recorder import Recorder
+from tensorhop.stub.tracked import TrackedRequest
+from tensorhop.stub.transparent import hide_our_frames, transparent
+
+
+def install(hooked: Hooked) -> None:
+    pb_utils = hooked.pb_utils
+
+    def tracked_of(owner: Any) -> TrackedRequest | None:
+        recorder = hooked.recorder
+        if recorder is None:
+            return None
+        if recorder.untracked:
+            recorder.track_late()
+        return recorder.ownership.of_request(owner) or recorder.ownership.of_sender(owner)
+
+    def sender_taken(sender: Any, request: Any) -> None:
+        tracked = tracked_of(request)
+        if tracked is not None and hooked.recorder is not None:
+            hooked.recorder.ownership.sender_taken(tracked, sender)
+
+    def cancellation_checked(cancelled: bool, owner: Any) -> None:
+        tracked = tracked_of(owner) if cancelled else None
+        if tracked is not None and hooked.recorder is not None:
+            hooked.recorder.cancelled(tracked)
+
+    def release_flags_set(_: None, request: Any, flags: int) -> None:
+        tracked = tracked_of(request)
+        if tracked is not None:
+            tracked.rescheduled = flags == RESCHEDULE
+
+    def error_built(_: None, error: Any, *arguments: Any) -> None:
+        if hooked.recorder is not None:
+            hooked.recorder.error_lines.built(text_of(lambda built: built.message(), error))
+
+    def send(original: Any) -> Hook:
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            start_ns, recorder, tracked = time_ns(), hooked.recorder, None
+            if recorder is not None and args and type(args[0]) is pb_utils.sender_class:
+                tracked = recorder.ownership.of_sender(args[0])
+                if tracked is not None and not recorder.led:
+                    ask_before_sending(tracked, args, kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException:
+                hide_our_frames()
+                raise
+            if recorder is not None and tracked is not None and not tracked.ended:
+                since = clock()
+                try:
+                    _sent(recorder, tracked, start_ns, *args[1:], **kwargs)
+                except Exception:
+                    faults.report()
+                charge(since)
+            return result
+
+        return hook
+
+    def parameters(original: Any) -> Hook:
+        return transparent(lambda *args, **kwargs: context.hide(original(*args, **kwargs)))
+
+    patch(pb_utils.request_class, "parameters", parameters)
+    patch(pb_utils.request_class, "get_response_sender", after(sender_taken))
+    patch(pb_utils.request_class, "is_cancelled", after(cancellation_checked))
+    patch(pb_utils.request_class, "set_release_flags", after(release_flags_set))
+    patch(pb_utils.sender_class, "is_cancelled", after(cancellation_checked))
+    patch(pb_utils.sender_class, "send", send)
+    patch(getattr(pb_utils.module, "TritonError", None), "__init__", after(error_built))
+
+
+def track_ownership(hooked: Hooked, ownership: Ownership) -> None:
+    """Needed only once several requests are open together."""
+
+    def thread_start(original: Any) -> Hook:
+        def hook(*args: Any, **kwargs: Any) -> Any:
+            try:
+                if args and isinstance(args[0], threading.Thread):
+                    ownership.thread_started(args[0])
+            except Exception:
+                faults.report()
+            return original(*args, **kwargs)
+
+        return transparent(hook)
+
+    patch(hooked.pb_utils.request_class, "inputs", after(ownership.inputs_read))
+    patch(hooked.pb_utils.response_class, "__init__", after(ownership.response_built))
+    patch(threading.Thread, "start", thread_start)
+
+
+def _sent(recorder: Recorder, tracked: TrackedRequest, start_ns: int, response: Any = None, flags: int = 0) -> None:
+    now = time_ns()
+    recorder.ownership.response_sent(tracked)
+    if response is not None:
+        tracked.first_response_ns, tracked.last_response_ns = tracked.first_response_ns or start_ns, start_ns
+        recorder.responded(tracked, response, start_ns, now)
+    if flags & FINAL:
+        recorder.finish(tracked, None, now)

@@ -1,0 +1,82 @@
+"""Describes pb_utils.Tensors without copying them, reading a GPU or keeping them alive."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from typing import Any, Callable, Sequence
+
+from tensorhop.common.facts import DLPACK_CUDA, ON_CPU, TensorFacts
+from tensorhop.stub.dlpack import Capsules
+from tensorhop.stub.pb_utils import PbUtils
+
+_DLPACK_KINDS = {0: "INT", 1: "UINT", 2: "FP", 4: "BF", 6: "BOOL"}
+_NUMPY_KINDS = {"i": "INT", "u": "UINT", "f": "FP", "b": "BOOL"}
+
+# Our own prototype: setting types on ctypes.pythonapi's would change it for the model's libraries too.
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+# The start of a DLTensor: data, device type, device id, and past the dimensions, the dtype's code and bits.
+_DL_TENSOR = struct.Struct("=Qii4xBB")
+_DLTensorBytes = ctypes.c_char * _DL_TENSOR.size
+
+
+class Describer:
+    """Takes the tensor class's own methods, so that our reads don't pass through our hooks.
+
+    `fingerprint` is given where there is a GPU. Elsewhere every tensor is on the CPU, and no address is of use.
+    """
+
+    def __init__(self, pb_utils: PbUtils, fingerprint: Callable[[int, int], int] | None) -> None:
+        self._as_numpy = pb_utils.as_numpy
+        self._capsules = Capsules(pb_utils.to_dlpack)
+        self._device = pb_utils.device
+        self._fingerprint = fingerprint
+        self._dtypes: dict[Any, str] = {}
+
+    def describe(self, tensor: Any, incoming: bool) -> TensorFacts:
+        place = self._device(tensor) if self._fingerprint else ON_CPU
+        if place[0] == DLPACK_CUDA:
+            return self._from_capsule(tensor, place)
+        shape: Sequence[int]
+        try:
+            array = self._as_numpy(tensor)
+        except Exception:
+            name, dtype, shape, size, _, address, _ = self._from_capsule(tensor, place)  # BF16 has no NumPy form.
+        else:
+            name, dtype, shape = tensor.name(), self._dtypes.get(array.dtype) or self._learn(array), array.shape
+            if dtype == "BYTES":
+                return name, dtype, shape, _serialized_size(array), place, 0, 0
+            size, address = array.nbytes, array.__array_interface__["data"][0] if self._fingerprint else 0
+        fingerprint = self._fingerprint(address, size) if self._fingerprint and incoming and address else 0
+        return name, dtype, shape, size, place, address, fingerprint
+
+    def _learn(self, array: Any) -> str:
+        dtype = array.dtype
+        if dtype.kind not in _NUMPY_KINDS:
+            return "BYTES"
+        self._dtypes[dtype] = _wire_name(_NUMPY_KINDS[dtype.kind], dtype.itemsize * 8)
+        return self._dtypes[dtype]
+
+    def _from_capsule(self, tensor: Any, place: tuple[int, int]) -> TensorFacts:
+        name, shape = tensor.name(), tensor.shape()
+        capsule = self._capsules.of(tensor, name, len(shape))
+        if capsule is None:
+            return name, "UNKNOWN", shape, 0, place, 0, 0
+        fields = _DLTensorBytes.from_address(_capsule_pointer(capsule, b"dltensor"))
+        address, device_type, device_id, code, bits = _DL_TENSOR.unpack(fields)
+        dtype = _wire_name(_DLPACK_KINDS.get(code, "UNKNOWN"), bits)
+        return name, dtype, shape, math.prod(shape) * ((bits + 7) // 8), (device_type, device_id), address, 0
+
+
+def _wire_name(kind: str, bits: int) -> str:
+    return "BOOL" if kind == "BOOL" or bits == 1 else f"{kind}{bits}"
+
+
+def _serialized_size(array: Any) -> int:
+    """Triton sends a string as four bytes of length and then its bytes."""
+    items = array.ravel().tolist()
+    return 4 * len(items) + sum(len(item if type(item) is bytes else str(item).encode()) for item in items)

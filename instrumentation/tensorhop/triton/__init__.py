@@ -1,1 +1,0 @@
-"""What a stub can learn of Triton: its server, its other models, pb_utils' own classes, and a tensor."""
