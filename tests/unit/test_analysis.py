@@ -2,18 +2,20 @@
 
 import copy as copying
 
+from tensorhop_app.analysis.builder import build_trace
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_data
-from tensorhop_app.analysis.trace import Observed
-from tensorhop_app.analysis.tree import build_trace
+from tensorhop_app.ingest.from_mixins import tree_from_mixins
 from tensorhop_app.model.decoding import decode_batch
+from tensorhop_app.model.wire import SentSpan
 from tests.support.batches import Stub, call, span, tensor
 from tests.support.gpu_traffic import GpuTraffic
 
 
 def trace_of(batches):
     decoded = [decode_batch(batch) for batch in batches]
-    return build_trace("id", [Observed(one, batch.process) for batch in decoded for one in batch.spans], Catalog())
+    spans = [SentSpan(one, batch.process) for batch in decoded for one in batch.spans]
+    return build_trace(tree_from_mixins("id", spans, Catalog()))
 
 
 def test_following_data_leaves_its_input_as_it_was_and_gives_the_same_again():

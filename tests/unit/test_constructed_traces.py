@@ -158,7 +158,7 @@ def test_a_link_that_points_nowhere_is_refused():
         hub_with(Stub("model").batch(span(0, 1, [linked])))
 
 
-def test_past_its_rate_the_store_still_gets_errors_and_slow_requests(tmp_path):
+def test_in_a_flood_the_store_gets_errors_slow_requests_and_ordinary_ones(tmp_path):
     store = Store(tmp_path, 3600, 2**30)
     hub, stub = Hub(store, clock=Clock()), Stub("model")
     spans = [span(0, 1) for _ in range(12_000)]
@@ -171,6 +171,6 @@ def test_past_its_rate_the_store_still_gets_errors_and_slow_requests(tmp_path):
     assert [
         len(reopened.traces(Scope(), TraceFilter(**f))["traces"]) for f in ({"error": True}, {"request_id": "slow"})
     ] == [1, 1]
-    assert store.get(spans[6002]["id"]) is None
+    assert store.get(spans[6002]["id"]) is not None
     assert hub.graph(Scope())["nodes"][0]["batch_sizes"] == {"1": 12_000}
     store.close()

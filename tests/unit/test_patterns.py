@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import pytest
 from msgspec import Struct
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import force_setattr
 
-from tensorhop_app.analysis import patterns, templates
+from tensorhop_app.analysis import patterns
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.pattern_key import key_of
 from tensorhop_app.analysis.patterns import Patterns
-from tensorhop_app.analysis.trace import ServerCopiesByNode, Trace
+from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.hub import Hub, Scope
 from tensorhop_app.model.wire import Config, Link, ModelStatistics, Snapshot, Way
 from tensorhop_app.pipeline.intake import FORGET_AFTER_NS
@@ -65,7 +65,6 @@ JOINED = {
 class Sample(NamedTuple):
     trace: Trace
     catalog: Catalog
-    server_copies: ServerCopiesByNode
 
 
 class Sampling(Patterns):
@@ -75,16 +74,11 @@ class Sampling(Patterns):
         super().__init__()
         self.samples: dict[int, Sample] = {}
 
-    def follow(self, trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
-        # A template, or a form that is at hand, would hide a changed field from the key.
-        configs = {id(node.config): node.config for node in trace.nodes}
-        plain = replace(trace, is_first_of_its_kind=False, template=None, json=[])
-        trace, server_copies = copying.deepcopy((plain, server_copies), configs)
-        for node in trace.nodes:
-            node.form = None
-        given = super().follow(trace, catalog, server_copies)
+    def follow(self, trace: Trace, catalog: Catalog) -> Trace:
+        trace = copying.deepcopy(trace, {id(node.config): node.config for node in trace.nodes})
+        given = super().follow(trace, catalog)
         if given.memo:
-            self.samples[id(given.memo)] = Sample(trace, catalog, server_copies)
+            self.samples[id(given.memo)] = Sample(trace, catalog)
         return given
 
     def forget(self, catalog: Catalog) -> None:
@@ -137,7 +131,6 @@ def parts_of(sample: Sample) -> Iterator[Struct]:
         own, served = node.span, node.served
         yield from filter(None, (own, node.process, served, served and served.execution))
         yield from (*own.tensors, *own.calls, *own.copies, *own.notes)
-        yield from (copy for _, copy in sample.server_copies.get(node, ()))
 
 
 def other_values(name: str, value: Any, start_ns: int, near_ns: list[int]) -> list[Any]:
@@ -158,8 +151,8 @@ def other_values(name: str, value: Any, start_ns: int, near_ns: list[int]) -> li
 def try_near_twins(known: Patterns, sample: Sample) -> int:
     """Returns how many were taken for one of the pattern."""
     configs = {id(node.config): node.config for node in sample.trace.nodes}
-    trace, server_copies = copying.deepcopy((sample.trace, sample.server_copies), configs)
-    twin, key = Sample(trace, sample.catalog, server_copies), key_of(trace, server_copies)
+    trace = copying.deepcopy(sample.trace, configs)
+    twin, key = Sample(trace, sample.catalog), key_of(trace)
     near_ns = [getattr(part, "asked_ns", None) or getattr(part, "at_ns", 0) for part in parts_of(twin)]
     taken = 0
     for part in parts_of(twin):
@@ -167,7 +160,7 @@ def try_near_twins(known: Patterns, sample: Sample) -> int:
             value = getattr(part, name)
             for other in other_values(name, value, trace.start_ns, near_ns):
                 force_setattr(part, name, other)
-                if other != value and key_of(trace, server_copies) == key:
+                if other != value and key_of(trace) == key:
                     given = Patterns.follow(known, *twin)
                     assert given.memo
                     assert_as_if_analysed(given, *twin)
@@ -224,9 +217,9 @@ def test_a_way_that_is_learned_late_shows_in_its_pattern() -> None:
         copies = [copy("d2h", MIB_4, 1, line="m.py:1"), copy("h2d", MIB_4, 2, line="m.py:2", links=[link])]
         hub.ingest(stub.batch(span(0, 3, copies=copies, probed=True)))
     hub.tick()
-    [(trace, catalog, server_copies)] = known.samples.values()
+    [(trace, catalog)] = known.samples.values()
     later = Catalog(ways={"w": Way(start="helper.py:7")})
-    assert [known.follow(trace, one, server_copies).round_trips[0].start for one in (catalog, later, later)] == [
+    assert [known.follow(trace, one).round_trips[0].start for one in (catalog, later, later)] == [
         None,
         "helper.py:7",
         "helper.py:7",
@@ -237,20 +230,14 @@ def test_a_server_that_is_forgotten_takes_its_patterns_along() -> None:
     hub, stub = Hub(clock=(clock := Clock())), Stub("model")
     hub.ingest(stub.batch(span(0, 1), span(1, 2), span(2, 3)))
     hub.tick()
-    shelves = hub._patterns.shelf, hub._patterns.templates.shelf
-    assert all(shelf.bytes for shelf in shelves)
+    assert hub._patterns.bytes
     clock.now_ns += 2 * FORGET_AFTER_NS
     hub.tick()
-    assert not any(shelf.bytes or shelf._lessons for shelf in shelves)
+    assert not (hub._patterns.bytes or hub._patterns._known)
 
 
-@pytest.mark.parametrize("template_bytes", [0, 2**19])
-def test_patterns_and_templates_take_no_more_than_their_limits(
-    monkeypatch: pytest.MonkeyPatch, template_bytes: int
-) -> None:
-    monkeypatch.setattr(patterns, "MAX_BYTES", 2**19)
-    monkeypatch.setattr(templates, "MAX_BYTES", template_bytes)
-    limit = 2**19 + template_bytes
+def test_patterns_take_no_more_than_their_limit(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(patterns, "MAX_BYTES", limit := 2**19)
     hub, traffic = Hub(clock=Clock()), GpuTraffic()
     tracemalloc.start()
     try:

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tensorhop_app.analysis import assumed
 from tensorhop_app.hub import Scope
+from tensorhop_app.ingest import assumed
 from tensorhop_app.model.decoding import decode_batch
 from tensorhop_app.model.wire import Config, Tensor
 from tests.support.batches import Stub, hub_with, span, tensor
@@ -18,7 +18,7 @@ from tests.support.batches import Stub, hub_with, span, tensor
 def test_a_python_based_backend_gets_its_inputs_as_any_python_model(backend, runtime, python):
     config, sent = Config(backend, "GPU", runtime=runtime), Tensor("X", "output", "FP32", (1,), 4, "gpu:0", 0)
     assert config.is_python == python
-    placement = assumed.input_device(config, sent), assumed.output_device(config, "FP32")
+    placement = config.input_device(sent), assumed.output_device(config, "FP32")
     assert placement == (("cpu", None) if python else ("gpu:0", "gpu:0"))
 
 

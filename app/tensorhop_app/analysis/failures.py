@@ -46,7 +46,7 @@ def failures_in(trace: Trace) -> Iterator[Failure]:
                 yield Failure(node, "cancelled", node.model, "", None, _reaches_client(node, failed))
         elif not inner[node] and node not in callers:
             yield _failure(node, text, trace, _reaches_client(node, failed))
-    callees = {node.call.id: node for node in trace.nodes if node.call and node.config}
+    callees = {node.call.id: node for node in trace.nodes if node.call and node.config and not node.ensemble}
     for node, call in lone_calls:
         # Without a tap, a callee that has no span was either refused or is not instrumented.
         callee = callees.get(call.id)

@@ -10,7 +10,7 @@ from tensorhop_app.analysis import host
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.host import HostData, Lineage, is_scalar
 from tensorhop_app.analysis.savings import estimate_saving
-from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, Node, RoundTrip, ServerCopiesByNode, Trace
+from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, Node, RoundTrip, Trace
 from tensorhop_app.analysis.trips import Trips
 from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
 
@@ -38,14 +38,14 @@ class _Held(Entity):
         )
 
 
-def follow_data(trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode | None = None) -> Trace:
+def follow_data(trace: Trace, catalog: Catalog) -> Trace:
     """The trace with its copies, flows, round trips and pool fallbacks. What is given stays as it was."""
-    return timed(follow_untimed(trace, catalog, server_copies or {}))
+    return timed(follow_untimed(trace, catalog))
 
 
-def follow_untimed(trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
+def follow_untimed(trace: Trace, catalog: Catalog) -> Trace:
     """The part that depends on the order of events, and not on their times."""
-    followed = _Follower(trace, server_copies).run()
+    followed = _Follower(trace).run()
     for trip in followed.round_trips + followed.possible_round_trips:
         trip.start, trip.saving_is_upper_bound = told_by_ways(trip, catalog)
     return followed
@@ -65,9 +65,8 @@ def timed(followed: Trace) -> Trace:
 
 
 class _Follower:
-    def __init__(self, trace: Trace, server_copies: ServerCopiesByNode) -> None:
+    def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._server_copies = server_copies
         self._trips = Trips()
         self._fallbacks: list[Hop] = []
         self._flows = count(1)
@@ -111,10 +110,9 @@ class _Follower:
     def _known_copies(self, node: Node, held: _Held) -> list[Copy]:
         """Takes the node's measured and helpers' copies, and returns those of its own code."""
         span = node.span
-        copies = held.copies = [_measured(span, seen, seen.source, seen.by, n) for n, seen in enumerate(span.copies)]
-        for index, seen in self._server_copies.get(node, ()):
-            held.watched |= index is None
-            copies.append(_measured(span, seen, index, "model" if index is None else "server"))
+        copies = held.copies = [_measured(span, seen, n) for n, seen in enumerate(span.copies)]
+        # An assumed node has copies of its own only where all that were made in its time could be given to it.
+        held.watched |= not node.reported and any(copy.by == "model" for copy in copies)
         if not held.watched:
             copies += [_from_helper(node, note, n) for n, note in enumerate(span.notes) if note.end_ns]
         own = []
@@ -312,13 +310,12 @@ def _cause_on(hop: Hop) -> Cause:
     return "pool_fallback" if config.gpu_inputs else "forced_cpu_input"
 
 
-def _measured(span: Span, seen: MeasuredCopy, source: int | None, by: str, index: int | None = None) -> Copy:
-    named = seen.target if source is None else source
+def _measured(span: Span, seen: MeasuredCopy, index: int) -> Copy:
+    named = seen.target if seen.source is None else seen.source
     name = None if named is None else span.tensors[named].name
     return Copy(
-        seen.direction, seen.bytes, seen.from_device, seen.to_device, by, name, seen.line, seen,
-        None, source, seen.target, None, False, False, seen.links, seen.rewrites,
-        None if index is None else ("copy", index),
+        seen.direction, seen.bytes, seen.from_device, seen.to_device, seen.by, name, seen.line, seen,
+        None, seen.source, seen.target, None, False, False, seen.links, seen.rewrites, ("copy", index),
     )  # fmt: skip
 
 

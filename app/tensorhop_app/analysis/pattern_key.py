@@ -1,69 +1,93 @@
 """What two traces must have in common to be of one pattern: the same data took the same way, in the same order.
 
-A field that `flows.py` or a `per_pattern` function reads must be in the key, or in a span's form.
-tests/unit/test_patterns.py changes each field of a batch to check that.
+The key holds every field of the structs below, except times, ids and those that are named here. So a new field is in
+it unless somebody leaves it out. Neither `flows.py` nor a `per_pattern` function may read a field that is left out,
+which tests/unit/test_patterns.py checks by changing each field.
 """
 
-from tensorhop_app.analysis.forms import Part, events_of, form_of
-from tensorhop_app.analysis.trace import Node, ServerCopiesByNode, Trace
+from collections.abc import Callable
+from operator import attrgetter
+
+from msgspec import Struct
+
+from tensorhop_app.analysis.trace import Node, Trace
 from tensorhop_app.model.compact import compact
+from tensorhop_app.model.tap import Execution, Served
+from tensorhop_app.model.wire import Call, MeasuredCopy, Note, Process, Span, Tensor
+
+Part = MeasuredCopy | Note | Tensor
 
 
-def key_of(trace: Trace, server_copies: ServerCopiesByNode) -> bytes:
-    """A config or a template counts by its identity, so whoever keeps the key must keep the trace."""
-    key: list[object] = _joins(trace) if trace.template is None else [id(trace.template)]
-    for place, node in enumerate(trace.nodes):
-        for index, copy in server_copies.get(node, ()):
-            key.append((
-                place, index, copy.direction, copy.bytes, copy.from_device, copy.to_device, copy.target,
-                copy.line, copy.repeat, copy.library, copy.links, copy.rewrites, copy.phase, copy.duration_ns is None,
-            ))  # fmt: skip
-    if trace.gpu:
-        events = _events(trace, server_copies) if trace.template is None else trace.events
-        key.append(sorted(range(len(events)), key=events.__getitem__))
-    return compact(key)
+def _fields_of(kind: type[Struct], *left_out: str) -> Callable[[object], object]:
+    names = (name for name in kind.__struct_fields__ if name not in left_out)
+    return attrgetter(*(name for name in names if not name.endswith("_ns") and name != "id"))
 
 
-def parts_of(trace: Trace, server_copies: ServerCopiesByNode) -> list[Part]:
-    """In traces with the same key, those in the same place differ only in their times."""
-    parts: list[Part] = []
-    for node in trace.nodes:
-        parts += node.span.copies
-        parts += node.span.notes
-        parts += node.span.tensors
-        for _, copy in server_copies.get(node, ()):
-            parts.append(copy)
-    return parts
+_PARTS = ("tensors", "calls", "copies", "notes")
+_OF_THE_BATCH = ("batch", "batch_size", "batch_index")
+_IDS = ("trace_id", "call_id", "parent_id", "request_id", "otel_trace_id")
+_node = _fields_of(Node, "span", "process", "config", "served", "parent", "call", "ahead")
+_span = _fields_of(Span, *_PARTS, *_OF_THE_BATCH, *_IDS, "weight", "responses", "repeated_id")
+_process = _fields_of(Process, "server", "instance", "pid", "sample_rate", "probe", "config", "overhead")
+_served = _fields_of(Served, *_PARTS, *_IDS, "responses", "execution")
+_execution = _fields_of(Execution, *_OF_THE_BATCH, "instance", "times", "mixin_spans")
+_call = _fields_of(Call, "responses", "waits")
+_copy = _fields_of(MeasuredCopy, "thread")
+_note, _tensor = _fields_of(Note), _fields_of(Tensor)
 
 
-def _joins(trace: Trace) -> list[object]:
-    key: list[object] = [trace.model, not trace.id, trace.gpu, trace.fragment, trace.from_client]
+def key_of(trace: Trace) -> bytes:
+    """A config counts by its identity, so whoever keeps the key must keep the trace."""
+    tree = trace.tree
+    key: list[object] = [trace.model, not trace.id, trace.gpu, tree.fragment, tree.unseen_ensembles]
     places: dict[Node | None, int | None] = {None: None}
     call_places: dict[int, int] = {}
     for place, node in enumerate(trace.nodes):
         places[node] = place
-        form, served = node.form or compact(form_of(node.span, node.process)), node.served
-        key.append((form, node.model, id(node.config), node.witnesses, node.ensemble, node.join, node.counted))
+        span, process, served = node.span, node.process, node.served
+        key += _node(node), id(node.config), _span(span), span.call_id is None, process and _process(process)
         if served is not None:
-            kind = served.execution and served.execution.kind
-            key.append((served.version, served.has_steps, kind, served.error, served.probed))
-        for number, call in enumerate(node.span.calls):
+            key += _served(served), served.execution and _execution(served.execution)
+        key += map(_tensor, span.tensors)
+        for number, call in enumerate(span.calls):
             call_places[id(call)] = number
+            key.append(_call(call))
+        for copy in span.copies:
+            key += _copy(copy), copy.duration_ns is None, copy.returned_ns is None
+        for note in span.notes:
+            key += _note(note), not note.end_ns
     for node in trace.nodes:
         key += places[node.parent], call_places.get(id(node.call))
     for hop in trace.hops:
         key.append((places[hop.sender], hop.sent_index, places[hop.receiver], hop.received_index, hop.edge))
     for (node, index), (maker, made) in trace.makers.items():
         key.append(((places[node], index), (places[maker], made)))
-    return key
+    if trace.gpu:
+        times = _event_times(trace)
+        key.append(sorted(range(len(times)), key=times.__getitem__))
+    return compact(key)
 
 
-def _events(trace: Trace, server_copies: ServerCopiesByNode) -> list[int]:
-    events = []
+def parts_of(trace: Trace) -> list[Part]:
+    """In traces with the same key, those in the same place differ only in their times."""
+    parts: list[Part] = []
     for node in trace.nodes:
-        # Only a node that has no copies of its own gets any without a tensor.
-        for index, copy in server_copies.get(node, ()):
-            if index is None:
-                events.append(copy.asked_ns)
-        events += events_of(node.span)
-    return events
+        parts += node.span.copies
+        parts += node.span.notes
+        parts += node.span.tensors
+    return parts
+
+
+def _event_times(trace: Trace) -> list[int]:
+    """The times by which `flows.py` sorts, as it lists them, so that a tie falls the same way."""
+    times = []
+    for node in trace.nodes:
+        span = node.span
+        for copy in span.copies:
+            if copy.by == "model":
+                times.append(copy.asked_ns)
+        # Notes are listed on both sides of the tensors, so that the order also shows a note and a tensor that tie.
+        parts: tuple[Note | Tensor, ...] = (*span.notes, *span.tensors, *span.notes)
+        for part in parts:
+            times.append(part.at_ns)
+    return times

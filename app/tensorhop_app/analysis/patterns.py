@@ -7,19 +7,22 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.flows import follow_data, follow_untimed, timed, told_by_ways
-from tensorhop_app.analysis.forms import Part
-from tensorhop_app.analysis.pattern_key import key_of, parts_of
-from tensorhop_app.analysis.shelf import Shelf
-from tensorhop_app.analysis.templates import Templates
-from tensorhop_app.analysis.trace import Copy, Download, Memo, Node, RoundTrip, ServerCopiesByNode, Trace
+from tensorhop_app.analysis.flows import follow_untimed, timed, told_by_ways
+from tensorhop_app.analysis.footprint import footprint, size_of
+from tensorhop_app.analysis.pattern_key import Part, key_of, parts_of
+from tensorhop_app.analysis.trace import Copy, Download, Memo, Node, RoundTrip, Trace
 
 MAX_BYTES = 32 * 2**20
+_LEAST_PATTERNS = 16  # that fit, however large they are
+_BYTES_PER_EXAMPLE_BYTE = 3  # A pattern also holds its key, and what is remembered of it.
+_MAX_SEEN = 4000
+# With more patterns than room, each would push out another just before that one is needed again.
+_LEARN_ONE_IN = 16
 _T = TypeVar("_T")
 
 
 def per_pattern(compute: Callable[[Trace], _T]) -> Callable[[Trace], _T]:
-    """For a function that reads only what `pattern_key.py` lists, and whose result names no part of the trace.
+    """For a function that reads only what is in a pattern's key, and whose result names no part of the trace.
 
     Every trace of a pattern gets the same result, which nobody may change.
     """
@@ -37,38 +40,66 @@ def per_pattern(compute: Callable[[Trace], _T]) -> Callable[[Trace], _T]:
 
 
 class Patterns:
-    """Not for several threads at once."""
+    """Keeps patterns within `MAX_BYTES`, and drops the oldest to make room. Not for several threads at once."""
 
     def __init__(self) -> None:
-        self.templates = Templates()
-        self.shelf = Shelf[_Pattern](MAX_BYTES)
+        self._known: dict[bytes, _Pattern] = {}
+        self._seen: set[int] = set()  # the hashes of recent keys
+        self._passed_over = self.bytes = 0
 
-    def follow(self, trace: Trace, catalog: Catalog, server_copies: ServerCopiesByNode) -> Trace:
+    def follow(self, trace: Trace, catalog: Catalog) -> Trace:
         """As `follow_data` if the trace touched a GPU, and with the `memo` of its pattern if that has come before."""
-        if trace.is_first_of_its_kind:
-            return follow_data(trace, catalog, server_copies) if trace.gpu else trace
-        key = key_of(trace, server_copies)
-        pattern = self.shelf.get(key)
+        key = key_of(trace)
+        pattern = self._known.get(key)
         if pattern is not None and pattern.holds_for(catalog):
-            return timed(pattern.applied_to(trace, server_copies))
-        followed = follow_untimed(trace, catalog, server_copies) if trace.gpu else replace(trace)
-        if self.shelf.has_come_before(key) and self.shelf.has_turn():
-            parts = parts_of(trace, server_copies)
-            # A part that stood in two places could not be told from its twin in the next trace.
-            if len(set(map(id, parts))) == len(parts):
-                self.shelf.put(key, followed, catalog, lambda: _Pattern(followed, parts, server_copies))
+            return timed(pattern.applied_to(trace))
+        followed = follow_untimed(trace, catalog) if trace.gpu else replace(trace)
+        if self._has_come_before(key) and self._may_learn():
+            self._learn(key, followed, catalog)
         return timed(followed)
 
     def forget(self, catalog: Catalog) -> None:
-        """Those that were learned of its server."""
-        self.shelf.forget(catalog)
-        self.templates.shelf.forget(catalog)
+        """Drops those that were learned from its server."""
+        for key in [key for key, pattern in self._known.items() if pattern.catalog is catalog]:
+            self._remove(key)
+
+    def _has_come_before(self, key: bytes) -> bool:
+        """Where tensors vary in size, most keys never come again, and are not worth learning."""
+        if hash(key) in self._seen:
+            return True
+        if len(self._seen) >= _MAX_SEEN:
+            self._seen.clear()
+        self._seen.add(hash(key))
+        return False
+
+    def _may_learn(self) -> bool:
+        if self.bytes < MAX_BYTES - MAX_BYTES // _LEAST_PATTERNS:
+            return True
+        self._passed_over += 1
+        return self._passed_over % _LEARN_ONE_IN == 0
+
+    def _learn(self, key: bytes, example: Trace, catalog: Catalog) -> None:
+        if key in self._known:
+            self._remove(key)
+        size = _BYTES_PER_EXAMPLE_BYTE * footprint(example) + size_of((example.tree.processes, example.tree.configs))
+        parts = parts_of(example)
+        # A part that stood in two places could not be told from its twin in the next trace.
+        if size > MAX_BYTES // _LEAST_PATTERNS or len(set(map(id, parts))) < len(parts):
+            return
+        while self.bytes + size > MAX_BYTES:
+            self._remove(next(iter(self._known)))
+        self._known[key] = _Pattern(example, parts, catalog, size)
+        self.bytes += size
+
+    def _remove(self, key: bytes) -> None:
+        self.bytes -= self._known.pop(key).size
 
 
 class _Pattern:
     """Gives another trace an example's copies and round trips."""
 
-    def __init__(self, example: Trace, parts: list[Part], server_copies: ServerCopiesByNode) -> None:
+    def __init__(self, example: Trace, parts: list[Part], catalog: Catalog, size: int) -> None:
+        self.catalog, self.size = catalog, size
         self._example, example.memo = example, Memo()
         self._trips = example.round_trips + example.possible_round_trips
         self._told = [(trip.start, trip.saving_is_upper_bound) for trip in self._trips]
@@ -77,32 +108,15 @@ class _Pattern:
             [(copy, places[id(copy.measured or copy.sighting)]) for copy in copies]
             for copies in example.copies.values()
         ]
-        of_measured = {id(copy.measured): copy for copies in example.copies.values() for copy in copies}
-        self._by_server = [
-            (of_measured[id(seen)], node, number)
-            for node, claimed in server_copies.items()
-            for number, (_, seen) in enumerate(claimed)
-        ]
 
     def holds_for(self, catalog: Catalog) -> bool:
         return not self._trips or [told_by_ways(trip, catalog) for trip in self._trips] == self._told
 
-    def applied_to(self, trace: Trace, server_copies: ServerCopiesByNode) -> Trace:
-        example = self._example
+    def applied_to(self, trace: Trace) -> Trace:
+        example, nodes = self._example, trace.nodes
         if not example.gpu:
             return replace(trace, memo=example.memo)
-        if trace.template is None:
-            return self._made_again(trace, parts_of(trace, server_copies))
-        # It has the very nodes, hops and parts of the example, which leaves only tritonserver's copies.
-        for copy, node, number in self._by_server:
-            copy.measured = server_copies[node][number][1]
-        return replace(
-            example, id=trace.id, weight=trace.weight, start_ns=trace.start_ns, end_ns=trace.end_ns, json=trace.json,
-            events=trace.events,
-        )  # fmt: skip
-
-    def _made_again(self, trace: Trace, parts: list[Any]) -> Trace:
-        example, nodes = self._example, trace.nodes
+        parts: list[Any] = parts_of(trace)
         twins: dict[Any, Any] = {None: None}  # of the example's nodes, hops and copies
         copies: dict[Node, list[Copy]] = {}
         for node, placed in zip(nodes, self._copies, strict=True):

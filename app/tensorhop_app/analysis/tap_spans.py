@@ -1,8 +1,9 @@
 """A span for a request that the tap saw: the mixin's with what the tap adds, or else one of the tap's own."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from tensorhop_app.analysis import assumed
 from tensorhop_app.analysis.host import is_scalar
 from tensorhop_app.model.tap import Served
 from tensorhop_app.model.wire import Call, Certainty, Config, Link, MeasuredCopy, Span, Tensor
@@ -26,14 +27,22 @@ def mixins_span(served: Served, span: Span) -> Span:
     if span.cancelled or served.cancelled:
         # A stub learns of a cancellation late or never, and cannot tell whether its ensemble had answered by then.
         span = replace(span, cancelled=served.cancelled, error=served.error, error_line=None)
-    return replace(span, id=served.id, tensors=tuple(tensors), copies=(*span.copies, *copies))
+    return replace(
+        span,
+        id=served.id,
+        call_id=served.caller and served.id,
+        request_id=served.request_id,
+        rescheduled=False,
+        tensors=tuple(tensors),
+        copies=(*span.copies, *copies),
+    )
 
 
 def _tensor_of(copy: MeasuredCopy) -> int | None:
     return copy.target if copy.source is None else copy.source
 
 
-def taps_span(served: Served, config: Config | None, callees: list[Served]) -> Span:
+def taps_span(served: Served, config: Config | None, callees: Sequence[Served]) -> Span:
     execution, compiled = served.execution, config is not None and not config.is_python
     tensors = [
         _as_taken(served, index, config) if tensor.role == "input" and execution else tensor
@@ -48,6 +57,8 @@ def taps_span(served: Served, config: Config | None, callees: list[Served]) -> S
         trace_id="",
         start_ns=served.start_ns,
         end_ns=served.end_ns,
+        call_id=served.caller and served.id,
+        request_id=served.request_id,
         error=served.error,
         cancelled=served.cancelled,
         truncated=served.truncated,
@@ -70,9 +81,9 @@ def _as_taken(served: Served, index: int, config: Config | None) -> Tensor:
     tensor, execution = served.tensors[index], served.execution
     assert execution is not None
     if config is not None and config.is_python:
-        return replace(tensor, device=assumed.input_device(config, tensor))
+        return replace(tensor, device=config.input_device(tensor))
     if not served.probed:
-        device = assumed.input_device(config and replace(config, kind=execution.kind), tensor)
+        device = replace(config, kind=execution.kind).input_device(tensor) if config else tensor.device
         device = f"gpu:{execution.device_id}" if tensor.device == "cpu" != device else device
         return tensor if device == tensor.device else replace(tensor, device=device, held_on=tensor.device)
     for copy in served.copies:

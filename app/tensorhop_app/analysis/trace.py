@@ -1,11 +1,12 @@
 """A request as the analysis sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
+from tensorhop_app.analysis.tree import Ahead, Tree
 from tensorhop_app.model.tap import Served
 from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Note, Process, Span, Tensor
 
@@ -23,14 +24,6 @@ class Entity(Struct, eq=False, gc=False):
     """
 
 
-class Observed(Entity):
-    span: Span
-    process: Process
-    # Of the span, where they are at hand.
-    json: Raw | None = None
-    form: bytes | None = None
-
-
 class Usual(NamedTuple):
     """The medians of a model's latest requests."""
 
@@ -38,15 +31,6 @@ class Usual(NamedTuple):
     batch_size: int
     bytes: int
     follows_a_slow_one: bool
-
-
-class Ahead(NamedTuple):
-    """A batch that held the instance while a request waited for it."""
-
-    trace_id: str
-    request_id: str
-    batch_size: int
-    waited_ns: int
 
 
 def waits_of(call: Call) -> Sequence[tuple[int, int]]:
@@ -132,14 +116,13 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
     process: Process | None  # where the mixin is a witness
     config: Config | None
     witnesses: tuple[Witness, ...] = ()
-    parent: "Node | None" = None
-    form: bytes | None = None  # of its span, where that is at hand
-    call: Call | None = None
+    served: Served | None = None  # where the tap is a witness; `span` then has the mixin's times, if it is one too
     ensemble: str | None = None
     join: str | None = None
-    # False for an assumed step that another trace accounts for.
-    counted: bool = True
-    served: Served | None = None  # where the tap is a witness; `span` then has the mixin's times, if it is one too
+    counted: bool = True  # False for an assumed request that another trace accounts for
+    ahead: tuple[Ahead, ...] = ()
+    parent: "Node | None" = None
+    call: Call | None = None
     known_calling_ns: int | None = None
 
     @property
@@ -214,9 +197,6 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
             return self.served.execution is not None and self.served.execution.kind == "GPU"
         return (self.process.kind if self.process else self.config and self.config.kind) == "GPU"
 
-
-# Copies by tritonserver, for each node: of a tensor, by its index, or anywhere inside an assumed node.
-ServerCopiesByNode = Mapping[Node, Sequence[tuple[int | None, MeasuredCopy]]]
 
 WorkTimes = dict[Node, int]  # of the nodes that ran, where that time is known
 
@@ -328,31 +308,24 @@ class RoundTrip(Entity):
 
 
 class Memo(dict[object, object]):
-    """What each `per_pattern` or `per_template` function gave for one of those. Only those decorators look inside."""
+    """What each `per_pattern` function gave for one pattern. Only that decorator looks inside."""
 
 
 class Trace(Entity):
+    tree: Tree  # that it was built from
     id: str
     model: str
-    nodes: list[Node]  # those observed, by their start, and then those assumed
+    nodes: list[Node]  # one for each of the tree's branches
     hops: list[Hop]
     weight: float
     start_ns: int
     end_ns: int
     incomplete: bool = False
-    fragment: bool = False  # some steps of its ensemble request are in other traces
     gpu: bool = False  # whether anything in it touched a GPU
     observed: list[Node] = []
     makers: dict[tuple[Node, int], tuple[Node, int]] = {}  # the step's output that each of an ensemble's is
-    from_client: frozenset[tuple[str, str]] = frozenset()  # without the tap: each step and input that no step feeds
-    json: list[Raw] = []  # of the observed spans, if they are all as the mixins sent them
-    is_first_of_its_kind: bool = False  # so there is no pattern to look for
-    # If it is from a template: what is remembered of that, and the times of `forms.events_of` its spans.
-    template: Memo | None = None
-    events: list[int] = []
     # What earlier requests tell about this one.
     outliers: dict[Node, Usual] = {}  # those whose own work took far longer than is usual
-    ahead: dict[Node, list[Ahead]] = {}
     # These are empty until the data has been followed.
     copies: dict[Node, list[Copy]] = {}
     flows: dict[Node, dict[int, int]] = {}  # by each tensor's index

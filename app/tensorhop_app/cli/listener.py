@@ -19,7 +19,7 @@ from tensorhop.cli.public import CommandError
 from tensorhop_app.cli.service_client import ServiceClient
 from tensorhop_app.model import api
 from tensorhop_app.model.api.problems import ALL_FIGURES, problem
-from tensorhop_app.model.decoding import decode_any_batch
+from tensorhop_app.model.decoding import decode_batch
 from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import BadBatch, Batch
 from tensorhop_app.pipeline import recording
@@ -169,7 +169,7 @@ class Listener:
         event, now = msgspec.json.decode(line, type=recording.Event), time.monotonic()
         if not len(event.batch):
             return line
-        batch = decode_any_batch(event.batch)
+        batch = decode_batch(event.batch)
         reporter: Hashable = event.source
         if isinstance(batch, Batch):
             reporter = (event.source, batch.process.pid, batch.process.model)

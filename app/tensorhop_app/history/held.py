@@ -7,7 +7,7 @@ from tensorhop_app.analysis.footprint import size_of
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.history.finished import Finished, models_in
-from tensorhop_app.history.packed import Packed, analysed, pack
+from tensorhop_app.history.packed import PackedTree, analysed
 from tensorhop_app.history.rendering import render_row, render_trace
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
@@ -23,7 +23,7 @@ _MAX_PROCESSES = 1000
 class Held(Struct, gc=False):
     source: SourceRecord
     row: api.TraceRow
-    packed: Packed
+    packed: PackedTree
     findings: list[Occurrences]
     preview: bool
     versions: tuple[tuple[str, str], ...]  # each model that a witness saw, with its version
@@ -34,7 +34,7 @@ class Held(Struct, gc=False):
     stored: bool = False
 
     def unpacked(self) -> Finished:
-        return analysed(self.packed, self.source, self.row.received_ns)
+        return analysed(self.packed.unpacked(), self.source, self.row.received_ns)
 
     def rendered(self) -> api.Trace:
         return render_trace(self.unpacked())
@@ -67,9 +67,9 @@ class Packer:
         self._counted: dict[str, Process] = {}
 
     def held(self, finished: Finished) -> Held:
-        trace, packed = finished.trace, pack(finished)
-        size = _PER_TRACE + _PER_PACKED_BYTE * len(packed.request)
-        for process in packed.processes:
+        trace, packed = finished.trace, PackedTree.of(finished.trace.tree)
+        size = _PER_TRACE + _PER_PACKED_BYTE * len(packed.rest)
+        for process in packed.processes.values():
             if self._counted.get(process.id) is not process:
                 if len(self._counted) >= _MAX_PROCESSES:
                     self._counted.clear()

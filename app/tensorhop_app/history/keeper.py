@@ -16,7 +16,7 @@ from tensorhop_app.history.one_request import recording_of
 from tensorhop_app.history.recent import Recent
 from tensorhop_app.history.rendering import render_trace
 from tensorhop_app.history.sightings import Sightings
-from tensorhop_app.history.witnessed import read_stored, witnessed
+from tensorhop_app.history.stored_trace import read_stored, stored_trace
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter, Unavailable
 
@@ -146,7 +146,7 @@ class Keeper:
 
     def _put(self, held: Held, finished: Finished, pinned: bool) -> None:
         if self._store is not None:
-            storable = Storable(held.row, held.models, held.model_ns, witnessed(finished, held.packed))
+            storable = Storable(held.row, held.models, held.model_ns, stored_trace(finished, held.packed))
             # An ordinary one that finds no room gets another try if someone opens it.
             held.stored = self._store.put(storable, pinned) or pinned
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from tensorhop.common.wire import BATCH_VERSION, RELEASE, TAP_BATCH_VERSION
+from tensorhop.common.wire import RELEASE
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.trace import Observed, Trace
+from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
-from tensorhop_app.model.tap import ModelRises, Rises, Tap, TapBatch, Tree
+from tensorhop_app.model.tap import ModelRises, Rises, Tap, TapBatch, TapTree
 from tensorhop_app.model.wire import (
     Batch,
     Config,
@@ -20,6 +20,7 @@ from tensorhop_app.model.wire import (
     ModelStatistics,
     Note,
     ProbeState,
+    Process,
     Rewrite,
     ServerReport,
     Snapshot,
@@ -41,22 +42,23 @@ class Cited(msgspec.Struct):
 
 
 def recording_of(finished: Finished) -> bytes:
-    trace, catalog, enriched = finished.trace, finished.source.catalog, finished.enriched
+    trace, tree, catalog = finished.trace, finished.trace.tree, finished.source.catalog
     at_ns, source = max(node.span.end_ns for node in trace.nodes), finished.source.name
-    if enriched is None:
-        spans = [Observed(node.span, node.process) for node in trace.observed if node.process]
-        events = [Event(at_ns, source, snapshot=_snapshot(configs_of(trace, catalog)))]
-    else:
-        spans = [seen for some in enriched.spans.values() for seen in some]
-        batch = _tap_batch(enriched.tree, configs_of(trace, catalog), source, at_ns)
+    if requests := tuple(branch.served for branch in tree.branches if branch.served):
+        batch = _tap_batch(
+            TapTree(requests, tree.weight, not tree.incomplete), configs_of(trace, catalog), source, at_ns
+        )
         events = [Event(at_ns, source, msgspec.Raw(_encode(batch)))]
+    else:
+        events = [Event(at_ns, source, snapshot=_snapshot(configs_of(trace, catalog)))]
     by_process = defaultdict(list)
-    for seen in spans:
-        by_process[seen.process.id].append(seen)
-    batches = [_batch(own, catalog, at_ns) for own in by_process.values()]
-    by_server = [copy for copies in (finished.server_copies or {}).values() for _, copy in copies]
+    for branch in tree.branches:
+        if branch.process_id and branch.span:
+            by_process[branch.process_id].append(branch.span)
+    batches = [_batch(tree.processes[key], tuple(spans), catalog, at_ns) for key, spans in by_process.items()]
+    by_server = [copy for branch in tree.branches for _, copy in branch.server_copies]
     if by_server and batches:
-        batches[0].server_reports = (ServerReport(_ON, 2**62, 0, tuple({id(c): c for c in by_server}.values())),)
+        batches[0].server_reports = (ServerReport(_ON, 2**62, 0, tuple(by_server)),)
     events += [Event(at_ns, source, msgspec.Raw(_encode(batch))) for batch in batches]
     return b"".join(_encode(line) + b"\n" for line in (Header(FORMAT, VERSION, RELEASE), *events))
 
@@ -101,7 +103,7 @@ def _snapshot(configs: dict[str, Config]) -> Snapshot:
     return Snapshot("", "up", None, {model: ModelStatistics(config) for model, config in configs.items()})
 
 
-def _tap_batch(tree: Tree, configs: dict[str, Config], server: str, at_ns: int) -> TapBatch:
+def _tap_batch(tree: TapTree, configs: dict[str, Config], server: str, at_ns: int) -> TapBatch:
     models: dict[str, ModelRises] = defaultdict(ModelRises)
     calls: dict[tuple[str, str], int] = defaultdict(int)
     for served in tree.requests:
@@ -116,16 +118,15 @@ def _tap_batch(tree: Tree, configs: dict[str, Config], server: str, at_ns: int) 
             rises.from_clients += 1
             rises.client_errors += failed
     risen = Rises(dict(models), tuple((*edge, count) for edge, count in calls.items()))
-    return TapBatch(TAP_BATCH_VERSION, 1, at_ns, at_ns, Tap("tap", server, _ON, _ON), risen, configs, trees=(tree,))
+    return TapBatch(1, at_ns, at_ns, Tap("tap", server, _ON, _ON), risen, configs, trees=(tree,))
 
 
-def _batch(own: list[Observed], catalog: Catalog, at_ns: int) -> Batch:
-    spans = tuple(seen.span for seen in own)
+def _batch(process: Process, spans: tuple[Span, ...], catalog: Catalog, at_ns: int) -> Batch:
     counters = Counters(len(spans), sum(span.error is not None for span in spans), calls=defaultdict(int))
     for span in spans:
         counters.cancelled += span.cancelled
         for call in span.calls:
             counters.calls[call.model] += 1
     # Its spans have been given the server's numbers for GPUs already.
-    process, cited = replace(own[0].process, gpu_numbers=()), cited_by(spans, catalog)
-    return Batch(BATCH_VERSION, 1, at_ns, at_ns, process, counters, spans, (), cited.code, cited.ways, cited.rewrites)
+    process, cited = replace(process, gpu_numbers=()), cited_by(spans, catalog)
+    return Batch(1, at_ns, at_ns, process, counters, spans, (), cited.code, cited.ways, cited.rewrites)

@@ -84,7 +84,9 @@ def _shown_in(node: Node, observed: list[Node]) -> Node:
     """A model that does not report has no span, so its copies are listed under its caller or the nearest step."""
     if node.reported:
         return node
-    return node.parent or min(observed, key=lambda other: abs(other.span.start_ns - node.span.end_ns))
+    if node.parent and not node.ensemble:
+        return node.parent
+    return min(observed, key=lambda other: abs(other.span.start_ns - node.span.end_ns))
 
 
 def _span(
@@ -128,7 +130,7 @@ def _span(
         error_line=span.error_line,
         timeline=[api.Stretch(part.phase, part.start_ns, part.end_ns - part.start_ns) for part in timeline],
         critical=[list(interval) for interval in critical],
-        behind=[api.Ahead(*batch) for batch in trace.ahead.get(node, ())],
+        behind=[api.Ahead(*batch) for batch in node.ahead],
     )
 
 

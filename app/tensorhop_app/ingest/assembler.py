@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct, field
 
 from tensorhop.common.wire import MAX_TREE_SPANS
-from tensorhop_app.analysis.templates import Parked
+from tensorhop_app.model.wire import SentSpan
 
 MAX_SPANS_IN_TRACE = MAX_TREE_SPANS
 MAX_UNFINISHED_SPANS = 50_000
@@ -19,19 +19,19 @@ _REMEMBERED = 10_000
 
 class Pending(Struct, eq=False):
     id: str
-    spans: dict[str, Parked] = field(default_factory=dict)
+    spans: dict[str, SentSpan] = field(default_factory=dict)
     # By call id: spans promised, less spans come.
     balance: dict[str, int] = field(default_factory=dict)
     doubtful: set[str] | None = None
-    entry: Parked | None = None
+    entry: SentSpan | None = None
     changed_ns: int = 0
     previewed: int = 0
 
-    def add(self, parked: Parked) -> None:
-        span = parked.span
-        self.spans[span.id] = parked
+    def add(self, sent: SentSpan) -> None:
+        span = sent.span
+        self.spans[span.id] = sent
         if span.call_id is None:
-            self.entry = parked
+            self.entry = sent
         elif not span.rescheduled and (left := self.balance.pop(span.call_id, 0) - 1):
             self.balance[span.call_id] = left
         for call in span.calls:
@@ -57,8 +57,8 @@ class Assembler:
         self._finished_earlier: dict[str, tuple[str, ...]] = {}
         self._next_sweep_ns = 0
 
-    def add(self, parked: Parked, now_ns: int) -> None:
-        span = parked.span
+    def add(self, sent: SentSpan, now_ns: int) -> None:
+        span = sent.span
         trace_id = span.trace_id
         pending = self._pending.pop(trace_id, None)
         if pending is None:
@@ -74,7 +74,7 @@ class Assembler:
         if len(pending.spans) >= MAX_SPANS_IN_TRACE and span.call_id is not None:
             self._drop("trace_limit")
             return
-        pending.add(parked)
+        pending.add(sent)
         pending.changed_ns = now_ns
         self._spans += 1
         if pending.entry and not pending.balance:

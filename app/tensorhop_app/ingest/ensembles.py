@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.templates import Parked
-from tensorhop_app.analysis.trace import Observed
 from tensorhop_app.ingest.assembler import Pending
+from tensorhop_app.model.wire import SentSpan
 
 _POLLS_REMEMBERED = 6
 _POLLS_TO_WAIT = 3
@@ -25,7 +24,7 @@ _QUIET_NS = 2_000_000_000
 
 class Request(Struct, frozen=True):
     id: str
-    spans: list[Parked]
+    spans: list[SentSpan]
     ensemble: str | None = None
     join: str | None = None
 
@@ -33,7 +32,7 @@ class Request(Struct, frozen=True):
 @dataclass(slots=True)
 class _Held:
     pending: Pending
-    entry: Observed
+    entry: SentSpan
     polls: int
     since_ns: int
 
@@ -72,9 +71,8 @@ class EnsembleJoiner:
         entry = pending.entry
         if entry is None or entry.process.model not in self._catalog.step_models or len(self._held) >= _MAX_HELD:
             return False
-        seen = entry.observed()
-        self._catalog.remember_step(seen.process.model, seen.span)
-        self._held.append(_Held(pending, seen, self._polls, now_ns))
+        self._catalog.remember_step(entry.process.model, entry.span)
+        self._held.append(_Held(pending, entry, self._polls, now_ns))
         return True
 
     def take_finished(self, now_ns: int, closing: bool) -> list[Request]:
@@ -174,7 +172,7 @@ class EnsembleJoiner:
         if len(steps) < 2 or len(fitting) != 1:
             self._alone += steps
             return
-        spans = [parked for held in steps for parked in held.pending.spans.values()]
+        spans = [sent for held in steps for sent in held.pending.spans.values()]
         finished.append(Request(steps[0].pending.id, spans, fitting[0], key[0]))
 
 

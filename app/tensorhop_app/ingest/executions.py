@@ -3,8 +3,8 @@
 from collections import deque
 from typing import NamedTuple
 
-from tensorhop_app.analysis.trace import Ahead, Node, Trace
-from tensorhop_app.model.tap import Served, Tree
+from tensorhop_app.analysis.tree import Ahead, Tree
+from tensorhop_app.model.tap import Served, TapTree
 
 NOTICEABLE_WAIT_NS = 5_000_000
 _KEPT = 256
@@ -29,7 +29,7 @@ class Executions:
     def __init__(self) -> None:
         self._runs: dict[tuple[str, str, str], deque[_Run]] = {}
 
-    def add(self, tree: Tree) -> None:
+    def add(self, tree: TapTree) -> None:
         root = tree.requests[0]
         for served in tree.requests:
             execution = served.execution
@@ -43,11 +43,13 @@ class Executions:
                 runs = self._runs[instance] = deque(maxlen=_KEPT)
             runs.append(_Run(execution.start_ns, served.end_ns, root.id, root.request_id, execution.batch_size))
 
-    def ahead_of(self, trace: Trace) -> dict[Node, list[Ahead]]:
+    def name_those_ahead(self, tree: Tree) -> None:
         """Only recorded requests can be named. A slow one always is."""
-        return {node: self._ahead(node.served) for node in trace.observed if node.served and waited(node.served)}
+        for branch in tree.branches:
+            if branch.served and waited(branch.served):
+                branch.ahead = self._ahead(branch.served)
 
-    def _ahead(self, served: Served) -> list[Ahead]:
+    def _ahead(self, served: Served) -> tuple[Ahead, ...]:
         assert served.execution is not None
         arrived_ns, free_ns = served.arrived_ns, served.execution.idle_since_ns
         batches = {
@@ -62,4 +64,4 @@ class Executions:
             if waited_ns > 0:
                 ahead.append(Ahead(run.trace_id, run.request_id, run.batch_size, waited_ns))
             free_ns = start_ns
-        return sorted(ahead, key=lambda batch: -batch.waited_ns)[:_LISTED]
+        return tuple(sorted(ahead, key=lambda batch: -batch.waited_ns)[:_LISTED])

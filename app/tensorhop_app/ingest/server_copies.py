@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tensorhop_app.analysis.templates import per_template
-from tensorhop_app.analysis.trace import Hop, Node, ServerCopiesByNode, Trace
+from tensorhop_app.analysis.builder import with_server_copies
+from tensorhop_app.analysis.trace import Hop, Node, Trace
+from tensorhop_app.analysis.tree import ServerCopy
 from tensorhop_app.model.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
 
 KEEP_NS = 15_000_000_000
@@ -36,7 +37,7 @@ class ServerCopies:
         self._copies: list[MeasuredCopy] = []
         self._times: list[int] = []  # when each was asked for, in order
         self._claimed: set[int] = set()
-        self._found: dict[Node, list[tuple[int | None, MeasuredCopy]]] = {}  # for the trace in hand
+        self._found: dict[Node, list[ServerCopy]] = {}  # for the trace in hand
         self._threads: dict[str, int] = {}
         self._activity: deque[tuple[int, int, str]] = deque(maxlen=5000)
 
@@ -69,11 +70,16 @@ class ServerCopies:
             else:
                 yield copy
 
-    def attribute(self, trace: Trace) -> ServerCopiesByNode:
+    def attribute(self, trace: Trace) -> None:
+        """Adds the copies that were made for the trace to its nodes, and to its tree."""
+        if not (self._copies and trace.gpu):
+            return
         self._found = {}
-        if self._copies:
-            self._attribute(trace)
-        return self._found
+        self._attribute(trace)
+        for node, branch in zip(trace.nodes, trace.tree.branches, strict=True):
+            if node in self._found:
+                branch.server_copies = tuple(self._found.pop(node))
+                node.span = with_server_copies(node.span, branch.server_copies)
 
     def _attribute(self, trace: Trace) -> None:
         uploads, inputs, outputs, assumed = _expected(trace)
@@ -155,7 +161,6 @@ class ServerCopies:
             self._claim(node, None, copy)
 
 
-@per_template
 def _expected(trace: Trace) -> _Expected:
     expected = _Expected([], [], [], [])
     inputs: dict[tuple[Node, str, int | None], list[int]] = {}

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tensorhop_app.analysis.served import Enriched
-from tensorhop_app.analysis.trace import Observed
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.tree import Tree
 from tensorhop_app.ingest.assembler import MAX_UNFINISHED_SPANS, PREVIEW_NS
 from tensorhop_app.ingest.executions import waited
-from tensorhop_app.model.tap import Served, Tree
+from tensorhop_app.ingest.from_tap import tree_from_tap
+from tensorhop_app.model.tap import Served, TapTree
+from tensorhop_app.model.wire import SentSpan
 
 # Longer than a mixin's longest back-off.
 _SPANS_WAIT_NS = 12_000_000_000
@@ -26,27 +28,28 @@ _Place = tuple[str, str, int]  # a model, its instance, and a request's index in
 
 @dataclass(slots=True)
 class _Waiting:
-    tree: Tree
+    tree: TapTree
     since_ns: int
     previewed: bool = False
 
 
 class TreeJoiner:
-    def __init__(self, drop: Callable[[str, int], None]) -> None:
+    def __init__(self, catalog: Catalog, drop: Callable[[str, int], None]) -> None:
+        self._catalog = catalog
         self._drop = drop
         self._trees: list[_Waiting] = []
         self._requests = 0
         # By the tap's id for their request, with when the first came. The oldest are first.
-        self._spans: dict[str, tuple[int, list[Observed]]] = {}
+        self._spans: dict[str, tuple[int, list[SentSpan]]] = {}
         # Partial spans, whose mixin was told no id.
-        self._nameless: dict[_Place, list[tuple[int, Observed]]] = {}
+        self._nameless: dict[_Place, list[tuple[int, SentSpan]]] = {}
         self._nameless_count = 0
 
-    def add_tree(self, tree: Tree, now_ns: int) -> None:
+    def add_tree(self, tree: TapTree, now_ns: int) -> None:
         self._trees.append(_Waiting(tree, now_ns))
         self._requests += len(tree.requests)
 
-    def add_span(self, seen: Observed, now_ns: int) -> None:
+    def add_span(self, seen: SentSpan, now_ns: int) -> None:
         span, process = seen.span, seen.process
         if span.call_id is not None:
             self._spans.setdefault(span.call_id, (now_ns, []))[1].append(seen)
@@ -58,26 +61,26 @@ class TreeJoiner:
         else:
             self._drop("partial_limit", 1)
 
-    def take_finished(self, now_ns: int, closing: bool) -> Iterator[Enriched]:
+    def take_finished(self, now_ns: int, closing: bool) -> Iterator[Tree]:
         waiting, self._trees = self._trees, []
         for held in waiting:
             crowded = self._requests > MAX_UNFINISHED_SPANS
             if closing or crowded or now_ns - held.since_ns >= self._wait_ns(held.tree):
                 self._requests -= len(held.tree.requests)
-                yield self._enrich(held.tree, keep=False)
+                yield self._with_spans(held.tree, keep=False)
             else:
                 self._trees.append(held)
 
-    def take_previews(self, now_ns: int) -> Iterator[Enriched]:
+    def take_previews(self, now_ns: int) -> Iterator[Tree]:
         """Trees that still lack a span. They are shown now, and counted when finished."""
         due = [held for held in self._trees if not held.previewed and now_ns - held.since_ns > PREVIEW_NS]
         for held in due[:_PREVIEWS_PER_TICK]:
             held.previewed = True
-            yield self._enrich(held.tree, keep=True)
+            yield self._with_spans(held.tree, keep=True)
 
-    def take_unclaimed(self, now_ns: int, closing: bool) -> Iterator[Observed]:
+    def take_unclaimed(self, now_ns: int, closing: bool) -> Iterator[SentSpan]:
         """Partial spans of requests in which the tap saw nothing amiss. Each can stand alone."""
-        alone: list[Observed] = []
+        alone: list[SentSpan] = []
         for key, (since_ns, spans) in list(self._spans.items()):
             partial = not spans[0].span.weight
             if closing or now_ns - since_ns > (_PARTIAL_WAIT_NS if partial else _TREE_WAIT_NS):
@@ -94,9 +97,9 @@ class TreeJoiner:
         for seen in alone:
             span = seen.span
             calls = tuple(replace(call, expected_spans=0) for call in span.calls)
-            yield Observed(replace(span, trace_id=span.id, call_id=None, calls=calls), seen.process)
+            yield SentSpan(replace(span, trace_id=span.id, call_id=None, calls=calls), seen.process)
 
-    def _wait_ns(self, tree: Tree) -> int:
+    def _wait_ns(self, tree: TapTree) -> int:
         wait_ns = 0
         for served in tree.requests:
             execution = served.execution
@@ -112,16 +115,16 @@ class TreeJoiner:
                 wait_ns = max(wait_ns, _DOUBT_NS)
         return wait_ns
 
-    def _enrich(self, tree: Tree, keep: bool) -> Enriched:
+    def _with_spans(self, tree: TapTree, keep: bool) -> Tree:
         spans = {}
         for served in tree.requests:
             named = self._spans.get(served.id) if keep else self._spans.pop(served.id, None)
             found = named[1] if named else self._nameless_of(served, keep)
             if found:
                 spans[served.id] = list(found)
-        return Enriched(tree, spans)
+        return tree_from_tap(tree, spans, self._catalog.configs)
 
-    def _nameless_of(self, served: Served, keep: bool) -> list[Observed]:
+    def _nameless_of(self, served: Served, keep: bool) -> list[SentSpan]:
         """Such an instance runs one request at a time, so the one that began within this one's time is this one."""
         execution = served.execution
         nameless = execution and self._nameless.get((served.model, execution.instance, execution.batch_index))

@@ -1,80 +1,48 @@
 """Reads a mixin's or a tap's batch, and checks what its types cannot say."""
 
-from collections.abc import Callable
-from typing import Annotated
-
 import msgspec
 
 from tensorhop.common.wire import BATCH_VERSION, TAP_BATCH_VERSION
 from tensorhop_app.model.tap import Served, TapBatch
-from tensorhop_app.model.wire import BadBatch, Batch, MeasuredCopy, Note, Process, Span, Tensor
-
-
-class OtherVersion(BadBatch):
-    def __init__(self, version: int) -> None:
-        known = f"{BATCH_VERSION} and {TAP_BATCH_VERSION}"
-        super().__init__(f"This service reads batches of version {known}, not {version} - at `$.version`")
-        self.version = version
+from tensorhop_app.model.wire import BadBatch, Batch, MeasuredCopy, Note, Span, Tensor
 
 
 class _Versioned(msgspec.Struct):
     version: int
 
 
-class _Envelope(Batch):
-    version: Annotated[int, msgspec.Meta(ge=BATCH_VERSION, le=BATCH_VERSION)]
-    spans: tuple[msgspec.Raw, ...] = ()  # type: ignore[assignment]
-
-
-# Is given each span, its process and its JSON, though the span may yet be refused. It may take away tensors, copies and
-# notes that are just like those of an earlier, good span, which spares them the checks.
-SpanListener = Callable[[Span, Process, msgspec.Raw], object]
-decode_span = msgspec.json.Decoder(Span).decode
-_decode_envelope = msgspec.json.Decoder(_Envelope).decode
-_decode_whole = msgspec.json.Decoder(Batch).decode
-_decode_tap = msgspec.json.Decoder(TapBatch).decode
+_decode = msgspec.json.Decoder(Batch | TapBatch).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-def decode_batch(body: bytes | msgspec.Raw, on_span: SpanListener = lambda *_: None) -> Batch:
-    """Span by span, so that the next can use the cached memory of whatever `on_span` lets go of."""
+def decode_batch(body: bytes | msgspec.Raw) -> Batch | TapBatch:
     try:
-        return _decode_in_turn(body, on_span)
-    except (*_UNREADABLE, BadBatch) as error:
-        raise BadBatch(_fault_in(body) or str(error)) from None
-
-
-def _fault_in(body: bytes | msgspec.Raw) -> str | None:
-    """The first in its JSON or its types, with the place in the whole batch. Another version is raised instead."""
-    try:
-        try:
-            _check_version(_decode_whole(body).version)
-        except msgspec.ValidationError:
-            _check_version(msgspec.json.decode(body, type=_Versioned).version)
-            raise
+        batch: Batch | TapBatch = _decode(body)
     except _UNREADABLE as error:
-        return str(error)
-    return None
-
-
-def _decode_in_turn(body: bytes | msgspec.Raw, on_span: SpanListener) -> Batch:
-    envelope = _decode_envelope(body)
-    process, spans = envelope.process, []
+        raise BadBatch(_unknown_version(body) or str(error)) from None
+    if isinstance(batch, TapBatch):
+        _check_trees(batch)
+        return batch
+    process = batch.process
     if not process.config.is_python:
-        process.config.runtime = "model.py"  # Only a stub sends batches, though an older one does not say so.
-    for index, sent in enumerate(envelope.spans):
-        spans.append(span := decode_span(sent))
+        process.config.runtime = "model.py"  # Only a stub has such batches, though an older one does not say so.
+    for index, span in enumerate(batch.spans):
+        if problem := _span_problem(span):
+            raise BadBatch(f"{problem[0]} - at `$.spans[{index}].{problem[1]}`")
         if process.gpu_numbers:
-            _check_span(span, index)
             _renumber(span, process.gpu_numbers)
-            on_span(span, process, msgspec.Raw(msgspec.json.encode(span)))
-        else:
-            # It is copied, or one span that waits would hold on to its whole batch.
-            on_span(span, process, sent.copy())
-            _check_span(span, index)
-    batch = Batch(*msgspec.structs.astuple(envelope))
-    batch.spans = tuple(spans)
     return batch
+
+
+def _unknown_version(body: bytes | msgspec.Raw) -> str | None:
+    try:
+        version = msgspec.json.decode(body, type=_Versioned).version
+    except _UNREADABLE:
+        return None
+    if version in (BATCH_VERSION, TAP_BATCH_VERSION):
+        return None
+    known = f"{BATCH_VERSION} and {TAP_BATCH_VERSION}"
+    return f"This service reads batches of version {known}, not {version} - at `$.version`"
 
 
 def _renumber(span: Span, numbers: tuple[int | None, ...]) -> None:
@@ -93,16 +61,6 @@ def _renumber(span: Span, numbers: tuple[int | None, ...]) -> None:
         copy.from_device, copy.to_device = (names.get(seen, seen) for seen in (copy.from_device, copy.to_device))
     for note in span.notes:
         note.device = renamed.get((note.tensor, note.device), names.get(note.device, note.device))
-
-
-def _check_version(version: int) -> None:
-    if version != BATCH_VERSION:
-        raise OtherVersion(version)
-
-
-def _check_span(span: Span, index: int) -> None:
-    if problem := _span_problem(span):
-        raise BadBatch(f"{problem[0]} - at `$.spans[{index}].{problem[1]}`")
 
 
 def _span_problem(span: Span) -> tuple[str, str] | None:
@@ -142,16 +100,7 @@ def _link_problem(span: Span) -> tuple[str, str] | None:
     return None
 
 
-def decode_any_batch(body: bytes | msgspec.Raw, on_span: SpanListener = lambda *_: None) -> Batch | TapBatch:
-    try:
-        return decode_batch(body, on_span)
-    except OtherVersion as other:
-        if other.version != TAP_BATCH_VERSION:
-            raise
-    try:
-        batch = _decode_tap(body)
-    except _UNREADABLE as error:
-        raise BadBatch(str(error)) from None
+def _check_trees(batch: TapBatch) -> None:
     for number, tree in enumerate(batch.trees):
         ids: set[str] = set()
         for index, served in enumerate(tree.requests):
@@ -159,7 +108,6 @@ def decode_any_batch(body: bytes | msgspec.Raw, on_span: SpanListener = lambda *
             if problem:
                 raise BadBatch(f"{problem[0]} - at `$.trees[{number}].requests[{index}].{problem[1]}`")
             ids.add(served.id)
-    return batch
 
 
 def _served_problem(served: Served, earlier: set[str]) -> tuple[str, str] | None:

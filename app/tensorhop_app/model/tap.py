@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from tensorhop.common.wire import MAX_TREE_SPANS, MAX_WEIGHT
+from tensorhop.common.wire import MAX_TREE_SPANS, MAX_WEIGHT, TAP_BATCH_VERSION
 from tensorhop_app.model.wire import (
     Config,
     Count,
@@ -82,7 +82,7 @@ class Served(Wire):
         return self.error is not None and self.execution is None and not (self.has_steps or self.cancelled)
 
 
-class Tree(Wire):
+class TapTree(Wire):
     """The root comes first, and every other request after its parent."""
 
     requests: Annotated[tuple[Served, ...], Meta(min_length=1, max_length=MAX_TREE_SPANS)]
@@ -137,8 +137,7 @@ class Tap(Wire):
     overhead: Overhead | None = None
 
 
-class TapBatch(Wire):
-    version: int
+class TapBatch(Wire, tag_field="version", tag=TAP_BATCH_VERSION):
     sequence: Count
     made_ns: Count
     sent_ns: Count
@@ -146,7 +145,7 @@ class TapBatch(Wire):
     rises: Rises = field(default_factory=Rises)
     configs: dict[Name, Config] = field(default_factory=dict)
     lists_all: bool = False  # `configs` has every model that is loaded
-    trees: tuple[Tree, ...] = ()
+    trees: tuple[TapTree, ...] = ()
     open: Annotated[tuple[OpenRequest, ...], Meta(max_length=1000)] = ()
     open_count: Count = 0
     last: bool = False

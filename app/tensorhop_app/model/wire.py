@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from tensorhop.common.wire import MAX_GPUS, MAX_INTERVALS, MAX_LINKS, MAX_WEIGHT
+from tensorhop.common.wire import BATCH_VERSION, MAX_GPUS, MAX_INTERVALS, MAX_LINKS, MAX_WEIGHT
 
-Count = Annotated[int, Meta(ge=0, le=2**62)]
+MAX_COUNT, MAX_TENSORS = 2**62, 10_000
+Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 Id = Annotated[str, Meta(min_length=1, max_length=64)]
 Name = Annotated[str, Meta(max_length=1024)]
 Text = Annotated[str, Meta(max_length=4096)]
@@ -186,7 +187,7 @@ class Span(Wire):
     responses: Count = 1
     first_response_ns: Count | None = None
     missing: tuple[Name, ...] = ()
-    tensors: Annotated[tuple[Tensor, ...], Meta(max_length=10_000)] = ()
+    tensors: Annotated[tuple[Tensor, ...], Meta(max_length=MAX_TENSORS)] = ()
     calls: Annotated[tuple[Call, ...], Meta(max_length=5_000)] = ()
     copies: Annotated[tuple[MeasuredCopy, ...], Meta(max_length=5_000)] = ()
     notes: Annotated[tuple[Note, ...], Meta(max_length=5_000)] = ()
@@ -240,6 +241,16 @@ class Config(Wire):
         """A Python-based backend, such as vLLM, has a name of its own but runs in the Python backend's stub."""
         return self.backend == "python" or self.runtime.endswith(".py")
 
+    def input_device(self, sent: Tensor) -> str:
+        """Where Triton puts an input for such a model."""
+        if self.steps or sent.dtype == "BYTES":
+            return sent.device
+        if self.is_python:
+            return sent.device if self.gpu_inputs else "cpu"
+        if self.kind == "GPU":
+            return "gpu:0" if sent.device == "cpu" else sent.device
+        return "cpu" if self.kind == "CPU" else sent.device
+
 
 class ProbeState(Wire, omit_defaults=False):
     state: Literal["on", "waiting", "off"]
@@ -280,6 +291,13 @@ class Process(Wire):
     overhead: Overhead | None = None
 
 
+class SentSpan(msgspec.Struct, eq=False, gc=False):
+    """A span that has been taken out of its batch, with the process that sent it."""
+
+    span: Span
+    process: Process
+
+
 class Counters(Wire):
     """Each counts from the start of the process."""
 
@@ -301,8 +319,7 @@ class ServerReport(Wire):
     copies: tuple[MeasuredCopy, ...] = ()
 
 
-class Batch(Wire):
-    version: int
+class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     sequence: Count
     made_ns: Count
     sent_ns: Count

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.patterns import Patterns
-from tensorhop_app.analysis.served import Enriched
-from tensorhop_app.analysis.trace import ServerCopiesByNode, Trace
+from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.outliers import Outliers
@@ -31,8 +30,8 @@ class Accounting:
         self._outliers, self._variants = Outliers(), Variants()
         self._paths, self._outlines = PathTally(), OutlineTally(record.catalog)
 
-    def add(self, trace: Trace, received_ns: int, enriched: Enriched | None, server_copies: ServerCopiesByNode) -> None:
-        trace = self._patterns.follow(trace, self._record.catalog, server_copies)
+    def add(self, trace: Trace, received_ns: int) -> None:
+        trace = self._patterns.follow(trace, self._record.catalog)
         work_times = trace.work_times()
         trace.outliers = self._outliers.among(trace, work_times)
         tally(trace, self._timeline, received_ns)
@@ -41,9 +40,9 @@ class Accounting:
         self._outlines.add(trace, versions[trace.nodes[0].version], received_ns)
         findings = tally_occurrences(trace, versions, self._variants)
         self._revisions.tally(trace, work_times, received_ns)
-        self._on_trace(Finished(self._record, trace, received_ns, findings, False, enriched, server_copies))
+        self._on_trace(Finished(self._record, trace, received_ns, findings, False))
 
-    def preview(self, trace: Trace, received_ns: int, enriched: Enriched | None) -> None:
+    def preview(self, trace: Trace, received_ns: int) -> None:
         """Shows a trace that still waits for more, without counting it."""
         trace = follow_data(trace, self._record.catalog)
-        self._on_trace(Finished(self._record, trace, received_ns, [], True, enriched))
+        self._on_trace(Finished(self._record, trace, received_ns, [], True))

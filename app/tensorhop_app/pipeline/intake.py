@@ -13,7 +13,6 @@ import msgspec
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.patterns import Patterns
-from tensorhop_app.analysis.templates import Parked
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.source_record import SourceRecord
@@ -22,11 +21,11 @@ from tensorhop_app.ingest.triton_watch import TritonWatcher, normal_url
 from tensorhop_app.model import api
 from tensorhop_app.model.clock import SteadyClock
 from tensorhop_app.model.cursor import Cursor
+from tensorhop_app.model.decoding import decode_batch
 from tensorhop_app.model.queries import NotFound
 from tensorhop_app.model.recording import Event
 from tensorhop_app.model.tap import Rises, TapBatch
 from tensorhop_app.model.wire import Batch, Snapshot
-from tensorhop_app.pipeline.arrival import Arrival, read_arrival
 from tensorhop_app.pipeline.recording import Subscription, replay
 from tensorhop_app.pipeline.source import SourcePipeline
 from tensorhop_app.pipeline.triton_names import source_name
@@ -69,10 +68,7 @@ class Intake:
             self._note_triton(Snapshot(normal_url(url), "starting"))
 
     def ingest(self, body: bytes) -> None:
-        self.add(self.read(body), self._history.cursor)
-
-    def read(self, body: bytes) -> Arrival:
-        return read_arrival(body, self._patterns.templates)
+        self.add(decode_batch(body), body, self._history.cursor)
 
     def stranger_in(self, batch: Batch | TapBatch) -> str | None:
         """The id of its sender, if taking the batch needs that one's cursor from the store."""
@@ -82,13 +78,14 @@ class Intake:
         pipeline = self._live.get(batch.process.server) or self._live.get(keys.OTHER)
         return None if pipeline and batch.process.id in pipeline.record.processes else batch.process.id
 
-    def add(self, arrival: Arrival, stored_cursor: _Cursors) -> None:
-        (body, batch, spans), now_ns = arrival, self._now_ns()
+    def add(self, batch: Batch | TapBatch, body: bytes, stored_cursor: _Cursors) -> None:
+        """`body` is the batch as it was sent, for those who record."""
+        now_ns = self._now_ns()
         with self._history.lock:
             if isinstance(batch, TapBatch):
                 source = self._add_tap_batch(batch, now_ns, stored_cursor)
             else:
-                source = self._add_batch(batch, spans, now_ns, stored_cursor)
+                source = self._add_batch(batch, now_ns, stored_cursor)
         for subscription in self._subscriptions if source else ():
             subscription.add(Event(now_ns, source or "", batch=msgspec.Raw(body)))
 
@@ -106,12 +103,12 @@ class Intake:
             self._history.put_cursor(batch.tap.id, source.tap.cursor)
         return source.name
 
-    def _add_batch(self, batch: Batch, spans: list[Parked], now_ns: int, stored_cursor: _Cursors) -> str | None:
+    def _add_batch(self, batch: Batch, now_ns: int, stored_cursor: _Cursors) -> str | None:
         pipeline = self._pipeline_of(batch.process.server)
         source, process_id = pipeline.record, batch.process.id
         state = source.processes.get(process_id)
         before = state and (state.cursor.counters, state.process.probe)
-        if not pipeline.add_batch(batch, spans, now_ns, stored_cursor):
+        if not pipeline.add_batch(batch, now_ns, stored_cursor):
             return None
         if batch.spans or batch.last or before != (batch.counters, batch.process.probe):
             self.revision += 1
@@ -191,7 +188,7 @@ class Intake:
         source = SourceRecord(next(name for name in names if name not in taken), "recording")
         with self._history.lock:
             try:
-                replay(Path(path), self._new_pipeline(source), self._patterns.templates)
+                replay(Path(path), self._new_pipeline(source))
             except BaseException:
                 self._history.forget_source(source)
                 raise

@@ -1,22 +1,22 @@
-"""Joins what one server's witnesses send into traces, and decides when each has waited long enough."""
+"""Joins what one server's witnesses send into trees, and decides when each has waited long enough."""
 
 import logging
 from collections import deque
 
 from msgspec import Struct
 
-from tensorhop_app.analysis.served import Enriched, build_served_trace
-from tensorhop_app.analysis.templates import Parked, Templates
+from tensorhop_app.analysis.builder import build_trace
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.analysis.tree import assumed_trace, build_trace
+from tensorhop_app.analysis.tree import Tree
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.assembler import PREVIEW_NS, Assembler
 from tensorhop_app.ingest.ensembles import EnsembleJoiner, Request
 from tensorhop_app.ingest.executions import Executions
+from tensorhop_app.ingest.from_mixins import placeholder_tree, tree_from_mixins
 from tensorhop_app.ingest.server_copies import ServerCopies
 from tensorhop_app.ingest.trees import TreeJoiner
-from tensorhop_app.model.tap import Tree
-from tensorhop_app.model.wire import Batch
+from tensorhop_app.model.tap import TapTree
+from tensorhop_app.model.wire import Batch, SentSpan
 from tensorhop_app.pipeline.accounting import Accounting
 from tensorhop_app.pipeline.server_clock import ServerClock
 from tensorhop_app.totals import keys
@@ -30,40 +30,38 @@ _PREVIEWS_PER_TICK = 20
 class _Waiting(Struct):
     """For tritonserver's copies."""
 
-    request: Request
-    trace: Trace | None  # unless it is from a template
+    trace: Trace
     until_ns: int  # on the server's clock
     since_ns: int
     shown: bool = False
 
 
 class Joining:
-    def __init__(
-        self, record: SourceRecord, timeline: Timeline, clock: ServerClock, templates: Templates, accounting: Accounting
-    ) -> None:
-        self._templates = templates
+    def __init__(self, record: SourceRecord, timeline: Timeline, clock: ServerClock, accounting: Accounting) -> None:
         self._catalog, self._timeline, self._clock, self._accounting = record.catalog, timeline, clock, accounting
         # Nothing here refers back to `self`: in a cycle, a forgotten server would wait for a full collection.
         self._assembler = Assembler(lambda reason: timeline.add(record.last_ns, keys.Dropped(reason), 1))
-        self._trees = TreeJoiner(lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans))
+        self._trees = TreeJoiner(
+            record.catalog, lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans)
+        )
         self._ensembles = EnsembleJoiner(record.catalog)
         self._server_copies, self._executions = ServerCopies(), Executions()
         self._waiting: deque[_Waiting] = deque()
         self._logged_a_fault = False
 
-    def add_batch(self, batch: Batch, spans: list[Parked], now_ns: int) -> None:
+    def add_batch(self, batch: Batch, now_ns: int) -> None:
         process = batch.process
         for report in batch.server_reports:
             self._server_copies.add(report, now_ns)
         if not process.led:
             self._server_copies.saw(batch.spans)
-        for parked in spans:
+        for span in batch.spans:
             if process.led:
-                self._trees.add_span(parked.observed(), now_ns)
+                self._trees.add_span(SentSpan(span, process), now_ns)
             else:
-                self._assembler.add(parked, now_ns)
+                self._assembler.add(SentSpan(span, process), now_ns)
 
-    def add_tree(self, tree: Tree, now_ns: int) -> None:
+    def add_tree(self, tree: TapTree, now_ns: int) -> None:
         self._executions.add(tree)
         self._trees.add_tree(tree, now_ns)
 
@@ -72,10 +70,14 @@ class Joining:
 
     def assume(self, ensemble: str, requests: int, now_ns: int) -> None:
         """For the requests of an ensemble that no witness sees."""
-        self._finish(assumed_trace(ensemble, requests, now_ns - self._clock.offset_ns, self._catalog), now_ns)
+        self._finish(placeholder_tree(ensemble, requests, now_ns - self._clock.offset_ns, self._catalog), now_ns)
 
     def tick(self, now_ns: int, closing: bool) -> None:
-        self._finish_trees(now_ns, closing)
+        for tree in self._trees.take_finished(now_ns, closing):
+            self._executions.name_those_ahead(tree)
+            self._finish(tree, now_ns)
+        for tree in self._trees.take_previews(now_ns):
+            self._preview(tree, now_ns)
         requests = deque(
             Request(pending.id, list(pending.spans.values()))
             for pending in self._assembler.take_finished(now_ns, closing)
@@ -84,14 +86,11 @@ class Joining:
         requests += self._ensembles.take_finished(now_ns, closing)
         # Each is freed as soon as it is done, while its memory is still in the processor's cache.
         while requests:
-            trace = self._build(request := requests.popleft())
-            until_ns = max(trace.end_ns, trace.nodes[0].span.released_ns)
-            if trace.gpu and self._server_copies.still_expected(until_ns, now_ns) and not closing:
-                self._waiting.append(_Waiting(request, trace if trace.template is None else None, until_ns, now_ns))
-            else:
-                self._finish(trace, now_ns)
+            request = requests.popleft()
+            tree = tree_from_mixins(request.id, request.spans, self._catalog, request.ensemble, request.join)
+            self._finish(tree, now_ns, may_wait=not closing)
         previews = [
-            Request(pending.id, list(pending.spans.values()))
+            tree_from_mixins(pending.id, list(pending.spans.values()), self._catalog)
             for pending in self._assembler.take_previews(now_ns, _PREVIEWS_PER_TICK)
         ]
         for _ in range(len(self._waiting)):
@@ -99,55 +98,49 @@ class Joining:
             waited_ns = now_ns - waiting.since_ns
             overdue = closing or waited_ns > _COPIES_WAIT_NS or len(self._waiting) >= _MAX_WAITING
             if overdue or not self._server_copies.still_expected(waiting.until_ns, now_ns):
-                self._finish(waiting.trace or self._build(waiting.request), now_ns)
+                self._count(waiting.trace, now_ns)
                 continue
             if not waiting.shown and waited_ns > PREVIEW_NS and len(previews) < _PREVIEWS_PER_TICK:
-                previews.append(waiting.request)
+                previews.append(waiting.trace.tree)
                 waiting.shown = True
             self._waiting.append(waiting)
-        for request in previews:
-            self._preview(self._build_anew(request), now_ns)
+        for tree in previews:
+            self._preview(tree, now_ns)
 
     def give_up(self, now_ns: int, closing: bool) -> None:
         """On the spans that no tree, and the copies that no request, has claimed in time."""
-        for seen in self._trees.take_unclaimed(now_ns, closing):
-            self._finish(build_trace(seen.span.id, [seen], self._catalog), now_ns)
+        for sent in self._trees.take_unclaimed(now_ns, closing):
+            self._finish(tree_from_mixins(sent.span.id, [sent], self._catalog), now_ns)
         for copy in self._server_copies.expire(closing):
             at_ns = self._clock.local(copy.start_ns, now_ns)
             self._timeline.add(at_ns, keys.Unattributed(copy.direction), 1, copy.bytes)
 
-    def _finish_trees(self, now_ns: int, closing: bool) -> None:
-        for enriched in self._trees.take_finished(now_ns, closing):
-            try:
-                trace = build_served_trace(enriched, self._catalog)
-                trace.ahead = self._executions.ahead_of(trace)
-                self._accounting.add(trace, self._clock.local(trace.end_ns, now_ns), enriched, {})
-            except Exception:
-                self._count_fault(len(enriched.tree.requests), now_ns)
-        for enriched in self._trees.take_previews(now_ns):
-            try:
-                self._preview(build_served_trace(enriched, self._catalog), now_ns, enriched)
-            except Exception:
-                self._count_fault(0, now_ns)
-
-    def _preview(self, trace: Trace, now_ns: int, enriched: Enriched | None = None) -> None:
-        self._accounting.preview(trace, self._clock.local(trace.end_ns, now_ns), enriched)
-
-    def _build(self, request: Request) -> Trace:
-        if request.ensemble is None:
-            return self._templates.trace_of(request.id, request.spans, self._catalog)
-        return self._build_anew(request)
-
-    def _build_anew(self, request: Request) -> Trace:
-        spans = list(map(Parked.observed, request.spans))
-        return build_trace(request.id, spans, self._catalog, request.ensemble, request.join)
-
-    def _finish(self, trace: Trace, now_ns: int) -> None:
+    def _finish(self, tree: Tree, now_ns: int, may_wait: bool = False) -> None:
         try:
-            by_server = self._server_copies.attribute(trace) if trace.gpu else {}
-            self._accounting.add(trace, self._clock.local(trace.end_ns, now_ns), None, by_server)
+            trace = build_trace(tree)
+        except Exception:
+            self._count_fault(len(tree.branches), now_ns)
+            return
+        if may_wait and trace.gpu:
+            until_ns = max(trace.end_ns, trace.nodes[0].span.released_ns)
+            if self._server_copies.still_expected(until_ns, now_ns):
+                self._waiting.append(_Waiting(trace, until_ns, now_ns))
+                return
+        self._count(trace, now_ns)
+
+    def _count(self, trace: Trace, now_ns: int) -> None:
+        try:
+            if trace.nodes[0].served is None:  # A tap ties tritonserver's copies to their requests itself.
+                self._server_copies.attribute(trace)
+            self._accounting.add(trace, self._clock.local(trace.end_ns, now_ns))
         except Exception:
             self._count_fault(len(trace.observed), now_ns)
+
+    def _preview(self, tree: Tree, now_ns: int) -> None:
+        try:
+            self._accounting.preview(build_trace(tree), self._clock.local(tree.end_ns, now_ns))
+        except Exception:
+            self._count_fault(0, now_ns)
 
     def _count_fault(self, spans: int, now_ns: int) -> None:
         """One strange trace must not take those behind it along."""

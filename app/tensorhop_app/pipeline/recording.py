@@ -11,12 +11,11 @@ from pathlib import Path
 import msgspec
 
 from tensorhop.common.wire import HEARTBEAT_S, RELEASE
-from tensorhop_app.analysis.templates import Templates
 from tensorhop_app.model.cursor import Cursor
+from tensorhop_app.model.decoding import decode_batch
 from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
 from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import BadBatch
-from tensorhop_app.pipeline.arrival import read_arrival
 from tensorhop_app.pipeline.source import SourcePipeline
 
 __all__ = ["BadRecording", "Event", "Subscription", "replay", "save"]
@@ -88,7 +87,7 @@ def save(path: Path, chunks: Iterable[bytes]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def replay(path: Path, pipeline: SourcePipeline, templates: Templates) -> None:
+def replay(path: Path, pipeline: SourcePipeline) -> None:
     lines = _lines(path)
     header = _header(path, next(lines, (1, b""))[1])
     pipeline.record.recorded_at = header.recorded_at
@@ -97,7 +96,7 @@ def replay(path: Path, pipeline: SourcePipeline, templates: Templates) -> None:
     for line_number, line in lines:
         try:
             event = decode(line)
-            _, batch, spans = read_arrival(event.batch, templates) if len(event.batch) else (None, None, [])
+            batch = decode_batch(event.batch) if len(event.batch) else None
         except (msgspec.DecodeError, BadBatch, UnicodeError, RecursionError) as error:
             if _START_OF_RECORDING.search(line):
                 raise _joined(path, line_number) from None
@@ -111,7 +110,7 @@ def replay(path: Path, pipeline: SourcePipeline, templates: Templates) -> None:
         if isinstance(batch, TapBatch):
             pipeline.add_tap_batch(batch, event.at_ns, header.cursors.get)
         elif batch is not None:
-            pipeline.add_batch(batch, spans, event.at_ns, header.cursors.get)
+            pipeline.add_batch(batch, event.at_ns, header.cursors.get)
         if event.snapshot is not None:
             pipeline.add_snapshot(event.snapshot, event.at_ns)
         elif batch is None:

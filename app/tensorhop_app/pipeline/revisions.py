@@ -148,7 +148,9 @@ def _spans_of(trace: Trace) -> list[tuple[int, tuple[str, str], bool, int | None
         served, span = node.served, node.span
         if node.ran:
             failed = span.error is not None or (served is not None and served.error is not None)
-            size = sum([copy.bytes for copy in span.copies if copy.direction in ("h2d", "d2h")])
+            # Without the tap, only some of tritonserver's copies find their request, which would look like a change.
+            copies = [copy for copy in span.copies if served is not None or copy.by != "server"]
+            size = sum([copy.bytes for copy in copies if copy.direction in ("h2d", "d2h")])
             found.append((place, (node.model, node.version), failed, size if span.probed else None))
     return found
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from tensorhop_app.analysis.patterns import Patterns
-from tensorhop_app.analysis.templates import Parked
 from tensorhop_app.history.finished import Finished
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.processes import ProcessState
@@ -63,14 +62,12 @@ class SourcePipeline:
         self._polled_ns: dict[tuple[str, str], tuple[int, bool]] = {}
         self._clock = ServerClock()
         accounting = Accounting(record, timeline, self._revisions, patterns, on_trace)
-        self._joining = Joining(record, timeline, self._clock, patterns.templates, accounting)
+        self._joining = Joining(record, timeline, self._clock, accounting)
         self._blind_spots = BlindSpots(record, timeline)
         self._taps: dict[str, TapState] = {}
         self._next_upkeep_ns = 0
 
-    def add_batch(
-        self, batch: Batch, spans: list[Parked], now_ns: int, stored_cursor: Callable[[str], Cursor | None]
-    ) -> bool:
+    def add_batch(self, batch: Batch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
         """False for a batch that has been counted already."""
         process, processes = batch.process, self.record.processes
         state = processes.get(process.id)
@@ -107,7 +104,7 @@ class SourcePipeline:
             self.catalog.unloaded_ns.pop(process.model, None)
         for report in batch.server_reports:
             self.record.server_probe, self.record.server_lost_copies = report.probe, report.lost
-        self._joining.add_batch(batch, spans, now_ns)
+        self._joining.add_batch(batch, now_ns)
         return True
 
     def add_tap_batch(self, batch: TapBatch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:

@@ -1,4 +1,4 @@
-"""The route that mixins post to."""
+"""The route that collectors post to."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from fastapi import FastAPI, HTTPException, Request, Response
 
 from tensorhop_app.model.cursor import Cursor
+from tensorhop_app.model.decoding import decode_batch
 from tensorhop_app.pipeline.intake import Intake
 from tensorhop_app.server.body import MAX_NESTING, BodyReader, nests_too_deep
 
@@ -20,10 +21,10 @@ def add_events(app: FastAPI, intake: Intake, stored_cursor: Callable[[str], Curs
         body = await reader.read(request)
         if nests_too_deep(body):
             raise HTTPException(400, f"The batch nests deeper than {MAX_NESTING} levels.")
-        arrival = intake.read(body)
-        stranger = intake.stranger_in(arrival.batch)
+        batch = decode_batch(body)
+        stranger = intake.stranger_in(batch)
         cursor = await asyncio.to_thread(stored_cursor, stranger) if stranger else None
-        intake.add(arrival, lambda _: cursor)
+        intake.add(batch, body, lambda _: cursor)
         return Response(status_code=204)
 
     # A plain route: this is the hot one, and it has no parameters for FastAPI to resolve.

@@ -26,7 +26,7 @@ class PathTally:
 
     def add(self, trace: Trace, versions: ByVersion, now_ns: int) -> None:
         # Without the tap, a partial trace lacks the calls that came before it was kept.
-        if trace.incomplete or trace.fragment or not (trace.id and (trace.weight or trace.nodes[0].served)):
+        if trace.incomplete or trace.tree.fragment or not (trace.id and (trace.weight or trace.nodes[0].served)):
             return
         if now_ns // _PERIOD_NS > self._period:
             self._period, self._taken = now_ns // _PERIOD_NS, {}

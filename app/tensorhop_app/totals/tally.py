@@ -63,7 +63,7 @@ def _whole_plan(trace: Trace) -> _Plan:
 def _plan_of(trace: Trace) -> _Plan:
     first = trace.nodes[0]
     # A trace whose entry never came has no request to belong to.
-    has_entry = bool(trace.id) and first.span.call_id is None and not trace.fragment
+    has_entry = bool(trace.id) and first.span.call_id is None and not trace.tree.fragment
     sheet, tapped = Sheet(), first.served is not None
     plan = _Plan(sheet, [], [], [], has_entry)
     for (node, copies), edges in zip(trace.copies.items(), _edges_of_copies(trace), strict=True) if trace.gpu else ():
@@ -117,10 +117,10 @@ def _tally_data(trace: Trace, weight: float, versions: ByVersion) -> None:
         if hop.receiver.counted or hop.edge.ensemble is None:
             _tally_hop(hop, weight, of_node[hop.sender if hop.call is None else hop.receiver])
     first = trace.nodes[0]
-    if first.served is None and trace.model != first.model:
+    if trace.model in trace.tree.unseen_ensembles:
         _tally_ensemble_inputs(trace, weight, of_node[first])
     tally_unmeasured(trace, weight, of_node)
-    if trace.gpu or trace.fragment:
+    if trace.gpu or trace.tree.fragment:
         _tally_copies(trace, weight, of_node)
 
 
@@ -171,9 +171,12 @@ def _tally_hop(hop: Hop, weight: float, sums: Sums) -> None:
 
 def _tally_ensemble_inputs(trace: Trace, weight: float, sums: Sums) -> None:
     """Without the tap, nothing sees a client's tensors before the steps that take them."""
+    steps = trace.tree.unseen_ensembles[trace.model]
+    made = {name for step in steps for name in step.outputs.values()}
+    from_client = {(step.model, own) for step in steps for own, name in step.inputs.items() if name not in made}
     for node in trace.nodes:
         for got in node.span.tensors if node.parent is None and node.counted else ():
-            if got.role == "input" and (node.model, got.name) in trace.from_client:
+            if got.role == "input" and (node.model, got.name) in from_client:
                 edge = (trace.model, node.model, trace.model)
                 key = keys.Hops(*edge, "request", got.name, got.dtype, got.shape, None, got.device)
                 sums[key].add(weight * got.count, weight * got.count * (got.bytes or 0))

@@ -19,7 +19,7 @@ def _cause_of(node: Node) -> str | None:
         return None
     if "mixin" in node.witnesses:
         return "missed"
-    if not node.reported and call is not None and (call.error or call.cached):
+    if not (node.reported or node.ensemble) and call is not None and (call.error or call.cached):
         return None
     if config is None or config.is_python:
         return "no_mixin" if node.counted else "missed"

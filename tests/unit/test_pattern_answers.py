@@ -1,19 +1,13 @@
-"""A request that is filled into a template reads just as one that was joined by itself.
-
-`tests.support.replay.Replay` checks the same on every recording.
-"""
+"""A request that is taken for one of a pattern gives the same answers as one that was analysed by itself."""
 
 from collections.abc import Callable
 from typing import Any
 
 import pytest
-from msgspec.structs import replace
 
-from tensorhop_app.analysis import patterns, templates
-from tensorhop_app.analysis.forms import form_of, time_fields, times_of
+from tensorhop_app.analysis import patterns
 from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model.decoding import decode_batch
-from tensorhop_app.model.wire import BadBatch, Config, Step
+from tensorhop_app.model.wire import BadBatch
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.key_table import KeyTable
 from tensorhop_app.totals.sheet import Sheet
@@ -60,7 +54,7 @@ def served(sent: list[bytes]) -> tuple[Hub, list[Any]]:
 
 
 def uses(hub: Hub) -> int:
-    return hub._patterns.templates.uses.total()  # type: ignore[attr-defined]
+    return hub._patterns._uses.total()  # type: ignore[attr-defined]
 
 
 @pytest.mark.parametrize(
@@ -71,42 +65,16 @@ def uses(hub: Hub) -> int:
         lambda n: {"error": "failed"} if n % 2 else {},
     ],
 )
-def test_the_answers_are_those_without_templates_and_patterns(
+def test_the_answers_are_those_without_patterns(
     monkeypatch: pytest.MonkeyPatch, vary: Callable[[int], dict[str, Any]]
 ) -> None:
     sent = requests(8, vary)
     hub, answers = served(sent)
     assert uses(hub) and hub.status(Scope())["dropped"] == {}
     assert all([own["evidence"] for own in trace["spans"][1]["copies"]] == ["measured"] * 2 for trace in answers[-1])
-    for module in (templates, patterns):
-        monkeypatch.setattr(module, "MAX_BYTES", 0)
+    monkeypatch.setattr(patterns, "MAX_BYTES", 0)
     hub, plain = served(sent)
     assert not uses(hub) and answers == plain
-
-
-def test_every_field_of_a_part_is_in_the_form_or_among_the_times() -> None:
-    note = {"kind": "to_numpy", "tensor": "X", "at_ns": 1, "end_ns": 2}
-    sent = span(0, 9, [tensor("X", "input")], copies=[copy("h2d", 8, 1) | {"returned_ns": 3}], notes=[note])
-    [own] = decode_batch(Stub("model").batch(sent)).spans
-    assert times_of(own) == [getattr(*field) for field in time_fields(own)]
-    for kind in ("tensors", "copies", "notes"):
-        [part] = getattr(own, kind)
-        for name in part.__struct_fields__:
-            other = replace(own, **{kind: (replace(part, **{name: 12345}),)})
-            assert form_of(other, None) != form_of(own, None) or 12345 in times_of(other), name
-
-
-def test_a_callee_that_turns_out_to_be_an_ensemble_is_joined_as_one() -> None:
-    sent = requests(4)
-    hub, _ = served([*sent[1:-3], sent[-1]])
-    steps = (Step("step", {"X": "X"}, {}),)
-    hub._live["test:8000"].catalog.configs["callee"] = Config("ensemble", steps=steps)
-    hub._live["test:8000"].catalog.index_ensembles()
-    before = uses(hub)
-    for batch in sent[-3:-1]:
-        hub.ingest(batch)
-    hub.close()
-    assert before and uses(hub) == before and len(traces_of(hub)) == 4
 
 
 @pytest.mark.parametrize(
@@ -118,7 +86,7 @@ def test_a_callee_that_turns_out_to_be_an_ensemble_is_joined_as_one() -> None:
         ({"tensors": [tensor("X", "input") | {"at_ns": -1}]}, r"`\$.spans\[1\].tensors\[0\].at_ns`"),
     ],
 )
-def test_a_span_like_a_templates_is_still_checked(fault: dict[str, Any], place: str) -> None:
+def test_a_span_like_a_patterns_is_still_checked(fault: dict[str, Any], place: str) -> None:
     stub = Stub("model")
     hub, _ = served([*requests(1), *(stub.batch(span(0, 1, [tensor("X", "input")])) for _ in range(3))])
     good = span(0, 1, [tensor("X", "input")])
