@@ -74,7 +74,7 @@ def test_an_edge_has_only_its_own_copies_and_a_model_lists_its_neighbours(open_t
 
     assert downloads(model="pipeline", target="crop", tensor="CROPS") == 0
     assert downloads(model="pipeline_preferred_memory", target="crop", tensor="CROPS") == 30
-    page = open_tab(recorded.url).visit("/?model=crop")  # as the release addressed it
+    page = open_tab(recorded.url).visit("/graph?model=crop")
     callers = page.locator("#panel [data-key=Callers] a")
     expect(callers).to_have_text(["pipeline", "pipeline_forced_cpu_input", "pipeline_preferred_memory"])
 

@@ -170,15 +170,13 @@ def test_a_call_at_the_edge_of_a_window_is_no_model_left_out(stray, verdict):
     assert level(summary(*pipeline().models, stray, models=pipeline().all_models), pipeline()) == verdict
 
 
-def test_a_released_services_summary_is_compared_by_its_percentiles():
-    def released(ms):
+def test_a_summary_without_histograms_gets_no_verdict():
+    def bare(ms):
         latency = {"p50": ms * MS, "p95": 2 * ms * MS, "p99": 3 * ms * MS}
         row = {"model": "a", "requests": 99, "latency_ns": latency, "round_trips": 0, "host_bytes": 0, "copy_ns": 0}
         return msgspec.convert({"sampled": False, "requests": 99, "models": [row]}, api.Summary)
 
-    # It does not say how many failed, so a gain may be a failure.
-    assert (level(released(10), released(300)), level(released(300), released(10))) == ("worse", "unknown")
-    assert level(released(300), pipeline(), [TRIP]) == "better"
+    assert {level(bare(10), bare(300)), level(bare(300), bare(10))} == {"unknown"}
 
 
 @pytest.mark.parametrize("weight", [1, 64])

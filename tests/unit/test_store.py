@@ -12,12 +12,14 @@ import pytest
 from msgspec.structs import replace
 
 from tensorhop_app.history import trace_queue
+from tensorhop_app.history.archive import Delivery
 from tensorhop_app.history.entry import Storable
 from tensorhop_app.history.sqlite import Store, database, leaps, schema
 from tensorhop_app.hub import Hub, NotFound
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.settings import StartupError
+from tensorhop_app.totals.key_table import KeyTable
 from tests.support.answers import answer
 from tests.support.wait import until
 
@@ -39,6 +41,10 @@ def view(number, padding=0, **changes):
         "spans": [replace(SPAN, instance=os.urandom(padding).hex())],
     }
     return replace(TRACE, **fields | changes)
+
+
+def deliver_cursor(store, process_id, state):
+    store.deliver(Delivery(time.time_ns() // 10**9, KeyTable(), cursors={process_id: state}))
 
 
 def storable(trace):
@@ -89,8 +95,7 @@ def test_a_trace_is_there_at_once_and_is_replaced_by_its_id(place):
 def test_closing_writes_what_was_queued(tmp_path):
     with opened(tmp_path) as store:
         store.put(storable(view(1)), False)
-        store.put_cursor("process", b"\x00old")
-        store.put_cursor("process", b"\x00new")
+        deliver_cursor(store, "process", b"\x00new")
         assert store.get_cursor("process") == b"\x00new"
     with opened(tmp_path) as store:
         assert (got(store, "t1"), store.get_cursor("process"), store.get_cursor("other")) == (view(1), b"\x00new", None)
@@ -172,15 +177,17 @@ def test_a_stuck_writer_fills_a_bounded_queue_and_the_rest_is_counted(monkeypatc
 
 def test_old_traces_and_cursors_expire_even_when_pinned(place, monkeypatch):
     with opened(place) as store:
-        store.put_cursor("old", b"1")
+        deliver_cursor(store, "old", b"1")
         fill(store, [view(1)])
         fill(store, [view(2)], pinned=True)
         now_ns = time.time_ns
         monkeypatch.setattr(time, "time_ns", lambda: now_ns() + (DAY_S - 600) * 10**9)
+        deliver_cursor(store, "new", b"1")
         fill(store, [view(3)])
         assert ids(store) == ["t3", "t2", "t1"]
         monkeypatch.setattr(time, "time_ns", lambda: now_ns() + (DAY_S + 600) * 10**9)
         monkeypatch.setattr(leaps, "DOUBTED_FOR_S", 0)
+        deliver_cursor(store, "new", b"2")
         store.flush()
         assert (ids(store), ids(store, model="step"), store.get_cursor("old")) == (["t3"], ["t3"], None)
 
@@ -189,7 +196,7 @@ def test_cursors_are_bounded_and_the_newest_stay(monkeypatch):
     monkeypatch.setattr(database, "MAX_CURSORS", 3)
     with opened(None) as store:
         for name in "abcde":
-            store.put_cursor(name, b"1")
+            deliver_cursor(store, name, b"1")
             store.flush()
         assert [name for name in "abcde" if store.get_cursor(name)] == ["c", "d", "e"]
 
@@ -250,7 +257,7 @@ def test_a_failed_write_is_reported_deletes_nothing_and_ends_when_there_is_room(
         fill(store, [view(1)])
         resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "traces.sqlite-wal").stat().st_size, before[1]))
         try:
-            store.put_cursor("process", b"state")
+            deliver_cursor(store, "process", b"state")
             fill(store, [view(2), view(3)])
             status, kept = store.status(), ids(store)
         finally:

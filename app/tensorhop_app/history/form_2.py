@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Raw, Struct, json
+from msgspec import Struct, json
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.tree import Ahead, Branch, ServerCopy, Tree, place_steps
@@ -54,8 +54,12 @@ class _Trace(Struct):
     configs: dict[str, Config]
 
 
-def tree_of_form_2(stored: Raw) -> Tree:
-    trace = json.decode(stored, type=_Trace)
+class _Document(Struct):
+    trace: _Trace
+
+
+def tree_of_form_2(document: bytes) -> Tree:
+    trace = json.decode(document, type=_Document).trace
     request, processes = trace.request, trace.processes
     if isinstance(request, _FromTap):
         spans = {key: [SentSpan(span, processes[n]) for span, n in some] for key, some in request.spans.items()}

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.entry import Storable
 from tensorhop_app.history.finished import Finished
-from tensorhop_app.history.held import Held, Packer
+from tensorhop_app.history.kept_trace import KeptTrace, Packer
 from tensorhop_app.history.one_request import recording_of
 from tensorhop_app.history.recent import Recent
 from tensorhop_app.history.rendering import render_trace
@@ -42,41 +42,41 @@ class Keeper:
         self._opened_previews: dict[str, None] = {}
         self._usual_ns: dict[str, float] = {}
 
-    def add(self, finished: Finished, sightings: Sightings) -> Held | None:
-        """None for one that only stands for requests that no witness saw."""
+    def add(self, finished: Finished, sightings: Sightings) -> KeptTrace | None:
+        """Returns None for a placeholder, which is made from Triton's statistics and has nothing to show."""
         source, trace, now_ns = finished.source, finished.trace, finished.received_ns
         example = False
         for group in finished.findings:
             example |= sightings.note(source.name, group, now_ns, trace.id)
         if not trace.id:
             return None
-        held = self._packer.held(finished)
+        kept = self._packer.pack(finished)
         if source.kind == "recording":
-            self._add_recorded(held, sightings)
+            self._add_recorded(kept, sightings)
         else:
-            self._add_live(held, finished, example)
-        return held
+            self._add_live(kept, finished, example)
+        return kept
 
-    def _add_live(self, held: Held, finished: Finished, example: bool) -> None:
+    def _add_live(self, kept: KeptTrace, finished: Finished, example: bool) -> None:
         trace = finished.trace
-        self._live.add(held)
+        self._live.add(kept)
         # A trace that was listed or opened as a preview comes again when it has more spans.
         if self._listed.get(trace.id):
-            self._listed.add(held)
+            self._listed.add(kept)
         if self._store is None:
             return
         if example or trace.id in self._opened_previews:
-            self._put(held, finished, pinned=True)
+            self._put(kept, finished, pinned=True)
             self._store.mark_linked([trace.id])
         elif not finished.preview:
-            slow = self._is_slow(trace.model, held.row.duration_ns)
-            self._put(held, finished, pinned=bool(slow or trace.weight == 0 or held.row.error))
+            slow = self._is_slow(trace.model, kept.row.duration_ns)
+            self._put(kept, finished, pinned=bool(slow or trace.weight == 0 or kept.row.error))
 
     def open(self, trace_id: str) -> api.Trace | None:
         """A live trace that is opened is stored, so that its link lasts."""
         with self._lock:
-            held = self._held(trace_id)
-            found = held.rendered() if held else None
+            kept = self._kept(trace_id)
+            found = kept.rendered() if kept else None
         if found is None:
             stored = self._stored(trace_id)
             found = render_trace(stored) if isinstance(stored, Finished) else stored
@@ -86,15 +86,15 @@ class Keeper:
     def keep(self, ids: list[str]) -> None:
         with self._lock:
             for trace_id in ids:
-                if held := self._live.get(trace_id) or self._listed.get(trace_id):
-                    self._keep_opened(held)
+                if kept := self._live.get(trace_id) or self._listed.get(trace_id):
+                    self._keep_opened(kept)
                 elif self._store:
                     self._store.mark_linked([trace_id])
 
     def recording_of(self, trace_id: str) -> bytes | None:
         with self._lock:
-            if held := self._held(trace_id):
-                return recording_of(held.unpacked())
+            if kept := self._kept(trace_id):
+                return recording_of(kept.unpacked())
         stored = self._stored(trace_id)
         return recording_of(stored) if isinstance(stored, Finished) else None
 
@@ -111,32 +111,32 @@ class Keeper:
         by_id = {row.id: row for row in (*stored, *rows)}
         rows = sorted(by_id.values(), key=lambda row: wanted.place(row.received_ns, row.duration_ns, row.id))
         del rows[max(wanted.limit, 0) :]
-        in_memory = {held.row.id: held for held in recent}
+        in_memory = {kept.row.id: kept for kept in recent}
         with self._lock:
             for row in reversed(rows):
-                if held := self._live.get(row.id) or in_memory.get(row.id):
-                    self._listed.add(held)
+                if kept := self._live.get(row.id) or in_memory.get(row.id):
+                    self._listed.add(kept)
                     # Another service may be the one that is asked for it.
-                    if self._store and self._store.shared and held.preview and not held.stored:
-                        self._keep_opened(held)
+                    if self._store and self._store.shared and kept.preview and not kept.stored:
+                        self._keep_opened(kept)
         return rows
 
     def since_ns(self) -> int:
         if self._store is not None:
             return self._store.traces_since_ns()
         with self._lock:
-            return next((held.row.received_ns for held in self._live), 0)
+            return next((kept.row.received_ns for kept in self._live), 0)
 
     def forget_recording(self, name: str) -> None:
         self._recorded.pop(name, None)
 
     def store_recent(self) -> None:
         """Stores every live trace that is only in memory."""
-        for held in chain(self._listed, self._live):
-            if not held.stored:
-                self._put(held, held.unpacked(), pinned=False)
+        for kept in chain(self._listed, self._live):
+            if not kept.stored:
+                self._put(kept, kept.unpacked(), pinned=False)
 
-    def _held(self, trace_id: str) -> Held | None:
+    def _kept(self, trace_id: str) -> KeptTrace | None:
         places = (self._live, self._listed, *self._recorded.values(), self._recorded_examples)
         return next(filter(None, (recent.get(trace_id) for recent in places)), None)
 
@@ -144,29 +144,29 @@ class Keeper:
         document = self._store.get(trace_id) if self._store else None
         return read_stored(document) if document else None
 
-    def _put(self, held: Held, finished: Finished, pinned: bool) -> None:
+    def _put(self, kept: KeptTrace, finished: Finished, pinned: bool) -> None:
         if self._store is not None:
-            storable = Storable(held.row, held.models, held.model_ns, stored_trace(finished, held.packed))
+            storable = Storable(kept.row, kept.models, kept.model_ns, stored_trace(finished, kept))
             # An ordinary one that finds no room gets another try if someone opens it.
-            held.stored = self._store.put(storable, pinned) or pinned
+            kept.stored = self._store.put(storable, pinned) or pinned
 
-    def _keep_opened(self, held: Held) -> None:
+    def _keep_opened(self, kept: KeptTrace) -> None:
         if self._store is None:
             return
-        trace_id = held.row.id
-        if not held.stored:
-            self._put(held, held.unpacked(), pinned=True)
+        trace_id = kept.row.id
+        if not kept.stored:
+            self._put(kept, kept.unpacked(), pinned=True)
         self._store.mark_linked([trace_id])
-        if held.preview:
+        if kept.preview:
             self._opened_previews[trace_id] = None
             if len(self._opened_previews) > _MAX_OPENED_PREVIEWS:
                 del self._opened_previews[next(iter(self._opened_previews))]
 
-    def _add_recorded(self, held: Held, sightings: Sightings) -> None:
-        name = held.source.name
+    def _add_recorded(self, kept: KeptTrace, sightings: Sightings) -> None:
+        name = kept.source.name
         if name not in self._recorded:
             self._recorded[name] = Recent(RECORDING_SPANS, RECORDING_BYTES)
-        for evicted in self._recorded[name].add(held):
+        for evicted in self._recorded[name].add(kept):
             if sightings.cites(name, evicted.findings, evicted.row.id):
                 self._recorded_examples.add(evicted)
 
@@ -179,10 +179,10 @@ class Keeper:
         return duration_ns > _SLOW_FACTOR * usual_ns
 
 
-def _rows(recent: Iterable[Held], wanted: TraceFilter) -> list[api.TraceRow]:
-    def place(held: Held) -> tuple[int, str]:
-        return wanted.place(held.row.received_ns, held.row.duration_ns, held.row.id)
+def _rows(recent: Iterable[KeptTrace], wanted: TraceFilter) -> list[api.TraceRow]:
+    def place(kept: KeptTrace) -> tuple[int, str]:
+        return wanted.place(kept.row.received_ns, kept.row.duration_ns, kept.row.id)
 
     in_order = sorted(recent, key=place)
-    matching = (held for held in in_order if held.matches(wanted) and (not wanted.after or place(held) > wanted.after))
-    return [held.row for held in islice(matching, max(wanted.limit, 0))]
+    matching = (kept for kept in in_order if kept.matches(wanted) and (not wanted.after or place(kept) > wanted.after))
+    return [kept.row for kept in islice(matching, max(wanted.limit, 0))]

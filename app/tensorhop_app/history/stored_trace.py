@@ -7,43 +7,54 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.history.finished import Finished
+from tensorhop_app.analysis.tree import Tree
+from tensorhop_app.history.finished import Finished, analysed
 from tensorhop_app.history.form_2 import tree_of_form_2
+from tensorhop_app.history.kept_trace import KeptTrace
 from tensorhop_app.history.one_request import Cited, cited_by, configs_of
-from tensorhop_app.history.packed import PackedTree, analysed
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
+from tensorhop_app.model.wire import Config, Process
 
 
-class StoredTrace(Struct):
-    form: Literal[2, 3]
-    source: str
-    received_ns: int
-    trace: msgspec.Raw  # a `PackedTree` in form 3
-    cited: Cited
-
-
-class _Form(Struct):
+class _Versioned(Struct):
     form: int = 1
 
 
-def stored_trace(finished: Finished, packed: PackedTree) -> StoredTrace:
-    trace, catalog = finished.trace, finished.source.catalog
-    cited = cited_by([node.span for node in trace.observed], catalog)
-    tree = msgspec.Raw(msgspec.json.encode(replace(packed, configs=configs_of(trace, catalog))))
-    return StoredTrace(3, finished.source.name, finished.received_ns, tree, cited)
+class _Context(Struct):
+    """What forms 2 and 3 have in common."""
+
+    form: Literal[2, 3]
+    source: str
+    received_ns: int
+    cited: Cited
+
+
+class StoredTrace(_Context):
+    tree: msgspec.Raw  # without the next two
+    processes: dict[str, Process]
+    configs: dict[str, Config]
+
+
+def stored_trace(finished: Finished, kept: KeptTrace) -> StoredTrace:
+    trace, source = finished.trace, finished.source
+    cited = cited_by([node.span for node in trace.observed], source.catalog)
+    configs = configs_of(trace, source.catalog)
+    return StoredTrace(3, source.name, finished.received_ns, cited, kept.packed_tree, kept.processes, configs)
 
 
 def read_stored(document: bytes) -> Finished | api.Trace | None:
-    """Form 1 is only the API's answer. None for a form that this release does not know."""
+    """Form 1 is only the API's answer. Returns None for a form that this release does not know."""
+    decode = msgspec.json.decode
     try:
-        if msgspec.json.decode(document, type=_Form).form == 1:
-            return msgspec.json.decode(document, type=api.Trace)
-        stored = msgspec.json.decode(document, type=StoredTrace)
-        if stored.form == 2:
-            tree = tree_of_form_2(stored.trace)
+        form = decode(document, type=_Versioned).form
+        if form == 1:
+            return decode(document, type=api.Trace)
+        if form == 2:
+            stored, tree = decode(document, type=_Context), tree_of_form_2(document)
         else:
-            tree = msgspec.json.decode(stored.trace, type=PackedTree).unpacked()
+            stored = whole = decode(document, type=StoredTrace)
+            tree = replace(decode(whole.tree, type=Tree), processes=whole.processes, configs=whole.configs)
     except msgspec.DecodeError:
         return None
     cited = stored.cited

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -30,11 +30,8 @@ def add_pages(app: FastAPI) -> None:
         undefined=StrictUndefined,
     )
 
-    def page(section: str, template: str) -> Callable[[Request], Awaitable[Response]]:
-        async def show(request: Request) -> Response:
-            # Addresses of the graph that release 0.1.0 gave out.
-            if not section and request.query_params.keys() & {"model", "find"}:
-                return RedirectResponse(f"graph?{request.url.query}")
+    def page(section: str, template: str) -> Callable[[], Awaitable[Response]]:
+        async def show() -> Response:
             return HTMLResponse(templates.get_template(template).render(root="./", section=section))
 
         return show

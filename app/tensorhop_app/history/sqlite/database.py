@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -67,7 +67,7 @@ class Database:
         found = self._read("SELECT state FROM cursors WHERE process_id = ?", [process_id])
         return found[0] if found else None
 
-    def write(self, entries: Collection[Entry], cursors: Mapping[str, bytes], now_ns: int) -> None:
+    def write(self, entries: Collection[Entry], now_ns: int) -> None:
         with self._connections.writing():
             for_rows(self._writer, "DELETE FROM traces WHERE id IN (VALUES {})", [(entry.id,) for entry in entries])
             numbered = list(enumerate(entries, self._number("SELECT coalesce(max(seq), 0) + 1 FROM traces")))
@@ -87,19 +87,15 @@ class Database:
                     for model, version in e.models.items()
                 ],
             )
-            self._write_cursors(cursors, now_ns)
 
     def deliver(self, number: int, delivery: Delivery, now_ns: int) -> None:
         with self._connections.writing() as writer:
             self.totals.write(writer, delivery)
             self.facts.write(writer, delivery)
-            self._write_cursors(delivery.cursors, now_ns)
+            cursors = [(process_id, now_ns, state) for process_id, state in delivery.cursors.items()]
+            for_rows(writer, "INSERT OR REPLACE INTO cursors (process_id, stored_ns, state) VALUES {}", cursors)
             writer.execute("UPDATE delivered SET number = ?", [number])
         self.totals.keys.saved(delivery.now_s // DAY_S)
-
-    def _write_cursors(self, cursors: Mapping[str, bytes], now_ns: int) -> None:
-        rows = [(process_id, now_ns, state) for process_id, state in cursors.items()]
-        for_rows(self._writer, "INSERT OR REPLACE INTO cursors (process_id, stored_ns, state) VALUES {}", rows)
 
     def mark_linked(self, ids: Collection[str]) -> None:
         """Pins them. For as long as this connection lasts, the size limit takes them after all others."""

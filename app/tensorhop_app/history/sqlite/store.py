@@ -6,14 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from tensorhop_app.history.archive import Delivery, Progress, Servers, Sighting, SourceRow
 from tensorhop_app.history.entry import Storable, int64
 from tensorhop_app.history.sqlite import faults
-from tensorhop_app.history.sqlite.database import MAX_CURSORS, MAX_LINKED, Database
+from tensorhop_app.history.sqlite.database import MAX_LINKED, Database
 from tensorhop_app.history.sqlite.directory import DATABASE_NAME, claim
 from tensorhop_app.history.sqlite.schema import NewerSchema
 from tensorhop_app.history.trace_queue import TraceQueue
@@ -33,12 +32,6 @@ _CLOSE_WITHIN_S = 10
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-
-
-@dataclass
-class _Queue:
-    cursors: dict[str, bytes] = field(default_factory=dict)
-    linked: set[str] = field(default_factory=set)
 
 
 class Store:
@@ -62,7 +55,7 @@ class Store:
         self._gone: str | None = None
         self._unwritable: str | None = None
         self._locked_out = self._losing_traces = False
-        self._queued, self._being_written = _Queue(), _Queue()
+        self._linked: set[str] = set()  # not yet marked in the database
         self._lock = threading.Lock()
         self._flush_lock = threading.Lock()
         self._closing = threading.Event()
@@ -84,8 +77,8 @@ class Store:
     def mark_linked(self, ids: Iterable[str]) -> None:
         """Someone may have a link to these, so they are the last to make room for others."""
         with self._lock:
-            if len(self._queued.linked) < MAX_LINKED:
-                self._queued.linked.update(ids)
+            if len(self._linked) < MAX_LINKED:
+                self._linked.update(ids)
 
     def get(self, id: str) -> bytes | None:
         entry = self._unwritten.get(id)
@@ -99,17 +92,9 @@ class Store:
         oldest_ns = self._read(lambda database: database.oldest_ordinary_ns())
         return oldest_ns or self._now_ns() - self._max_age_ns
 
-    def put_cursor(self, process_id: str, state: bytes) -> None:
-        with self._lock:
-            cursors = self._queued.cursors
-            if process_id in cursors or len(cursors) < MAX_CURSORS:
-                cursors[process_id] = state
-
     def get_cursor(self, process_id: str) -> bytes | None:
-        with self._lock:
-            state = self._queued.cursors.get(process_id, self._being_written.cursors.get(process_id))
-        if state is None and (unwritten := self._progress.unwritten):
-            state = unwritten.cursors.get(process_id)
+        unwritten = self._progress.unwritten
+        state = unwritten.cursors.get(process_id) if unwritten else None
         return state if state is not None else self._read(lambda database: database.cursor(process_id))
 
     def wants_delivery(self) -> bool:
@@ -158,10 +143,10 @@ class Store:
         """Writes what is queued and applies the limits, in the calling thread."""
         with self._flush_lock:
             with self._lock:
-                self._being_written, self._queued = self._queued, _Queue()
+                linked, self._linked = self._linked, set()
             database = self._database
             try:
-                self._write(database, self._being_written)
+                self._write(database, linked)
                 self._write_delivery(database)
                 self._check_file(database)
                 # Nothing is deleted to make room on a full disk: the user chose these limits, not the disk's.
@@ -203,30 +188,27 @@ class Store:
         if self._progress.unwritten:
             log.warning("The latest totals could not be stored.")
 
-    def _write(self, database: Database, queue: _Queue) -> None:
+    def _write(self, database: Database, linked: set[str]) -> None:
         # Taken after the links, so that each trace that they name is written before it is marked.
         entries = self._unwritten.waiting()
         try:
-            if entries or queue.cursors:
-                database.write(entries, queue.cursors, self._now_ns())
+            if entries:
+                database.write(entries, self._now_ns())
         except Exception as error:
-            self._put_back(queue)
+            self.mark_linked(linked)
             # A lock is soon released, whereas trying a full disk again and again would only keep it full.
             if entries and not faults.is_lock(error):
                 self._unwritten.remove(entries, written=False)
                 self._losing_traces = True
             raise
-        finally:
-            self._being_written = _Queue()
-        # A cursor alone may fit where traces still don't.
         if entries:
             self._unwritten.remove(entries, written=True)
             self._writable_again()
-        if queue.linked:
+        if linked:
             try:
-                database.mark_linked(queue.linked)
+                database.mark_linked(linked)
             except sqlite3.Error:
-                self.mark_linked(queue.linked)
+                self.mark_linked(linked)
                 raise
 
     def _write_delivery(self, database: Database) -> None:
@@ -237,14 +219,6 @@ class Store:
             # Totals may fit where traces still don't.
             if delivery.periods and not self._losing_traces:
                 self._writable_again()
-
-    def _put_back(self, unwritten: _Queue) -> None:
-        self.mark_linked(unwritten.linked)
-        with self._lock:
-            queued = self._queued
-            if len(queued.cursors) + len(unwritten.cursors) <= MAX_CURSORS:
-                queued.cursors = unwritten.cursors | queued.cursors
-            self._being_written = _Queue()
 
     def _writable_again(self) -> None:
         if self._unwritable:

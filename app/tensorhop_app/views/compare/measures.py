@@ -101,10 +101,7 @@ def _hanging(before: api.SummaryRow, after: api.SummaryRow) -> Iterator[Evidence
 def _times(before: api.SummaryRow, after: api.SummaryRow, old: Side, new: Side) -> Iterator[Evidence]:
     queues = [missing_queue_ns(before, old), missing_queue_ns(after, new)]
     blind = None in queues
-    latency = [
-        Sample(row.latency_buckets) if row.latency_buckets else Sample.guessed(row.latency_ns, row.requests)
-        for row in (before, after)
-    ]
+    latency = [Sample(row.latency_buckets) for row in (before, after)]
     first = [Sample(row.first_response_buckets) for row in (before, after)]
     kinds = [("latency", "latency", latency)]
     if all(sample.size for sample in first):

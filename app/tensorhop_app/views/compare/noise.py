@@ -2,9 +2,6 @@
 
 import math
 
-import numpy as np
-
-from tensorhop_app.model import api
 from tensorhop_app.model.api.summary import Buckets
 
 _STANDARD_ERRORS = 2
@@ -18,14 +15,6 @@ class Sample:
     def __init__(self, buckets: Buckets) -> None:
         self._buckets = sorted(buckets)
         self.size = sum(count for _, count in buckets)
-
-    @classmethod
-    def guessed(cls, known: api.Percentiles | None, size: float) -> "Sample":
-        """For a released service, which gives percentiles alone. The fast half is taken to mirror the slow one."""
-        if known is None or not (known.p50 and known.p95 and known.p99):
-            return cls([])
-        ranks, values = (5, 50, 95, 99), (known.p50**2 / known.p95, known.p50, known.p95, known.p99)
-        return cls([(round(value), size / 100) for value in np.interp(range(1, 101), ranks, values).tolist()])
 
     def shifted(self, by_ns: int) -> "Sample":
         return Sample([(value + by_ns, count) for value, count in self._buckets])

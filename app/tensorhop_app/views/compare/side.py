@@ -45,9 +45,6 @@ class Side:
 
     def succeeded(self, model: str) -> float:
         """Its runs in requests that went well to the end. One that failed may have stopped short of a fault."""
-        if not self.models:
-            # A released service lists only the models that clients call, so any of them may have run this one.
-            return sum(map(_successes, [self.entries[model]] if model in self.entries else self.entries.values()))
         if model not in self.models:
             return 0
         callers = [row for entry, row in self.entries.items() if model in self.reached(entry)]

@@ -1,29 +1,37 @@
-"""A trace in memory: packed, beside what lists and searches need of it."""
+"""A trace as it is kept in memory: its tree as JSON, beside what lists and searches need of it.
 
-from msgspec import Struct
+It is built and analysed again when it is opened, which few are. Thousands of traces as objects would scatter the heap,
+which slows all of ingest.
+"""
+
+from msgspec import Raw, Struct, json
+from msgspec.structs import replace
 
 from tensorhop_app.analysis.critical_path import extent
 from tensorhop_app.analysis.footprint import size_of
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.history.finished import Finished, models_in
-from tensorhop_app.history.packed import PackedTree, analysed
+from tensorhop_app.analysis.tree import Tree
+from tensorhop_app.history.finished import Finished, analysed, models_in
 from tensorhop_app.history.rendering import render_row, render_trace
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import TraceFilter
-from tensorhop_app.model.wire import Process
+from tensorhop_app.model.wire import Config, Process
 from tensorhop_app.totals.keys import Occurrences
 
 # Fitted to what tracemalloc sees, and rounded up. The row and the names of models repeat some of the packed text.
 _PER_TRACE, _PER_PACKED_BYTE = 1500, 2
 _MAX_PROCESSES = 1000
+_encode, _decode_tree = json.Encoder().encode, json.Decoder(Tree).decode
 
 
-class Held(Struct, gc=False):
+class KeptTrace(Struct, gc=False):
     source: SourceRecord
     row: api.TraceRow
-    packed: PackedTree
+    packed_tree: Raw  # without the next two, which stay objects since many trees share them
+    processes: dict[str, Process]
+    configs: dict[str, Config]
     findings: list[Occurrences]
     preview: bool
     versions: tuple[tuple[str, str], ...]  # each model that a witness saw, with its version
@@ -34,7 +42,8 @@ class Held(Struct, gc=False):
     stored: bool = False
 
     def unpacked(self) -> Finished:
-        return analysed(self.packed.unpacked(), self.source, self.row.received_ns)
+        tree = replace(_decode_tree(self.packed_tree), processes=self.processes, configs=self.configs)
+        return analysed(tree, self.source, self.row.received_ns)
 
     def rendered(self) -> api.Trace:
         return render_trace(self.unpacked())
@@ -66,18 +75,19 @@ class Packer:
     def __init__(self) -> None:
         self._counted: dict[str, Process] = {}
 
-    def held(self, finished: Finished) -> Held:
-        trace, packed = finished.trace, PackedTree.of(finished.trace.tree)
-        size = _PER_TRACE + _PER_PACKED_BYTE * len(packed.rest)
-        for process in packed.processes.values():
+    def pack(self, finished: Finished) -> KeptTrace:
+        trace, tree = finished.trace, finished.trace.tree
+        packed = Raw(_encode(replace(tree, processes={}, configs={})))
+        size = _PER_TRACE + _PER_PACKED_BYTE * len(packed)
+        for process in tree.processes.values():
             if self._counted.get(process.id) is not process:
                 if len(self._counted) >= _MAX_PROCESSES:
                     self._counted.clear()
                 self._counted[process.id] = process
                 size += size_of(process)
-        return Held(
-            finished.source, render_row(finished), packed, finished.findings, finished.preview,
-            *_models(trace), _longest_times(trace), len(trace.nodes), size,
+        return KeptTrace(
+            finished.source, render_row(finished), packed, tree.processes, tree.configs, finished.findings,
+            finished.preview, *_models(trace), _longest_times(trace), len(trace.nodes), size,
         )  # fmt: skip
 
 
