@@ -67,7 +67,9 @@ class Facts:
     input_shapes: dict[str, dict[str, dict[Any, float]]]
     requests: dict[str, tuple[float, float | None]]  # with how many of them failed
     queue: dict[str, Histogram]
-    faults: set[tuple[Any, ...]] = field(default_factory=set)  # of every group: model, rule, tensor, line and fault
+    callees: dict[str, set[str]]  # by their BLS caller
+    passed_over: float  # requests that were amiss, and came too fast to be recorded
+    faults: dict[tuple[Any, ...], Group] = field(default_factory=dict)  # by model, rule, tensor, line and fault
 
 
 class Edit(NamedTuple):

@@ -1,15 +1,19 @@
 """Requests fail or are refused, grouped by where the error began."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tensorhop_app.analysis.failures import failures_in
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.model.wire import Config
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence, Severity
+from tensorhop_app.totals.keys import Occurrences
 
 NEEDS_GPU = False
+_RULE = "failing_requests"
 _MAX_MESSAGE, _WORDS_OF_A_CAUSE = 300, 8
 _QUOTED, _DIGIT = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]"""), re.compile(r"\d")
 
@@ -34,12 +38,45 @@ def _gist(message: str) -> str:
     return " ".join(plain[:_WORDS_OF_A_CAUSE])
 
 
+def same_causes(noted: Iterable[Occurrences]) -> dict[Occurrences, tuple[str | None, tuple[Any, ...]]]:
+    """The line and fault of errors that were seen both with a line and without, so that they make one finding.
+
+    The tap knows no line for an error that a model returns, and in a burst the mixin passes some requests over.
+    """
+    alike: dict[tuple[Any, ...], list[Occurrences]] = defaultdict(list)
+    for key in noted:
+        if key.rule == _RULE and isinstance(key.variant, Detailed) and key.variant.fault[0] == "error":
+            (_, failed, _, reached_client), message = key.variant
+            alike[key.model, failed, _gist(str(message)), reached_client].append(key)
+    merged = {}
+    for (_, failed, gist, reached_client), found in alike.items():
+        if any(key.line is None for key in found):
+            lines = {key.line for key in found} - {None}
+            # Where several lines say the same, it is not known how to share those errors among them.
+            line = lines.pop() if len(lines) == 1 else None
+            merged.update(dict.fromkeys(found, (line, ("error", failed, "" if line else gist, reached_client))))
+    return merged
+
+
+def _count(group: Group, facts: Facts) -> float:
+    """Every failed request is recorded, up to a limit past which only the weights and the exact counts can tell."""
+    kind, failed = group.variant[0][:2]
+    errors = facts.requests.get(failed, (0, None))[1]
+    if errors is None:
+        return group.count
+    others = [other for key, other in facts.faults.items() if key[1] == _RULE and other is not group]
+    passes_on = any(facts.requests.get(callee, (0, None))[1] != 0 for callee in facts.callees.get(failed, ()))
+    is_only_cause = not passes_on and not any(failed in (other.model, other.variant[0][1]) for other in others)
+    if kind == "error" and is_only_cause and errors and errors - group.seen <= facts.passed_over:
+        return errors
+    unexplained = errors - sum(other.seen for other in others if other.variant[0][1] == failed)
+    return min(group.count, max(group.seen, unexplained))
+
+
 def explain(group: Group, facts: Facts) -> Finding | None:
     (kind, failed, _, reached_client), message = group.variant
     model, at = group.model, words.at(group.line)
-    # Every failed request is recorded, up to a limit past which only the weights and the exact counts can tell.
-    requests, errors = facts.requests.get(failed, (0, None))
-    count = min(group.count, max(group.seen, errors)) if errors is not None else group.count
+    requests, count = facts.requests.get(failed, (0, None))[0], _count(group, facts)
     share = min(1.0, count / requests) if requests else None
     some = f"{count:,.0f} of {requests:,.0f}" if count <= requests else f"{count:,.0f}"
     calls = f"{some} request{'s' * (max(count, requests) != 1)}"
@@ -55,7 +92,10 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         )
     elif kind == "error":
         summary = f"{model} failed {calls}{at}: {message}"
-        advice = f"Open an example to see the inputs on which {model} fails."
+        advice = (
+            f"Open an example to see the request's id and the shapes that {model} was given. "
+            "Values are not kept, but the client got the whole message."
+        )
     elif kind == "missing_output":
         summary = f"{failed} failed {calls}, because its step {model} gave no output named {message}."
         advice = f"Return a tensor named {message} from {model}, or correct the output_map in {failed}/config.pbtxt."

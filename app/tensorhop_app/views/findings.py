@@ -9,7 +9,7 @@ from tensorhop_app.history.sightings import EXAMPLES, combined
 from tensorhop_app.model import api
 from tensorhop_app.model.api.findings import SEVERITIES
 from tensorhop_app.model.queries import Page, TraceFilter
-from tensorhop_app.rules import EXPLAINED_BY, RULES, edits
+from tensorhop_app.rules import EXPLAINED_BY, RULES, edits, failing_requests
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.identity import identity
 from tensorhop_app.totals import keys
@@ -139,14 +139,18 @@ def _groups(window: Window, facts: Facts) -> tuple[dict[_Fault, Group], dict[_Fa
     groups: dict[_Fault, Group] = {}
     commonest: dict[_Fault, float] = defaultdict(float)
     weighted: dict[_Fault, float] = defaultdict(float)
-    for noted, count, total in window.totals.rows(keys.Occurrences):
+    rows = list(window.totals.rows(keys.Occurrences))
+    merged = failing_requests.same_causes(noted for noted, _, _ in rows)
+    for noted, count, total in rows:
         model, variant = noted.model, noted.variant
         if isinstance(variant, str):  # past the model's limit on variants, so it cannot be explained
             continue
-        key = (model, noted.rule, noted.tensor, noted.line, variant.fault if isinstance(variant, Detailed) else variant)
+        line, fault = merged.get(noted) or (noted.line, variant.fault if isinstance(variant, Detailed) else variant)
+        variant = Detailed(fault, variant.detail) if isinstance(variant, Detailed) else variant
+        key = (model, noted.rule, noted.tensor, line, fault)
         group = groups.get(key)
         if group is None:
-            group = groups[key] = Group(model, noted.tensor, noted.line, variant)
+            group = groups[key] = Group(model, noted.tensor, line, variant)
         if noted.measure is not None:
             group.measures[noted.measure].add(noted.bucket, count, total)
             continue
@@ -169,6 +173,11 @@ def _facts(window: Window) -> Facts:
     for key, count, _ in totals.rows(keys.Tensors) if batching else ():
         if key.role == "input" and key.model in batching:
             shapes[key.model][key.tensor][key.shape] += count
+    callees: dict[str, set[str]] = defaultdict(set)
+    for call, _, _ in totals.rows(keys.Calls):
+        callees[call.caller].add(call.callee)
+    for served, _, _ in totals.rows(keys.ServedCalls):
+        callees[served.caller].add(served.callee)
     return Facts(
         window.catalog,
         latency,
@@ -181,6 +190,8 @@ def _facts(window: Window) -> Facts:
         shapes,
         window.requests,
         totals.histograms(keys.QueueTime),
+        callees,
+        sum(spans for key, spans, _ in window.of_no_version.rows(keys.Dropped) if key.reason == "partial_limit"),
     )
 
 
