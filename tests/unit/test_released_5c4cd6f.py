@@ -1,0 +1,72 @@
+"""
+Two recordings and a store that commit 5c4cd6f wrote, and what its service answered from each, by path.
+
+One real Triton ran with the tap and one with the mixin alone, on the simulated GPU. Each got the requests in `CALLED`,
+of which two for `caller` fail in its callee, and one that Triton refuses. `pipeline` is an ensemble with native steps,
+`router` calls such an ensemble, and `twice` calls an ensemble of Python steps, which fails the second time.
+Users have such files, so these are never written again.
+"""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.released import RELEASED, differences
+from tests.support.service import Service
+
+FOLDER = RELEASED / "5c4cd6f"
+ANSWERS = json.loads(gzip.decompress((FOLDER / "answers.json.gz").read_bytes()))
+CALLED = {"caller": 6, "pipeline": 4, "router": 4, "twice": 4}
+# Prose, and what depends on how long ago the store was written.
+NOT_COMPARED = re.compile(r"\.verdict\.|vm%3A\S*\.(seconds|since|until|rate) was")
+# The release gave 0 for copies that it could not see.
+CORRECTED = re.compile(r"summary\?source=mixins\.models\[\d\]\.(round_trips|host_bytes|copy_ns) was 0, and is None")
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    Path(folder, "traces.sqlite").write_bytes(gzip.decompress((FOLDER / "store.sqlite.gz").read_bytes()))
+    recordings = [part for name in ("tap", "mixins") for part in ("--recording", FOLDER / f"{name}.jsonl.gz")]
+    # The store grows older with every run.
+    with (
+        Service(["--retention-hours", 10**6, "--history-days", 10**4], data_dir=folder) as store,
+        Service(recordings) as recorded,
+    ):
+        yield {"store": store, "tap": recorded, "mixins": recorded}
+
+
+def without_invented_pipelines(answer):
+    """Without the tap, the release took the ensembles that BLS calls for ones that clients call.
+
+    It also gave the steps of the ensemble that `router` calls to such an invented pipeline.
+    """
+    return {
+        "models": [row for row in answer.get("models", ()) if row["model"] in CALLED],
+        "pipelines": [row for row in answer.get("pipelines", ()) if row["model"] in CALLED.keys() - {"router"}],
+    }
+
+
+@pytest.mark.parametrize("name", ["store", "tap", "mixins"])
+def test_the_answers_are_those_of_the_release(services, name):
+    changes = []
+    for path, then in ANSWERS[name].items():
+        now = services[name].get(path)
+        if re.search(r"/(summary|pipelines)\?source=(mixins|vm%3A18010)", path):
+            then, now = without_invented_pipelines(then), without_invented_pipelines(now)
+        changes += [change for change in differences(then, now, path) if not NOT_COMPARED.search(change)]
+    assert [change for change in changes if not CORRECTED.search(change)] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "traces"),
+    [("store", "vm:18000", 19), ("store", "vm:18010", 22), ("tap", "tap", 19), ("mixins", "mixins", 22)],
+)
+def test_every_request_is_there(services, name, source, traces):
+    rows = services[name].get("/api/v1/summary", source=source)["models"]
+    assert {row["model"]: row["requests"] for row in rows}.items() >= CALLED.items()
+    listed = services[name].get("/api/v1/traces", source=source, limit=1000)["traces"]
+    assert len(listed) == traces and all(f"/api/v1/traces/{row['id']}" in ANSWERS[name] for row in listed)
