@@ -5,7 +5,7 @@ It walks back from the end. Of things that overlap, the one that ended last is w
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate
 from operator import itemgetter
@@ -182,7 +182,7 @@ class Paths:
             pieces.append((call.start_ns, first.span.idle_since_ns, self._as(first.model, "queue", first)))
         return _layer(pieces, self._less_copies(caller, "bls", callees))
 
-    def _less_copies(self, node: Node, phase: Phase, callees: Iterable[Node] = ()) -> _Account:
+    def _less_copies(self, node: Node, phase: Phase, callees: Sequence[Node] = ()) -> _Account:
         account = self._as(node.model, phase, node)
         if not (self._trace.gpu and self._descends):
             return account
@@ -190,5 +190,7 @@ class Paths:
         copies = self._trace.copies
         if node not in self._copies:
             self._copies[node] = _Index([(copy.start_ns, copy.end_ns, copying) for copy in copies.get(node, ())])
+        if not callees:
+            return self._copies[node].over(account)
         in_callees = [(copy.start_ns, copy.end_ns, copying) for one in callees for copy in copies.get(one, ())]
         return self._copies[node].over(_layer(in_callees, account))

@@ -1,7 +1,8 @@
 """What removing a round trip would save, from the gaps in the same trace.
 
 The transfers are the small part. Most of the cost is the host's: allocating, and copying into shared memory, into
-NumPy and into pinned memory. That time shows only as gaps between sightings, and differs from host to host.
+NumPy and into pinned memory. That time shows only as gaps between the times at which tensors were seen,
+and differs from host to host.
 """
 
 from operator import attrgetter
@@ -62,7 +63,7 @@ def estimate_saving(trip: RoundTrip, trace: Trace) -> int | None:
 
 
 def _gap(hop: Hop) -> int | None:
-    """From one sighting to the next, without time in the receiver's queue."""
+    """The time from the sender's to the receiver's view of the tensor, less any time in the receiver's queue."""
     if not (hop.sender.witnesses and hop.receiver.witnesses):
         return None
     free_ns = hop.receiver.span.idle_since_ns if hop.call is None else 0
@@ -70,7 +71,7 @@ def _gap(hop: Hop) -> int | None:
 
 
 def _excess(hop: Hop, trace: Trace) -> int:
-    """Beyond the trace's quickest hand-over of a GPU tensor, or failing that of any."""
+    """How much longer this hop took than the trace's quickest hop of a GPU tensor, or failing that of any tensor."""
     at_ns, is_request = hop.received.at_ns, hop.call is None
     others, on_gpu, same_way = [], [], []
     for other in trace.hops[:200]:

@@ -51,7 +51,7 @@ class Delivery(NamedTuple):
 
 
 def spans_in(period: Period, table: KeyIndex) -> float:
-    """Those that it counts, each once, with any that it counts as lost."""
+    """How many requests a period counts, those that it counts as lost included."""
     cells = zip(map(table.keys.__getitem__, period.numbers.tolist()), period.counts.tolist(), strict=True)
     counted = (
         n for key, n in cells if isinstance(key, Served | Dropped) or (isinstance(key, Requests) and not key.tapped)
@@ -89,19 +89,22 @@ class Archive(Protocol):
     def search(self, wanted: TraceFilter) -> list[api.TraceRow]: ...
 
     def traces_since_ns(self) -> int:
-        """Of the traces from before then, only some that were pinned may be left."""
+        """Since when every trace is still kept. Of older traces, only some pinned ones may be left."""
 
     def get_cursor(self, process_id: str) -> bytes | None: ...
 
     def wants_delivery(self) -> bool: ...
 
     def deliver(self, delivery: Delivery) -> None:
-        """Only when the one before has been written. It is tried until it is written too, and counts once."""
+        """Call this only after the previous delivery has been written.
+
+        The store retries it until it is written, and counts it once.
+        """
 
     def progress(self) -> Progress: ...
 
     def totals(self, servers: Servers, cuts_s: Sequence[int], choice: Choice) -> tuple[Part, int]:
-        """With the number of the last delivery that they include."""
+        """Also returns the number of the last delivery that the totals include."""
 
     def raised_horizons(self) -> Mapping[int, int]: ...
 
@@ -112,7 +115,7 @@ class Archive(Protocol):
     def sightings(self, servers: Servers) -> dict[int, Sighting]: ...
 
     def loads(self, servers: Servers, models: Collection[str] | None, until_s: int, limit: int) -> list[Load]:
-        """The latest before then."""
+        """The latest `limit` loads before `until_s`."""
 
     def first_loads(self, servers: Servers, until_s: int) -> list[Load]:
         """The first of each revision of each model, on any one of these servers."""

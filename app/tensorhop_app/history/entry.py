@@ -47,7 +47,7 @@ class Entry:
 
     @classmethod
     def of(cls, trace: Storable, pinned: bool) -> "Entry | None":
-        """None if it cannot be encoded."""
+        """Returns None if the trace cannot be encoded."""
         row = trace.row
         searchable = Searchable(
             received_ns=int64(row.received_ns),

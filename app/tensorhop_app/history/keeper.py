@@ -28,7 +28,7 @@ _SLOW_FACTOR = 3
 
 
 class Keeper:
-    """Whoever adds holds `lock`. Reads take it themselves, and not while they wait for the store."""
+    """Hold `lock` to add a trace. Reads take the lock themselves, and release it while they wait for the store."""
 
     def __init__(self, store: Archive | None, lock: AbstractContextManager[object]) -> None:
         self._store = store

@@ -70,7 +70,10 @@ class KeptTrace(Struct, gc=False):
 
 
 class Packer:
-    """Each batch brings a copy of its process. That counts towards the first trace that holds it."""
+    """Packs traces.
+
+    Each batch brings a new copy of its process, whose size is charged to the first trace that holds it.
+    """
 
     def __init__(self) -> None:
         self._counted: dict[str, Process] = {}

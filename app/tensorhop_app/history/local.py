@@ -63,21 +63,21 @@ class LocalHistory:
         return self._backlog.own.timeline
 
     def add_source(self, source: SourceRecord) -> Timeline:
-        """Both are read as they are at the time, so their writer goes on changing them."""
+        """Returns the source's timeline. The caller goes on changing both, and reads see those changes."""
         if source.kind == "recording":
             return self._recordings.setdefault(source.name, _Recording(source)).timeline
         self._backlog.tracked.append(Tracked(source, self._backlog.totals.new_timeline()))
         return self._backlog.tracked[-1].timeline
 
     def release_source(self, source: SourceRecord) -> None:
-        """It leaves memory, once the store has what is known of it."""
+        """Takes the source out of memory, as soon as the store has everything about it."""
         for tracked in self._tracked(source):
             tracked.leaving = True
         if self._store is None:
             self.forget_source(source)
 
     def forget_source(self, source: SourceRecord) -> None:
-        """With whatever the store does not have yet."""
+        """Takes the source out of memory at once, with whatever the store has not received yet."""
         if source.kind == "recording":
             del self._recordings[source.name]
             self._keeper.forget_recording(source.name)
@@ -98,7 +98,7 @@ class LocalHistory:
         self._tritons[triton.url] = triton
 
     def put_cursor(self, process_id: str, cursor: Cursor) -> None:
-        """It is read when the totals next go to the store, so that both tell of the same batches."""
+        """The cursor goes to the store together with the totals, so that both reflect the same batches."""
         self._backlog.put_cursor(process_id, cursor)
 
     def cursor(self, process_id: str) -> Cursor | None:
@@ -111,7 +111,7 @@ class LocalHistory:
         return None
 
     def upkeep(self, now_ns: int) -> None:
-        """About once a second."""
+        """Hands totals to the store. Call it about once a second."""
         self._backlog.tidy(now_ns)
         if self._store is not None and self._store.wants_delivery():
             self._backlog.deliver(self._store, now_ns)
@@ -119,7 +119,10 @@ class LocalHistory:
             self._backlog.bound(now_ns)
 
     def hand_over(self, now_ns: int, with_traces: bool = True) -> None:
-        """Before the store closes. With traces, whatever a list showed still opens after a restart."""
+        """Call this before the store closes.
+
+        `with_traces` also stores the traces in memory, so that their links work after a restart.
+        """
         if self._store is not None:
             self._store.flush()
             with self.lock:
@@ -259,7 +262,10 @@ class LocalHistory:
         return [tracked for tracked in self._backlog.tracked if tracked.record is source]
 
     def _own_loads(self, origin: Origin, until_s: int) -> list[Load]:
-        """Read before the store's, so that none is missed on its way there."""
+        """The loads that are not in the store yet.
+
+        Read these before the store's, so that none is missed on its way there.
+        """
         with self.lock:
             if origin.recording:
                 loads = list(self._recordings[origin.recording].loads)

@@ -34,7 +34,7 @@ _ON = ProbeState("on")
 
 
 class Cited(msgspec.Struct):
-    """What spans name, and their batches spell out."""
+    """The source lines, ways and edits that spans refer to by id."""
 
     code: dict[str, str]
     ways: dict[str, Way]
@@ -64,9 +64,10 @@ def recording_of(finished: Finished) -> bytes:
 
 
 def configs_of(trace: Trace, catalog: Catalog) -> dict[str, Config]:
-    """Of the models that took part, or that an ensemble among them has as steps.
+    """The configs of the models that took part, and of all steps of any ensemble among them.
 
-    The catalog may have moved on since, so a model that did not send its own has the one that it was joined with.
+    A model that sent no config of its own keeps the one that the trace was built with, since the catalog may have
+    changed.
     """
     waiting = [trace.model, *(name for node in trace.nodes for name in (node.model, node.ensemble) if name)]
     waiting += [call.model for node in trace.nodes for call in node.span.calls]

@@ -20,7 +20,7 @@ MAX_LOADS_READ = 10_000
 
 
 class Between(NamedTuple):
-    """Unix seconds, from the first and before the second."""
+    """A range of Unix seconds, which includes `since_s` and excludes `until_s`."""
 
     since_s: int
     until_s: int
@@ -38,16 +38,19 @@ class History(Protocol):
 
     @property
     def lag_s(self) -> float:
-        """Totals are whole up to so long ago."""
+        """How many seconds it can take until totals are complete."""
 
     def own_sources(self) -> list[SourceRecord]:
         """The servers that report to this service and then its recordings, each in the order in which they came."""
 
     def sources(self, now_ns: int, between: Between | None = None, with_states: bool = False) -> list[SourceRecord]:
-        """Those, after the stored servers that were heard in that time. Only `with_states` do these have processes."""
+        """The stored servers that were heard in that time, and then `own_sources`.
+
+        Stored servers list their processes only if `with_states` is set.
+        """
 
     def since_start(self) -> Totals:
-        """Of the servers that have reported to this service."""
+        """The totals of the servers that have reported to this service since it started."""
 
     def horizons(self, origin: Origin, now_s: int) -> Horizons: ...
 
@@ -55,10 +58,10 @@ class History(Protocol):
         """Totals from each cut to the next. Each cut must lie on the edge of a period that is still kept."""
 
     def sightings(self, origin: Origin, groups: Iterable[Occurrences]) -> dict[Occurrences, Sighting]:
-        """Whoever asks has links to the examples."""
+        """When each group was seen. Its example traces are pinned, since the caller may link to them."""
 
     def loads(self, origin: Origin, models: Collection[str] | None, until_s: int) -> list[Load]:
-        """The latest `MAX_LOADS_READ` before then, the oldest first."""
+        """The latest `MAX_LOADS_READ` loads before `until_s`, the oldest first."""
 
     def first_loads(self, origin: Origin, until_s: int) -> list[Load]:
         """The first of each revision of each model, the oldest first."""
@@ -67,13 +70,16 @@ class History(Protocol):
         """From one recording or else from the live servers."""
 
     def traces_since_ns(self) -> int:
-        """Of the live servers' traces from before then, only some errors, slow requests and examples may be left."""
+        """Since when every live trace is still kept.
+
+        Of older ones, only some errors, slow requests and examples may be left.
+        """
 
     def cite(self, wanted: TraceFilter, recording: str | None) -> list[str]:
-        """The ids of those traces, which from then on are kept like other examples of findings."""
+        """Returns the ids of the matching traces, and pins them like the examples of a finding."""
 
     def trace(self, trace_id: str) -> api.Trace | None:
-        """Whoever asks has a link to it, so from then on it is kept like an example of a finding."""
+        """Also pins the trace like the example of a finding, since the caller has a link to it."""
 
     def trace_recording(self, trace_id: str) -> bytes | None:
         """A recording of that one request."""

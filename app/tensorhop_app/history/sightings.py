@@ -23,7 +23,7 @@ class _Seen:
 
 
 def combined(sightings: Iterable[Sighting]) -> Sighting:
-    """Of at least one. The latest example comes first."""
+    """Merges one or more sightings. The latest example comes first."""
     firsts, lasts, examples = zip(*sightings, strict=True)
     by_id = {trace_id: at_ns for some in examples for at_ns, trace_id in some}
     latest = sorted(((at_ns, trace_id) for trace_id, at_ns in by_id.items()), key=lambda example: -example[0])

@@ -42,7 +42,7 @@ class TraceQueue:
             return list(self._entries.values())
 
     def remove(self, entries: Iterable[Entry], written: bool) -> None:
-        """One that has been replaced meanwhile leaves its successor waiting."""
+        """If a newer entry has replaced one of these meanwhile, the newer one stays in the queue."""
         with self._lock:
             for entry in entries:
                 if self._entries.get(entry.id) is entry:

@@ -27,7 +27,11 @@ class ProcessState:
     unshown: Counters = field(default_factory=Counters)
 
     def join(self, batch: Batch) -> None:
-        """Nobody knows when it served what it has counted so far, so only what its batches show is taken from that."""
+        """For a process that was first heard in mid-life.
+
+        Nobody knows when it served what it has counted so far, so only the requests that its spans show are counted
+        from that.
+        """
         self.undated = self.cursor.counters = batch.counters
 
     def advance(self, batch: Batch) -> Counters:

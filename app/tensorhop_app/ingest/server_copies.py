@@ -13,7 +13,7 @@ from tensorhop_app.model.wire import MeasuredCopy, ProbeState, ServerReport, Spa
 KEEP_NS = 15_000_000_000
 _MAX_COPIES = 200_000
 _MAX_THREADS = 10_000
-_FORWARDER_GONE_NS = 10_000_000_000
+_REPORTS_ENDED_NS = 10_000_000_000
 # The longest that Triton is taken to need between copying an input and running the model.
 _STAGING_NS, _STAGING_NS_PER_BYTE = 50_000_000, 10
 
@@ -54,9 +54,9 @@ class ServerCopies:
             self._activity += [(span.start_ns, span.end_ns, span.trace_id) for span in spans]
 
     def still_expected(self, until_ns: int, now_ns: int) -> bool:
-        """Whether copies made before `until_ns`, on the server's clock, may yet be forwarded."""
-        forwarding = self._probe is not None and self._probe.state == "on"
-        return forwarding and now_ns - self._heard_ns < _FORWARDER_GONE_NS and self._settled_ns < until_ns
+        """Whether copies made before `until_ns`, on the server's clock, may yet be reported."""
+        reporting = self._probe is not None and self._probe.state == "on"
+        return reporting and now_ns - self._heard_ns < _REPORTS_ENDED_NS and self._settled_ns < until_ns
 
     def expire(self, closing: bool) -> Iterator[MeasuredCopy]:
         """Forgets old copies, and yields those that no request claimed."""
@@ -115,8 +115,11 @@ class ServerCopies:
             self._found.setdefault(node, []).append((index, copy))
 
     def _claim_in_turn(self, node: Node, wanted: list[int], found: list[MeasuredCopy], last: bool) -> None:
-        """Each instance has a thread in the server, which copies a batch's inputs last before it runs, and its
-        outputs first after, request by request."""
+        """Gives a request its share of a batch's copies.
+
+        Each instance has one thread in the server, which copies a batch's inputs just before it runs and its outputs
+        just after, one request after another.
+        """
         assert node.process is not None
         if len(found) != 1 or found[0].thread != self._threads.get(node.process.id):
             found = self._of_thread(node.process.id, found, last)
@@ -198,7 +201,7 @@ def _left_in_pool(trace: Trace, node: Node) -> Iterable[tuple[Node, list[int], M
 
 
 def _runs_beside(other: Node, node: Node) -> bool:
-    """Its callers are waiting for it; any other node of the trace may be making copies of its own."""
+    """Whether `other` may be making copies while `node` runs. Its callers are not, since they wait for it."""
     ancestor: Node | None = node
     for _ in range(100):
         if ancestor is None or ancestor is other:

@@ -79,7 +79,7 @@ class TreeJoiner:
             yield self._with_spans(held.tree, keep=True)
 
     def take_unclaimed(self, now_ns: int, closing: bool) -> Iterator[SentSpan]:
-        """Partial spans of requests in which the tap saw nothing amiss. Each can stand alone."""
+        """Yields the partial spans of requests for which the tap sent no tree. Each becomes a trace of its own."""
         alone: list[SentSpan] = []
         for key, (since_ns, spans) in list(self._spans.items()):
             partial = not spans[0].span.weight
@@ -125,7 +125,10 @@ class TreeJoiner:
         return tree_from_tap(tree, spans, self._catalog.configs)
 
     def _nameless_of(self, served: Served, keep: bool) -> list[SentSpan]:
-        """Such an instance runs one request at a time, so the one that began within this one's time is this one."""
+        """Finds a span whose mixin was not told the request's id.
+
+        Its instance runs one batch at a time, so the span that began during this request belongs to it.
+        """
         execution = served.execution
         nameless = execution and self._nameless.get((served.model, execution.instance, execution.batch_index))
         for index, (_, seen) in enumerate(nameless or ()):

@@ -64,5 +64,5 @@ class TraceFilter:
     times_model: bool = False  # the bounds on duration are on the longest time that `model` took
 
     def place(self, received_ns: int, duration_ns: int, trace_id: str) -> tuple[int, str]:
-        """Rises along the list."""
+        """A key that sorts rows into the order of the list."""
         return {"newest": -received_ns, "oldest": received_ns, "slowest": -duration_ns}[self.sort], trace_id

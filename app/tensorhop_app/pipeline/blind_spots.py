@@ -15,7 +15,7 @@ _OVERDUE_NS = 1.5 * HEARTBEAT_S * 1e9
 
 
 class BlindSpots:
-    """It is shown each batch before `record` and the tap's state take that in."""
+    """Call it with each batch before the batch updates `record` or the tap's state, since it compares the two."""
 
     def __init__(self, record: SourceRecord, timeline: Timeline) -> None:
         self._record, self._timeline = record, timeline
@@ -55,7 +55,10 @@ class BlindSpots:
             self._unmeasured(_IN_TRITONSERVER, "lost_copies", now_ns)
 
     def close(self, now_ns: int) -> None:
-        """While a server is in memory its state shows its silence, which may yet end with exact counts."""
+        """Records a gap for each tap that fell silent.
+
+        Until now its state showed the silence, and it might still have come back with exact counts.
+        """
         for state in self._latest_taps.values():
             shown = self._record.kind == "recording" and state is self._record.tap and state.state(now_ns) == "silent"
             if not state.ended and now_ns - state.heard_ns > _OVERDUE_NS and not shown:

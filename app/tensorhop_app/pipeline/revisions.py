@@ -66,7 +66,7 @@ class Revisions:
         return running
 
     def polled(self, model: str, version: str, config: str, at_ns: int, appeared: bool) -> None:
-        """For a model without the mixin."""
+        """Notes the revision of a model without the mixin, as a poll of Triton found it."""
         old = self._running.get((model, version))
         if old is None or old.load.config != config or appeared:
             edited = old is not None and old.load.config[:1] == config[:1]
@@ -87,7 +87,10 @@ class Revisions:
             self._served_ns.setdefault(model, {})[version] = now_ns
 
     def only_version(self, model: str, now_ns: int) -> str:
-        """A tap counts by model. That is a version's count if its recorded requests show no other."""
+        """The version to which a tap's counts for this model belong.
+
+        A tap counts by model, so that is known only while its recorded requests show one version.
+        """
         seen = self._served_ns.get(model, {})
         if len(seen) > 1:
             latest_ns = max(seen.values())
@@ -142,7 +145,7 @@ class Revisions:
 
 @per_pattern
 def _spans_of(trace: Trace) -> list[tuple[int, tuple[str, str], bool, int | None]]:
-    """Of each that ran: its node's place, its model and version, whether it failed, and its bytes if measured."""
+    """For each node that ran: its index, its model and version, whether it failed, and its measured host bytes."""
     found = []
     for place, node in enumerate(trace.observed):
         served, span = node.served, node.span

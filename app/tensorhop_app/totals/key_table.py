@@ -18,6 +18,7 @@ LIMITS = {
 # A table that is so full takes no new key with these labels, which leaves the rest of it to findings. Even a full one
 # takes its models' exact counts.
 _SHED_FROM = {"shape": 0.4, "size": 0.6, "tensor": 0.75, "text": 1.0, "line": 1.0, "variant": 1.0, "revision": 1.0}
+_SHED_NOTHING_BELOW = min(_SHED_FROM.values())
 _SHED_AS = {"model": "models", "shape": "shapes", "size": "batch_sizes", "tensor": "tensors", "revision": "findings"}
 
 
@@ -35,7 +36,7 @@ def _model_label(kind: type[Key]) -> str | None:
 
 
 def model_of(key: Key) -> str | None:
-    """The first that it names."""
+    """The first model that the key names."""
     label = _model_label(type(key))
     return None if label is None else getattr(key, label)
 
@@ -58,6 +59,8 @@ def shed_between(key: Key, folded: Key) -> str:
 
 def sheds(kind: type[Key], fullness: float) -> set[str]:
     """The labels that a new key must do without."""
+    if fullness < _SHED_NOTHING_BELOW:
+        return set()
     return {limit for limit, start in _SHED_FROM.items() if fullness >= (1.0 if kind is Occurrences else start)}
 
 

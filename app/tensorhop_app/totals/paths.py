@@ -43,7 +43,7 @@ class PathTally:
             _add(trace.model, band, Paths(trace).of_trace(), versions[trace.nodes[0].version])
 
     def _wanted(self, model: str, duration_ns: int) -> int:
-        """Its band, or 0."""
+        """Returns the duration's band if that band needs another path in this period, and otherwise 0."""
         band = bisect_left(self._band_ends, duration_ns)
         taken = self._taken.get((model, band), 0)
         if taken >= _PER_BAND:

@@ -60,7 +60,10 @@ class Sheet:
                 into[version][key].count += weight * value
 
     def period_of(self, row_weights: list[float], rows: list[float], table: KeyTable) -> Period | None:
-        """As `add_up`, with a cell more than once. None if a key is new to the table, which may have to shed it."""
+        """Like `add_up`, but as arrays, in which a cell may appear several times.
+
+        Returns None if a key is new to the table, since the table may have no room for it.
+        """
         known = self._numbered
         if known is None or known.table() is not table:
             known = self._numbered = self._in(table)

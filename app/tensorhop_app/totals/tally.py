@@ -125,7 +125,7 @@ def _tally_data(trace: Trace, weight: float, versions: ByVersion) -> None:
 
 
 def _tally_unusual(node: Node, tapped: bool, sampled: bool, weight: float, sums: Sums) -> None:
-    """What a sheet has no column for."""
+    """Adds what only some requests have, and a sheet has no column for: sampling, batches and streams."""
     span, model = node.span, node.model
     if sampled:
         sums[keys.Sampled()].count += 1

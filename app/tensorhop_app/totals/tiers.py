@@ -42,7 +42,7 @@ class Horizons:
         return next((length_s for length_s in KEPT_S if self.since_s[length_s] <= time_s), DAY_S)
 
     def within(self, since_s: int, until_s: int) -> tuple[int, int]:
-        """The whole periods in that time. If it holds none, those that it touches."""
+        """Narrows a range to whole periods. If no whole period lies in it, widens it to the periods that it touches."""
         first_s, last_s = self.resolution_at(since_s), self.resolution_at(until_s)
         inner = ceil_to(since_s, first_s), floor_to(until_s, last_s)
         if inner[0] < inner[1] or since_s >= until_s:

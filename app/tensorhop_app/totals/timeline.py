@@ -53,7 +53,7 @@ class Timeline:
         self.at(time_ns)[version][key].add(count, total)
 
     def add_row(self, time_ns: int, sheet: Sheet, row: list[float], weight: float) -> None:
-        """This may flush, after which what `at` gave is not to be added to."""
+        """This may flush the timeline. Do not add to an earlier result of `at` afterwards."""
         key = (time_ns // 1_000_000_000, id(sheet))
         rows = self._rows.get(key)
         if rows is None:

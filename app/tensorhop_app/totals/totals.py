@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
 
 def joined(parts: Sequence[Part]) -> Part:
-    """Of at least one part. They must have the same slices."""
+    """Puts the columns of one or more parts side by side. They must have the same slices of time."""
     keys = list(chain.from_iterable(part.keys for part in parts))
     return Part(keys, np.hstack([part.counts for part in parts]), np.hstack([part.sums for part in parts]))
 

@@ -10,7 +10,10 @@ _decode = msgspec.msgpack.Decoder(_Packed).decode
 
 
 def pack(period: Period) -> bytes:
-    """Not compressed, since a long window reads a hundred of these. What fewer bytes hold exactly is put in fewer."""
+    """Uses the narrowest numbers that hold the values exactly.
+
+    It does not compress, since a long window reads a hundred periods.
+    """
     versions = period.versions.astype("<u2").tobytes() if len(period.version_names) > 1 else b""
     narrow = period.counts.astype("<f4")
     counts = narrow if np.array_equal(narrow, period.counts) else period.counts.astype("<f8")

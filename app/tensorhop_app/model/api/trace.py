@@ -21,7 +21,7 @@ class Call(Answer):
 
 
 class Tensor(Answer):
-    """A sighting of a tensor at a model's boundary."""
+    """A tensor at a model's boundary."""
 
     name: str
     role: str
