@@ -101,7 +101,7 @@ class Triton:
         with self._log_path().open("wb") as output:
             self._group = ProcessGroup(command, {"PYTHONUNBUFFERED": "1", **environment}, output)
         try:
-            until(lambda: self._group.process.poll() is not None or answers(self._health), timeout=180)
+            until(lambda: self._group.process.poll() is not None or self._is_up(), timeout=180)
             assert self._group.process.poll() is None, "Triton exited"
         except BaseException as error:
             self.stop(graceful=False)
@@ -124,6 +124,11 @@ class Triton:
 
     def log_text(self):
         return self._past_log + (self._log_path().read_text(errors="replace") if self._scratch else "")
+
+    def _is_up(self):
+        if "--allow-http=false" in self._args:
+            return "Started GRPCInferenceService" in self.log_text()
+        return answers(self._health)
 
     def _log_path(self):
         return self._log or self._scratch / "triton.log"

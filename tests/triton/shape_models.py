@@ -1,5 +1,6 @@
 """A model of each shape that people write. None has the mixin, but for the few that test the mixin itself."""
 
+from tests.support import native
 from tests.support.repository import DECOUPLED, ON_CPU, Repository
 
 BATCHING = (
@@ -289,3 +290,14 @@ def _ensembles(repository):
     repository.ensemble("showing_ensemble", ["leaf", "shows_request"])
     repository.ensemble("mixed_ensemble", ["leaf", "unwatched"])
     repository.ensemble("two_steps", ["step_one", "step_two"])
+    for name in ("native", "native_callee", "native_first", "native_last"):
+        native.model(repository, name)
+    native.model(repository, "picky", fail="negative")
+    repository.model("own_step", DOUBLE)
+    repository.ensemble("half_native", ["own_step", "native"])
+    repository.model("calls_half_native", 'return first(bls("half_native", get(request)).exec())')
+    repository.ensemble("inner", ["step_one", "native"])
+    repository.ensemble("outer", ["inner", "step_two"])
+    repository.ensemble("all_native", ["native_first", "native_last"])
+    repository.ensemble("rejecting", ["picky", "step_two"])
+    repository.model("calls_any", 'return first(bls(json.loads(request.parameters())["callee"], get(request)).exec())')

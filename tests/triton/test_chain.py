@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tensorhop.cli.loopback import free_port
-from tests.support.reading import edge_of, family, span_of, traces_with
+from tests.support.reading import family, span_of, traces_with
 from tests.support.repository import AS_IF_ON_A_GPU_HOST, ON_CPU, Repository
 from tests.support.service import Service
 from tests.support.triton import Triton
@@ -142,14 +142,12 @@ def test_ensemble_steps_join_by_tritons_trace_context(tmp_path):
     repository = chain(tmp_path)
     repository.model("last", BOTTOM, mixin=True)
     repository.ensemble("whole", ["top", "last"])
-    port = free_port()
     tracing = ["mode=opentelemetry", f"opentelemetry,url=http://127.0.0.1:{free_port()}/", "rate=1", "level=TIMESTAMPS"]
     args = [f"--trace-config={setting}" for setting in tracing]
     with (
-        Service(["--triton", f"127.0.0.1:{port}"], patient=True) as service,
-        Triton(repository, {"TENSORHOP_URL": service.url}, args, port=port) as triton,
+        Service(patient=True) as service,
+        Triton(repository, {"TENSORHOP_URL": service.url}, args) as triton,
     ):
-        until(lambda: edge_of(service.get("/api/v1/graph"), "top", "last"))
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda n: triton.infer("whole", {"X": np.ones(n + 20, "f")}), range(12)))
         traces = traces_with(service, 12, model="whole")

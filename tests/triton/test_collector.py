@@ -62,8 +62,12 @@ def after(requests):
 
 
 def only_collector(triton, other_than=None):
-    (pid,) = until(lambda: (found := tap_process.collectors(triton.pid)) and other_than not in found and found)
-    return pid
+    def settled():
+        """The process that a stub starts forks the collector, and ends."""
+        found = tap_process.collectors(triton.pid)
+        return len(found) == 1 and found != [other_than] and parent_of(parent_of(found[0])) != triton.pid and found[0]
+
+    return until(settled)
 
 
 def test_it_is_no_models_child_and_stubs_neither_connect_nor_analyse(running):

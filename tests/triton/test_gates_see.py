@@ -172,15 +172,13 @@ def test_failures_around_a_replaced_collector_are_counted(tapped, check):
     assert (replaced["state"], replaced["value"], replaced["unseen"]) == ("broken", 0.8, [])
 
 
-@pytest.mark.parametrize("watched", [False, True])
-def test_the_mixin_alone_sees_neither_the_queue_nor_a_refusal(tmp_path, check, watched):
+@pytest.mark.parametrize("has_statistics", [False, True])
+def test_the_mixin_alone_sees_neither_the_queue_nor_a_refusal(tmp_path, check, has_statistics):
     repository = Repository(tmp_path)
     for model in ("queued", "idle"):
         repository.model(model, 'time.sleep(0.1)\nreturn renamed(get(request), "Y")', mixin=True)
-    triton = Triton(repository, {"TENSORHOP_URL": (service := Service()).url})
-    service = Service(["--triton", triton.url] * watched, port=service.port)
-    with service, triton:
-        until(lambda: all(one["state"] == "up" for one in service.get("/api/v1/status")["tritons"]))
+    flags = [] if has_statistics else ["--http-restricted-api=statistics:key=value"]
+    with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url}, flags) as triton:
         with ThreadPoolExecutor(8) as clients:  # Each waits for the seven others, so about 800 ms.
             list(clients.map(lambda _: triton.infer("queued", X), range(16)))
         triton.infer("idle", X)
@@ -190,7 +188,7 @@ def test_the_mixin_alone_sees_neither_the_queue_nor_a_refusal(tmp_path, check, w
         checks = check(service.url, "--budget", budget, *NO_ERRORS)
     assert states(checks) == {
         ("queued", "p99"): "unverified",
-        ("idle", "p99"): "passed" if watched else "unverified",
+        ("idle", "p99"): "passed" if has_statistics else "unverified",
         ("queued", "error_rate"): "unverified",
         ("idle", "error_rate"): "unverified",
     }

@@ -1,9 +1,13 @@
-"""Each shape of model, under TENSORHOP_AUTO beside an uninstrumented server: the same answers, and the right trace."""
+"""
+Each shape of model, with the tap and with the mixin alone, beside an uninstrumented server: the same answers, the right
+trace, and the client's own counts. No service is given a flag.
+"""
 
 import contextlib
 import itertools
 import queue
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.shared_memory import SharedMemory
 
@@ -13,9 +17,9 @@ import tritonclient.grpc as grpc
 import tritonclient.http as http
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
-from tensorhop.cli.loopback import free_port
 from tests.support.reading import edge_of, family, span_of, traces_with
 from tests.support.service import Service
+from tests.support.tapped import nodes
 from tests.support.triton import Triton
 from tests.support.wait import until, until_equal
 from tests.triton import shape_models
@@ -25,53 +29,75 @@ _ids = (f"request-{number}" for number in itertools.count())
 
 
 class Servers:
-    def __init__(self, repository, plain, watched, unsampled, service):
-        self.repository, self.plain, self.watched, self.service = repository, plain, watched, service
-        self.unsampled = unsampled
+    """Every request goes to all four, so that their models' states stay alike. `service` is that of one of them."""
 
-    def on_each(self, send):
-        """`send(triton)` must give the same on every server, errors included."""
+    def __init__(self, repository, tritons, services, sent, tap):
+        self.repository, self._tritons, self.sent, self.tap = repository, tritons, sent, tap
+        self.service = services[tap]
+
+    def on_each(self, model, send, requests=1):
+        """`send(triton)` makes so many requests to `model`, and must give the same on every server, errors included."""
         outcomes = []
-        for triton in (self.plain, self.watched, self.unsampled):
+        for triton in self._tritons:
             try:
                 outcomes.append(send(triton))
             except InferenceServerException as error:
                 # Addresses differ between runs, and so does where the event loop stands when Triton looks.
                 outcomes.append(re.sub(r"0x[0-9a-f]+|asyncio/\w+\.py\(\d+\)", "...", str(error)))
-        np.testing.assert_equal(outcomes[1:], outcomes[:1] * 2, err_msg=str(outcomes))
+        self.sent[model] += requests
+        np.testing.assert_equal(outcomes[1:], outcomes[:1] * 3, err_msg=str(outcomes))
         return outcomes[0]
+
+    def infer(self, model, inputs=X, request_id="", times=1, **options):
+        for _ in range(times):
+            result = self.on_each(model, lambda triton: triton.infer(model, inputs, request_id, **options))
+        return result
 
     def trace(self, model, inputs=X, **options):
         request_id = next(_ids)
         if not options:  # The first request is always recorded, for its new placement.
-            self.on_each(lambda triton: triton.infer(model, inputs))
-        result = self.on_each(lambda triton: triton.infer(model, inputs, request_id, **options))
+            self.infer(model, inputs)
+        result = self.infer(model, inputs, request_id, **options)
         return result, traces_with(self.service, model=model, request_id=request_id)[-1]
 
     def together(self, model, send):
         """Four requests at once; returns their traces."""
         ids = [next(_ids) for _ in range(4)]
         with ThreadPoolExecutor(4) as pool:
-            self.on_each(lambda triton: list(pool.map(lambda n: send(triton, n, ids[n]), range(4))))
+            self.on_each(model, lambda triton: list(pool.map(lambda n: send(triton, n, ids[n]), range(4))), 4)
         return [traces_with(self.service, model=model, request_id=request_id)[0] for request_id in ids]
+
+    def pipelines(self):
+        return {row["model"]: row for row in self.service.get("/api/v1/pipelines")["pipelines"]}
+
+    def assert_the_clients_counts(self):
+        """Of all that any test has sent so far."""
+
+        def counted():
+            return {model: row["requests"] for model, row in self.pipelines().items() if model != "reschedules"}
+
+        until_equal(counted, {model: count for model, count in self.sent.items() if model != "reschedules"})
 
 
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
+def running(tmp_path_factory):
     repository = shape_models.write(tmp_path_factory.mktemp("models"))
-    port = free_port()
-    with Service(["--triton", f"127.0.0.1:{port}"], patient=True) as service, contextlib.ExitStack() as stack:
-        env = {"TENSORHOP_URL": service.url, "TENSORHOP_AUTO": "1", "TENSORHOP_SAMPLE": "1"}
+    with Service(patient=True) as alone, Service() as tapped, contextlib.ExitStack() as stack:
+        env = {"TENSORHOP_AUTO": "1", "TENSORHOP_SAMPLE": "1"}
         tritons = [
             Triton(repository, {"TENSORHOP_DISABLED": "1"}, grpc=True),
-            Triton(repository, env, grpc=True, port=port),
+            Triton(repository, env | {"TENSORHOP_URL": alone.url}, grpc=True),
+            Triton(repository, env | {"TENSORHOP_URL": tapped.url}, grpc=True, tap=True),
             # Requests that are not sampled take another way through the mixin.
-            Triton(repository, {"TENSORHOP_AUTO": "1", "TENSORHOP_SAMPLE": "0"}, grpc=True),
+            Triton(repository, env | {"TENSORHOP_SAMPLE": "0"}, grpc=True),
         ]
-        with ThreadPoolExecutor(3) as pool:
-            started = list(pool.map(stack.enter_context, tritons))
-        until(lambda: service.get("/api/v1/status")["tritons"][0]["state"] == "up")
-        yield Servers(repository, *started, service)
+        with ThreadPoolExecutor(4) as pool:
+            yield repository, list(pool.map(stack.enter_context, tritons)), {False: alone, True: tapped}, Counter()
+
+
+@pytest.fixture(params=[True, False], ids=["tap", "mixin_alone"])
+def servers(running, request):
+    return Servers(*running, request.param)
 
 
 def stream(triton, model, request_id, x=X["X"], cancel=False):
@@ -119,25 +145,25 @@ def test_calls_from_helpers_and_threads_and_requests_built_early_or_run_twice(se
 
 
 def test_no_model_sees_a_parameter_or_id_of_ours(servers):
-    for request_id in ("", "passes"):
-        result = servers.on_each(lambda triton, name=request_id: triton.infer("passes_parameters", X, name))
+    request_id = next(_ids)
+    for given in ("", request_id):
+        text = servers.infer("passes_parameters", X, given)["Y"].astype(np.uint8).tobytes().decode()
+        assert "mine" in text and "tensorhop" not in text
+    # Without the tap, context reaches the instrumented callee, and the ensemble all of whose steps are; no other.
+    joined = [("shows_request", ""), ("leaf", "showing_ensemble"), ("shows_request", "showing_ensemble")]
+    joined += [("leaf", "mixed_ensemble")] * servers.tap
 
-    def with_every_span():
-        rows = servers.service.get("/api/v1/traces", model="passes_parameters", request_id="passes")["traces"]
-        return [row for row in rows if row["spans"] == 7]
+    def callees():
+        rows = servers.service.get("/api/v1/traces", model="passes_parameters", request_id=request_id)["traces"]
+        traces = [servers.service.get(f"/api/v1/traces/{row['id']}") for row in rows]
+        spans = [span for trace in traces for span in trace["spans"][1:] if "mixin" in span["witnesses"]]
+        return [trace["incomplete"] for trace in traces], sorted((s["model"], s["ensemble"] or "") for s in spans)
 
-    trace = servers.service.get(f"/api/v1/traces/{until(with_every_span)[0]['id']}")
-    assert trace["incomplete"]  # The instrumented step of mixed_ensemble is in a trace of its own.
-    text = result["Y"].astype(np.uint8).tobytes().decode()
-    assert "mine" in text and "tensorhop" not in text
-    # Context reaches the instrumented callee, and the ensemble all of whose steps are; no other.
-    callees = sorted((span["model"], span["ensemble"] or "") for span in trace["spans"][1:])
-    assert callees == sorted(
-        [("shows_request", ""), ("leaf", "showing_ensemble"), ("shows_request", "showing_ensemble")] * 2
-    )
+    until_equal(callees, ([not servers.tap], sorted(joined * 2)))
     graph = servers.service.get("/api/v1/graph")
-    assert edge_of(graph, "passes_parameters", "unwatched")["calls"] == 4
     assert [node["instrumented"] for node in graph["nodes"] if node["model"] == "unwatched"] == [False]
+    calls = 2 * servers.sent["passes_parameters"]
+    until_equal(lambda: edge_of(servers.service.get("/api/v1/graph"), "passes_parameters", "unwatched")["calls"], calls)
     until_equal(lambda: [row["model"] for row in servers.service.get("/api/v1/status")["unreported"]], ["unwatched"])
 
 
@@ -164,7 +190,7 @@ def test_sequences(servers):
 
 
 def test_sampling_leaves_the_models_random_numbers_alone(servers):
-    assert len({servers.on_each(lambda triton: triton.infer("seeded", X))["Y"][0] for _ in range(5)}) == 5
+    assert len({servers.infer("seeded")["Y"][0] for _ in range(5)}) == 5
 
 
 def send_row(model):
@@ -206,15 +232,20 @@ def test_a_decoupled_bls_iterator(servers):
 
 
 def test_a_cancelled_request(servers):
-    servers.on_each(lambda triton: stream(triton, "cancellable", "cancel", cancel=True))
-    (trace,) = traces_with(servers.service, request_id="cancel")
+    request_id = next(_ids)
+    servers.on_each("cancellable", lambda triton: stream(triton, "cancellable", request_id, cancel=True))
+    (trace,) = traces_with(servers.service, request_id=request_id)
     assert (trace["spans"][0]["cancelled"], trace["spans"][0]["responses"]) == (True, 1)
 
 
 def test_a_rescheduled_request(servers):
-    assert servers.on_each(lambda triton: triton.infer("reschedules", X, "again"))["Y"].tolist() == [1, 2, 3]
-    traces = traces_with(servers.service, 2, request_id="again")
-    assert [(t["spans"][0]["rescheduled"], t["error"]) for t in traces] == [(True, None), (False, None)]
+    request_id = next(_ids)
+    assert servers.infer("reschedules", X, request_id)["Y"].tolist() == [1, 2, 3]
+    traces = traces_with(servers.service, 1 if servers.tap else 2, request_id=request_id)
+    tries = sorted((span["rescheduled"], trace["error"]) for trace in traces for span in trace["spans"])
+    assert tries == [(False, None), (True, None)]
+    # A stub counts each try as a request.
+    until_equal(lambda: servers.pipelines()["reschedules"]["requests"], servers.sent["reschedules"] * (2 - servers.tap))
 
 
 @pytest.mark.parametrize(
@@ -225,7 +256,7 @@ def test_a_rescheduled_request(servers):
         ("error_response", "no good"),
         ("calls_failing", "no good"),
         ("calls_missing", "no_such_model"),
-        ("returns_rubbish", "int"),
+        ("returns_rubbish", "return"),
         ("raises_in_bls", "TypeError"),
     ],
 )
@@ -253,55 +284,109 @@ def test_scalars(servers):
 
 
 def test_bf16(servers):
+    request_id = next(_ids)
+
     def send(triton):
         with http.InferenceServerClient(f"127.0.0.1:{triton.port}") as client:
             tensor = http.InferInput("X", [3], "BF16").set_data_from_numpy(np.ones(3, triton_to_np_dtype("BF16")))
-            return client.infer("bfloat", [tensor], request_id="bf16").as_numpy("Y").tolist()
+            return client.infer("bfloat", [tensor], request_id=request_id).as_numpy("Y").tolist()
 
-    assert servers.on_each(send) == [1, 1, 1]
-    (trace,) = traces_with(servers.service, request_id="bf16")
+    assert servers.on_each("bfloat", send) == [1, 1, 1]
+    (trace,) = traces_with(servers.service, request_id=request_id)
     assert [(t["dtype"], t["bytes"], t["zero_copy"]) for t in trace["spans"][0]["tensors"]] == [("BF16", 6, True)] * 2
 
 
 def test_shared_memory_inputs(servers):
+    request_id = next(_ids)
+
     def send(triton):
         with http.InferenceServerClient(f"127.0.0.1:{triton.port}") as client:
             client.register_system_shared_memory("input", f"/{memory.name}", 12)
             tensor = http.InferInput("X", [3], "FP32").set_shared_memory("input", 12)
-            return client.infer("middle", [tensor], request_id="shared").as_numpy("Y").tolist()
+            result = client.infer("middle", [tensor], request_id=request_id)
+            client.unregister_system_shared_memory()
+            return result.as_numpy("Y").tolist()
 
     memory = SharedMemory(create=True, size=12)
     try:
         memory.buf[:12] = X["X"].tobytes()
-        assert servers.on_each(send) == [2, 4, 6]
+        assert servers.on_each("middle", send) == [2, 4, 6]
     finally:
         memory.close()
         memory.unlink()
-    assert traces_with(servers.service, request_id="shared")[0]["spans"][0]["tensors"][0]["bytes"] == 12
+    assert traces_with(servers.service, request_id=request_id)[0]["spans"][0]["tensors"][0]["bytes"] == 12
+
+
+def steps_of(trace):
+    return [(span["model"], span["join"]) for span in trace["spans"] if "mixin" in span["witnesses"]]
 
 
 def test_ensemble_steps_join_by_a_request_id_even_one_that_is_used_again(servers):
-    for _ in range(3):
-        assert servers.on_each(lambda triton: triton.infer("two_steps", X, "1"))["Y"].tolist() == [4, 8, 12]
-    for trace in traces_with(servers.service, 3, model="two_steps", request_id="1"):
-        assert [(span["model"], span["join"]) for span in trace["spans"]] == [
-            ("step_one", None),
-            ("step_two", "inferred"),
-        ]
+    request_id = next(_ids)
+    assert servers.infer("two_steps", X, request_id, times=3)["Y"].tolist() == [4, 8, 12]
+    joins = ["tap", "tap"] if servers.tap else [None, "inferred"]
+    for trace in traces_with(servers.service, 3, model="two_steps", request_id=request_id):
+        assert steps_of(trace) == list(zip(["step_one", "step_two"], joins, strict=True))
     edge = edge_of(servers.service.get("/api/v1/graph"), "step_one", "step_two")
-    assert (edge["kind"], edge["ensemble"], edge["calls"]) == ("ensemble", "two_steps", 3)
+    assert (edge["kind"], edge["ensemble"], edge["calls"]) == ("ensemble", "two_steps", servers.sent["two_steps"])
     assert [(t["name"], t["from_device"], t["device"]) for t in edge["tensors"]] == [("X", "cpu", "cpu")]
 
 
 def test_concurrent_ensemble_requests_with_one_id_are_never_mixed(servers):
+    request_id = next(_ids)
+
+    def send(triton):
+        return list(pool.map(lambda n: triton.infer("two_steps", {"X": np.ones(n + 1, "f")}, request_id), range(32)))
+
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: servers.watched.infer("two_steps", {"X": np.ones(n + 1, "f")}, "same"), range(64)))
+        servers.on_each("two_steps", send, 32)
 
     def spans():
-        return sum(
-            row["spans"] for row in servers.service.get("/api/v1/traces", request_id="same", limit=200)["traces"]
-        )
+        rows = servers.service.get("/api/v1/traces", request_id=request_id, limit=200)["traces"]
+        return sum(row["spans"] for row in rows)
 
-    until(lambda: spans() == 128)
-    for trace in traces_with(servers.service, request_id="same"):
+    until_equal(spans, 32 * (3 if servers.tap else 2))
+    for trace in traces_with(servers.service, request_id=request_id):
         assert len({tuple(tensor["shape"]) for span in trace["spans"] for tensor in span["tensors"]}) == 1
+
+
+def test_a_bls_caller_of_an_ensemble_with_a_native_step(servers):
+    servers.infer("calls_half_native", times=60)
+    servers.assert_the_clients_counts()
+    shares = {row["model"]: row["share"] for row in until(lambda: servers.pipelines()["calls_half_native"]["time"])}
+    assert shares.keys() == {"calls_half_native", "half_native", *["own_step", "native"] * servers.tap}
+    assert sum(shares.values()) == pytest.approx(1)
+    unjoined = [one for one in servers.service.get("/api/v1/status")["problems"] if one["cause"] == "unjoined"]
+    assert ["half_native" in one["models"] for one in unjoined] == [True] * (not servers.tap)
+    for model in ("half_native", "own_step"):
+        until_equal(lambda name=model: nodes(servers.service)[name]["requests"], servers.sent["calls_half_native"])
+
+
+def test_nested_ensembles_that_clients_call_at_either_level(servers):
+    outer = next(_ids)
+    servers.infer("outer", X, outer)
+    servers.infer("inner", times=3)
+    (trace,) = traces_with(servers.service, request_id=outer)
+    assert (trace["model"], [model for model, _ in steps_of(trace)]) == ("outer", ["step_one", "step_two"])
+    servers.assert_the_clients_counts()
+
+
+def test_models_that_clients_and_other_models_both_call(servers):
+    for callee in ("native_callee", "all_native", "showing_ensemble", "inner", "middle"):
+        servers.infer("calls_any", times=5, parameters={"callee": callee})
+        servers.infer(callee, times=3)
+    servers.infer("step_two", times=2)
+    servers.infer("native_last", times=2)
+    servers.assert_the_clients_counts()
+
+
+def test_an_ensemble_whose_first_step_rejects_some_requests(servers):
+    servers.infer("rejecting", {"X": -X["X"]}, times=3)
+    servers.infer("rejecting", times=3)
+    servers.assert_the_clients_counts()
+    until_equal(lambda: servers.pipelines()["rejecting"]["errors"], servers.sent["rejecting"] // 2)
+
+
+def test_every_shape_gave_the_clients_own_counts(servers):
+    servers.infer("leaf")
+    servers.assert_the_clients_counts()

@@ -11,10 +11,9 @@ from tests.support.repository import AS_IF_ON_A_GPU_HOST, ON_CPU, Repository
 from tests.support.service import Service
 from tests.support.tapped import whole_traces
 from tests.support.triton import FAULT, Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 X = {"X": np.array([1, 2, 3], np.float32)}
-HOSTS = pytest.mark.parametrize("host", ["", AS_IF_ON_A_GPU_HOST], ids=["cpu_host", "gpu_host"], scope="module")
 CALL_LEAF = 'first(bls("leaf", get(request)).exec())'
 BODIES = {
     "plain": f"return {CALL_LEAF}",
@@ -90,10 +89,14 @@ def calls_of(trace):
     return calls, tensors, spans[0]["error_line"]
 
 
+def clients_requests(service):
+    return {row["model"]: row["requests"] for row in service.get("/api/v1/summary")["models"] if row["model"] in BODIES}
+
+
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory, host):
-    """A server and its service with the tap, and the same without."""
-    repository = write(tmp_path_factory.mktemp("models"), host, racing_threads=RACING_THREADS, **BODIES)
+def pair(tmp_path_factory):
+    """A server and its service with the tap, and the same without. test_model_shapes.py has a host without a GPU."""
+    repository = write(tmp_path_factory.mktemp("models"), AS_IF_ON_A_GPU_HOST, racing_threads=RACING_THREADS, **BODIES)
     with contextlib.ExitStack() as stack:
 
         def start(tap):
@@ -105,10 +108,11 @@ def pair(tmp_path_factory, host):
             yield list(pool.map(start, [True, False]))
 
 
-@HOSTS
 def test_the_same_is_recorded_with_the_tap_and_without(pair):
     answers = [{model: [ask(triton, model, str(n)) for n in range(2)] for model in BODIES} for triton, _ in pair]
     assert answers[0] == answers[1]
+    for _, service in pair:
+        until_equal(lambda one=service: clients_requests(one), dict.fromkeys(BODIES, 2))
     for model in BODIES:
         with_it, without = (whole_traces(service, 1, model, request_id="1")[0] for _, service in pair)
         assert calls_of(with_it) == calls_of(without), model
@@ -119,7 +123,6 @@ def test_the_same_is_recorded_with_the_tap_and_without(pair):
             )
 
 
-@HOSTS
 @pytest.mark.parametrize("which", [0, 1], ids=["tap", "mixin_alone"])
 def test_threads_that_call_at_once_lose_no_call(pair, which):
     triton, service = pair[which]

@@ -40,7 +40,8 @@ def test_each_model_gets_its_own_reason_and_a_failed_load_is_named(tmp_path):
             status = service.get("/api/v1/status")
             ((model, reason),) = ((row["model"], row["reason"]) for row in status["failed"])
             assert model == "broken" and "no weights" in reason
-            assert service.metric("tensorhop_triton_up") == 1 and "secret" not in str(status)
+            assert "secret" not in str(status)
+            until(lambda: service.metric("tensorhop_triton_up") == 1)
             said = " ".join(check["detail"] for check in tensorhop("doctor", "--json", env=env).json["checks"])
             assert all(row["reason"] in said for row in status["unreported"] + status["failed"])
 

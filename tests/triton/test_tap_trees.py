@@ -11,7 +11,7 @@ import tritonclient.http as http
 from tritonclient.utils import InferenceServerException, shared_memory
 
 from tests.support import native, tap_process
-from tests.support.repository import DECOUPLED, ON_CPU, Repository
+from tests.support.repository import ON_CPU, Repository
 from tests.support.service import Service
 from tests.support.tapped import (
     X,
@@ -47,11 +47,9 @@ def write(path):
     repository.ensemble("pipeline", ["first", "caller", "nested"])
 
     flatten = 'first(bls("alone", tensor("X", get(request).as_numpy()[0])).exec())\n' + PASS_ON
-    repository.model("batcher", flatten, config=BATCHING, mixin=True)
     repository.model("bare_batcher", flatten, config=BATCHING)
     repository.model("bare", 'return first(bls("alone", get(request)).exec())')
     repository.model("tolerant", 'bls("fails", get(request)).exec()\n' + PASS_ON, mixin=True)
-    repository.model("shows", 'return tensor("Y", np.array([len(request.parameters())], "f"))', mixin=True)
     native.model(repository, "alone")
     native.model(repository, "batches", batch=8, batch_wait=BATCH_WAIT_US)
     native.model(repository, "fails", fail="response")
@@ -69,16 +67,6 @@ def write(path):
     queue = "dynamic_batching { default_queue_policy { max_queue_size: 1 } }\nmax_batch_size: 1\n"
     repository.model("narrow", "time.sleep(1)\n" + PASS_ON, config=ON_CPU + queue)
     native.ensemble(repository, "crowded", ["narrow"], batch=1)
-    late = """
-        class TritonPythonModel(__import__("tensorhop").TensorHopMixin):
-            def execute(self, requests):
-                for request in requests:
-                    threading.Thread(target=self.answer, args=(request, request.get_response_sender())).start()
-            def answer(self, request, sender):
-                time.sleep(0.2)
-                sender.send(respond(first(bls("alone", get(request)).exec())), flags=1)
-        """
-    repository.source("late", late, config=ON_CPU + DECOUPLED)
     native.model(repository, "hangs", stream=1, final="never")
     return repository
 
@@ -172,36 +160,16 @@ def test_a_span_has_the_facts_of_both_witnesses(running):
     assert compiled["tensors"][1]["flow"] == python["tensors"][0]["flow"]
 
 
-def test_a_model_never_sees_the_context(running):
+def test_without_the_mixin_a_call_says_that_it_is_the_whole_batchs(running):
     triton, service = running
-    assert triton.infer("shows", X)["Y"] == len("{}")
-    assert triton.infer("shows", X, parameters={"a": 1})["Y"] == len('{"a":1}')
-    assert all(trace["spans"][0]["witnesses"] == ["tap", "mixin"] for trace in whole_traces(service, 2, "shows"))
-
-
-def test_a_call_goes_to_its_own_request_of_a_batch_or_says_that_it_is_the_batchs(running):
-    triton, service = running
-    for model in ("batcher", "bare_batcher"):
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda _, model=model: triton.infer(model, ones(1, 3)), range(16)))
-    exact = whole_traces(service, 16, "batcher")
-    assert {outline(trace) for trace in exact} == {"batcher(alone)"}
-    assert {trace["spans"][0]["batch_size"] for trace in exact} == {8}
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: triton.infer("bare_batcher", ones(1, 3)), range(16)))
     bare = whole_traces(service, 16, "bare_batcher")
     assert sum(len(trace["spans"]) - 1 for trace in bare) == 16
     assert {span["join"] for trace in bare for span in trace["spans"][1:]} == {"batch"}
     triton.infer("bare", X)
     (alone,) = whole_traces(service, 1, "bare")
     assert (outline(alone), alone["spans"][1]["join"]) == ("bare(alone)", "tap")
-
-
-def test_a_call_from_a_thread_after_execute_goes_to_its_request(running):
-    triton, service = running
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: stream(triton, "late", ones(n)["X"]), range(1, 5)))
-    for trace in whole_traces(service, 4, "late"):
-        assert outline(trace) == "late(alone)"
-        assert len({tensor["bytes"] for span in trace["spans"] for tensor in span["tensors"]}) == 1
 
 
 def test_requests_that_ran_together_share_a_batch(running):

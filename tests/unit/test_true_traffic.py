@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
+from tensorhop.common.triton_poller import TritonPoller, _describe
 from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.ingest.triton_watch import TritonWatcher, _read
 from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot, VersionStatistics
 from tensorhop_app.pipeline import intake
 from tensorhop_app.totals import key_table
@@ -54,11 +54,11 @@ def test_tritons_counters_count_only_if_it_has_just_started(service: Running, ju
 
 @pytest.mark.parametrize(("idle_s", "busy_s", "is_new"), [(0, 0.5, True), (600, 0.5, False), (0, 600, False)])
 def test_a_triton_that_was_only_out_of_reach_has_not_just_started(idle_s: float, busy_s: float, is_new: bool) -> None:
-    watcher = TritonWatcher("http://127.0.0.1:1", print)
-    watcher._unready_at, watcher._configs = time.time() - 1, {"model": _read({"name": "model"})}
+    poller = TritonPoller("http://127.0.0.1:1", str)
+    poller._unready_at, poller._configs.described = time.time() - 1, {"model": _describe({"name": "model"})}
     batches = [{"compute_infer": {"ns": busy_s * 1e9}}]
     version = {"name": "model", "last_inference": (time.time() - idle_s) * 1000, "batch_stats": batches}
-    assert watcher._served_since_last_poll(version) == is_new
+    assert poller._served_since_last_poll(version) == is_new
 
 
 @pytest.mark.parametrize(("away_s", "in_the_last_minute"), [(600, 100), (50, 1000)])

@@ -1,6 +1,6 @@
 """What is known of a server's models, apart from any one request."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorhop_app.model.wire import Config, Rewrite, Span, Step, Tensor, Way
@@ -35,6 +35,20 @@ class Catalog:
             if config.steps
         }
         self.step_models = {step.model for steps in self.ensembles.values() for step in steps}
+
+    @property
+    def earlier_steps(self) -> set[str]:
+        """The models that an ensemble runs before its last step."""
+        return {step.model for steps in self.ensembles.values() for step in steps[:-1]}
+
+    def without_nested(self, requests: Mapping[str, int]) -> dict[str, int]:
+        """Of each ensemble's requests, those that no other ensemble made."""
+        own = {name: requests.get(name, 0) for name in self.ensembles}
+        for name in self.ensembles:
+            for step in self.configs[name].steps:
+                if step.model in own:
+                    own[step.model] -= requests.get(name, 0)
+        return own
 
     def remember_step(self, model: str, span: Span) -> None:
         known = self.sightings.setdefault(model, {})

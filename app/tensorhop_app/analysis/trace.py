@@ -131,6 +131,22 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
         return bool(self.witnesses)
 
     @property
+    def is_unjoined(self) -> bool:
+        """Whether it stands for a BLS call that went without context, so that the callee's spans are elsewhere."""
+        call = self.call
+        if call is None or self.counted or self.ensemble is not None:
+            return False
+        return not (call.expected_spans or call.error or call.cached)
+
+    @property
+    def never_ran(self) -> bool:
+        """Whether it stands for a BLS call that would have given a span, had it reached its model."""
+        call = self.call
+        if call is None or self.reported or self.ensemble is not None:
+            return False
+        return bool(call.expected_spans and (call.error or call.cached))
+
+    @property
     def version(self) -> str:
         return self.process.version if self.process else self.served.version if self.served else ""
 

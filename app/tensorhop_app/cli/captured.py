@@ -148,7 +148,7 @@ class Run:
         verdict = literal.line(
             " ".join([*(problem.text for problem in self._final.missing), self._final.input.findings().verdict.text])
         )
-        return f"<tensorhop capture of {self.summary.requests:,.0f} requests: {verdict}>"
+        return f"<tensorhop capture of {self.summary.most_requests:,.0f} requests: {verdict}>"
 
     def _repr_html_(self) -> str | None:
         """In a frame, which keeps the report's style out of the notebook."""

@@ -130,7 +130,7 @@ class Listener:
         began = changed = time.monotonic()
         requests = None
         while (now := time.monotonic()) - changed < _REPORT_S and now - began < _LONGEST_LULL_WAIT_S:
-            counted = self._client.get("summary", api.Summary, source=self._source).requests
+            counted = self._client.get("summary", api.Summary, source=self._source).most_requests
             if requests not in (None, counted):
                 changed = time.monotonic()
             requests = counted

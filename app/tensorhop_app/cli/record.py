@@ -27,7 +27,7 @@ def execute(options: argparse.Namespace) -> int:
     interrupt_on_stop_signals()
     with replacing(path) as partial:
         capture.save(partial)
-        requests = RecordedInput(partial).summary().requests
+        requests = RecordedInput(partial).summary().most_requests
         if not requests:
             partial.unlink()
 

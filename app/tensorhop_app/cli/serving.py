@@ -16,7 +16,7 @@ def add_options(parser: argparse.ArgumentParser, default_port: int = _DEFAULTS.p
     add = parser.add_argument_group("service").add_argument
     add("--host", default=_DEFAULTS.host, help="the address to listen on (default: %(default)s)")
     add("--port", type=int, default=default_port, help="default: %(default)s; 0 takes a free one")
-    add("--triton", action="append", default=[], metavar="URL", help="a Triton to read configs and statistics from")
+    add("--triton", action="append", default=[], metavar="URL", help="a Triton to watch from outside")
     add("--recording", action="append", default=[], type=Path, metavar="FILE", help="a recording to offer as a source")
     add("--otlp", metavar="URL", help="an OTLP/HTTP collector to forward traces to")
 

@@ -9,6 +9,7 @@ from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model.wire import Config, ProbeState, Snapshot
 
 GONE_AFTER_NS = 60 * 10**9
+RECENT_POLLS_S = 60
 
 
 @dataclass(eq=False)
@@ -23,6 +24,7 @@ class SourceRecord:
     catalog: Catalog = field(default_factory=Catalog)
     processes: dict[str, ProcessState] = field(default_factory=dict)
     snapshot: Snapshot | None = None
+    recent_polls: tuple[tuple[int, dict[str, int]], ...] = ()  # the time of each, and the new requests that it found
     tap: TapState | None = None
     # Of the probe in tritonserver.
     server_probe: ProbeState | None = None

@@ -12,8 +12,9 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.ingest.assembler import Pending
 from tensorhop_app.model.wire import SentSpan
 
-_POLLS_REMEMBERED = 6
-_POLLS_TO_WAIT = 3
+# A collector polls more often when requests come, so each of these needs both its polls and its time.
+_POLLS_REMEMBERED, _REMEMBERED_NS = 6, 5_000_000_000
+_POLLS_TO_WAIT, _WAIT_NS = 3, 2_000_000_000
 _MAX_HELD = 20_000
 _MAX_HOLD_NS = 5_000_000_000
 # Steps' batches leave their stubs at different moments.
@@ -59,41 +60,60 @@ class EnsembleJoiner:
         self._held: list[_Held] = []
         self._alone: list[_Held] = []
         self._runs: dict[tuple[str, str], _Run] = {}
-        self._rises: deque[dict[str, int]] = deque(maxlen=_POLLS_REMEMBERED)
         self._polls = 0
+        self._rises: deque[tuple[int, dict[str, int]]] = deque()
+        self._has_statistics = True
+        # Traces wait here until the configs are known that were loaded when they began.
+        self._early: list[_Held] = []
+        self._configs_read_ns: int | None = 0
+        self._called_directly: set[str] = set()
 
-    def polled(self, rises: dict[str, int]) -> None:
-        """`rises` is each model's requests since the last poll."""
-        self._rises.append(rises)
+    def configs_read(self, at_ns: int | None) -> None:
+        """By the server's clock. None if there is no later reading to wait for."""
+        self._configs_read_ns = at_ns
+
+    def polled(self, rises: dict[str, int] | None, now_ns: int) -> None:
+        """`rises` is each model's requests since the last poll, or None if the statistics cannot be read."""
+        self._has_statistics = rises is not None
+        self._rises.append((now_ns, rises or {}))
+        while len(self._rises) > _POLLS_REMEMBERED and now_ns - self._rises[0][0] > _REMEMBERED_NS:
+            self._rises.popleft()
         self._polls += 1
 
     def hold(self, pending: Pending, now_ns: int) -> bool:
         entry = pending.entry
-        if entry is None or entry.process.model not in self._catalog.step_models or len(self._held) >= _MAX_HELD:
+        if entry is None or len(self._held) + len(self._early) >= _MAX_HELD:
             return False
-        self._catalog.remember_step(entry.process.model, entry.span)
-        self._held.append(_Held(pending, entry, self._polls, now_ns))
-        return True
+        held = _Held(pending, entry, self._polls, now_ns)
+        if self._hold_if_step(held):
+            return True
+        if is_early := self._is_early(held):
+            self._early.append(held)
+        return is_early
+
+    def _hold_if_step(self, held: _Held) -> bool:
+        if is_step := held.entry.process.model in self._catalog.step_models:
+            self._catalog.remember_step(held.entry.process.model, held.entry.span)
+            self._held.append(held)
+        return is_step
+
+    def _is_early(self, held: _Held) -> bool:
+        read_ns = self._configs_read_ns
+        return held.entry.process.sends_snapshots and read_ns is not None and held.entry.span.start_ns > read_ns
 
     def take_finished(self, now_ns: int, closing: bool) -> list[Request]:
-        if not (self._held or self._runs or self._alone):
-            return []
-        recent = sum(map(Counter, self._rises), Counter[str]())
-        active = self._active(recent)
         finished: list[Request] = []
-        self._held.sort(key=lambda held: held.entry.span.start_ns)
-        taken = 0
-        for held in self._held:
-            in_active = any(held.entry.process.model in steps for steps in active.values())
-            settled = now_ns - held.since_ns > _ARRIVAL_SKEW_NS and self._polls > held.polls
-            if not (closing or self._waited(held, now_ns) or (settled and in_active)):
-                break
-            taken += 1
-            if held.key is None or not in_active:
-                self._alone.append(held)
-            else:
-                self._extend(held.key, held, active, now_ns, finished)
-        del self._held[:taken]
+        early, self._early = self._early, []
+        for held in early:
+            if self._is_early(held) and not closing and now_ns - held.since_ns < _MAX_HOLD_NS:
+                self._early.append(held)
+            elif not self._hold_if_step(held):
+                finished.append(Request(held.pending.id, list(held.pending.spans.values())))
+        if not (self._held or self._runs or self._alone):
+            return finished
+        recent = sum((Counter(rises) for _, rises in self._rises), Counter[str]())
+        active = self._active(recent)
+        self._take_held(active, now_ns, closing, finished)
         for key, run in list(self._runs.items()):
             if closing or now_ns - run.changed_ns > (_QUIET_NS if run.ambiguous else _RUN_TIMEOUT_NS):
                 self._close(key, self._runs.pop(key).steps, active, finished)
@@ -107,18 +127,40 @@ class EnsembleJoiner:
         self._alone = waiting
         return finished
 
+    def _take_held(self, active: dict[str, Counter[str]], now_ns: int, closing: bool, finished: list[Request]) -> None:
+        active_steps = {model for steps in active.values() for model in steps}
+        # Triton counts an ensemble's request when it ends, which for the first one can be long after its first step.
+        awaited = self._catalog.earlier_steps - self._called_directly
+        in_order, self._held = sorted(self._held, key=lambda held: held.entry.span.start_ns), []
+        for place, held in enumerate(in_order):
+            model, age_ns = held.entry.process.model, now_ns - held.since_ns
+            waited = closing or self._waited(held, now_ns)
+            if not (waited or (age_ns > _ARRIVAL_SKEW_NS and self._polls > held.polls)):
+                self._held += in_order[place:]
+                break
+            if model in active_steps and held.key is not None:
+                self._extend(held.key, held, active, now_ns, finished)
+            elif model in active_steps:
+                self._alone.append(held)
+            elif not waited or (held.key and model in awaited and age_ns < _RUN_TIMEOUT_NS and not closing):
+                self._held.append(held)
+            else:
+                self._called_directly |= {model} if held.key else set()
+                self._alone.append(held)
+
     def _waited(self, held: _Held, now_ns: int) -> bool:
-        return self._polls - held.polls >= _POLLS_TO_WAIT or now_ns - held.since_ns > _MAX_HOLD_NS
+        age_ns = now_ns - held.since_ns
+        return (self._polls - held.polls >= _POLLS_TO_WAIT and age_ns >= _WAIT_NS) or age_ns > _MAX_HOLD_NS
 
     def _active(self, recent: Counter[str]) -> dict[str, Counter[str]]:
-        """The outermost ensembles with recent requests, each with its steps that report."""
+        """The ensembles with recent requests from outside any other, each with its steps that report."""
         catalog = self._catalog
-        names = [name for name in catalog.ensembles if recent[name]]
-        nested = {step.model for name in names for step in catalog.configs[name].steps}
+        own = catalog.without_nested(recent)
         return {
-            name: Counter(step.model for step in catalog.ensembles[name] if step.model in catalog.instrumented)
-            for name in names
-            if name not in nested
+            name: Counter(step.model for step in steps if step.model in catalog.instrumented)
+            for name, steps in catalog.ensembles.items()
+            # An inner ensemble ends first, so a few of its requests may yet turn out to be an outer one's.
+            if own[name] > 0.1 * recent[name] or not self._has_statistics
         }
 
     def _extend(
@@ -183,4 +225,4 @@ def _models(steps: list[_Held]) -> Counter[str]:
 def _only_source(model: str, active: dict[str, Counter[str]], recent: Counter[str]) -> str | None:
     """The one ensemble that accounts for the model's requests, give or take those in flight."""
     names = [name for name, steps in active.items() if steps[model] == 1]
-    return names[0] if len(names) == 1 and recent[names[0]] >= 0.9 * recent[model] else None
+    return names[0] if len(names) == 1 and recent[names[0]] >= max(1, 0.9 * recent[model]) else None

@@ -288,6 +288,7 @@ class Process(Wire):
     config_digest: Name = ""
     code_digest: Name = ""
     led: bool = False  # by the tap, which then decides what is recorded, and names each span's request
+    sends_snapshots: bool = False  # Its collector reads the server's configs and statistics.
     overhead: Overhead | None = None
 
 
@@ -319,20 +320,6 @@ class ServerReport(Wire):
     copies: tuple[MeasuredCopy, ...] = ()
 
 
-class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
-    sequence: Count
-    made_ns: Count
-    sent_ns: Count
-    process: Process
-    counters: Counters = msgspec.field(default_factory=Counters)
-    spans: tuple[Span, ...] = ()
-    server_reports: tuple[ServerReport, ...] = ()
-    code: dict[Text, Text] = {}
-    ways: dict[Name, Way] = {}
-    rewrites: dict[Name, Rewrite] = {}
-    last: bool = False
-
-
 class VersionStatistics(Wire):
     requests: Count = 0
     errors: Count = 0
@@ -341,7 +328,7 @@ class VersionStatistics(Wire):
 
 
 class ModelStatistics(Wire):
-    """The counters are the sums of its versions'."""
+    """Only a snapshot without `versions` has counters here."""
 
     config: Config
     requests: Count = 0
@@ -364,4 +351,23 @@ class Snapshot(Wire):
     # These are known only of a Triton on this machine.
     settings: MixinSettings | None = None
     instruments_all: bool = False
-    counted: bool = True  # False where a tap made the statistics needless, and all counters are 0
+    counted: bool = True  # False where the statistics were needless or out of reach, and all counters are 0
+    # These are set by a server's own collector.
+    server: Name = ""
+    read_ns: Count = 0
+    never_reloads: bool = False
+
+
+class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
+    sequence: Count
+    made_ns: Count
+    sent_ns: Count
+    process: Process
+    counters: Counters = msgspec.field(default_factory=Counters)
+    spans: tuple[Span, ...] = ()
+    server_reports: tuple[ServerReport, ...] = ()
+    code: dict[Text, Text] = {}
+    ways: dict[Name, Way] = {}
+    rewrites: dict[Name, Rewrite] = {}
+    snapshot: Snapshot | None = None
+    last: bool = False

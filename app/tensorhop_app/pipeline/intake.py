@@ -43,6 +43,10 @@ TraceListener = Callable[[Callable[[], api.Trace], int, int], None]
 _Cursors = Callable[[str], Cursor | None]
 
 
+def _has_news(before: Snapshot | None, now: Snapshot | None) -> bool:
+    return before is not now and (before is None or now is None or replace(before, read_ns=now.read_ns) != now)
+
+
 class Intake:
     """Call it from one thread. `revision` rises whenever an answer may have changed."""
 
@@ -107,9 +111,10 @@ class Intake:
         pipeline = self._pipeline_of(batch.process.server)
         source, process_id = pipeline.record, batch.process.id
         state = source.processes.get(process_id)
-        before = state and (state.cursor.counters, state.process.probe)
+        before, snapshot = state and (state.cursor.counters, state.process.probe), source.snapshot
         if not pipeline.add_batch(batch, now_ns, stored_cursor):
             return None
+        self.revision += _has_news(snapshot, source.snapshot)
         if batch.spans or batch.last or before != (batch.counters, batch.process.probe):
             self.revision += 1
             self._history.put_cursor(process_id, source.processes[process_id].cursor)
@@ -131,7 +136,7 @@ class Intake:
                 del self._live[other.name]
                 self._patterns.forget(other.catalog)
                 self._history.forget_source(other)
-        pipeline.add_snapshot(snapshot, now_ns)
+        pipeline.add_snapshot(snapshot, source.name, now_ns)
         if watcher := self._watchers.get(snapshot.url):
             watcher.tapped = source.tapped_models() if source.tap and source.tap.state(now_ns) == "on" else None
         for subscription in self._subscriptions:

@@ -44,7 +44,7 @@ class Joining:
         self._trees = TreeJoiner(
             record.catalog, lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans)
         )
-        self._ensembles = EnsembleJoiner(record.catalog)
+        self.ensembles = EnsembleJoiner(record.catalog)
         self._server_copies, self._executions = ServerCopies(), Executions()
         self._waiting: deque[_Waiting] = deque()
         self._logged_a_fault = False
@@ -65,9 +65,6 @@ class Joining:
         self._executions.add(tree)
         self._trees.add_tree(tree, now_ns)
 
-    def polled(self, rises: dict[str, int]) -> None:
-        self._ensembles.polled(rises)
-
     def assume(self, ensemble: str, requests: int, now_ns: int) -> None:
         """For the requests of an ensemble that no witness sees."""
         self._finish(placeholder_tree(ensemble, requests, now_ns - self._clock.offset_ns, self._catalog), now_ns)
@@ -81,9 +78,9 @@ class Joining:
         requests = deque(
             Request(pending.id, list(pending.spans.values()))
             for pending in self._assembler.take_finished(now_ns, closing)
-            if not self._ensembles.hold(pending, now_ns)
+            if not self.ensembles.hold(pending, now_ns)
         )
-        requests += self._ensembles.take_finished(now_ns, closing)
+        requests += self.ensembles.take_finished(now_ns, closing)
         # Each is freed as soon as it is done, while its memory is still in the processor's cache.
         while requests:
             request = requests.popleft()

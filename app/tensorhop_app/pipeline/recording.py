@@ -112,7 +112,7 @@ def replay(path: Path, pipeline: SourcePipeline) -> None:
         elif batch is not None:
             pipeline.add_batch(batch, event.at_ns, header.cursors.get)
         if event.snapshot is not None:
-            pipeline.add_snapshot(event.snapshot, event.at_ns)
+            pipeline.add_snapshot(event.snapshot, event.source, event.at_ns)
         elif batch is None:
             pipeline.record.last_ns = max(pipeline.record.last_ns, event.at_ns)
     pipeline.tick(pipeline.record.last_ns, closing=True)

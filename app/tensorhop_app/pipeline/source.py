@@ -7,9 +7,11 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from tensorhop_app.analysis.patterns import Patterns
 from tensorhop_app.history.finished import Finished
-from tensorhop_app.history.source_record import SourceRecord
+from tensorhop_app.history.source_record import RECENT_POLLS_S, SourceRecord
 from tensorhop_app.ingest.processes import ProcessState
 from tensorhop_app.ingest.tap_state import TapState
 from tensorhop_app.model.cursor import Cursor
@@ -57,7 +59,7 @@ class SourcePipeline:
         self.record = record
         self.catalog = record.catalog
         self._timeline = timeline
-        self._statistics = Statistics()
+        self._statistics, self._polls = Statistics(), Cursor()
         self._revisions = Revisions(record.name, self.catalog, timeline, on_load)
         self._polled_ns: dict[tuple[str, str], tuple[int, bool]] = {}
         self._clock = ServerClock()
@@ -102,6 +104,10 @@ class SourcePipeline:
             self.catalog.unloaded_ns[process.model] = batch.made_ns
         else:
             self.catalog.unloaded_ns.pop(process.model, None)
+        if batch.snapshot is not None:
+            self.add_snapshot(batch.snapshot, process.server, now_ns)
+        if batch.last and self.record.snapshot and self.record.snapshot.server and not self.record.loaded_models():
+            self.record.snapshot = None  # Nobody is left to keep it up to date.
         for report in batch.server_reports:
             self.record.server_probe, self.record.server_lost_copies = report.probe, report.lost
         self._joining.add_batch(batch, now_ns)
@@ -125,6 +131,7 @@ class SourcePipeline:
             state.advance(batch)
         if tap.state.state == "on":
             record.server_probe, record.server_lost_copies = tap.probe, tap.lost_copies
+            self._joining.ensembles.configs_read(None)
         self._clock.follow(now_ns - batch.sent_ns)
         revisions = self._revisions
         revisions.heard_its_start |= batch.sequence == 1
@@ -143,27 +150,44 @@ class SourcePipeline:
     def knows_tap(self, tap_id: str) -> bool:
         return tap_id in self._taps
 
-    def add_snapshot(self, snapshot: Snapshot, now_ns: int) -> None:
-        self.record.snapshot = snapshot
+    def add_snapshot(self, snapshot: Snapshot, server: str, now_ns: int) -> None:
+        """From the server's own collector, or from `--triton`, which takes over once it has read the server."""
+        record, is_own = self.record, bool(snapshot.server)
+        is_good = snapshot.state != "down" and not snapshot.error
+        is_watched = self._statistics.is_watched(server)
         self._heard(now_ns)
-        if snapshot.state == "down" or snapshot.error:
+        if is_good or (is_own and not is_watched):
+            self._learn_configs({model: statistics.config for model, statistics in snapshot.models.items()})
+        if is_own:
+            self._joining.ensembles.configs_read(None if snapshot.never_reloads or not is_good else snapshot.read_ns)
+        if is_own and is_watched:
             return
-        catalog, tap = self.catalog, self.record.tap
-        self._learn_configs({model: statistics.config for model, statistics in snapshot.models.items()})
-        before, now, counted = self._statistics.advance(snapshot)
+        if is_own or is_good or not (record.snapshot and record.snapshot.server):
+            record.snapshot = replace(snapshot, just_started=False)  # A recording begins with it.
+        if is_good:
+            self._count_polled(snapshot, server, now_ns)
+        elif is_own:
+            self._joining.ensembles.polled(None, now_ns)
+
+    def _count_polled(self, snapshot: Snapshot, server: str, now_ns: int) -> None:
+        record, catalog, tap = self.record, self.catalog, self.record.tap
+        before, now, counted = self._statistics.advance(snapshot, server)
         self._note_polled(snapshot, before, now, now_ns)
         # A tap counts the same requests, also those of a time in which it could not reach us.
         tapped = tap is not None and tap.tap.state.state == "on" and now_ns - tap.heard_ns < _TAP_GONE_NS
         if before is None or not counted or tapped or self._has_led_models():
             return
-        rises = tally_statistics(before, now, self._timeline.at(now_ns))
-        self._joining.polled(rises)
+        with self._counting(self._polls, now_ns, now_ns, bool(snapshot.server)) as versions:
+            rises = tally_statistics(before, now, versions)
+        recent = (poll for poll in record.recent_polls if now_ns - poll[0] < RECENT_POLLS_S * _SECOND_NS)
+        record.recent_polls = (*recent, (now_ns, rises))
+        self._joining.ensembles.polled(rises, now_ns)
         # A caller's trace accounts for an ensemble that it calls.
-        called = {callee for state in self.record.processes.values() for callee in state.cursor.counters.calls}
-        for ensemble, steps in catalog.ensembles.items():
-            unseen = ensemble not in called and all(step.model not in catalog.instrumented for step in steps)
-            if rises.get(ensemble) and unseen:
-                self._joining.assume(ensemble, rises[ensemble], now_ns)
+        called = {callee for state in record.processes.values() for callee in state.cursor.counters.calls}
+        for ensemble, requests in catalog.without_nested(rises).items():
+            unseen = all(step.model not in catalog.instrumented for step in catalog.ensembles[ensemble])
+            if requests > 0 and unseen and ensemble not in called:
+                self._joining.assume(ensemble, requests, now_ns)
 
     def tick(self, now_ns: int, closing: bool = False) -> None:
         self._joining.tick(now_ns, closing)

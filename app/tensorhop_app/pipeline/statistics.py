@@ -12,10 +12,15 @@ _Counters = dict[tuple[str, str], VersionStatistics]
 
 class Statistics:
     def __init__(self) -> None:
-        # By URL, because a recording's servers share one pipeline.
+        # By a collector's server or a watcher's URL, because a recording's servers share one pipeline.
         self._last: dict[str, tuple[_Counters, bool]] = {}
+        self._watched: set[str] = set()
 
-    def advance(self, snapshot: Snapshot) -> tuple[_Counters | None, _Counters, bool]:
+    def is_watched(self, server: str) -> bool:
+        """Whether `--triton` has read its statistics. Those from its own collector would then count them again."""
+        return server in self._watched
+
+    def advance(self, snapshot: Snapshot, server: str) -> tuple[_Counters | None, _Counters, bool]:
         """By model and version: the counters of the poll before, if there was one, and of this.
 
         Then whether their difference is traffic, which it is not if either poll left the statistics out.
@@ -27,11 +32,17 @@ class Statistics:
                 one.versions or {"": VersionStatistics(one.requests, one.errors, one.queue_ns, one.batch_sizes)}
             ).items()
         }
-        before, was_counted = self._last.pop(snapshot.url, (None, False))
-        if len(self._last) < _MAX_URLS:
-            self._last[snapshot.url] = now, snapshot.counted
-        if snapshot.just_started:
+        reader = snapshot.server or snapshot.url
+        before, was_counted = self._last.pop(reader, (None, False))
+        if not snapshot.server and server in self._last:
+            # It takes over from the collector, whose last poll may be the later one of the two.
+            before, was_counted = self._last.pop(server)
+            now |= {key: old for key, old in before.items() if key in now and old.requests > now[key].requests}
+        elif snapshot.just_started:
             before, was_counted = {}, True
+        if len(self._last) < _MAX_URLS:
+            self._last[reader] = now, snapshot.counted
+            self._watched |= set() if snapshot.server else {server}
         return before, now, was_counted and snapshot.counted
 
 
@@ -50,4 +61,4 @@ def tally_statistics(before: _Counters, now: _Counters, versions: ByVersion) -> 
         for size, executions in new.batch_sizes.items():
             if executions > old.batch_sizes.get(size, 0):
                 sums[keys.TritonBatches(model, size)].add(executions - old.batch_sizes.get(size, 0), 0)
-    return dict(rises)
+    return dict(+rises)

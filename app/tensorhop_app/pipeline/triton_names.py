@@ -25,8 +25,14 @@ def source_name(snapshot: Snapshot, live: Iterable[SourceRecord], only_triton: b
     reporting = [source for source in live if source.reports]
     if any(source.name == own_name for source in reporting):
         return own_name
-    unwatched = [source for source in reporting if source.snapshot is None or source.snapshot.url == url]
-    alike = [s for s in unwatched if s.snapshot or not served.isdisjoint(s.catalog.instrumented | s.tapped_models())]
+    unwatched = [source for source in reporting if _watched_at(source) in (None, url)]
+    alike = [
+        s for s in unwatched if _watched_at(s) or not served.isdisjoint(s.catalog.instrumented | s.tapped_models())
+    ]
     same_port = [source for source in alike if source.name.endswith(f":{port}")]
     candidates = same_port or (alike if only_triton else [])
     return candidates[0].name if len(candidates) == 1 else own_name
+
+
+def _watched_at(source: SourceRecord) -> str | None:
+    return source.snapshot.url if source.snapshot and not source.snapshot.server else None

@@ -197,6 +197,10 @@ class Unrecorded(ModelKey, frozen=True):
     """Counts the requests in `OwnTime` that have no span of their own."""
 
 
+class CallsNotRun(ModelKey, frozen=True):
+    """Without the tap, BLS calls to a model with the mixin that Triton refused, or answered from its cache."""
+
+
 class ResponseGap(HistogramKey, frozen=True):
     """Between one response of a stream and the next."""
 

@@ -26,7 +26,10 @@ class OutlineTally:
         self._passed_over: dict[tuple[object, ...], float] = defaultdict(float)
 
     def add(self, trace: Trace, sums: Sums, now_ns: int) -> None:
-        if not trace.weight or trace.incomplete or trace.nodes[0].span.call_id or trace.nodes[0].span.rescheduled:
+        if not trace.weight or trace.nodes[0].span.call_id or trace.nodes[0].span.rescheduled:
+            return
+        # A call whose callee cannot be joined is always so, and its time still belongs to the request.
+        if trace.incomplete and not any(node.is_unjoined for node in trace.nodes):
             return
         if now_ns // _PERIOD_NS > self._period or len(self._seen) > _MAX_KINDS:
             self._period = now_ns // _PERIOD_NS

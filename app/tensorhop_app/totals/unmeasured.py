@@ -1,4 +1,4 @@
-"""Counts the runs in a trace whose copies nobody measured."""
+"""Counts the runs in a trace whose copies nobody measured, and the calls that have no span."""
 
 from tensorhop_app.analysis.trace import Node, Trace
 from tensorhop_app.totals import keys
@@ -9,6 +9,10 @@ def tally_unmeasured(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> 
     for node in trace.nodes:
         if cause := _cause_of(node):
             of_node[node][keys.Unmeasured(node.model, cause)].count += weight
+        if node.is_unjoined:
+            of_node[node][keys.Unmeasured(node.model, "unjoined")].count += weight
+        if node.never_ran:
+            of_node[node][keys.CallsNotRun(node.model)].count += weight
 
 
 def _cause_of(node: Node) -> str | None:

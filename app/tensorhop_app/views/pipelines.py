@@ -17,11 +17,6 @@ def pipelines_view(window: Window) -> api.Pipelines:
     outlines = window.totals.by_model(keys.Outlines)
     steps, wires = _by_model(window, keys.Steps), _by_model(window, keys.Wires)
     trips, times = _by_model(window, keys.StepTrips), _by_model(window, keys.StepTime)
-    callees: dict[str, set[str]] = defaultdict(set)
-    for caller, callee in window.calls:
-        callees[caller].add(callee)
-    for ensemble, parts in window.catalog.ensembles.items():
-        callees[ensemble].update(step.model for step in parts)
     pipelines = []
     for row in summary_view(window).models:
         model, (requests, whole_ns) = row.model, (outlines[row.model].count or 1, outlines[row.model].sum)
@@ -36,7 +31,7 @@ def pipelines_view(window: Window) -> api.Pipelines:
                 rate=row.requests / window.seconds,
                 latency_ns=row.latency_ns,
                 # A request that has not ended has no trace, but it may be stuck in anything that it can call.
-                models=sorted({model, *traced, *(_reached(model, callees) if row.open_ns or not traced else ())}),
+                models=sorted({model, *traced, *(window.reached_from(model) if row.open_ns or not traced else ())}),
                 steps=list(own_steps.values()),
                 wires=[
                     _wire(
@@ -65,14 +60,6 @@ def _by_model(window: Window, kind: type[_K]) -> dict[str, list[tuple[_K, float,
     for row in window.totals.rows(kind):
         rows[row[0].model].append(row)
     return rows
-
-
-def _reached(model: str, callees: dict[str, set[str]]) -> set[str]:
-    reached, pending = {model}, [model]
-    while pending:
-        pending += (new := callees.get(pending.pop(), set()) - reached)
-        reached |= new
-    return reached
 
 
 def _steps(rows: Iterable[tuple[keys.Steps, float, float]], requests: float) -> dict[_Place, api.PipelineStep]:

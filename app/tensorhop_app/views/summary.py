@@ -8,6 +8,7 @@ from tensorhop_app.model.api.summary import Buckets, ModelWork
 from tensorhop_app.model.tap import OpenRequest
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.clients import UntappedClients
 from tensorhop_app.views.compare.side import Side
 from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.window import Window, number
@@ -19,14 +20,15 @@ def summary_view(window: Window) -> api.Summary:
     recorded_by_taps = totals.histograms(keys.EntryLatency, lambda key: key.tapped)
     trips, host_bytes, copy_time = map(totals.by_model, (keys.EntryRoundTrips, keys.EntryHostBytes, keys.EntryCopyTime))
     tapped = {key.model: Total(count, errors) for key, count, errors in totals.rows(keys.FromClients)}
-    untapped = _untapped_entries(window, {*latency, *(trips.keys() - tapped.keys())})
+    clients = UntappedClients(window)
+    untapped = clients.requests
+    unjoined = {key.model: count for key, count, _ in totals.rows(keys.Unmeasured) if key.cause == "unjoined"}
     recorded = {model: cell.count for model, cell in recorded_by_taps.items()}
     for model, requests in untapped.items():
-        # An ensemble's request can be in pieces, each with its part of the cost.
-        in_pieces = requests * (model in latency or model in trips)
+        # An ensemble's request can be in pieces, each with its part of the cost. So is a call that was not joined.
+        in_pieces = (requests + unjoined.get(model, 0)) * (model in latency or model in trips)
         own = in_pieces if model in window.catalog.ensembles else latency[model].count
         recorded[model] = recorded.get(model, 0) + own
-        untapped[model] = requests if requests > 0 else latency[model].count
     for key, count, total in totals.rows(keys.ClientLatency):
         latency[key.model].add(key.bucket, count, total)
     latency_buckets = _buckets(window, keys.ClientLatency, keys.EntryLatency)
@@ -61,7 +63,7 @@ def summary_view(window: Window) -> api.Summary:
     rows = [row(model) for model in sorted({*tapped, *untapped, *still_open})]
     summary = api.Summary(
         sampled=window.sampled,
-        requests=number(sum(row.requests for row in rows)),
+        requests=None if clients.possible_callees or clients.possible_steps else number(sum(r.requests for r in rows)),
         models=rows,
         all_models=_all_models(window),
         gpu_seen=window.gpu_seen,
@@ -142,15 +144,3 @@ def _all_models(window: Window) -> list[ModelWork]:
         for model, (requests, errors) in sorted(window.requests.items())
         if requests
     ]
-
-
-def _untapped_entries(window: Window, traced: set[str]) -> dict[str, float]:
-    """Without the tap, a model's requests from clients are those that no caller accounts for."""
-    spans = window.totals.histograms(keys.Latency, lambda key: not key.tapped)
-    entries = {}
-    for model, (all_requests, _) in window.untapped_requests.items():
-        requests = all_requests - window.untapped_calls_to.get(model, 0)
-        # A model that ran only as a callee or a step has spans, and no trace of its own.
-        if model in traced or not (requests <= 0 or model in spans or model in window.catalog.step_models):
-            entries[model] = requests
-    return entries

@@ -14,6 +14,7 @@ from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.totals import Part, joined
 from tensorhop_app.views.changes import MAX_CHANGES, list_changes
+from tensorhop_app.views.clients import UntappedClients
 from tensorhop_app.views.window import Steps, Window, number
 
 MAX_POINTS = 180
@@ -126,18 +127,21 @@ def _of_model(columns: _Columns, model: str) -> tuple[_Values, _Values]:
 
 
 def _of_clients(columns: _Columns, window: Window) -> tuple[_Values, _Values]:
-    """Without the tap, they are the requests that no caller accounts for, to models that have traces of their own."""
-    entries = {key.model for key, _ in columns.of(keys.EntryLatency) if not key.tapped}
-    calls_to = defaultdict(list)
+    """Without the tap, they are the requests that no caller or ensemble accounts for."""
+    requests, errors = columns.added(column for _, column in columns.of(keys.FromClients))
+    untapped, internal = _untapped(columns), defaultdict(list)
     for key, column in columns.of(keys.Calls):
         if not key.tapped:
-            calls_to[key.callee].append(column)
-    requests, errors = columns.added(column for _, column in columns.of(keys.FromClients))
-    for model, own in _untapped(columns).items():
-        if model in entries or not (model in calls_to or model in window.catalog.step_models):
-            counts, failed = columns.added(own)
-            counts = counts - columns.added(calls_to[model])[0] if model in calls_to else counts
-            requests, errors = requests + np.maximum(counts, 0), errors + np.clip(counts, 0, failed)
+            internal[key.callee].append(column)
+    for ensemble in window.catalog.ensembles:
+        for step in window.catalog.configs[ensemble].steps:
+            internal[step.model] += untapped.get(ensemble, ())
+    for model in untapped.keys() & UntappedClients(window).requests.keys() if untapped else ():
+        counts, failed = columns.added(untapped[model])
+        # A request and the call that made it can fall into neighbouring steps, so a later shortfall is taken back.
+        so_far = np.cumsum(counts - columns.added(internal[model])[0])
+        counts = np.diff(np.maximum(np.minimum.accumulate(so_far[::-1])[::-1], 0), prepend=0)
+        requests, errors = requests + counts, errors + np.clip(counts, 0, failed)
     return requests, errors
 
 

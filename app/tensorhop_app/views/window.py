@@ -115,6 +115,12 @@ class Window:
         cuts_s = (0, ceil_to(self.now_ns // 10**9 + 1, DAY_S))
         return Totals(self.history.series(self.origin, cuts_s, Choice((kind,), models)))
 
+    def just_before(self, kind: type[keys.Key], seconds: int) -> Totals:
+        """Of the same sources, over at least these seconds before the window."""
+        until_s = self.between.since_s
+        since_s, _ = self.horizons.within(max(0, until_s - seconds), until_s)
+        return Totals(self.history.series(self.origin, Between(min(since_s, until_s), until_s), Choice((kind,))))
+
     @cached_property
     def seconds(self) -> float:
         return self._seconds_in(self.since_s, self.until_s)
@@ -151,6 +157,7 @@ class Window:
     def tritons(self) -> list[api.TritonState]:
         """Those that the service polls, or else a recording's last poll."""
         last = self.recording.snapshot if self.recording else None
+        last = None if last and last.server else last  # Its own collector's poll says nothing of a watched URL.
         return self.history.tritons() or ([api.TritonState(last.url, last.state, last.error)] if last else [])
 
     @cached_property
@@ -182,6 +189,23 @@ class Window:
             elif key.callee not in self.catalog.configs:
                 calls.setdefault(edge, count)
         return calls
+
+    def reached_from(self, model: str) -> set[str]:
+        """The model, and all that it runs through BLS calls and steps."""
+        reached, pending = {model}, [model]
+        while pending:
+            pending += (new := self._callees.get(pending.pop(), set()) - reached)
+            reached |= new
+        return reached
+
+    @cached_property
+    def _callees(self) -> dict[str, set[str]]:
+        callees: dict[str, set[str]] = defaultdict(set)
+        for caller, callee in self.calls:
+            callees[caller].add(callee)
+        for ensemble, steps in self.catalog.ensembles.items():
+            callees[ensemble].update(step.model for step in steps)
+        return callees
 
     @cached_property
     def untapped_calls_to(self) -> defaultdict[str, float]:

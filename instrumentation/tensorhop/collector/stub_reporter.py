@@ -18,6 +18,7 @@ from tensorhop.common import faults
 from tensorhop.common.journal import Identity, Journal, Notes, State
 from tensorhop.common.model_files import ModelFiles
 from tensorhop.common.processes import is_alive
+from tensorhop.common.triton_poller import Snapshot
 from tensorhop.common.wire import BATCH_VERSION, HEARTBEAT_S
 from tensorhop.masking.masker import Masker
 
@@ -41,10 +42,12 @@ class StubReporter:
         self._masker = masker
         self.url = identity["url"]
         self.outbox = Outbox(identity["buffer_bytes"])
-        self.has_ended = False
+        self.is_led: bool = self._process["led"]
+        self.has_ended = self.has_served = self.is_writing = False  # The last two hold for the latest tick.
         self._state: State = journal.state.read()
         self._written_notes: Notes | None = journal.notes.read()
         self._notes: Notes = copy.deepcopy(self._written_notes or _FIRST_NOTES)
+        self.was_taken_over = self._written_notes is not None
         self._drop("collector_ended", self._notes["spans_in_hand"])
         self._files = ModelFiles(os.path.join(identity["working_folder"], identity["repository"]), identity["files"])
         self._copies = None
@@ -52,12 +55,14 @@ class StubReporter:
             from tensorhop.collector.stub_copies import StubCopies  # A host without a GPU never loads the analysis.
 
             self._copies = StubCopies(pid, identity, self._files, self._notes["unattributed"])
-        self._reader = FactReader(self._drop, self._copies, is_replacement=self._written_notes is not None)
+        self._reader = FactReader(self._drop, self._copies, is_replacement=self.was_taken_over)
         self._sender = senders.to(identity["url"], identity["token"])
         # Without the tap every tick's news is sent, since the service joins spans by waiting for them.
-        self._cadence = Cadence() if self._process["led"] else None
+        self._cadence = Cadence() if self.is_led else None
         self._parcel: Parcel | None = None
-        self._is_due = self._sent_last = False
+        self._snapshot: Snapshot | None = None  # for the next batch
+        self.is_sending_snapshot = False
+        self._is_due = self._sent_last = self._was_answered = False
         self._sent: tuple[Any, ...] = (None, 0)  # the counters and the time of the state in the latest batch
         self._next_heartbeat = 0.0
         self._cpu_ns = 0
@@ -74,8 +79,25 @@ class StubReporter:
     def is_finished(self) -> bool:
         return self._sent_last and self._parcel is None
 
+    @property
+    def is_heard(self) -> bool:
+        """Whether its service takes its batches, which that may not do for a model with a token of its own."""
+        return self._was_answered and not self._sender.is_failing
+
     def has_backlog(self) -> bool:
-        return (self.outbox.is_crowded or self.has_ended) and not (self._sender.is_failing or self.is_finished)
+        is_pressed = self.outbox.is_crowded or self.has_ended or (self.is_sending_snapshot and not self.outbox.is_empty)
+        return is_pressed and not (self._sender.is_failing or self.is_finished)
+
+    def models_involved(self) -> list[str]:
+        return [self.model, *self._state["counters"]["calls"]]
+
+    def carry(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._is_due = snapshot, True
+
+    def withdraw_snapshot(self) -> Snapshot | None:
+        """The one that has not left yet, if there is one."""
+        snapshot, self._snapshot = self._snapshot, None
+        return snapshot
 
     def collect(self, closing: bool) -> None:
         if self.has_ended:
@@ -93,6 +115,8 @@ class StubReporter:
             self._notes["copies_are_worth_timing"] |= self._copies.are_worth_timing
         for span, links in finished:
             self._hold(span, links)
+        self.has_served = state["counters"] != previous["counters"] and not closing
+        self.is_writing = state["at_ns"] != previous["at_ns"] and not closing
         has_news = state["counters"] != previous["counters"] or not self.outbox.is_empty
         # A tree that was not sampled does not wait long for a partial span.
         pressing = closing or self.outbox.is_crowded or not all(span.weight for span, _ in finished)
@@ -104,6 +128,7 @@ class StubReporter:
         if parcel is not None and parcel.is_done:
             self._drop("refused", parcel.spans * parcel.was_refused)
             self._parcel, notes["awaits_answer"] = None, False
+            self.is_sending_snapshot, self._was_answered = False, True
         parcel = self._next_parcel() if self._parcel is None and self._is_due and not self._sent_last else None
         self._parcel = self._parcel or parcel
         in_flight = self._parcel.spans if self._parcel else 0
@@ -118,6 +143,7 @@ class StubReporter:
     def close(self) -> None:
         if self._parcel is not None:
             self._parcel.is_done = True  # so it is not tried again
+        self.is_sending_snapshot = False
         if self._copies is not None:
             self._copies.close()
         os.close(self._journal.file)
@@ -147,13 +173,16 @@ class StubReporter:
         notes, state = self._notes, self._state
         # An earlier collector's batch may or may not have arrived. Its number is used again, with nothing to lose.
         is_repeat = notes["awaits_answer"]
-        items = [] if is_repeat else self.outbox.take_batch()
-        self._is_due = is_repeat or not self.outbox.is_empty
+        # A snapshot goes without spans, so that they are not lost with it if the service refuses some model's config.
+        snapshot = None if is_repeat else self.withdraw_snapshot()
+        self.is_sending_snapshot = snapshot is not None
+        items = [] if is_repeat or snapshot else self.outbox.take_batch()
+        self._is_due = is_repeat or not self.outbox.is_empty or (self.has_ended and snapshot is not None)
         last = self._sent_last = self.has_ended and not self._is_due
         counters = self._counters()
         # A stub that has stopped writing is frozen or dead, and must be seen to fall silent.
         has_heartbeat = time.monotonic() >= self._next_heartbeat and state["at_ns"] != self._sent[1]
-        if not (items or is_repeat or last or has_heartbeat or counters != self._sent[0]):
+        if not (items or snapshot or is_repeat or last or has_heartbeat or counters != self._sent[0]):
             return None
         self._sent, self._next_heartbeat = (
             (None if is_repeat else counters, state["at_ns"]),
@@ -161,7 +190,7 @@ class StubReporter:
         )
         notes["sequence"] += not is_repeat
         notes["awaits_answer"] = True
-        return self._parcel_of(items, counters, last and state["last"])
+        return self._parcel_of(items, counters, last and state["last"], snapshot)
 
     def _counters(self) -> dict[str, Any]:
         own, notes = self._state["counters"], self._notes
@@ -176,7 +205,7 @@ class StubReporter:
             "unattributed_bytes": {direction: totals[1] for direction, totals in notes["unattributed"].items()},
         }
 
-    def _parcel_of(self, items: list[Item], counters: dict[str, Any], last: bool) -> Parcel:
+    def _parcel_of(self, items: list[Item], counters: dict[str, Any], last: bool, snapshot: Snapshot | None) -> Parcel:
         changing = self._state["process"]
         overhead = {**changing["overhead"], "background_ns": changing["overhead"]["background_ns"] + self._cpu_ns}
         head: dict[str, Any] = {
@@ -184,10 +213,12 @@ class StubReporter:
             "sequence": self._notes["sequence"],
             "made_ns": time.time_ns(),
             "last": last,
-            "process": {**self._process, **changing, "overhead": overhead},
+            "process": {**self._process, **changing, "overhead": overhead, "sends_snapshots": not self.is_led},
             "counters": counters,
             "code": {line: self._files.code(line) for line in {line for item in items for line in item.mentioned}},
         }
+        if snapshot is not None:
+            head["snapshot"] = snapshot
         lists: dict[str, list[bytes]] = {"spans": [], "server_reports": []}
         for item in items:
             lists[item.field].append(item.json)

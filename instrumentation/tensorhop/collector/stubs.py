@@ -8,9 +8,11 @@ import re
 
 from tensorhop.collector.probe_rings import Reading
 from tensorhop.collector.sender import Senders
+from tensorhop.collector.server_poll import ServerPoll
 from tensorhop.collector.server_reports import ServerReports
+from tensorhop.collector.snapshot_delivery import SnapshotDelivery
 from tensorhop.collector.stub_reporter import StubReporter
-from tensorhop.common import faults
+from tensorhop.common import faults, settings
 from tensorhop.common.journal import SUFFIX, Journal
 from tensorhop.common.processes import is_alive, parent_of
 from tensorhop.common.server import Server
@@ -29,9 +31,15 @@ class Stubs:
         self._masker = masker
         self._reporters: dict[str, StubReporter] = {}  # by the name of the link to each one's journal
         self._server_reports: dict[str, ServerReports] = {}  # by service
+        self._deliveries: dict[str, SnapshotDelivery] = {}  # by service
+        self._poll: ServerPoll | None = None
+        # Every stub that was there when the statistics were first read has been found.
+        self._is_past_start = False
+        self._servers_url = settings.read({}).url
 
     def collect(self, unclaimed: list[Reading] | None, closing: bool) -> None:
         """`unclaimed` are the copies that no tap is there to place."""
+        has_counted = self._poll is not None and self._poll.has_counted
         self._find_journals()
         for reporter in self._reporters.values():
             with faults.contained():
@@ -39,6 +47,9 @@ class Stubs:
         carriers = {reporter.url: reporter for reporter in self._reporters.values() if reporter.can_carry_copies}
         for url, reporter in carriers.items() if unclaimed is not None else ():
             self._server_reports.setdefault(url, ServerReports()).pass_on(unclaimed or [], reporter.outbox)
+        with faults.contained():
+            self._deliver_snapshots(is_tapped=unclaimed is None)
+        self._is_past_start = has_counted
         ended = [name for name, reporter in self._reporters.items() if reporter.has_ended]
         for name in ended:
             if self._reporters[name].is_finished or name in ended[:-_MAX_ENDED]:
@@ -57,6 +68,23 @@ class Stubs:
         """For each model, the most that one of its stubs has in a sampled request."""
         reporters = sorted(self._reporters.values(), key=lambda reporter: reporter.usual_copies)
         return {reporter.model: reporter.usual_copies for reporter in reporters}
+
+    def _deliver_snapshots(self, is_tapped: bool) -> None:
+        """To every service that no tap tells of the server."""
+        by_service: dict[str, list[StubReporter]] = {}
+        for reporter in self._reporters.values():
+            if not (reporter.has_ended or (is_tapped and reporter.url == self._servers_url)):
+                by_service.setdefault(reporter.url, []).append(reporter)
+        if not by_service:
+            return
+        poll = self._poll = self._poll or ServerPoll(self._server)
+        for url, reporters in by_service.items():
+            if url not in self._deliveries:
+                from_the_start = not (self._is_past_start or any(reporter.was_taken_over for reporter in reporters))
+                self._deliveries[url] = SnapshotDelivery(url == self._servers_url, from_the_start)
+            poll.ask(has_news=any(reporter.has_served for reporter in reporters))
+            if poll.latest is not None:
+                self._deliveries[url].offer(poll.latest, reporters)
 
     def _find_journals(self) -> None:
         names: list[str] = []

@@ -91,7 +91,7 @@ class TapReporter:
         elif time.monotonic() >= self._next_poll:
             self._poll()
         log_written = self._shared.header().log_written
-        has_news = log_written != self._log_written or not self._outbox.is_empty or self._models.changed
+        has_news = log_written != self._log_written or not self._outbox.is_empty or self._models.configs.changed
         self._has_changed |= has_news
         if self._cadence.is_due(time.monotonic(), has_news) or pressing or self._outbox.is_crowded:
             self._log_written, self._is_due = log_written, True
@@ -112,7 +112,7 @@ class TapReporter:
 
     def _poll(self) -> None:
         began = time.monotonic()
-        self._next_poll = began + (_POLL_S if self._models.configs else 0)
+        self._next_poll = began + (_POLL_S if self._models.configs.described else 0)
         self._trees.look_at_open()
         if began >= self._next_statistics:
             self._models.poll(self._increases.add_batches)
@@ -126,20 +126,21 @@ class TapReporter:
         encoded = b"" if self._outbox.is_full else to_json(tree_to_wire(tree, self._salt))
         if not 0 < len(encoded) <= _MAX_TREE_BYTES:
             return self._increases.drop("trace_limit" if encoded else "buffer_full", len(tree.requests))
-        for model in {request.model for request in tree.requests if request.version} - self._models.configs.keys():
-            self._models.read_config(model)
+        known = self._models.configs.described
+        for model in {request.model for request in tree.requests if request.version} - known.keys():
+            self._models.configs.read(model)
         self._outbox.put(Item("trees", encoded, len(tree.requests), {request.model for request in tree.requests}))
 
     def _next_parcel(self, closing: bool) -> Parcel | None:
         items, increases = self._outbox.take_batch(), self._increases.take()
-        models, trees = self._models, self._trees
+        configs, trees = self._models.configs, self._trees
         self._is_due = not self._outbox.is_empty
         self._sent_last = closing and not self._is_due
-        lists_all = models.changed or time.monotonic() >= self._next_heartbeat
+        lists_all = configs.changed or time.monotonic() >= self._next_heartbeat
         if not (items or increases or closing or lists_all or trees.open != self._sent_open):
             return None
         if lists_all:
-            models.changed, self._next_heartbeat = False, time.monotonic() + HEARTBEAT_S
+            configs.changed, self._next_heartbeat = False, time.monotonic() + HEARTBEAT_S
         self._sequence += 1
         self._sent_open = trees.open
         wanted = {*(model for item in items for model in item.mentioned), *increases.get("models", ())}
@@ -151,7 +152,7 @@ class TapReporter:
             "tap": self._describe(),
             "rises": increases,
             "lists_all": lists_all,
-            "configs": {name: config for name, config in models.configs.items() if lists_all or name in wanted},
+            "configs": {name: config for name, config in configs.described.items() if lists_all or name in wanted},
             "open": trees.open,
             "open_count": trees.open_count,
         }

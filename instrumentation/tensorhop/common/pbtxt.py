@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator, List, NamedTuple
 
 Message = Dict[str, List[Any]]  # Each value is a Message, or the text of a string, a number or a name.
 
@@ -11,6 +11,13 @@ _TOKEN = re.compile(rb"""#[^\n]*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[-+.\w]
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))")
 _CONTROLS = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v"))
 _MAX_NESTING = 100
+
+
+class Step(NamedTuple):
+    model: str
+    version: str
+    inputs: dict[str, str]
+    outputs: dict[str, str]
 
 
 def read_config(path: str) -> Message:
@@ -33,6 +40,21 @@ def messages(message: Message, *fields: str) -> list[Message]:
     for field in fields:
         found = [inner for outer in found for inner in outer.get(field, ()) if isinstance(inner, dict)]
     return found
+
+
+def ensemble_steps(config: Message) -> list[Step]:
+    def names(step: Message, field: str) -> dict[str, str]:
+        return {last(entry, "key"): last(entry, "value") for entry in messages(step, field)}
+
+    return [
+        Step(
+            last(step, "model_name"),
+            last(step, "model_version", "0"),
+            names(step, "input_map"),
+            names(step, "output_map"),
+        )
+        for step in messages(config, "ensemble_scheduling", "step")
+    ]
 
 
 def _tokens(text: bytes) -> Iterator[tuple[bool, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 
@@ -20,6 +21,18 @@ def initial_environment(pid: int) -> dict[str, str]:
     with open(f"/proc/{pid}/environ", "rb") as file:
         entries = os.fsdecode(file.read()).split("\0")
     return {name: text for name, _, text in (entry.partition("=") for entry in entries)}
+
+
+def listeners_on(pid: int, port: int) -> tuple[bool, bool]:
+    """Whether the process listens on this TCP port, and whether another does at one of the same addresses."""
+    held = set()
+    for name in os.listdir(f"/proc/{pid}/fd") if is_alive(pid) else ():
+        with contextlib.suppress(OSError):
+            held.add(os.readlink(f"/proc/{pid}/fd/{name}"))
+    rows = [line.split() for table in ("net/tcp", "net/tcp6") for line in _read(pid, table).splitlines()[1:]]
+    listening = [(row[1], f"socket:[{row[9]}]") for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")]
+    own = {address for address, socket in listening if socket in held}
+    return bool(own), any(address in own and socket not in held for address, socket in listening)
 
 
 def all_pids() -> list[int]:

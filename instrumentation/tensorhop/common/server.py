@@ -8,7 +8,7 @@ import stat
 import sys
 import time
 
-from tensorhop.common import server_flags
+from tensorhop.common import pbtxt, server_flags
 from tensorhop.common.processes import command_line, initial_environment, is_alive, start_ticks
 
 # In the server's folder. The collector holds a lock on this file for as long as it lives, and writes its pid into it.
@@ -41,6 +41,17 @@ class Server:
     def repositories(self) -> list[str]:
         """As paths that any process can open."""
         return [os.path.join(f"/proc/{self.pid}/cwd", path) for path in server_flags.repositories(self.command)]
+
+    def model_folders(self) -> list[str]:
+        return [name for path in self.repositories() if os.path.isdir(path) for name in os.listdir(path)]
+
+    def loaded_config(self, model: str) -> pbtxt.Message:
+        """From the model's file. Empty unless that must be what the server has loaded."""
+        paths = [os.path.join(repository, model, "config.pbtxt") for repository in self.repositories()]
+        found = [path for path in paths if "/" not in model and os.path.isfile(path)]
+        if self.never_reloads and len(found) == 1 and os.stat(found[0]).st_ctime < self.started_at():
+            return pbtxt.read_config(found[0])
+        return {}
 
     def started_at(self) -> float:
         """Unix seconds, rounded up."""

@@ -85,3 +85,9 @@ def describe_settings(texts: Mapping[str, str]) -> dict[str, Any]:
     values, bad = parse(texts)
     host = values["TENSORHOP_URL"].split("/")[2][:256]
     return {"given": given, "bad": bad, "disabled": values["TENSORHOP_DISABLED"], "host": host}
+
+
+def describe_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+    """What a snapshot tells of a server's environment."""
+    instruments_all = environment.get("TENSORHOP_AUTO", "") not in ("", "0")
+    return {"settings": describe_settings(environment), "instruments_all": instruments_all}

@@ -68,7 +68,8 @@ def extent(report: Report) -> str:
     """How much traffic a report covers, and when."""
     asked = "the whole input" if report.window_s is None else f"a window of the last {units.period(report.window_s)}"
     when = f", from {report.since} to {report.until}" if report.since else ""
-    text = f"{units.count(report.summary.requests)} requests in {units.period(report.graph.seconds)}{when}: {asked}."
+    count = "At most " * (report.summary.requests is None) + units.count(report.summary.most_requests)
+    text = f"{count} requests in {units.period(report.graph.seconds)}{when}: {asked}."
     if report.summary.sampled:
         text += " Only some requests were traced, so figures other than counts of requests and calls are estimates."
     return text

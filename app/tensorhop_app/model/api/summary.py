@@ -44,11 +44,16 @@ class ModelWork(Answer):
 
 class Summary(Answer):
     sampled: bool
-    requests: Amount
+    requests: Amount | None
     models: list[SummaryRow]
     all_models: list[ModelWork] = field(default_factory=list)
     gpu_seen: bool | None = None
     unseen: list[Problem] = field(default_factory=list)
+
+    @property
+    def most_requests(self) -> Amount:
+        """The same as `requests`, unless some of them may be other models' and not clients'."""
+        return sum(row.requests for row in self.models) if self.requests is None else self.requests
 
 
 class Change(Answer):

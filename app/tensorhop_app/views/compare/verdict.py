@@ -89,7 +89,7 @@ def _of_model(model: str, evidence: list[Evidence], explanation: str, old: Side,
             yield _Reason(level, f"In {model}, {', and '.join(texts[:2])}. {explanation}".rstrip())
             explanation = ""
     minor = all(
-        model not in side.entries or side.entries[model].requests < _MINOR_SHARE * side.summary.requests
+        model not in side.entries or side.entries[model].requests < _MINOR_SHARE * side.summary.most_requests
         for side in (old, new)
     )
     if _is_a_stray_callee(model, old, new):

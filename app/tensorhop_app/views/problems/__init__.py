@@ -2,11 +2,12 @@
 
 from tensorhop_app.model import api
 from tensorhop_app.model.api.findings import SEVERITIES
-from tensorhop_app.views.problems import copies, losses, witnesses
+from tensorhop_app.views.problems import callers, copies, losses, witnesses
 from tensorhop_app.views.window import Window
 
 
 def problems_in(window: Window, refusing_batches: bool = False) -> list[api.Problem]:
     """The gravest first."""
     found = [*witnesses.problems(window, refusing_batches), *losses.problems(window), *copies.problems(window)]
+    found += callers.problems(window)
     return sorted(found, key=lambda problem: SEVERITIES.index(problem.severity))

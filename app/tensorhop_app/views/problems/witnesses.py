@@ -81,7 +81,7 @@ def _of_taps(window: Window) -> Iterator[api.Problem]:
     if models := [model for model, (requests, _) in window.untapped_requests.items() if requests]:
         untapped = [source.name for source in window.sources if source.is_tapped is False]
         where = f" on {few(untapped)}" if untapped and any(source.is_tapped for source in window.sources) else ""
-        title = f"Without the tap{where}, stuck requests, refusals, waits in the queue and other backends are not seen"
+        title = f"Without the tap{where}, stuck requests, refusals, and times in queues and other backends are not seen"
         remedy = "`tensorhop run` loads the tap"
         yield problem("no_tap", "info", title, remedy, hides=(LATENCY, ERRORS), models=models)
 

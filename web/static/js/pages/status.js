@@ -75,7 +75,7 @@ const tap = (found) =>
         found.reason && muted(` ${found.reason}`),
         ofCore(found.overhead) && html("div", { class: "muted tight" }, `Collector: ${ofCore(found.overhead)}`),
       ]
-    : muted("Not loaded, so only Python models are seen. ", code("tensorhop run"), " loads it.");
+    : muted("Not loaded, so only Python models are traced. ", code("tensorhop run"), " loads it.");
 
 const openRequests = (open, scope) =>
   table(
@@ -122,7 +122,7 @@ const service = (status) =>
       !status.tritons.length &&
         !status.taps.length && [
           "Triton",
-          muted("Not watched. ", code("--triton URL"), " adds ensembles, other backends and queue times."),
+          muted("Not watched. ", code("--triton URL"), " tells when it is down, or has no model with the mixin."),
         ],
     ]),
   );
