@@ -21,7 +21,7 @@ FOLDER = RELEASED / "5c4cd6f"
 ANSWERS = json.loads(gzip.decompress((FOLDER / "answers.json.gz").read_bytes()))
 CALLED = {"caller": 6, "pipeline": 4, "router": 4, "twice": 4}
 # Prose, and what depends on how long ago the store was written.
-NOT_COMPARED = re.compile(r"\.verdict\.|vm%3A\S*\.(seconds|since|until|rate) was")
+NOT_COMPARED = re.compile(r"\.verdict\.|\.(advice|fix|summary|title|way) was|vm%3A\S*\.(seconds|since|until|rate) was")
 # The release gave 0 for copies that it could not see.
 CORRECTED = re.compile(r"summary\?source=mixins\.models\[\d\]\.(round_trips|host_bytes|copy_ns) was 0, and is None")
 

@@ -21,8 +21,8 @@ class Catalog:
     # Each ensemble's steps, with nested ensembles spelled out, every step after those that feed it.
     ensembles: dict[str, list[Step]] = field(default_factory=dict)
     step_models: set[str] = field(default_factory=set)
-    # For the steps of ensembles: model -> (role, tensor name) -> the latest sighting on each side.
-    sightings: dict[str, dict[tuple[str, str], dict[bool, Tensor]]] = field(default_factory=dict)
+    # For the steps of ensembles: model -> (role, tensor name) -> whether on the host -> the latest such tensor.
+    step_tensors: dict[str, dict[tuple[str, str], dict[bool, Tensor]]] = field(default_factory=dict)
 
     def copy(self) -> "Catalog":
         """For reading, while this one goes on changing."""
@@ -51,18 +51,18 @@ class Catalog:
         return own
 
     def remember_step(self, model: str, span: Span) -> None:
-        known = self.sightings.setdefault(model, {})
+        known = self.step_tensors.setdefault(model, {})
         for tensor in span.tensors:
             if tensor.call is None and len(known) < _MAX_TENSORS:
                 known.setdefault((tensor.role, tensor.name), {})[tensor.device == "cpu"] = tensor
 
     def usual(self, model: str, role: str, name: str) -> Tensor | None:
         """A step's tensor, if it has always been on the same side."""
-        sides = self.sightings.get(model, {}).get((role, name), {})
+        sides = self.step_tensors.get(model, {}).get((role, name), {})
         return next(iter(sides.values())) if len(sides) == 1 else None
 
     def seen_on_gpu(self, model: str, role: str, name: str) -> bool:
-        return False in self.sightings.get(model, {}).get((role, name), {})
+        return False in self.step_tensors.get(model, {}).get((role, name), {})
 
     def _flatten(self, steps: tuple[Step, ...], depth: int) -> list[Step]:
         flat: list[Step] = []

@@ -18,7 +18,7 @@ _CALLS = attrgetter("calls")
 _WITH_WORK = ("model_code", "cpu_step", "cpu_operation", "cpu_output")
 
 
-class _Held(Entity):
+class _NodeData(Entity):
     """What one node has so far."""
 
     watched: bool  # its copies were measured, so none need be inferred
@@ -58,7 +58,7 @@ def told_by_ways(trip: RoundTrip, catalog: Catalog) -> tuple[str | None, bool]:
 
 
 def timed(followed: Trace) -> Trace:
-    """Adds the rest, in place."""
+    """Adds the savings, which depend on times, to the trace itself."""
     for trip in followed.round_trips:
         trip.saving_ns = estimate_saving(trip, followed)
     return followed
@@ -71,13 +71,13 @@ class _Follower:
         self._fallbacks: list[Hop] = []
         self._flows = count(1)
         self._hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
-        self._held: dict[Node, _Held] = {}
+        self._held: dict[Node, _NodeData] = {}
         self._data_varied = any(copy.repeat is False for node in trace.nodes for copy in node.span.copies)
 
     def run(self) -> Trace:
-        events: list[tuple[int, Node, _Held, int, Tensor | Copy]] = []
+        events: list[tuple[int, Node, _NodeData, int, Tensor | Copy]] = []
         for node in self._trace.nodes:
-            held = self._held[node] = _Held("probe" in node.witnesses or (node.reported and not node.ran))
+            held = self._held[node] = _NodeData("probe" in node.witnesses or (node.reported and not node.ran))
             held.uses_gpu = node.is_compiled and node.on_gpu
             for copy in self._known_copies(node, held) if self._trace.gpu else ():
                 events.append((copy.asked_ns, node, held, 0, copy))
@@ -107,7 +107,7 @@ class _Follower:
             fallbacks=self._fallbacks,
         )
 
-    def _known_copies(self, node: Node, held: _Held) -> list[Copy]:
+    def _known_copies(self, node: Node, held: _NodeData) -> list[Copy]:
         """Takes the node's measured and helpers' copies, and returns those of its own code."""
         span = node.span
         copies = held.copies = [_measured(span, seen, n) for n, seen in enumerate(span.copies)]
@@ -123,7 +123,7 @@ class _Follower:
                 held.by_triton[copy.source, copy.direction] = copy
         return own
 
-    def _arrive(self, node: Node, held: _Held, index: int, tensor: Tensor) -> HostData:
+    def _arrive(self, node: Node, held: _NodeData, index: int, tensor: Tensor) -> HostData:
         hop = self._hops.get((node, index))
         sent = self._held[hop.sender].tensors.get(hop.sent_index) if hop else None
         data = HostData(sent.flow if sent else next(self._flows), tensor.bytes, tensor)
@@ -179,11 +179,11 @@ class _Follower:
             by = "server" if hop.call is None or direction == "h2d" else "stub"
             origin = "cpu" if direction == "h2d" else sent.device
             copy = Copy(direction, received.bytes, origin, received.device, by, received.name)
-            copy.flow, copy.sighting = data.flow, received
+            copy.flow, copy.inferred_from = data.flow, received
             self._held[hop.receiver].copies.append(copy)
         return copy
 
-    def _leave(self, node: Node, held: _Held, index: int, tensor: Tensor) -> HostData:
+    def _leave(self, node: Node, held: _NodeData, index: int, tensor: Tensor) -> HostData:
         if node.reported and not node.ran:
             maker, made = self._trace.makers.get((node, index), (node, index))
             data = self._held[maker].tensors.get(made)
@@ -212,9 +212,12 @@ class _Follower:
         return any(hop.sender is node and hop.sent_index == index for hop in self._trace.hops)
 
     def _made_of(
-        self, held: _Held, links: Links, same: HostData | None, size: int | None, likely: HostData | None = None
+        self, held: _NodeData, links: Links, same: HostData | None, size: int | None, likely: HostData | None = None
     ) -> HostData:
-        """What host data owes to downloads. Without links, only being the `same` as a tensor is evidence."""
+        """Finds the downloads that some host data comes from.
+
+        Without links, the only evidence is that it is the `same` as a tensor.
+        """
         if links is None and same is not None:
             return HostData(same.flow, size, None, same.lineages)
         if links is None:
@@ -228,7 +231,7 @@ class _Follower:
         return HostData(max(own, key=host.weight).flow if own else next(self._flows), size, None, lineages)
 
     def _infer_copy(self, node: Node, tensor: Tensor) -> HostData | None:
-        """A tensor leaves on a side where the node had no data like it, and it had some on the other."""
+        """Infers a copy where a tensor leaves on one side, and the node had such data only on the other."""
         held, on_cpu = self._held[node], tensor.device == "cpu"
         here, there = (held.on_host, held.on_gpu) if on_cpu else (held.on_gpu, held.on_host)
         there = [data for data in there if not data.used]
@@ -236,7 +239,7 @@ class _Follower:
         if not there or host.like(tensor, here) or (here and twin is None):
             return None
         if on_cpu:
-            copy = Copy("d2h", tensor.bytes, held.gpu, "cpu", "model", tensor.name, sighting=tensor)
+            copy = Copy("d2h", tensor.bytes, held.gpu, "cpu", "model", tensor.name, inferred_from=tensor)
             held.copies.append(copy)
             data = self._downloaded(node, copy, twin)
             # Without the probe, a model that asked for the GPU and got a result out of it did work there.
@@ -246,7 +249,7 @@ class _Follower:
             return None
         source = twin or max(there, key=host.weight)
         name = source.tensor.name if source.tensor else None
-        copy = Copy("h2d", source.bytes, "cpu", tensor.device, "model", name, sighting=tensor)
+        copy = Copy("h2d", source.bytes, "cpu", tensor.device, "model", name, inferred_from=tensor)
         held.copies.append(copy)
         source.used = True
         return self._uploaded(node, copy, self._made_of(held, tensor.links, None, copy.bytes, source))
@@ -325,7 +328,7 @@ def _from_helper(node: Node, note: Note, position: int) -> Copy:
     else:
         gpu = f"gpu:{node.process.device_id if node.process else 0}"
         copy = Copy("h2d", note.bytes, "cpu", gpu, "model", note.tensor or None, note.line)
-    copy.sighting = note
+    copy.inferred_from = note
     copy.links, copy.rewrites, copy.position = note.links, note.rewrites, ("note", position)
     for index, tensor in enumerate(node.span.tensors):
         if tensor.at_ns <= note.at_ns and (tensor.name, tensor.device) == (note.tensor, note.device):

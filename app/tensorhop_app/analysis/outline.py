@@ -35,7 +35,7 @@ class Wire(NamedTuple):
 
     source: Place | None
     target: Place | None
-    sightings: list[Tensor]  # from its maker to its taker
+    tensors_on_way: list[Tensor]  # from its maker to its taker
     round_trip: bool
 
 
@@ -130,18 +130,18 @@ class _Outliner:
                     yield from self._wire(*trace.makers.get((node, index), (node, index)), None)
 
     def _wire(self, node: Node, index: int, target: Place | None) -> Iterator[Wire]:
-        """Goes back from one sighting to the tensor's maker. Nothing, if the way there was not seen."""
-        sightings: list[Tensor] = []
+        """Follows a tensor back to the step that made it. Yields nothing if part of the way was not seen."""
+        tensors_on_way: list[Tensor] = []
         hops: list[Hop] = []
         for _ in range(4 * MAX_STEPS):
             tensor = node.span.tensors[index]
-            sightings.insert(0, tensor)
+            tensors_on_way.insert(0, tensor)
             if tensor.role not in INCOMING:
                 same = self._callers[node].get(index) if node in self._callers else None
                 if same is None:
                     if not _is_ensemble(node):
                         source = self._place(node, tensor.at_ns)
-                        yield Wire(source, target, sightings, not self._on_trips.isdisjoint(hops))
+                        yield Wire(source, target, tensors_on_way, not self._on_trips.isdisjoint(hops))
                     return
                 index = same
             elif hop := self._hops.get((node, index)):
@@ -149,7 +149,7 @@ class _Outliner:
                 node, index = hop.sender, hop.sent_index
             else:
                 if node.parent is None and tensor.role == "input" and target is not None:
-                    yield Wire(None, target, sightings, False)
+                    yield Wire(None, target, tensors_on_way, False)
                 return
 
     def _steps(self, wires: list[Wire]) -> dict[Place, Step]:

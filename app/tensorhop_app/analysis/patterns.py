@@ -105,7 +105,7 @@ class _Pattern:
         self._told = [(trip.start, trip.saving_is_upper_bound) for trip in self._trips]
         places = {id(part): place for place, part in enumerate(parts)}
         self._copies = [
-            [(copy, places[id(copy.measured or copy.sighting)]) for copy in copies]
+            [(copy, places[id(copy.measured or copy.inferred_from)]) for copy in copies]
             for copies in example.copies.values()
         ]
 
@@ -123,7 +123,7 @@ class _Pattern:
             own = copies[node] = []
             for copy, place in placed:
                 if copy.measured is None:
-                    twin = twins[copy] = replace(copy, sighting=parts[place])
+                    twin = twins[copy] = replace(copy, inferred_from=parts[place])
                 else:
                     twin = twins[copy] = replace(copy, measured=parts[place])
                 own.append(twin)

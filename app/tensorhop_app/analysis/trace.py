@@ -61,7 +61,7 @@ class Copy(Entity):
     tensor: str | None = None
     line: str | None = None
     measured: MeasuredCopy | None = None
-    sighting: Note | Tensor | None = None  # that it was inferred from, if it was not measured
+    inferred_from: Note | Tensor | None = None  # if it was not measured
     source: int | None = None
     target: int | None = None
     flow: int | None = None
@@ -75,8 +75,8 @@ class Copy(Entity):
     def start_ns(self) -> int:
         if self.measured is not None:
             return self.measured.start_ns
-        assert self.sighting is not None
-        return self.sighting.at_ns
+        assert self.inferred_from is not None
+        return self.inferred_from.at_ns
 
     @property
     def library(self) -> str | None:
@@ -89,7 +89,7 @@ class Copy(Entity):
     @property
     def wall_ns(self) -> int | None:
         """A helper's time, where the probe was not there."""
-        note = self.sighting
+        note = self.inferred_from
         return max(0, note.end_ns - note.at_ns) if isinstance(note, Note) else None
 
     @property
@@ -224,7 +224,7 @@ class Edge(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Hop(Entity):
-    """Two sightings of one tensor, on either side of an edge."""
+    """One tensor, as its sender and its receiver had it."""
 
     sender: Node
     sent_index: int

@@ -234,7 +234,7 @@ class Batches(ModelKey, frozen=True):
 
 
 class Tensors(ModelKey, frozen=True):
-    """Counts sightings at a model's boundary, and sums their bytes."""
+    """Counts tensors at a model's boundary, and sums their bytes."""
 
     role: str
     tensor: TensorName

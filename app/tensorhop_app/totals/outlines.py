@@ -17,7 +17,10 @@ _NOWHERE = (None, None)
 
 
 class OutlineTally:
-    """Of requests that look alike, each period takes the first few, and then ever fewer to stand for those between."""
+    """Outlines the first few similar requests of each period, and then ever fewer.
+
+    Each outline also stands for the requests that were skipped before it.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -54,7 +57,7 @@ def _add(trace: Trace, weight: float, catalog: Catalog, sums: Sums) -> None:
     for part, spent_ns in spent.items():
         sums[keys.StepTime(model, part)].add(0, weight * spent_ns)
     for wire in outline.wires:
-        made = wire.sightings[0]
+        made = wire.tensors_on_way[0]
         source: tuple[str | None, str | None] = wire.source or _NOWHERE
         target: tuple[str | None, str | None] = wire.target or _NOWHERE
         key = keys.Wires(model, *source, *target, made.name, *_sides(wire), round_trip=wire.round_trip)
@@ -72,7 +75,7 @@ def _side(tensor: Tensor) -> str:
 
 
 def _sides(wire: Wire) -> tuple[str, str, str]:
-    made, *between, taken = wire.sightings * 2 if len(wire.sightings) == 1 else wire.sightings
+    made, *between, taken = wire.tensors_on_way * 2 if len(wire.tensors_on_way) == 1 else wire.tensors_on_way
     # An ensemble's pool can hold on the host what both of its steps have on a GPU.
     on_host = any(tensor.device == "cpu" for tensor in between) or (_side(taken) == "gpu" and taken.held_on == "cpu")
     return _side(made), "cpu" if on_host else _side(made), _side(taken)

@@ -28,7 +28,7 @@ class UntappedClients:
     @cached_property
     def requests(self) -> dict[str, float]:
         """Of each model that clients are seen to call."""
-        ran = self._window.untapped_requests.keys() | (self._traced & self._catalog.ensembles.keys())
+        ran = self._window.counts.untapped_requests.keys() | (self._traced & self._catalog.ensembles.keys())
         return {model: count for model in ran if (count := self._from_clients(model)) is not None}
 
     @cached_property
@@ -56,8 +56,8 @@ class UntappedClients:
 
     def _from_clients(self, model: str) -> float | None:
         window, is_step = self._window, model in self._as_steps
-        requests, as_steps = window.untapped_requests.get(model, (0, 0))[0], self._as_steps.get(model, 0)
-        internal = window.untapped_calls_to.get(model, 0) + as_steps
+        requests, as_steps = window.counts.untapped_requests.get(model, (0, 0))[0], self._as_steps.get(model, 0)
+        internal = window.counts.untapped_calls_to.get(model, 0) + as_steps
         if model in self._traced and not internal:
             return requests or (self._timed[model].count if model in self._timed else 0)
         if model in self._catalog.instrumented and not (is_step and model in self._polled):
@@ -90,7 +90,7 @@ class UntappedClients:
         found: dict[str, float] = {}
         for ensemble in self._catalog.ensembles:
             traced = self._timed[ensemble].count if ensemble in self._timed else 0
-            requests = self._polled.get(ensemble, max(traced, self._window.untapped_calls_to.get(ensemble, 0)))
+            requests = self._polled.get(ensemble, max(traced, self._window.counts.untapped_calls_to.get(ensemble, 0)))
             for step in self._catalog.configs[ensemble].steps:
                 found[step.model] = found.get(step.model, 0) + requests - self._failed_before(ensemble, step)
         return found
@@ -105,7 +105,7 @@ class UntappedClients:
         return max(0, min(before, failed - elsewhere))
 
     def _errors(self, model: str) -> float:
-        return self._window.untapped_requests.get(model, (0, 0))[1] or 0
+        return self._window.counts.untapped_requests.get(model, (0, 0))[1] or 0
 
     @cached_property
     def _after_a_stream(self) -> set[str]:

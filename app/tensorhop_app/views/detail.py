@@ -13,7 +13,7 @@ from tensorhop_app.views.window import Window, listed_shape, number
 
 _MAX_POINTS = 400
 
-_Sighting = keys.Tensors | keys.Hops
+_TensorKey = keys.Tensors | keys.Hops
 
 
 class _Selection(NamedTuple):
@@ -22,10 +22,10 @@ class _Selection(NamedTuple):
     tensor: str | None
 
     @property
-    def kind(self) -> type[_Sighting]:
+    def kind(self) -> type[_TensorKey]:
         return keys.Tensors if self.target is None else keys.Hops
 
-    def holds(self, key: _Sighting) -> bool:
+    def holds(self, key: _TensorKey) -> bool:
         if isinstance(key, keys.Tensors):
             return key.model == self.model and self.tensor in (None, key.tensor)
         return key.source == self.model and key.target == self.target and self.tensor in (None, key.tensor)
@@ -71,19 +71,19 @@ def _findings(window: Window, selection: _Selection, names: set[str], findings: 
     ]
 
 
-def _role(key: _Sighting) -> str:
+def _role(key: _TensorKey) -> str:
     if isinstance(key, keys.Tensors):
         return key.role
     return "input" if key.direction == "request" else "call_output"
 
 
 def _tensors(window: Window, selection: _Selection) -> list[api.TensorTotals]:
-    sightings: dict[tuple[str, str, str], list[tuple[_Sighting, float]]] = defaultdict(list)
+    tensor_keys: dict[tuple[str, str, str], list[tuple[_TensorKey, float]]] = defaultdict(list)
     for key, count, _ in window.totals.rows(selection.kind):
         if selection.holds(key):
-            sightings[key.tensor, _role(key), key.dtype].append((key, count))
+            tensor_keys[key.tensor, _role(key), key.dtype].append((key, count))
     tensors = []
-    for (name, role, dtype), seen in sightings.items():
+    for (name, role, dtype), seen in tensor_keys.items():
         cpu: api.Amount = 0
         gpu: api.Amount = 0
         shapes: dict[keys.Shape, float] = defaultdict(float)
@@ -103,10 +103,10 @@ def _placement(window: Window, selection: _Selection) -> api.Placement:
     steps = window.steps(_MAX_POINTS)
     choice = Choice((selection.kind,), (selection.model,), window.version)
     part = joined(window.history.series(window.origin, steps.cuts_s, choice))
-    sightings = [(n, key) for n, key in enumerate(part.keys) if isinstance(key, _Sighting) and selection.holds(key)]
+    tensor_keys = [(n, key) for n, key in enumerate(part.keys) if isinstance(key, _TensorKey) and selection.holds(key)]
 
     def series(on_cpu: bool) -> list[api.Amount]:
-        columns = [column for column, key in sightings if (key.device == "cpu") == on_cpu]
+        columns = [column for column, key in tensor_keys if (key.device == "cpu") == on_cpu]
         return [number(count) for count in part.counts[:, columns].sum(axis=1).tolist()]
 
     return api.Placement(steps.times_s, series(on_cpu=True), series(on_cpu=False))

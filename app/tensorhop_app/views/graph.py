@@ -21,7 +21,7 @@ class _Placed(NamedTuple):
     device: str | None
 
 
-_Shapes = dict[keys.Shape, Total]  # sightings, and their bytes
+_Shapes = dict[keys.Shape, Total]  # tensors, and their bytes
 _Tensors = dict[_Placed, _Shapes]
 _Trips = list[tuple[keys.RoundTrips, float]]
 

@@ -71,7 +71,7 @@ def _overhead(spent: Overhead | None, requests: int) -> api.Overhead | None:
 
 
 def _sample_rate(source: SourceRecord, process: Process) -> float:
-    """The tap decides for the mixins that it leads."""
+    """Where there is a tap, it decides which requests the mixins record."""
     return source.tap.sample_rates.get(process.model, 1.0) if process.led and source.tap else process.sample_rate
 
 

@@ -41,7 +41,7 @@ def summary_view(window: Window) -> api.Summary:
 
         own = tapped.get(model, Total())
         # Without the tap, errors are known only for all of a model's requests together.
-        all_requests, errors = window.untapped_requests.get(model, (0, 0)) if model in untapped else (0, 0)
+        all_requests, errors = window.counts.untapped_requests.get(model, (0, 0)) if model in untapped else (0, 0)
         errors_known = errors == 0 or (errors is not None and all_requests == untapped[model])
         return api.SummaryRow(
             model=model,

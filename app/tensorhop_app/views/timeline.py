@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tensorhop_app.history.protocol import Origin
 from tensorhop_app.model import api
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.counts import Counts
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.totals import Part, joined
@@ -39,6 +40,13 @@ class _Columns:
     def of(self, *kinds: type[keys.Key]) -> list[tuple[Any, int]]:
         """Each key with its column."""
         return [found for kind in kinds for found in self._by_kind[kind]]
+
+    def rows(self, kind: type[keys.Key]) -> list[tuple[Any, _Values, _Values]]:
+        """Each key once, with its counts and its sums."""
+        by_key = defaultdict(list)
+        for key, column in self._by_kind[kind]:
+            by_key[key].append(column)
+        return [(key, *self.added(columns)) for key, columns in by_key.items()]
 
     def added(self, columns: Iterable[int]) -> tuple[_Values, _Values]:
         chosen = list(columns)
@@ -95,53 +103,35 @@ def _groups(window: Window, model: str | None, by: By | None) -> list[tuple[str 
 def _series(
     window: Window, columns: _Columns, steps: Steps, model: str | None, source: str | None, version: str | None
 ) -> api.Series:
-    requests, errors = _of_model(columns, model) if model else _of_clients(columns, window)
+    zero = np.zeros(len(steps.times_s))
+    counts = Counts(columns.rows, zero, window.catalog.configs, bool(version))
+    requests, errors = counts.requests.get(model, (zero, zero)) if model else _of_clients(columns, counts, window)
     copies = (column for key, column in columns.of(keys.Copies) if key.direction in ("h2d", "d2h"))
     return api.Series(
         source=source,
         version=version,
         requests=[number(count) for count in requests.tolist()],
         rate=(requests / steps.seconds).tolist(),
-        errors=[number(count) for count in errors.tolist()],
+        errors=[number(count) for count in (zero if errors is None else errors).tolist()],
         latency_ns=_latency(columns, len(steps.times_s)),
         host_bytes=[round(size) for size in columns.added(copies)[1].tolist()],
         round_trips=[number(n) for n in columns.added(column for _, column in columns.of(keys.RoundTrips))[0].tolist()],
     )
 
 
-def _untapped(columns: _Columns) -> dict[str, list[int]]:
-    """The columns of each model's requests on servers without a tap, from the best witness, as in `Window`."""
-    best: dict[str, list[int]] = {}
-    for kind in (keys.TritonRequests, keys.Requests):
-        found = defaultdict(list)
-        for key, column in columns.of(kind):
-            if not getattr(key, "tapped", False):
-                found[key.model].append(column)
-        best |= found
-    return best
-
-
-def _of_model(columns: _Columns, model: str) -> tuple[_Values, _Values]:
-    calls = [column for key, column in columns.of(keys.Calls) if key.callee == model and not key.tapped]
-    return columns.added([*_untapped(columns).get(model, calls), *(column for _, column in columns.of(keys.Served))])
-
-
-def _of_clients(columns: _Columns, window: Window) -> tuple[_Values, _Values]:
+def _of_clients(columns: _Columns, counts: Counts[_Values], window: Window) -> tuple[_Values, _Values]:
     """Without the tap, they are the requests that no caller or ensemble accounts for."""
     requests, errors = columns.added(column for _, column in columns.of(keys.FromClients))
-    untapped, internal = _untapped(columns), defaultdict(list)
-    for key, column in columns.of(keys.Calls):
-        if not key.tapped:
-            internal[key.callee].append(column)
-    for ensemble in window.catalog.ensembles:
+    untapped, internal = counts.untapped_requests, dict(counts.untapped_calls_to)
+    for ensemble in untapped.keys() & window.catalog.ensembles.keys():
         for step in window.catalog.configs[ensemble].steps:
-            internal[step.model] += untapped.get(ensemble, ())
+            internal[step.model] = internal.get(step.model, 0) + untapped[ensemble][0]
     for model in untapped.keys() & UntappedClients(window).requests.keys() if untapped else ():
-        counts, failed = columns.added(untapped[model])
+        served, failed = untapped[model]
         # A request and the call that made it can fall into neighbouring steps, so a later shortfall is taken back.
-        so_far = np.cumsum(counts - columns.added(internal[model])[0])
-        counts = np.diff(np.maximum(np.minimum.accumulate(so_far[::-1])[::-1], 0), prepend=0)
-        requests, errors = requests + counts, errors + np.clip(counts, 0, failed)
+        so_far = np.cumsum(served - internal.get(model, 0))
+        own = np.diff(np.maximum(np.minimum.accumulate(so_far[::-1])[::-1], 0), prepend=0)
+        requests, errors = requests + own, errors + np.clip(own, 0, 0 if failed is None else failed)
     return requests, errors
 
 

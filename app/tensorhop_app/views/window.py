@@ -13,6 +13,7 @@ from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 from tensorhop_app.model.queries import Scope
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.counts import Counts
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.tiers import DAY_S, ceil_to, floor_to
@@ -178,17 +179,16 @@ class Window:
         return merged_catalog([source.catalog for source in latest_last])
 
     @cached_property
+    def counts(self) -> Counts[float]:
+        return Counts(self.totals.rows, 0.0, self.catalog.configs, bool(self.version))
+
+    @property
+    def requests(self) -> dict[str, tuple[float, float | None]]:
+        return self.counts.requests
+
+    @property
     def calls(self) -> dict[tuple[str, str], float]:
-        """BLS calls, by caller and callee."""
-        calls = {(key.caller, key.callee): count for key, count, _ in self.totals.rows(keys.ServedCalls)}
-        for key, count, _ in self.totals.rows(keys.Calls):
-            edge = (key.caller, key.callee)
-            # A call that never reached Triton, as to a model that is not loaded, only the mixin has counted.
-            if not key.tapped:
-                calls[edge] = calls.get(edge, 0) + count
-            elif key.callee not in self.catalog.configs:
-                calls.setdefault(edge, count)
-        return calls
+        return self.counts.calls
 
     def reached_from(self, model: str) -> set[str]:
         """The model, and all that it runs through BLS calls and steps."""
@@ -206,38 +206,6 @@ class Window:
         for ensemble, steps in self.catalog.ensembles.items():
             callees[ensemble].update(step.model for step in steps)
         return callees
-
-    @cached_property
-    def untapped_calls_to(self) -> defaultdict[str, float]:
-        calls: defaultdict[str, float] = defaultdict(float)
-        for key, count, _ in self.totals.rows(keys.Calls):
-            if not key.tapped:
-                calls[key.callee] += count
-        return calls
-
-    @cached_property
-    def untapped_requests(self) -> dict[str, tuple[float, float | None]]:
-        """On servers without a tap, from the best witness: the model itself, Triton, or its callers."""
-        counts: dict[str, tuple[float, float | None]] = {
-            model: (calls, None) for model, calls in self.untapped_calls_to.items()
-        }
-        counts.update((key.model, (count, errors)) for key, count, errors in self.totals.rows(keys.TritonRequests))
-        own = self.totals.rows(keys.Requests)
-        counts.update((key.model, (count, errors)) for key, count, errors in own if not key.tapped)
-        return counts
-
-    @cached_property
-    def requests(self) -> dict[str, tuple[float, float | None]]:
-        """Each model's requests and errors."""
-        counts = dict(self.untapped_requests)
-        for key, count, errors in self.totals.rows(keys.Served):
-            untapped, its_errors = counts.get(key.model, (0, 0))
-            counts[key.model] = (untapped + count, None if its_errors is None else its_errors + errors)
-        # While a model serves several versions at once, a tap's counts belong to none, and only the mixin's do.
-        for own, count, errors in self.totals.rows(keys.Requests) if self.version else ():
-            if own.tapped and count > counts.get(own.model, (0, 0))[0]:
-                counts[own.model] = (count, errors)
-        return counts
 
     @cached_property
     def latency(self) -> defaultdict[str, Histogram]:

@@ -13,7 +13,7 @@ _TAP_SEES = "`tensorhop run` loads the tap, which sees every request's caller"
 
 
 def problems(window: Window) -> Iterator[api.Problem]:
-    if not window.untapped_requests:
+    if not window.counts.untapped_requests:
         return
     clients = UntappedClients(window)
     for source in window.sources:

@@ -78,7 +78,7 @@ def _of_taps(window: Window) -> Iterator[api.Problem]:
             state = source.tap.tap.state
             yield problem("tap_off", "warning", f"The tap is off at {source.name}", state.reason, state.remedy)
     # By the totals, since a window can hold traffic from before a server had the tap.
-    if models := [model for model, (requests, _) in window.untapped_requests.items() if requests]:
+    if models := [model for model, (requests, _) in window.counts.untapped_requests.items() if requests]:
         untapped = [source.name for source in window.sources if source.is_tapped is False]
         where = f" on {few(untapped)}" if untapped and any(source.is_tapped for source in window.sources) else ""
         title = f"Without the tap{where}, stuck requests, refusals, and times in queues and other backends are not seen"
