@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.patterns import Patterns
-from tensorhop_app.analysis.trace import Copy, Download, Hop, Node, RoundTrip, Trace
+from tensorhop_app.analysis.trace import Copy, Download, Hop, RoundTrip, Trace, TraceNode
 from tensorhop_app.model.wire import MeasuredCopy, Note, Tensor
 
 _CHECKS_OF_EACH = 3
@@ -17,7 +17,7 @@ _CHECKS_OF_EACH = 3
 
 def _spelled_out(value: object) -> object:
     """What the witnesses sent counts by identity, so that a part of the pattern's example shows."""
-    if isinstance(value, Node | Hop | MeasuredCopy | Note | Tensor):
+    if isinstance(value, TraceNode | Hop | MeasuredCopy | Note | Tensor):
         return id(value)
     if isinstance(value, Copy | Download | RoundTrip):
         value = astuple(value)

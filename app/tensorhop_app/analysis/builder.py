@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.tap_spans import mixins_span, taps_span
-from tensorhop_app.analysis.trace import Edge, Node, Trace, Witness, hop_between
+from tensorhop_app.analysis.trace import Edge, Trace, TraceNode, Witness, hop_between
 from tensorhop_app.analysis.tree import Branch, ServerCopy, Tree, place_steps
-from tensorhop_app.model.tap import Served
-from tensorhop_app.model.wire import Call, Span, Step
+from tensorhop_app.model.tap import ServedRequest
+from tensorhop_app.model.wire import Call, Step, WireSpan
 
 _MAX_NESTING = 16
-_TensorAt = tuple[Node, int]  # a node, and the index of one of its tensors
+_TensorAt = tuple[TraceNode, int]  # a node, and the index of one of its tensors
 _ByName = dict[str, list[_TensorAt]]  # a stream gives the same name again and again, in this order
 
 
 def build_trace(tree: Tree) -> Trace:
-    callees: dict[int | None, list[Served]] = defaultdict(list)
+    callees: dict[int | None, list[ServedRequest]] = defaultdict(list)
     for branch in tree.branches:
         if branch.served is not None and branch.ensemble is None:
             callees[branch.parent].append(branch.served)
@@ -29,13 +29,13 @@ def build_trace(tree: Tree) -> Trace:
     return trace
 
 
-def with_server_copies(span: Span, copies: Sequence[ServerCopy]) -> Span:
+def with_server_copies(span: WireSpan, copies: Sequence[ServerCopy]) -> WireSpan:
     """They come after the span's own copies, so that its links still hold."""
     added = (replace(copy, by="model" if index is None else "server", source=index) for index, copy in copies)
     return replace(span, copies=(*span.copies, *added))
 
 
-def _node(branch: Branch, tree: Tree, callees: Sequence[Served]) -> Node:
+def _node(branch: Branch, tree: Tree, callees: Sequence[ServedRequest]) -> TraceNode:
     served, span = branch.served, branch.span
     process = None if branch.process_id is None else tree.processes[branch.process_id]
     config = process.config if process else tree.configs.get(branch.model)
@@ -48,7 +48,7 @@ def _node(branch: Branch, tree: Tree, callees: Sequence[Served]) -> Node:
         witnesses += ("probe",)
     if branch.server_copies:
         span = with_server_copies(span, branch.server_copies)
-    return Node(
+    return TraceNode(
         branch.model,
         span,
         process,
@@ -62,7 +62,7 @@ def _node(branch: Branch, tree: Tree, callees: Sequence[Served]) -> Node:
     )
 
 
-def _touches_gpu(node: Node) -> bool:
+def _touches_gpu(node: TraceNode) -> bool:
     for tensor in node.span.tensors:
         if tensor.device != "cpu":
             return True
@@ -75,8 +75,10 @@ class _Connector:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._callees: dict[str, list[Node]] = defaultdict(list)  # by the id of their call
-        self._steps: dict[Node | None, list[Node]] = defaultdict(list)  # by their ensemble's node, if it has one
+        self._callees: dict[str, list[TraceNode]] = defaultdict(list)  # by the id of their call
+        self._steps: dict[TraceNode | None, list[TraceNode]] = defaultdict(
+            list
+        )  # by their ensemble's node, if it has one
         for node, branch in zip(trace.nodes, trace.tree.branches, strict=True):
             node.parent = None if branch.parent is None else trace.nodes[branch.parent]
             if branch.call_id is not None:
@@ -98,7 +100,7 @@ class _Connector:
             elif ensemble.call is None and ensemble.ensemble is None:
                 self._outputs_of(ensemble)
 
-    def _connect_calls(self, caller: Node) -> None:
+    def _connect_calls(self, caller: TraceNode) -> None:
         hops = self._trace.hops
         sent_in: dict[int, _ByName] = defaultdict(dict)
         received_in: dict[int, list[tuple[str, int]]] = defaultdict(list)
@@ -118,7 +120,7 @@ class _Connector:
                     if made := outputs.get(name):
                         hops.append(hop_between(*(made.pop(0) if len(made) > 1 else made[0]), caller, index, edge))
 
-    def _give(self, sent: _ByName, callees: list[Node], edge: Edge) -> Iterator[_ByName]:
+    def _give(self, sent: _ByName, callees: list[TraceNode], edge: Edge) -> Iterator[_ByName]:
         """Connects a call's inputs, and yields the outputs of each run. A rescheduled request runs several times."""
         runs = [node for node in callees if node.ensemble is None]
         for callee in runs:
@@ -129,7 +131,7 @@ class _Connector:
         if callees and not runs:
             yield self._connect_steps(self._trace.tree.unseen_ensembles.get(edge.target, []), callees, sent)
 
-    def _callee_by_time(self, call: Call, caller: Node) -> list[Node]:
+    def _callee_by_time(self, call: Call, caller: TraceNode) -> list[TraceNode]:
         """A BLS request that was built while nothing was recorded does not tell the tap which call it is."""
         for node, *_ in self._callees.values():
             served = node.served
@@ -139,7 +141,7 @@ class _Connector:
                 return [node]
         return []
 
-    def _outputs_of(self, node: Node) -> _ByName:
+    def _outputs_of(self, node: TraceNode) -> _ByName:
         """Where each was made. For an ensemble, this connects its steps on the way."""
         own = _tensors_of(node, "output")
         if node not in self._steps:
@@ -151,7 +153,9 @@ class _Connector:
                     self._trace.makers[node, index] = maker
         return made
 
-    def _connect_steps(self, declared: Sequence[Step], nodes: list[Node], made: _ByName, depth: int = 0) -> _ByName:
+    def _connect_steps(
+        self, declared: Sequence[Step], nodes: list[TraceNode], made: _ByName, depth: int = 0
+    ) -> _ByName:
         """`made` has the ensemble's inputs, and gains all that its steps make."""
         for step, node in _match_steps(declared, nodes, made) if depth < _MAX_NESTING else ():
             arrived_ns = node.served.arrived_ns if node.served else node.span.start_ns
@@ -171,18 +175,18 @@ class _Connector:
                 made.setdefault(name, []).extend(outputs.get(own, ()))
         return made
 
-    def _hop_to_step(self, sender: Node, sent_index: int, step: Node, index: int) -> None:
+    def _hop_to_step(self, sender: TraceNode, sent_index: int, step: TraceNode, index: int) -> None:
         # Where an ensemble has no node, its caller stands in for it.
         from_caller = sender.span.tensors[sent_index].role == "call_input"
         edge = Edge(step.ensemble if from_caller and step.ensemble else sender.model, step.model, step.ensemble)
         self._trace.hops.append(hop_between(sender, sent_index, step, index, edge))
 
 
-def _declared_steps(ensemble: Node) -> Sequence[Step]:
+def _declared_steps(ensemble: TraceNode) -> Sequence[Step]:
     return ensemble.config.steps if ensemble.config else ()
 
 
-def _tensors_of(node: Node, role: str) -> _ByName:
+def _tensors_of(node: TraceNode, role: str) -> _ByName:
     found: _ByName = defaultdict(list)
     for index, tensor in enumerate(node.span.tensors):
         if tensor.role == role:
@@ -198,7 +202,7 @@ def _latest(made: list[_TensorAt], until_ns: int) -> _TensorAt | None:
     return next((tensor for tensor in reversed(made) if _made_ns(tensor) <= until_ns), None)
 
 
-def _match_steps(declared: Sequence[Step], nodes: list[Node], made: _ByName) -> Iterator[tuple[Step, Node]]:
+def _match_steps(declared: Sequence[Step], nodes: list[TraceNode], made: _ByName) -> Iterator[tuple[Step, TraceNode]]:
     """Which step each node is, with every node after those that feed it. The caller adds to `made` in between."""
     if nodes[0].served is None:  # The times of an assumed step cannot be relied on, so the config's order decides.
         for step, place in zip(declared, place_steps(declared, [node.model for node in nodes]), strict=True):
@@ -212,7 +216,7 @@ def _match_steps(declared: Sequence[Step], nodes: list[Node], made: _ByName) -> 
             yield declared[position], node
 
 
-def _position(served: Served, declared: Sequence[Step], made: _ByName, runs: Counter[int]) -> int | None:
+def _position(served: ServedRequest, declared: Sequence[Step], made: _ByName, runs: Counter[int]) -> int | None:
     """One model can be several steps. Triton starts each when its inputs are there, and equals in their order."""
     alike = [position for position, step in enumerate(declared) if step.model == served.model]
     if len(alike) < 2:

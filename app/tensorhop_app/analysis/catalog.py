@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tensorhop_app.model.wire import Config, Rewrite, Span, Step, Tensor, Way
+from tensorhop_app.model.wire import Config, Rewrite, Step, Tensor, Way, WireSpan
 
 _MAX_NESTING = 8
 _MAX_STEPS = 1000
@@ -50,7 +50,7 @@ class Catalog:
                     own[step.model] -= requests.get(name, 0)
         return own
 
-    def remember_step(self, model: str, span: Span) -> None:
+    def remember_step(self, model: str, span: WireSpan) -> None:
         known = self.step_tensors.setdefault(model, {})
         for tensor in span.tensors:
             if tensor.call is None and len(known) < _MAX_TENSORS:

@@ -11,7 +11,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import Literal
 
-from tensorhop_app.analysis.trace import Entity, Node, Trace, waits_of
+from tensorhop_app.analysis.trace import Entity, Trace, TraceNode, waits_of
 from tensorhop_app.model.wire import Call
 
 Phase = Literal[
@@ -29,10 +29,10 @@ class Stretch(Entity):
     end_ns: int
     model: str
     phase: Phase
-    node: Node | None
+    node: TraceNode | None
 
 
-def extent(node: Node) -> tuple[int, int]:
+def extent(node: TraceNode) -> tuple[int, int]:
     """From its arrival, where that is known, to its last response."""
     return (node.served.arrived_ns, node.served.end_ns) if node.served else (node.span.start_ns, node.span.end_ns)
 
@@ -83,13 +83,13 @@ class Paths:
     def __init__(self, trace: Trace, descends: bool = True) -> None:
         self._trace = trace
         self._descends = descends
-        self._children: dict[Node | None, list[Node]] = defaultdict(list)
+        self._children: dict[TraceNode | None, list[TraceNode]] = defaultdict(list)
         for node in trace.observed:
             # The earlier spans of a rescheduled request stand under its last one.
             if node.parent is None or node.parent.served is None or node.served is not None:
                 self._children[node.parent].append(node)
-        self._accounts: dict[Node, _Account] = {}
-        self._copies: dict[Node, _Index] = {}
+        self._accounts: dict[TraceNode, _Account] = {}
+        self._copies: dict[TraceNode, _Index] = {}
         self._found: list[Stretch] = []
         self._depth = 0
 
@@ -99,10 +99,10 @@ class Paths:
         whole = _layer([self._piece(node) for node in entries], self._as(trace.model, "unseen", None))
         return self._run([(trace.start_ns, trace.end_ns, whole)])[0]
 
-    def of_node(self, node: Node) -> list[Stretch]:
+    def of_node(self, node: TraceNode) -> list[Stretch]:
         return self.of_nodes([node])[0]
 
-    def of_nodes(self, nodes: list[Node]) -> list[list[Stretch]]:
+    def of_nodes(self, nodes: list[TraceNode]) -> list[list[Stretch]]:
         return self._run([self._piece(node) for node in nodes])
 
     def _run(self, pieces: list[_Piece]) -> list[list[Stretch]]:
@@ -115,14 +115,14 @@ class Paths:
         self._accounts.clear()
         return found
 
-    def _as(self, model: str, phase: Phase, node: Node | None) -> _Account:
+    def _as(self, model: str, phase: Phase, node: TraceNode | None) -> _Account:
         found = self._found
         return lambda start_ns, end_ns: found.append(Stretch(start_ns, end_ns, model, phase, node))
 
-    def _piece(self, node: Node) -> _Piece:
+    def _piece(self, node: TraceNode) -> _Piece:
         return (*extent(node), partial(self._in_node, node))
 
-    def _in_node(self, node: Node, start_ns: int, end_ns: int) -> None:
+    def _in_node(self, node: TraceNode, start_ns: int, end_ns: int) -> None:
         if self._depth >= _MAX_DEPTH:
             self._as(node.model, "unseen", node)(start_ns, end_ns)
             return
@@ -132,7 +132,7 @@ class Paths:
         self._accounts[node](start_ns, end_ns)
         self._depth -= 1
 
-    def _account_of(self, node: Node) -> _Account:
+    def _account_of(self, node: TraceNode) -> _Account:
         served, model = node.served, node.model
         if served is not None and served.execution is None:
             phase: Phase = "ensemble" if served.has_steps else "cache" if served.cached else "queue"
@@ -149,9 +149,9 @@ class Paths:
             ]
         return _layer(pieces, self._less_copies(node, "outputs"))
 
-    def _body_of(self, node: Node) -> _Account:
+    def _body_of(self, node: TraceNode) -> _Account:
         span, waiting = node.span, self._as(node.model, "bls", node)
-        callees: dict[str | None, list[Node]] = defaultdict(list)
+        callees: dict[str | None, list[TraceNode]] = defaultdict(list)
         for child in self._children[node]:
             callees[child.call.id if child.call else None].append(child)
         own: list[_Piece] = []
@@ -170,7 +170,7 @@ class Paths:
         unknown = span.batch is None and span.batch_index and node.process is None and not node.is_compiled
         return _layer(own, _layer(others, _layer(shared, self._less_copies(node, "unseen" if unknown else "own"))))
 
-    def _call_of(self, caller: Node, call: Call, callees: list[Node]) -> _Account:
+    def _call_of(self, caller: TraceNode, call: Call, callees: list[TraceNode]) -> _Account:
         if not callees:
             return self._as(call.model, "unseen", caller)
         pieces, first = [self._piece(callee) for callee in callees], callees[0]
@@ -182,7 +182,7 @@ class Paths:
             pieces.append((call.start_ns, first.span.idle_since_ns, self._as(first.model, "queue", first)))
         return _layer(pieces, self._less_copies(caller, "bls", callees))
 
-    def _less_copies(self, node: Node, phase: Phase, callees: Sequence[Node] = ()) -> _Account:
+    def _less_copies(self, node: TraceNode, phase: Phase, callees: Sequence[TraceNode] = ()) -> _Account:
         account = self._as(node.model, phase, node)
         if not (self._trace.gpu and self._descends):
             return account

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from tensorhop.common.wire import MAX_ERROR_LENGTH
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 
 Kind = Literal["error", "bad_call", "bad_request", "overload", "missing_output", "cancelled"]
 
@@ -20,7 +20,7 @@ _OVERLOAD = re.compile(r"Exceeds maximum queue size|Request timeout expired")
 
 
 class Failure(NamedTuple):
-    node: Node  # where the fix lies
+    node: TraceNode  # where the fix lies
     kind: Kind
     failed: str  # the model whose request failed
     message: str
@@ -35,7 +35,7 @@ def failures_in(trace: Trace) -> Iterator[Failure]:
     lone_calls = [(n, call) for n in trace.observed for call in n.span.calls if call.error and call.id not in explained]
     if not failed and not lone_calls:
         return
-    inner: dict[Node | None, list[Node]] = defaultdict(list)
+    inner: dict[TraceNode | None, list[TraceNode]] = defaultdict(list)
     for node in failed:
         inner[node.parent].append(node)
     callers = {node for node, _ in lone_calls}
@@ -57,7 +57,7 @@ def failures_in(trace: Trace) -> Iterator[Failure]:
         yield Failure(at, kind, call.model, message, call.line if at is node else None, _reaches_client(node, failed))
 
 
-def _error_of(node: Node) -> str | None:
+def _error_of(node: TraceNode) -> str | None:
     return node.span.error or (node.served.error if node.served else None)
 
 
@@ -65,8 +65,8 @@ def _own_words(text: str) -> str:
     return " ".join(_WRAPPING.sub("", text.partition("\nAt:\n")[0][:MAX_ERROR_LENGTH]).split())
 
 
-def _reaches_client(node: Node, failed: dict[Node, str]) -> bool:
-    above: Node | None = node
+def _reaches_client(node: TraceNode, failed: dict[TraceNode, str]) -> bool:
+    above: TraceNode | None = node
     for _ in range(len(failed) + 1):
         if above is None or above not in failed:
             break
@@ -74,7 +74,7 @@ def _reaches_client(node: Node, failed: dict[Node, str]) -> bool:
     return above is None
 
 
-def _failure(node: Node, text: str, trace: Trace, reached_client: bool) -> Failure:
+def _failure(node: TraceNode, text: str, trace: Trace, reached_client: bool) -> Failure:
     served, parent = node.served, node.parent
     failure = Failure(node, "error", node.model, _own_words(text), node.span.error_line, reached_client)
     if served is None:

@@ -10,9 +10,9 @@ from tensorhop_app.analysis import host
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.host import HostData, Lineage, is_scalar
 from tensorhop_app.analysis.savings import estimate_saving
-from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, Node, RoundTrip, Trace
+from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, RoundTrip, Trace, TraceNode
 from tensorhop_app.analysis.trips import Trips
-from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Span, Tensor
+from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Tensor, WireSpan
 
 _CALLS = attrgetter("calls")
 _WITH_WORK = ("model_code", "cpu_step", "cpu_operation", "cpu_output")
@@ -71,11 +71,11 @@ class _Follower:
         self._fallbacks: list[Hop] = []
         self._flows = count(1)
         self._hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
-        self._held: dict[Node, _NodeData] = {}
+        self._held: dict[TraceNode, _NodeData] = {}
         self._data_varied = any(copy.repeat is False for node in trace.nodes for copy in node.span.copies)
 
     def run(self) -> Trace:
-        events: list[tuple[int, Node, _NodeData, int, Tensor | Copy]] = []
+        events: list[tuple[int, TraceNode, _NodeData, int, Tensor | Copy]] = []
         for node in self._trace.nodes:
             held = self._held[node] = _NodeData("probe" in node.witnesses or (node.reported and not node.ran))
             held.uses_gpu = node.is_compiled and node.on_gpu
@@ -107,7 +107,7 @@ class _Follower:
             fallbacks=self._fallbacks,
         )
 
-    def _known_copies(self, node: Node, held: _NodeData) -> list[Copy]:
+    def _known_copies(self, node: TraceNode, held: _NodeData) -> list[Copy]:
         """Takes the node's measured and helpers' copies, and returns those of its own code."""
         span = node.span
         copies = held.copies = [_measured(span, seen, n) for n, seen in enumerate(span.copies)]
@@ -123,7 +123,7 @@ class _Follower:
                 held.by_triton[copy.source, copy.direction] = copy
         return own
 
-    def _arrive(self, node: Node, held: _NodeData, index: int, tensor: Tensor) -> HostData:
+    def _arrive(self, node: TraceNode, held: _NodeData, index: int, tensor: Tensor) -> HostData:
         hop = self._hops.get((node, index))
         sent = self._held[hop.sender].tensors.get(hop.sent_index) if hop else None
         data = HostData(sent.flow if sent else next(self._flows), tensor.bytes, tensor)
@@ -183,7 +183,7 @@ class _Follower:
             self._held[hop.receiver].copies.append(copy)
         return copy
 
-    def _leave(self, node: Node, held: _NodeData, index: int, tensor: Tensor) -> HostData:
+    def _leave(self, node: TraceNode, held: _NodeData, index: int, tensor: Tensor) -> HostData:
         if node.reported and not node.ran:
             maker, made = self._trace.makers.get((node, index), (node, index))
             data = self._held[maker].tensors.get(made)
@@ -208,7 +208,7 @@ class _Follower:
             self._uploaded(node, upload, data)  # into a client's CUDA shared memory
         return data
 
-    def _has_receiver(self, node: Node, index: int) -> bool:
+    def _has_receiver(self, node: TraceNode, index: int) -> bool:
         return any(hop.sender is node and hop.sent_index == index for hop in self._trace.hops)
 
     def _made_of(
@@ -230,7 +230,7 @@ class _Follower:
             data.used = True
         return HostData(max(own, key=host.weight).flow if own else next(self._flows), size, None, lineages)
 
-    def _infer_copy(self, node: Node, tensor: Tensor) -> HostData | None:
+    def _infer_copy(self, node: TraceNode, tensor: Tensor) -> HostData | None:
         """Infers a copy where a tensor leaves on one side, and the node had such data only on the other."""
         held, on_cpu = self._held[node], tensor.device == "cpu"
         here, there = (held.on_host, held.on_gpu) if on_cpu else (held.on_gpu, held.on_host)
@@ -254,7 +254,7 @@ class _Follower:
         source.used = True
         return self._uploaded(node, copy, self._made_of(held, tensor.links, None, copy.bytes, source))
 
-    def _model_copied(self, node: Node, copy: Copy) -> None:
+    def _model_copied(self, node: TraceNode, copy: Copy) -> None:
         held = self._held[node]
         source = held.tensors.get(copy.source) if copy.source is not None else None
         if copy.direction == "d2h":
@@ -276,7 +276,7 @@ class _Follower:
         if copy.target is not None:
             held.results[copy.target] = result
 
-    def _downloaded(self, node: Node, copy: Copy, source: HostData | None) -> HostData:
+    def _downloaded(self, node: TraceNode, copy: Copy, source: HostData | None) -> HostData:
         copy.flow = source.flow if source else next(self._flows)
         data = HostData(copy.flow, copy.bytes)
         if not is_scalar(copy.bytes):
@@ -287,7 +287,7 @@ class _Follower:
             self._held[node].on_host.append(data)
         return data
 
-    def _uploaded(self, node: Node, copy: Copy, source: HostData) -> HostData:
+    def _uploaded(self, node: TraceNode, copy: Copy, source: HostData) -> HostData:
         copy.flow = source.flow
         if not is_scalar(copy.bytes):
             # The journey of a download that only steers goes on with what it chose.
@@ -313,7 +313,7 @@ def _cause_on(hop: Hop) -> Cause:
     return "pool_fallback" if config.gpu_inputs else "forced_cpu_input"
 
 
-def _measured(span: Span, seen: MeasuredCopy, index: int) -> Copy:
+def _measured(span: WireSpan, seen: MeasuredCopy, index: int) -> Copy:
     named = seen.target if seen.source is None else seen.source
     name = None if named is None else span.tensors[named].name
     return Copy(
@@ -322,7 +322,7 @@ def _measured(span: Span, seen: MeasuredCopy, index: int) -> Copy:
     )  # fmt: skip
 
 
-def _from_helper(node: Node, note: Note, position: int) -> Copy:
+def _from_helper(node: TraceNode, note: Note, position: int) -> Copy:
     if note.kind == "to_numpy":
         copy = Copy("d2h", note.bytes, note.device, "cpu", "model", note.tensor, note.line)
     else:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from tensorhop.common.wire import SCALAR_BYTES
-from tensorhop_app.analysis.trace import Copy, Download, Entity, Hop, Node
+from tensorhop_app.analysis.trace import Copy, Download, Entity, Hop, TraceNode
 from tensorhop_app.model.wire import Certainty, Link, Tensor
 
 INCOMING = ("input", "call_output")
@@ -87,14 +87,14 @@ def is_constant(upload: Copy, data_varied: bool, host: list[HostData]) -> bool:
     return data_varied or (not host if upload.links is None else not upload.links)
 
 
-def is_mid_compute(node: Node, hops: Mapping[tuple[Node, int], Hop]) -> bool:
+def is_mid_compute(node: TraceNode, hops: Mapping[tuple[TraceNode, int], Hop]) -> bool:
     """A compiled graph that was handed every input on the GPU has nothing else to upload than what it downloaded."""
     inputs = [hops.get((node, index)) for index, tensor in enumerate(node.span.tensors) if tensor.role == "input"]
     on_gpu = all(hop is not None and hop.sent.device != "cpu" for hop in inputs)
     return node.config is not None and not node.config.is_python and bool(inputs) and on_gpu
 
 
-def after_step_without_gpu(lineage: Lineage, node: Node) -> Lineage:
+def after_step_without_gpu(lineage: Lineage, node: TraceNode) -> Lineage:
     """`node` gives an output on the CPU, and was not seen to use a GPU."""
     download, span = lineage.download, node.span
     if node.process is not None and node.process.has_children:

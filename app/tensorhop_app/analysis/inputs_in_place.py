@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tensorhop_app.analysis.trace import Node
+from tensorhop_app.analysis.trace import TraceNode
 from tensorhop_app.model.wire import Tensor
 
 # "copy": it lies in the client's shared memory, but the model got a copy. "shared": the model got that memory itself.
@@ -15,14 +15,14 @@ class InPlace(NamedTuple):
     access: Access
 
 
-def results_left_in_inputs(node: Node) -> Iterator[InPlace]:
+def results_left_in_inputs(node: TraceNode) -> Iterator[InPlace]:
     """The inputs whose name is that of a requested output, which the model left out of its response."""
     for index, tensor in enumerate(node.span.tensors) if node.span.missing else ():
         if tensor.role == "input" and tensor.name in node.span.missing:
             yield InPlace(tensor, _access(node, index, tensor))
 
 
-def _access(node: Node, index: int, tensor: Tensor) -> Access:
+def _access(node: TraceNode, index: int, tensor: Tensor) -> Access:
     if tensor.memory is None or node.config is None:
         return "unknown"
     if tensor.memory not in ("cuda_shm", "system_shm"):

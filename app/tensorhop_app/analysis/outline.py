@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tensorhop_app.analysis.critical_path import extent
 from tensorhop_app.analysis.host import INCOMING
-from tensorhop_app.analysis.trace import Hop, Node, RoundTrip, Trace
+from tensorhop_app.analysis.trace import Hop, RoundTrip, Trace, TraceNode
 from tensorhop_app.model.wire import Tensor
 
 MAX_STEPS = 60
@@ -49,11 +49,11 @@ def outline_of(trace: Trace) -> Outline:
     return _Outliner(trace).run()
 
 
-def _is_ensemble(node: Node) -> bool:
+def _is_ensemble(node: TraceNode) -> bool:
     return node.served is not None and node.served.has_steps
 
 
-def _works_on_gpu(node: Node) -> bool:
+def _works_on_gpu(node: TraceNode) -> bool:
     """KIND_GPU moves nothing by itself, so for a Python model only what it did counts."""
     if node.process is None and node.config is not None and not node.config.is_python:
         return node.on_gpu
@@ -68,7 +68,7 @@ class _Outliner:
         trips = trace.round_trips
         self._on_trips = {hop for trip in trips for hop in (trip.download.hop, *trip.host_hops, *trip.carriers)}
         self._callers = {node: self._passed_by(node) for node in trace.nodes if node.span.calls}
-        self._times: dict[Place, dict[tuple[int, int], Node]] = defaultdict(dict)
+        self._times: dict[Place, dict[tuple[int, int], TraceNode]] = defaultdict(dict)
 
     def run(self) -> Outline:
         wires = [wire for node in self._trace.nodes for wire in self._wires_to(node)]
@@ -81,7 +81,7 @@ class _Outliner:
             [(place, trip) for place, trip in trips if place in steps],
         )
 
-    def _passed_by(self, caller: Node) -> dict[int, int | None]:
+    def _passed_by(self, caller: TraceNode) -> dict[int, int | None]:
         """For each outgoing tensor, the incoming one that it is."""
         passed: dict[int, int | None] = {}
         latest: dict[tuple[object, ...], int] = {}
@@ -95,7 +95,7 @@ class _Outliner:
                 passed[index] = tensor.same_as
         return passed
 
-    def _place(self, node: Node, at_ns: int) -> Place:
+    def _place(self, node: TraceNode, at_ns: int) -> Place:
         """The step in which the node's code works at that time."""
         if node not in self._callers:
             self._times[Place(node.model)][extent(node)] = node
@@ -111,7 +111,7 @@ class _Outliner:
         self._times[place][until_ns - 1, until_ns] = node
         return place
 
-    def _wires_to(self, node: Node) -> Iterator[Wire]:
+    def _wires_to(self, node: TraceNode) -> Iterator[Wire]:
         if _is_ensemble(node):
             return
         if node not in self._callers:
@@ -129,7 +129,7 @@ class _Outliner:
                 if tensor.role == "output" and (node, index) not in sent:
                     yield from self._wire(*trace.makers.get((node, index), (node, index)), None)
 
-    def _wire(self, node: Node, index: int, target: Place | None) -> Iterator[Wire]:
+    def _wire(self, node: TraceNode, index: int, target: Place | None) -> Iterator[Wire]:
         """Follows a tensor back to the step that made it. Yields nothing if part of the way was not seen."""
         tensors_on_way: list[Tensor] = []
         hops: list[Hop] = []

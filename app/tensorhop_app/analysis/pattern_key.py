@@ -10,10 +10,10 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.model.compact import compact
-from tensorhop_app.model.tap import Execution, Served
-from tensorhop_app.model.wire import Call, MeasuredCopy, Note, Process, Span, Tensor
+from tensorhop_app.model.tap import Execution, ServedRequest
+from tensorhop_app.model.wire import Call, MeasuredCopy, Note, Process, Tensor, WireSpan
 
 Part = MeasuredCopy | Note | Tensor
 
@@ -26,10 +26,10 @@ def _fields_of(kind: type[Struct], *left_out: str) -> Callable[[object], object]
 _PARTS = ("tensors", "calls", "copies", "notes")
 _OF_THE_BATCH = ("batch", "batch_size", "batch_index")
 _IDS = ("trace_id", "call_id", "parent_id", "request_id", "otel_trace_id")
-_node = _fields_of(Node, "span", "process", "config", "served", "parent", "call", "ahead")
-_span = _fields_of(Span, *_PARTS, *_OF_THE_BATCH, *_IDS, "weight", "responses", "repeated_id")
+_node = _fields_of(TraceNode, "span", "process", "config", "served", "parent", "call", "ahead")
+_span = _fields_of(WireSpan, *_PARTS, *_OF_THE_BATCH, *_IDS, "weight", "responses", "repeated_id")
 _process = _fields_of(Process, "server", "instance", "pid", "sample_rate", "probe", "config", "overhead")
-_served = _fields_of(Served, *_PARTS, *_IDS, "responses", "execution")
+_served = _fields_of(ServedRequest, *_PARTS, *_IDS, "responses", "execution")
 _execution = _fields_of(Execution, *_OF_THE_BATCH, "instance", "times", "mixin_spans")
 _call = _fields_of(Call, "responses", "waits")
 _copy = _fields_of(MeasuredCopy, "thread")
@@ -40,7 +40,7 @@ def key_of(trace: Trace) -> bytes:
     """A config counts by its identity, so whoever keeps the key must keep the trace."""
     tree = trace.tree
     key: list[object] = [trace.model, not trace.id, trace.gpu, tree.fragment, tree.unseen_ensembles]
-    places: dict[Node | None, int | None] = {None: None}
+    places: dict[TraceNode | None, int | None] = {None: None}
     call_places: dict[int, int] = {}
     for place, node in enumerate(trace.nodes):
         places[node] = place

@@ -10,7 +10,7 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_untimed, timed, told_by_ways
 from tensorhop_app.analysis.footprint import footprint, size_of
 from tensorhop_app.analysis.pattern_key import Part, key_of, parts_of
-from tensorhop_app.analysis.trace import Copy, Download, Memo, Node, RoundTrip, Trace
+from tensorhop_app.analysis.trace import Copy, Download, Memo, RoundTrip, Trace, TraceNode
 
 MAX_BYTES = 32 * 2**20
 _LEAST_PATTERNS = 16  # that fit, however large they are
@@ -118,7 +118,7 @@ class _Pattern:
             return replace(trace, memo=example.memo)
         parts: list[Any] = parts_of(trace)
         twins: dict[Any, Any] = {None: None}  # of the example's nodes, hops and copies
-        copies: dict[Node, list[Copy]] = {}
+        copies: dict[TraceNode, list[Copy]] = {}
         for node, placed in zip(nodes, self._copies, strict=True):
             own = copies[node] = []
             for copy, place in placed:

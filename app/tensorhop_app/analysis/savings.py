@@ -7,7 +7,7 @@ and differs from host to host.
 
 from operator import attrgetter
 
-from tensorhop_app.analysis.trace import Copy, Hop, Node, RoundTrip, Trace
+from tensorhop_app.analysis.trace import Copy, Hop, RoundTrip, Trace, TraceNode
 
 _START, _AT = attrgetter("start_ns"), attrgetter("at_ns")
 _STAGING = "The gaps in your traces while the data is downloaded, handed on and uploaded, less a usual hand-over."
@@ -85,7 +85,7 @@ def _excess(hop: Hop, trace: Trace) -> int:
     return max(0, (_gap(hop) or 0) - (min(gaps) if gaps else 0))
 
 
-def _outside_calls(node: Node, start_ns: int, end_ns: int) -> int:
+def _outside_calls(node: TraceNode, start_ns: int, end_ns: int) -> int:
     outside_ns = end_ns - start_ns
     for call in node.span.calls:
         if call.start_ns < end_ns and (call.end_ns or 0) > start_ns:

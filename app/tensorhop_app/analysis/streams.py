@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from tensorhop_app.analysis.trace import Node
+from tensorhop_app.analysis.trace import TraceNode
 
 
 class Pace(NamedTuple):
@@ -15,7 +15,7 @@ class Pace(NamedTuple):
         return self.longest[1] - self.longest[0]
 
 
-def pace_of(node: Node) -> Pace | None:
+def pace_of(node: TraceNode) -> Pace | None:
     """None unless the tap saw two responses."""
     times = node.served.response_ns if node.served else ()
     if len(times) < 2:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.host import is_scalar
-from tensorhop_app.model.tap import Served
-from tensorhop_app.model.wire import Call, Certainty, Config, Link, MeasuredCopy, Span, Tensor
+from tensorhop_app.model.tap import ServedRequest
+from tensorhop_app.model.wire import Call, Certainty, Config, Link, MeasuredCopy, Tensor, WireSpan
 
 
-def mixins_span(served: Served, span: Span) -> Span:
+def mixins_span(served: ServedRequest, span: WireSpan) -> WireSpan:
     """tritonserver's copies come after the span's own, so that its links still hold."""
     by_name: dict[tuple[str, str], list[int]] = {}
     for index, tensor in enumerate(span.tensors):
@@ -42,7 +42,7 @@ def _tensor_of(copy: MeasuredCopy) -> int | None:
     return copy.target if copy.source is None else copy.source
 
 
-def taps_span(served: Served, config: Config | None, callees: Sequence[Served]) -> Span:
+def taps_span(served: ServedRequest, config: Config | None, callees: Sequence[ServedRequest]) -> WireSpan:
     execution, compiled = served.execution, config is not None and not config.is_python
     tensors = [
         _as_taken(served, index, config) if tensor.role == "input" and execution else tensor
@@ -52,7 +52,7 @@ def taps_span(served: Served, config: Config | None, callees: Sequence[Served]) 
     if compiled and execution and execution.kind != "CPU" and served.probed:
         _link_compiled_graph(tensors, copies)
     calls = [_call(callee, number, tensors) for number, callee in enumerate(callees)]
-    return Span(
+    return WireSpan(
         id=served.id,
         trace_id="",
         start_ns=served.start_ns,
@@ -76,7 +76,7 @@ def taps_span(served: Served, config: Config | None, callees: Sequence[Served]) 
     )
 
 
-def _as_taken(served: Served, index: int, config: Config | None) -> Tensor:
+def _as_taken(served: ServedRequest, index: int, config: Config | None) -> Tensor:
     """An input where its backend put it to work: as measured, or else as its config has it."""
     tensor, execution = served.tensors[index], served.execution
     assert execution is not None
@@ -118,7 +118,7 @@ def _link_compiled_graph(tensors: list[Tensor], copies: list[MeasuredCopy]) -> N
         tensors[index] = replace(tensors[index], links=(*links, *([] if own else inputs))[:64])
 
 
-def _call(callee: Served, number: int, tensors: list[Tensor]) -> Call:
+def _call(callee: ServedRequest, number: int, tensors: list[Tensor]) -> Call:
     """Also adds the call's tensors to the caller's, where the caller had them."""
     on_cpu = False
     for tensor in callee.tensors:

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from tensorhop_app.analysis.tree import Ahead, Tree
-from tensorhop_app.model.tap import Served
-from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Note, Process, Span, Tensor
+from tensorhop_app.model.tap import ServedRequest
+from tensorhop_app.model.wire import Call, Certainty, Config, Links, MeasuredCopy, Note, Process, Tensor, WireSpan
 
 Witness = Literal["tap", "mixin", "probe"]
 Cause = Literal[
@@ -37,7 +37,7 @@ def waits_of(call: Call) -> Sequence[tuple[int, int]]:
     return ((call.start_ns, call.end_ns or call.start_ns),) if call.waits is None else call.waits
 
 
-def _calling_ns(span: Span) -> int:
+def _calling_ns(span: WireSpan) -> int:
     total, covered_ns = 0, span.start_ns
     waits: list[tuple[int, int]] = []
     for call in span.calls:
@@ -108,20 +108,22 @@ class Copy(Entity):
         return self.start_ns + ((self.measured.duration_ns if self.measured else self.wall_ns) or 0)
 
 
-class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parents.
+class TraceNode(Entity, gc=True):  # A wrong batch can make nodes each other's parents.
     """One request in one model. Without a witness it is assumed, from its neighbours' spans and its config."""
 
     model: str
-    span: Span
+    span: WireSpan
     process: Process | None  # where the mixin is a witness
     config: Config | None
     witnesses: tuple[Witness, ...] = ()
-    served: Served | None = None  # where the tap is a witness; `span` then has the mixin's times, if it is one too
+    served: ServedRequest | None = (
+        None  # where the tap is a witness; `span` then has the mixin's times, if it is one too
+    )
     ensemble: str | None = None
     join: str | None = None
     counted: bool = True  # False for an assumed request that another trace accounts for
     ahead: tuple[Ahead, ...] = ()
-    parent: "Node | None" = None
+    parent: "TraceNode | None" = None
     call: Call | None = None
     known_calling_ns: int | None = None
 
@@ -214,7 +216,7 @@ class Node(Entity, gc=True):  # A wrong batch can make nodes each other's parent
         return (self.process.kind if self.process else self.config and self.config.kind) == "GPU"
 
 
-WorkTimes = dict[Node, int]  # of the nodes that ran, where that time is known
+WorkTimes = dict[TraceNode, int]  # of the nodes that ran, where that time is known
 
 
 class Edge(Struct, frozen=True, array_like=True, gc=False):
@@ -226,17 +228,17 @@ class Edge(Struct, frozen=True, array_like=True, gc=False):
 class Hop(Entity):
     """One tensor, as its sender and its receiver had it."""
 
-    sender: Node
+    sender: TraceNode
     sent_index: int
     sent: Tensor
-    receiver: Node
+    receiver: TraceNode
     received_index: int
     received: Tensor
     edge: Edge
     call: Call | None  # the BLS call whose response this is
 
 
-def hop_between(sender: Node, sent_index: int, receiver: Node, received_index: int, edge: Edge) -> Hop:
+def hop_between(sender: TraceNode, sent_index: int, receiver: TraceNode, received_index: int, edge: Edge) -> Hop:
     received = receiver.span.tensors[received_index]
     call = None if received.call is None else receiver.span.calls[received.call]
     return Hop(sender, sent_index, sender.span.tensors[sent_index], receiver, received_index, received, edge, call)
@@ -246,7 +248,7 @@ class Download(Entity):
     """Data that left a GPU: on an edge, or inside `node`."""
 
     cause: Cause
-    node: Node
+    node: TraceNode
     tensor: str | None
     bytes: int | None
     flow: int
@@ -266,7 +268,7 @@ class RoundTrip(Entity):
     cause: Cause
     download: Download
     upload: Copy
-    uploader: Node
+    uploader: TraceNode
     host_hops: tuple[Hop, ...]  # the edges that the data crossed on the host, after its download
     certainty: Certainty
     steers: bool  # the download only chose what was uploaded
@@ -331,26 +333,26 @@ class Trace(Entity):
     tree: Tree  # that it was built from
     id: str
     model: str
-    nodes: list[Node]  # one for each of the tree's branches
+    nodes: list[TraceNode]  # one for each of the tree's branches
     hops: list[Hop]
     weight: float
     start_ns: int
     end_ns: int
     incomplete: bool = False
     gpu: bool = False  # whether anything in it touched a GPU
-    observed: list[Node] = []
-    makers: dict[tuple[Node, int], tuple[Node, int]] = {}  # the step's output that each of an ensemble's is
+    observed: list[TraceNode] = []
+    makers: dict[tuple[TraceNode, int], tuple[TraceNode, int]] = {}  # the step's output that each of an ensemble's is
     # What earlier requests tell about this one.
-    outliers: dict[Node, Usual] = {}  # those whose own work took far longer than is usual
+    outliers: dict[TraceNode, Usual] = {}  # those whose own work took far longer than is usual
     # These are empty until the data has been followed.
-    copies: dict[Node, list[Copy]] = {}
-    flows: dict[Node, dict[int, int]] = {}  # by each tensor's index
+    copies: dict[TraceNode, list[Copy]] = {}
+    flows: dict[TraceNode, dict[int, int]] = {}  # by each tensor's index
     round_trips: list[RoundTrip] = []
     possible_round_trips: list[RoundTrip] = []
     fallbacks: list[Hop] = []
     memo: Memo | None = None  # if it is of a known pattern
 
-    def copies_in(self, node: Node) -> Sequence[Copy]:
+    def copies_in(self, node: TraceNode) -> Sequence[Copy]:
         """By their start."""
         return sorted(self.copies.get(node, ()), key=_START)
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tensorhop_app.model.tap import Served
-from tensorhop_app.model.wire import Config, MeasuredCopy, Process, Span, Step
+from tensorhop_app.model.tap import ServedRequest
+from tensorhop_app.model.wire import Config, MeasuredCopy, Process, Step, WireSpan
 
 # A copy by tritonserver, with the index of its tensor. Without an index, it was made inside an assumed request.
 ServerCopy = tuple[int | None, MeasuredCopy]
@@ -25,8 +25,8 @@ class Branch(Struct, omit_defaults=True, gc=False):
     """One request in one model. A span without a process was assumed, from its neighbours and its model's config."""
 
     model: str
-    served: Served | None = None  # what the tap saw
-    span: Span | None = None  # what the mixin saw
+    served: ServedRequest | None = None  # what the tap saw
+    span: WireSpan | None = None  # what the mixin saw
     process_id: str | None = None
     parent: int | None = None  # its index among the branches, where the tap saw which it is
     call_id: str | None = None  # of the BLS call that led to it

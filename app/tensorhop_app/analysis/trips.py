@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tensorhop_app.analysis.host import Lineage
-from tensorhop_app.analysis.trace import Copy, Download, Hop, Node, RoundTrip
+from tensorhop_app.analysis.trace import Copy, Download, Hop, RoundTrip, TraceNode
 
 
 class Trips:
@@ -17,7 +17,7 @@ class Trips:
             self._carriers[lineage.download].append(hop)
         return tuple(lineage._replace(hops=(*lineage.hops, hop), arrived=lineage.certainty) for lineage in lineages)
 
-    def upload(self, node: Node, upload: Copy, lineages: tuple[Lineage, ...]) -> int | None:
+    def upload(self, node: TraceNode, upload: Copy, lineages: tuple[Lineage, ...]) -> int | None:
         """`lineages` has the best first. Returns the flow of the round trip that this is a leg of, if any."""
         certain = [lineage for lineage in lineages if lineage.certainty != "possible"]
         if not certain:
@@ -54,7 +54,7 @@ class Trips:
         return [trip for trip in trips if trip.uploader.counted], [trip for trip in possible if trip.uploader.counted]
 
 
-def _trip(lineage: Lineage, node: Node, upload: Copy) -> RoundTrip:
+def _trip(lineage: Lineage, node: TraceNode, upload: Copy) -> RoundTrip:
     cause = "cpu_step" if lineage.cpu_step else lineage.download.cause
     if cause == "cpu_operation" and (lineage.hops or upload.by != "model"):
         cause = "cpu_output"

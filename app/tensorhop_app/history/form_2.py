@@ -9,9 +9,9 @@ from tensorhop_app.analysis.tree import Ahead, Branch, ServerCopy, Tree, place_s
 from tensorhop_app.ingest.assumed import assumed_span
 from tensorhop_app.ingest.from_tap import tree_from_tap
 from tensorhop_app.model.tap import TapTree
-from tensorhop_app.model.wire import Config, Process, SentSpan, Span, Tensor
+from tensorhop_app.model.wire import Config, Process, SentSpan, Tensor, WireSpan
 
-_Seen = tuple[Span, int]  # with the index of its process
+_Seen = tuple[WireSpan, int]  # with the index of its process
 
 
 class _Assumed(Struct):

@@ -24,9 +24,9 @@ from tensorhop_app.model.wire import (
     Rewrite,
     ServerReport,
     Snapshot,
-    Span,
     Tensor,
     Way,
+    WireSpan,
 )
 
 _encode = msgspec.json.Encoder().encode
@@ -84,7 +84,7 @@ def configs_of(trace: Trace, catalog: Catalog) -> dict[str, Config]:
     return configs
 
 
-def cited_by(spans: Iterable[Span], catalog: Catalog) -> Cited:
+def cited_by(spans: Iterable[WireSpan], catalog: Catalog) -> Cited:
     lines: list[str | None] = []
     parts: list[Tensor | MeasuredCopy | Note] = []
     for span in spans:
@@ -122,7 +122,7 @@ def _tap_batch(tree: TapTree, configs: dict[str, Config], server: str, at_ns: in
     return TapBatch(1, at_ns, at_ns, Tap("tap", server, _ON, _ON), risen, configs, trees=(tree,))
 
 
-def _batch(process: Process, spans: tuple[Span, ...], catalog: Catalog, at_ns: int) -> Batch:
+def _batch(process: Process, spans: tuple[WireSpan, ...], catalog: Catalog, at_ns: int) -> Batch:
     counters = Counters(len(spans), sum(span.error is not None for span in spans), calls=defaultdict(int))
     for span in spans:
         counters.cancelled += span.cancelled

@@ -6,10 +6,10 @@ from itertools import pairwise
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_phase
 from tensorhop_app.analysis.flows import follow_data
-from tensorhop_app.analysis.trace import Copy, Node, RoundTrip, Trace
+from tensorhop_app.analysis.trace import Copy, RoundTrip, Trace, TraceNode
 from tensorhop_app.history.finished import Finished, models_in
 from tensorhop_app.model import api
-from tensorhop_app.model.tap import Served
+from tensorhop_app.model.tap import ServedRequest
 from tensorhop_app.model.wire import Call
 from tensorhop_app.rules.host_round_trip import advised_saving_ns
 from tensorhop_app.rules.route import route_of
@@ -39,7 +39,7 @@ def render_trace(finished: Finished) -> api.Trace:
         trace = follow_data(trace, catalog)
     observed = trace.observed
     copy_ids: dict[Copy | None, str] = {}
-    copies: dict[Node, list[api.Copy]] = {node: [] for node in observed}
+    copies: dict[TraceNode, list[api.Copy]] = {node: [] for node in observed}
     for node in trace.nodes:
         legs_only = not node.counted
         for copy in trace.copies_in(node):
@@ -72,15 +72,15 @@ def render_trace(finished: Finished) -> api.Trace:
     )
 
 
-def _by_node(path: list[Stretch]) -> dict[Node | None, list[tuple[int, int]]]:
-    found: dict[Node | None, list[tuple[int, int]]] = defaultdict(list)
+def _by_node(path: list[Stretch]) -> dict[TraceNode | None, list[tuple[int, int]]]:
+    found: dict[TraceNode | None, list[tuple[int, int]]] = defaultdict(list)
     for stretch in path:
         own, start_ns, end_ns = found[stretch.node], stretch.start_ns, stretch.end_ns
         own.append((own.pop()[0] if own and own[-1][1] == start_ns else start_ns, end_ns))
     return found
 
 
-def _shown_in(node: Node, observed: list[Node]) -> Node:
+def _shown_in(node: TraceNode, observed: list[TraceNode]) -> TraceNode:
     """A model that does not report has no span, so its copies are listed under its caller or the nearest step."""
     if node.reported:
         return node
@@ -90,7 +90,7 @@ def _shown_in(node: Node, observed: list[Node]) -> Node:
 
 
 def _span(
-    node: Node, trace: Trace, copies: list[api.Copy], timeline: list[Stretch], critical: list[tuple[int, int]]
+    node: TraceNode, trace: Trace, copies: list[api.Copy], timeline: list[Stretch], critical: list[tuple[int, int]]
 ) -> api.Span:
     span, process, served = node.span, node.process, node.served
     execution = served.execution if served else None
@@ -134,7 +134,7 @@ def _span(
     )
 
 
-def _phases(served: Served) -> api.Phases | None:
+def _phases(served: ServedRequest) -> api.Phases | None:
     """None unless they fit the span: a stream outlasts them, and a rescheduled request has several."""
     execution = served.execution
     if execution is None or execution.times > 1 or served.first_response_ns:
@@ -143,7 +143,7 @@ def _phases(served: Served) -> api.Phases | None:
     return api.Phases(*(end - start for start, end in pairwise(times))) if times == sorted(times) else None
 
 
-def _tensors(node: Node, trace: Trace) -> list[api.Tensor]:
+def _tensors(node: TraceNode, trace: Trace) -> list[api.Tensor]:
     span = node.span
     own = [copy for copy in trace.copies_in(node) if copy.by == "model"]
     copied = {index for copy in own for index in (copy.source, copy.target)}

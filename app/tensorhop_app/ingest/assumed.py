@@ -7,12 +7,22 @@ from msgspec.structs import replace
 from tensorhop.common.wire import DTYPE_SIZES
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.tree import Branch, place_steps
-from tensorhop_app.model.wire import MAX_COUNT, MAX_TENSORS, Call, Config, SentSpan, Span, Step, Tensor, TensorConfig
+from tensorhop_app.model.wire import (
+    MAX_COUNT,
+    MAX_TENSORS,
+    Call,
+    Config,
+    SentSpan,
+    Step,
+    Tensor,
+    TensorConfig,
+    WireSpan,
+)
 
 _Taker = tuple[SentSpan, Tensor]  # a step that reported, and one of its inputs
 
 
-def assumed_callee(call: Call, config: Config | None, of_call: list[Tensor]) -> Span:
+def assumed_callee(call: Call, config: Config | None, of_call: list[Tensor]) -> WireSpan:
     sent = [tensor for tensor in of_call if tensor.role == "call_input"]
     received = [tensor for tensor in of_call if tensor.role == "call_output"]
     tensors = [_seen_as(one, one.name, "input", config.input_device(one) if config else one.device) for one in sent]
@@ -50,11 +60,11 @@ def assumed_steps(
     return branches
 
 
-def assumed_span(tensors: list[Tensor], start_ns: int, end_ns: int) -> Span:
+def assumed_span(tensors: list[Tensor], start_ns: int, end_ns: int) -> WireSpan:
     """It keeps to the limits of a batch, because it is stored and read again like any other span."""
     start_ns, end_ns = (min(max(0, start_ns, at_ns), MAX_COUNT) for at_ns in (start_ns, end_ns))
     timed = tuple(replace(one, at_ns=start_ns if one.role == "input" else end_ns) for one in tensors[:MAX_TENSORS])
-    return Span("assumed", "assumed", start_ns, end_ns, tensors=timed)
+    return WireSpan("assumed", "assumed", start_ns, end_ns, tensors=timed)
 
 
 def _assumed_step(
@@ -64,7 +74,7 @@ def _assumed_step(
     takers: dict[str, _Taker],
     times: tuple[int, int],
     catalog: Catalog,
-) -> Span:
+) -> WireSpan:
     config, outer = catalog.configs.get(step.model), catalog.configs.get(ensemble)
     start_ns, end_ns = times
     tensors = []

@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from tensorhop_app.analysis.tree import Ahead, Tree
-from tensorhop_app.model.tap import Served, TapTree
+from tensorhop_app.model.tap import ServedRequest, TapTree
 
 NOTICEABLE_WAIT_NS = 5_000_000
 _KEPT = 256
@@ -20,7 +20,7 @@ class _Run(NamedTuple):
     batch_size: int
 
 
-def waited(served: Served) -> bool:
+def waited(served: ServedRequest) -> bool:
     execution = served.execution
     return execution is not None and execution.idle_since_ns - served.arrived_ns >= NOTICEABLE_WAIT_NS
 
@@ -49,7 +49,7 @@ class Executions:
             if branch.served and waited(branch.served):
                 branch.ahead = self._ahead(branch.served)
 
-    def _ahead(self, served: Served) -> tuple[Ahead, ...]:
+    def _ahead(self, served: ServedRequest) -> tuple[Ahead, ...]:
         assert served.execution is not None
         arrived_ns, free_ns = served.arrived_ns, served.execution.idle_since_ns
         batches = {

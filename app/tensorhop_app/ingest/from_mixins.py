@@ -6,7 +6,7 @@ from operator import attrgetter
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.tree import Branch, Tree
 from tensorhop_app.ingest.assumed import assumed_callee, assumed_steps
-from tensorhop_app.model.wire import Call, SentSpan, Span, Tensor
+from tensorhop_app.model.wire import Call, SentSpan, Tensor, WireSpan
 
 # Room before and after the steps that reported, in which to order those that are assumed.
 _ASSUMED_STEPS_NS = 10_000
@@ -48,7 +48,7 @@ def placeholder_tree(ensemble: str, requests: int, at_ns: int, catalog: Catalog)
     return tree
 
 
-def _add_call(tree: Tree, caller: Span, number: int, seen: _Seen, catalog: Catalog) -> None:
+def _add_call(tree: Tree, caller: WireSpan, number: int, seen: _Seen, catalog: Catalog) -> None:
     call = caller.calls[number]
     if len(seen) < call.expected_spans and not (call.error or call.cached):
         tree.incomplete = True

@@ -3,14 +3,14 @@
 from collections import deque
 from statistics import median_low
 
-from tensorhop_app.analysis.trace import Node, Trace, Usual, WorkTimes
+from tensorhop_app.analysis.trace import Trace, TraceNode, Usual, WorkTimes
 
 _FACTOR, _GAP, _MARGIN_NS = 5, 3, 50_000_000
 _KEPT, _ENOUGH = 31, 15
 _MAX_MODELS = 5000
 
 
-def tensor_bytes(node: Node) -> int:
+def tensor_bytes(node: TraceNode) -> int:
     return sum([(tensor.bytes or 0) * tensor.count for tensor in node.span.tensors if tensor.call is None])
 
 
@@ -39,7 +39,7 @@ class Outliers:
         self._latest: dict[str, _Latest] = {}
         self._seen = 0
 
-    def among(self, trace: Trace, work_times: WorkTimes) -> dict[Node, Usual]:
+    def among(self, trace: Trace, work_times: WorkTimes) -> dict[TraceNode, Usual]:
         found = {}
         self._seen += 1
         notes_sizes = self._seen % 7 == 0

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tensorhop_app.analysis.builder import with_server_copies
-from tensorhop_app.analysis.trace import Hop, Node, Trace
+from tensorhop_app.analysis.trace import Hop, Trace, TraceNode
 from tensorhop_app.analysis.tree import ServerCopy
-from tensorhop_app.model.wire import MeasuredCopy, ProbeState, ServerReport, Span, Tensor
+from tensorhop_app.model.wire import MeasuredCopy, ProbeState, ServerReport, Tensor, WireSpan
 
 KEEP_NS = 15_000_000_000
 _MAX_COPIES = 200_000
@@ -23,10 +23,10 @@ class _Expected(NamedTuple):
 
     uploads: list[Hop]
     # Of one direction and size, with the first one's hop.
-    inputs: list[tuple[Node, str, int | None, list[int], Hop]]
+    inputs: list[tuple[TraceNode, str, int | None, list[int], Hop]]
     # Of one size, with the first one's copy into the pool.
-    outputs: list[tuple[Node, list[int], MeasuredCopy]]
-    assumed: list[Node]
+    outputs: list[tuple[TraceNode, list[int], MeasuredCopy]]
+    assumed: list[TraceNode]
 
 
 class ServerCopies:
@@ -37,7 +37,7 @@ class ServerCopies:
         self._copies: list[MeasuredCopy] = []
         self._times: list[int] = []  # when each was asked for, in order
         self._claimed: set[int] = set()
-        self._found: dict[Node, list[ServerCopy]] = {}  # for the trace in hand
+        self._found: dict[TraceNode, list[ServerCopy]] = {}  # for the trace in hand
         self._threads: dict[str, int] = {}
         self._activity: deque[tuple[int, int, str]] = deque(maxlen=5000)
 
@@ -49,7 +49,7 @@ class ServerCopies:
             self._times.insert(position, copy.asked_ns)
             self._copies.insert(position, copy)
 
-    def saw(self, spans: Iterable[Span]) -> None:
+    def saw(self, spans: Iterable[WireSpan]) -> None:
         if self._settled_ns:
             self._activity += [(span.start_ns, span.end_ns, span.trace_id) for span in spans]
 
@@ -109,12 +109,12 @@ class ServerCopies:
                 found.append(copy)
         return found
 
-    def _claim(self, node: Node, index: int | None, copy: MeasuredCopy) -> None:
+    def _claim(self, node: TraceNode, index: int | None, copy: MeasuredCopy) -> None:
         if id(copy) not in self._claimed:
             self._claimed.add(id(copy))
             self._found.setdefault(node, []).append((index, copy))
 
-    def _claim_in_turn(self, node: Node, wanted: list[int], found: list[MeasuredCopy], last: bool) -> None:
+    def _claim_in_turn(self, node: TraceNode, wanted: list[int], found: list[MeasuredCopy], last: bool) -> None:
         """Gives a request its share of a batch's copies.
 
         Each instance has one thread in the server, which copies a batch's inputs just before it runs and its outputs
@@ -141,7 +141,7 @@ class ServerCopies:
             known = self._threads.setdefault(process_id, found[0].thread)
         return [copy for copy in found if copy.thread == known] if known is not None or len(threads) > 1 else found
 
-    def _claim_inside(self, trace: Trace, node: Node, sent: dict[int, Tensor]) -> None:
+    def _claim_inside(self, trace: Trace, node: TraceNode, sent: dict[int, Tensor]) -> None:
         """A model that does not report gets the copies made while it ran, if nothing else was running."""
         span = node.span
         found = [
@@ -166,7 +166,7 @@ class ServerCopies:
 
 def _expected(trace: Trace) -> _Expected:
     expected = _Expected([], [], [], [])
-    inputs: dict[tuple[Node, str, int | None], list[int]] = {}
+    inputs: dict[tuple[TraceNode, str, int | None], list[int]] = {}
     for hop in trace.hops:
         received, node = hop.received, hop.receiver
         if hop.sent.device == "cpu":
@@ -186,10 +186,10 @@ def _expected(trace: Trace) -> _Expected:
     return expected
 
 
-def _left_in_pool(trace: Trace, node: Node) -> Iterable[tuple[Node, list[int], MeasuredCopy]]:
+def _left_in_pool(trace: Trace, node: TraceNode) -> Iterable[tuple[TraceNode, list[int], MeasuredCopy]]:
     """The stub downloads a client's GPU outputs itself, but for an ensemble's it leaves that to the server."""
     span = node.span
-    by_size: dict[int, tuple[Node, list[int], MeasuredCopy]] = {}
+    by_size: dict[int, tuple[TraceNode, list[int], MeasuredCopy]] = {}
     for copy in span.copies:
         index = copy.source
         in_pool = copy.by == "stub" and copy.direction == "d2d"
@@ -200,9 +200,9 @@ def _left_in_pool(trace: Trace, node: Node) -> Iterable[tuple[Node, list[int], M
     return by_size.values()
 
 
-def _runs_beside(other: Node, node: Node) -> bool:
+def _runs_beside(other: TraceNode, node: TraceNode) -> bool:
     """Whether `other` may be making copies while `node` runs. Its callers are not, since they wait for it."""
-    ancestor: Node | None = node
+    ancestor: TraceNode | None = node
     for _ in range(100):
         if ancestor is None or ancestor is other:
             break

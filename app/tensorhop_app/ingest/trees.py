@@ -10,7 +10,7 @@ from tensorhop_app.analysis.tree import Tree
 from tensorhop_app.ingest.assembler import MAX_UNFINISHED_SPANS, PREVIEW_NS
 from tensorhop_app.ingest.executions import waited
 from tensorhop_app.ingest.from_tap import tree_from_tap
-from tensorhop_app.model.tap import Served, TapTree
+from tensorhop_app.model.tap import ServedRequest, TapTree
 from tensorhop_app.model.wire import SentSpan
 
 # Longer than a mixin's longest back-off.
@@ -124,7 +124,7 @@ class TreeJoiner:
                 spans[served.id] = list(found)
         return tree_from_tap(tree, spans, self._catalog.configs)
 
-    def _nameless_of(self, served: Served, keep: bool) -> list[SentSpan]:
+    def _nameless_of(self, served: ServedRequest, keep: bool) -> list[SentSpan]:
         """Finds a span whose mixin was not told the request's id.
 
         Its instance runs one batch at a time, so the span that began during this request belongs to it.

@@ -3,8 +3,8 @@
 import msgspec
 
 from tensorhop.common.wire import BATCH_VERSION, TAP_BATCH_VERSION
-from tensorhop_app.model.tap import Served, TapBatch
-from tensorhop_app.model.wire import BadBatch, Batch, MeasuredCopy, Note, Span, Tensor
+from tensorhop_app.model.tap import ServedRequest, TapBatch
+from tensorhop_app.model.wire import BadBatch, Batch, MeasuredCopy, Note, Tensor, WireSpan
 
 
 class _Versioned(msgspec.Struct):
@@ -45,7 +45,7 @@ def _unknown_version(body: bytes | msgspec.Raw) -> str | None:
     return f"This service reads batches of version {known}, not {version} - at `$.version`"
 
 
-def _renumber(span: Span, numbers: tuple[int | None, ...]) -> None:
+def _renumber(span: WireSpan, numbers: tuple[int | None, ...]) -> None:
     """Gives GPUs the server's numbers, so that a name means the same GPU in every span of a trace."""
     names = {f"gpu:{own}": f"gpu:{number}" for own, number in enumerate(numbers) if number is not None}
     renamed = {}
@@ -63,7 +63,7 @@ def _renumber(span: Span, numbers: tuple[int | None, ...]) -> None:
         note.device = renamed.get((note.tensor, note.device), names.get(note.device, note.device))
 
 
-def _span_problem(span: Span) -> tuple[str, str] | None:
+def _span_problem(span: WireSpan) -> tuple[str, str] | None:
     if span.end_ns < span.start_ns:
         return "A span cannot end before it starts", "end_ns"
     if span.batch_index >= span.batch_size:
@@ -87,7 +87,7 @@ def _span_problem(span: Span) -> tuple[str, str] | None:
     return _link_problem(span) if linked else None
 
 
-def _link_problem(span: Span) -> tuple[str, str] | None:
+def _link_problem(span: WireSpan) -> tuple[str, str] | None:
     """Most spans have no link, and are spared this."""
     sizes = {"tensor": len(span.tensors), "copy": len(span.copies), "note": len(span.notes)}
     parts: dict[str, tuple[Tensor | MeasuredCopy | Note, ...]]
@@ -110,7 +110,7 @@ def _check_trees(batch: TapBatch) -> None:
             ids.add(served.id)
 
 
-def _served_problem(served: Served, earlier: set[str]) -> tuple[str, str] | None:
+def _served_problem(served: ServedRequest, earlier: set[str]) -> tuple[str, str] | None:
     if served.id in earlier:
         return "Expected an id that no other request has", "id"
     if not served.arrived_ns <= served.start_ns <= served.end_ns:

@@ -42,7 +42,7 @@ class Execution(Wire):
     mixin_spans: Count = 0
 
 
-class Served(Wire):
+class ServedRequest(Wire):
     """One request in one model, as tritonserver handled it."""
 
     id: Id
@@ -85,7 +85,7 @@ class Served(Wire):
 class TapTree(Wire):
     """The root comes first, and every other request after its parent."""
 
-    requests: Annotated[tuple[Served, ...], Meta(min_length=1, max_length=MAX_TREE_SPANS)]
+    requests: Annotated[tuple[ServedRequest, ...], Meta(min_length=1, max_length=MAX_TREE_SPANS)]
     weight: Annotated[float, Meta(ge=0, le=MAX_WEIGHT)] = 1.0
     whole: bool = True
 

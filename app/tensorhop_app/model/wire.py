@@ -165,7 +165,7 @@ class BatchWork(Wire):
     calls: Annotated[tuple[tuple[Count, Count, Name], ...], Meta(max_length=MAX_INTERVALS)] = ()
 
 
-class Span(Wire):
+class WireSpan(Wire):
     id: Id
     trace_id: Id
     start_ns: Count
@@ -295,7 +295,7 @@ class Process(Wire):
 class SentSpan(msgspec.Struct, eq=False, gc=False):
     """A span that has been taken out of its batch, with the process that sent it."""
 
-    span: Span
+    span: WireSpan
     process: Process
 
 
@@ -364,7 +364,7 @@ class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     sent_ns: Count
     process: Process
     counters: Counters = msgspec.field(default_factory=Counters)
-    spans: tuple[Span, ...] = ()
+    spans: tuple[WireSpan, ...] = ()
     server_reports: tuple[ServerReport, ...] = ()
     code: dict[Text, Text] = {}
     ways: dict[Name, Way] = {}

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.patterns import per_pattern
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import PER_PATTERN, RULES
 from tensorhop_app.rules.base import Detailed, Occurrence
 from tensorhop_app.totals.histogram import bucket_of
@@ -52,7 +52,7 @@ def tally_occurrences(trace: Trace, versions: ByVersion, variants: Variants) -> 
             noted.append((name, occurrence))
     if not noted:
         return []
-    found: dict[tuple[Node, Occurrences], tuple[int | None, ...]] = {}
+    found: dict[tuple[TraceNode, Occurrences], tuple[int | None, ...]] = {}
     for name, occurrence in noted:
         node, tensor, line, variant = occurrence[:4]
         admitted = variants.admit(node.model, name, line, variant) if name in _QUOTING else variant  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.model.wire import Certainty, CitedLine
 from tensorhop_app.totals.histogram import Histogram
 
@@ -17,7 +17,7 @@ MIB = 2**20
 class Occurrence(NamedTuple):
     """Those of one request with the same tensor, line and variant are added up."""
 
-    node: Node
+    node: TraceNode
     tensor: str | None = None
     line: str | None = None
     variant: tuple[Any, ...] = ()  # whatever else `explain` needs; it must not vary from request to request

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.model.wire import Tensor
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
@@ -55,7 +55,7 @@ def _burden(tensor: Tensor) -> int:
     return (tensor.bytes or 0) + _BYTES_PER_STRING * strings if tensor.device == "cpu" else 0
 
 
-def _heaviest(node: Node, role: str, call: int | None, spent_ns: int) -> Iterator[Occurrence]:
+def _heaviest(node: TraceNode, role: str, call: int | None, spent_ns: int) -> Iterator[Occurrence]:
     """With nothing heavy, the time went to something else, such as a busy machine."""
     tensors = [tensor for tensor in node.span.tensors if tensor.role == role and tensor.call == call]
     if sum(map(_burden, tensors)) * (node.span.batch_size if call is None else 1) < _LARGE_BYTES:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
@@ -22,7 +22,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             yield from _chatter(node, trace)
 
 
-def _chatter(node: Node, trace: Trace) -> Iterator[Occurrence]:
+def _chatter(node: TraceNode, trace: Trace) -> Iterator[Occurrence]:
     calls = node.span.calls
     sizes: dict[int, int] = defaultdict(int)
     for tensor in node.span.tensors:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
@@ -30,7 +30,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             yield Occurrence(node, variant=(None, own, device))
 
 
-def _is_placed(*nodes: Node) -> bool:
+def _is_placed(*nodes: TraceNode) -> bool:
     """Whether their GPUs are known by the server's numbers."""
     return all(node.process is not None and None not in node.process.gpu_numbers for node in nodes)
 

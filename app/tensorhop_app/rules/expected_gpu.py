@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tensorhop.common.wire import SCALAR_BYTES
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence, Severity
 from tensorhop_app.rules.host_round_trip import WORTH_FIXING_BYTES
@@ -40,7 +40,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         )
 
 
-def _cannot_compute_on_a_gpu(node: Node) -> bool:
+def _cannot_compute_on_a_gpu(node: TraceNode) -> bool:
     """Kernels are not seen, so a lack of copies says nothing of a process with a CUDA context, or of its children."""
     return node.process is not None and node.process.gpu is None and not node.process.has_children
 

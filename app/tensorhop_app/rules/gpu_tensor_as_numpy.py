@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import edits, words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 
@@ -26,7 +26,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             yield Occurrence(node, note.tensor, note.line, Detailed((maker, role, span.error is not None), rewrites))
 
 
-def _maker(trace: Trace, node: Node, index: int) -> str | None:
+def _maker(trace: Trace, node: TraceNode, index: int) -> str | None:
     """Looks back past the models that only passed the tensor on."""
     hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
     maker = None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.model.wire import Call
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
@@ -35,7 +35,7 @@ def _length(calls: list[Call]) -> int:
     return sum((call.end_ns or call.start_ns) - call.start_ns for call in calls)
 
 
-def _one_call_each(node: Node) -> list[Call]:
+def _one_call_each(node: TraceNode) -> list[Call]:
     """Calls that could not be tied to their requests: as many as the batch has, in turn, and none of them stacked."""
     span = node.span
     items = min((tensor.shape[0] for tensor in span.tensors if tensor.role == "input" and tensor.shape), default=1)

@@ -5,7 +5,7 @@ from statistics import median_low
 
 from tensorhop_app.analysis.critical_path import extent
 from tensorhop_app.analysis.streams import pace_of
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.ingest.outliers import tensor_bytes
 from tensorhop_app.model import units
 from tensorhop_app.rules import words
@@ -36,7 +36,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
                 yield Occurrence(node, variant=("stall",), cost_ns=pace.longest_ns, amount=usual_ns)
 
 
-def _is_inherited(node: Node, gap: tuple[int, int], trace: Trace) -> bool:
+def _is_inherited(node: TraceNode, gap: tuple[int, int], trace: Trace) -> bool:
     for child in trace.observed:
         if child.parent is node:
             pace = pace_of(child)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules.base import Facts, Group
 
 _HANDOVER_NS = 2_000_000
@@ -16,7 +16,7 @@ def felt_ns(trace: Trace) -> int:
     return min(_ALWAYS_FELT_NS, ((first_ns or trace.end_ns) - trace.start_ns) // 5)
 
 
-def back_to_back(trace: Trace) -> Iterator[tuple[Node, int | None]]:
+def back_to_back(trace: Trace) -> Iterator[tuple[TraceNode, int | None]]:
     """Spans that began as soon as their instance was free, each with its wait where the tap or a caller shows it."""
     for node in trace.nodes:
         span = node.span

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.streams import Pace, pace_of
-from tensorhop_app.analysis.trace import Edge, Hop, Node, RoundTrip, Trace
+from tensorhop_app.analysis.trace import Edge, Hop, RoundTrip, Trace, TraceNode
 from tensorhop_app.model.wire import Tensor
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of
@@ -124,7 +124,7 @@ def _tally_data(trace: Trace, weight: float, versions: ByVersion) -> None:
         _tally_copies(trace, weight, of_node)
 
 
-def _tally_unusual(node: Node, tapped: bool, sampled: bool, weight: float, sums: Sums) -> None:
+def _tally_unusual(node: TraceNode, tapped: bool, sampled: bool, weight: float, sums: Sums) -> None:
     """Adds what only some requests have, and a sheet has no column for: sampling, batches and streams."""
     span, model = node.span, node.model
     if sampled:
@@ -152,7 +152,7 @@ def _tally_pace(model: str, pace: Pace, weight: float, sums: Sums) -> None:
     sums[keys.MeanGap(model, bucket_of(mean_ns))].add(weight, weight * mean_ns)
 
 
-def _tally_tensors(node: Node, weight: float, sums: Sums) -> None:
+def _tally_tensors(node: TraceNode, weight: float, sums: Sums) -> None:
     model = node.model
     for tensor in node.span.tensors:
         device = tensor.held_on if tensor.held_on and tensor.role == "input" else tensor.device
@@ -193,7 +193,7 @@ def _tally_crossing(edge: Edge, name: str, sent: Tensor, received: Tensor, weigh
     cell.sum += weight * received.count * (received.bytes or 0)
 
 
-def _tally_copies(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> None:
+def _tally_copies(trace: Trace, weight: float, of_node: dict[TraceNode, Sums]) -> None:
     sums = of_node[trace.nodes[0]]
     host_bytes, copy_time = sums[keys.EntryHostBytes(trace.model)], sums[keys.EntryCopyTime(trace.model)]
     untimed = False
@@ -238,7 +238,7 @@ def _edge_of(trip: RoundTrip, trace: Trace) -> _Ends:
 @per_pattern
 def _edges_of_copies(trace: Trace) -> list[dict[str | None, _Ends]]:
     """For each node, by the name of a copy's tensor: the edge on which it got that tensor, or else sent it."""
-    edges: dict[tuple[Node, str | None], _Ends] = {}
+    edges: dict[tuple[TraceNode, str | None], _Ends] = {}
     for hop in trace.hops:
         ends = hop.edge.source, hop.edge.target
         edges.setdefault((hop.sender, hop.sent.name), ends)
@@ -249,5 +249,5 @@ def _edges_of_copies(trace: Trace) -> list[dict[str | None, _Ends]]:
     ]
 
 
-def _edge_into(node: Node) -> _Ends:
+def _edge_into(node: TraceNode) -> _Ends:
     return node.ensemble or (node.parent.model if node.parent else None), node.model

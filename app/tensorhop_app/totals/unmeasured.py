@@ -1,11 +1,11 @@
 """Counts the runs in a trace whose copies nobody measured, and the calls that have no span."""
 
-from tensorhop_app.analysis.trace import Node, Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Sums
 
 
-def tally_unmeasured(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> None:
+def tally_unmeasured(trace: Trace, weight: float, of_node: dict[TraceNode, Sums]) -> None:
     for node in trace.nodes:
         if cause := _cause_of(node):
             of_node[node][keys.Unmeasured(node.model, cause)].count += weight
@@ -15,7 +15,7 @@ def tally_unmeasured(trace: Trace, weight: float, of_node: dict[Node, Sums]) -> 
             of_node[node][keys.CallsNotRun(node.model)].count += weight
 
 
-def _cause_of(node: Node) -> str | None:
+def _cause_of(node: TraceNode) -> str | None:
     config, call = node.config, node.call
     if node.span.truncated:
         return "truncated"
