@@ -162,6 +162,43 @@ def test_without_a_gpu_or_with_a_frozen_collector_nothing_passes_unseen(tapped, 
     assert states(check(service.url, "--max-error-rate", "80%")) == {("plain", "error_rate"): "passed"}
 
 
+@pytest.mark.parametrize(("frozen", "status", "unseen"), [(True, 3, ["timeout"]), (False, 0, [])])
+def test_a_recording_knows_whether_its_server_was_heard_after_its_end(tapped, check, tmp_path, frozen, status, unseen):
+    triton, service = tapped
+    collector, file = collector_of(triton), tmp_path / "recorded.gz"
+    with Running("record", service.url, "--seconds", 600, "-o", file) as record:
+        record.wait_for("Recording")
+        triton.infer("plain", X)
+        until_equal(lambda: service.get("/api/v1/summary")["requests"], 101)
+        service.http.get("/api/v1/record", params={"seconds": 1})  # by when ours has been sent that request
+        os.kill(collector, signal.SIGSTOP if frozen else signal.SIGCONT)
+        try:
+            fail(triton, "plain", 4, parameters={"fail": "response"})
+            record.process.send_signal(signal.SIGINT)
+            record.wait_for("Waiting")
+            assert (record.press_ctrl_c() if frozen else record.process.wait(60)) == status
+        finally:
+            os.kill(collector, signal.SIGCONT)
+    [errors] = check(file, *NO_ERRORS).values()
+    assert errors["state"] == ("unverified" if frozen else "broken")
+    assert [cause for cause in errors["unseen"] if cause != "collector_vanished"] == unseen
+
+
+def test_a_saved_capture_knows_that_it_gave_up(tapped, check, tmp_path):
+    triton, service = tapped
+    collector = collector_of(triton)
+    try:
+        with tensorhop.capture(service.url, timeout=0.5) as run:
+            triton.infer("plain", X)
+            until_equal(lambda: service.get("/api/v1/summary")["requests"], 101)
+            os.kill(collector, signal.SIGSTOP)
+            service.http.get("/api/v1/record", params={"seconds": 1})  # by when its last report has been passed on
+    finally:
+        os.kill(collector, signal.SIGCONT)
+    run.save(tmp_path / "run.gz")
+    assert "timeout" in check(tmp_path / "run.gz", *NO_ERRORS)["plain", "error_rate"]["unseen"]
+
+
 def test_failures_around_a_replaced_collector_are_counted(tapped, check):
     triton, service = tapped
     collector = collector_of(triton)

@@ -138,9 +138,9 @@ class Run:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a recording, for `tensorhop open`, `report` and `compare`."""
-        lines = self._traffic().lines
+        traffic = self._traffic()
         with replacing(Path(path)) as partial:
-            recording.save(partial, [lines])
+            recording.save(partial, [traffic.lines, recording.INCOMPLETE if traffic.missing else b""])
 
     def __repr__(self) -> str:
         if self._final is None:

@@ -14,11 +14,10 @@ from tensorhop_app.cli.budget import LIMITS, Budget, Limit, read_budget
 from tensorhop_app.cli.check_result import CheckResult
 from tensorhop_app.cli.inputs import LiveInput, RecordedInput, open_input
 from tensorhop_app.cli.judging import judge, judge_input
-from tensorhop_app.cli.listener import Listener
+from tensorhop_app.cli.listener import CATCH_UP_S, Listener
 from tensorhop_app.model import api
 
 _EXIT_STATUS = {"passed": 0, "broken": BUDGET_BROKEN, "unverified": BUDGET_BROKEN, "no_traffic": NO_TRAFFIC}
-_CATCH_UP_S = 15.0
 _Judged = tuple[CheckResult, list[api.Finding]]
 
 
@@ -114,7 +113,7 @@ def _judge_next_seconds(budget: Budget, options: argparse.Namespace) -> _Judged:
         try:
             tell(f"Recording {url} for {options.seconds:g} s.")
             listener.listen_for(options.seconds)
-            missing = listener.catch_up(_CATCH_UP_S)
+            missing = listener.catch_up(CATCH_UP_S)
             with listener.paused() as path:
                 return judge_input(budget, RecordedInput(path), options.model, missing)
         finally:

@@ -5,6 +5,7 @@ asks them to report, so this waits until each has been heard, and then for what 
 """
 
 import contextlib
+import gzip
 import socket
 import threading
 import time
@@ -24,6 +25,7 @@ from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import BadBatch, Batch
 from tensorhop_app.pipeline import recording
 
+CATCH_UP_S = 15.0
 _LONGEST_S = 86_400
 _POLL_S = 0.1
 # The service feeds a recording every 0.2 s.
@@ -39,8 +41,9 @@ _FRESH_NS = 500_000_000
 
 
 class Listener:
-    def __init__(self, url: str, source: str | None, path: Path) -> None:
+    def __init__(self, url: str, source: str | None, path: Path, compress: bool = False) -> None:
         self._client = ServiceClient(url)
+        self._compress = compress
         self._source = source
         self._path = path
         self._lock = threading.Lock()
@@ -60,9 +63,12 @@ class Listener:
             held.callback(self._client.close)
             if after_a_lull:
                 self._wait_for_a_lull()
-            self._file = held.enter_context(self._path.open("wb"))
+            raw = held.enter_context(self._path.open("wb"))
+            self._file = held.enter_context(gzip.GzipFile("", "wb", 6, raw, mtime=0)) if self._compress else raw
             stream = self._client.stream("record", _LONGEST_S, seconds=_LONGEST_S, source=self._source)
             response = held.enter_context(stream)
+            if not response.headers.get("Content-Type", "").startswith("application/x-ndjson"):
+                raise CommandError(f"What answers at {self._client.url} is not tensorhop; correct the address.")
             self._started = time.monotonic()
             lines = _lines(response)
             self._file.write(next(lines, b""))
@@ -85,19 +91,27 @@ class Listener:
     def listen_for(self, seconds: float) -> None:
         self._wait(lambda: False, time.monotonic() + seconds)
 
-    def catch_up(self, timeout_s: float) -> list[api.Problem]:
-        """Returns what was still missing when the time ran out."""
-        moment = time.monotonic()
-        deadline, reporters = moment + timeout_s, self._reporters()
+    def hear_again(self, timeout_s: float) -> list[str]:
+        """Waits for the reports of the requests that have ended. Returns a sentence for each process that sent none."""
+        moment, reporters = time.monotonic(), self._reporters()
 
         def unheard() -> list[str]:
             return [name for key, name in reporters.items() if self._heard.get(key, 0) < moment]
 
+        self._wait(lambda: not unheard(), moment + timeout_s)
+        self._wait(lambda: False, time.monotonic() + _REPORT_S)
+        return [f"{name} did not report within {timeout_s:g} s" for name in dict.fromkeys(unheard())]
+
+    def catch_up(self, timeout_s: float) -> list[api.Problem]:
+        """Also waits for open requests and for details. Returns what was still missing when the time ran out."""
+        moment = time.monotonic()
+        deadline = moment + timeout_s
+
         def still_open() -> int:
             return sum(since <= moment for times in list(self._open_since.values()) for since in times)
 
-        self._wait(lambda: not unheard(), deadline)
-        self._wait(lambda: False, max(time.monotonic() + _REPORT_S, moment + _OPEN_SHOWS_S * bool(self._open_since)))
+        missing = self.hear_again(timeout_s)
+        self._wait(lambda: False, moment + _OPEN_SHOWS_S * bool(self._open_since))
         while True:
             if still_open():
                 self._wait(lambda: not still_open(), deadline)
@@ -106,7 +120,6 @@ class Listener:
             # The latest report may be the first to show a request as open.
             if not still_open() or time.monotonic() >= deadline:
                 break
-        missing = [f"{name} did not report within {timeout_s:g} s" for name in dict.fromkeys(unheard())]
         if count := still_open():
             missing.append(f"{count} request{'s were' if count > 1 else ' was'} still open after {timeout_s:g} s")
         return [problem("timeout", "critical", title, hides=ALL_FIGURES) for title in missing]

@@ -22,3 +22,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     source: str = ""
     batch: msgspec.Raw = msgspec.Raw()
     snapshot: Snapshot | None = None
+    incomplete: bool = False  # Whoever saved the recording did not hear from every server after its end.
+
+
+INCOMPLETE = msgspec.json.encode(Event(0, incomplete=True)) + b"\n"

@@ -54,6 +54,9 @@ class BlindSpots:
         if tap.lost_copies > (0 if batch.sequence == 1 else state.tap.lost_copies):
             self._unmeasured(_IN_TRITONSERVER, "lost_copies", now_ns)
 
+    def note_incomplete_end(self) -> None:
+        self._gap("timeout", [self._record.last_ns])
+
     def close(self, now_ns: int) -> None:
         """Records a gap for each tap that fell silent.
 

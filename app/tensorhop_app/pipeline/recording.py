@@ -13,12 +13,12 @@ import msgspec
 from tensorhop.common.wire import HEARTBEAT_S, RELEASE
 from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.decoding import decode_batch
-from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
+from tensorhop_app.model.recording import FORMAT, INCOMPLETE, VERSION, Event, Header
 from tensorhop_app.model.tap import TapBatch
 from tensorhop_app.model.wire import BadBatch
 from tensorhop_app.pipeline.source import SourcePipeline
 
-__all__ = ["BadRecording", "Event", "Subscription", "replay", "save"]
+__all__ = ["INCOMPLETE", "BadRecording", "Event", "Subscription", "replay", "save"]
 
 _MAX_LINE_BYTES = 64 * 2**20
 _MAX_UNREAD_BYTES = 64 * 2**20
@@ -111,6 +111,8 @@ def replay(path: Path, pipeline: SourcePipeline) -> None:
             pipeline.add_tap_batch(batch, event.at_ns, header.cursors.get)
         elif batch is not None:
             pipeline.add_batch(batch, event.at_ns, header.cursors.get)
+        if event.incomplete:
+            pipeline.blind_spots.note_incomplete_end()
         if event.snapshot is not None:
             pipeline.add_snapshot(event.snapshot, event.source, event.at_ns)
         elif batch is None:

@@ -65,7 +65,7 @@ class SourcePipeline:
         self._clock = ServerClock()
         accounting = Accounting(record, timeline, self._revisions, patterns, on_trace)
         self._joining = Joining(record, timeline, self._clock, accounting)
-        self._blind_spots = BlindSpots(record, timeline)
+        self.blind_spots = BlindSpots(record, timeline)
         self._taps: dict[str, TapState] = {}
         self._next_upkeep_ns = 0
 
@@ -97,7 +97,7 @@ class SourcePipeline:
                 process.model, process.version, digest, process.code_digest, at_ns, batch.sequence == 1
             )
         rise = state.advance(batch)
-        self._blind_spots.note_batch(batch, rise, at_ns)
+        self.blind_spots.note_batch(batch, rise, at_ns)
         with self._counting(state.cursor, batch.made_ns, at_ns, rise.requests > len(batch.spans)) as versions:
             self._count(process, rise, versions)
         if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
@@ -121,7 +121,7 @@ class SourcePipeline:
                 del self._taps[min(self._taps, key=lambda key: self._taps[key].heard_ns)]
             self._taps[tap.id] = TapState(tap, stored_cursor(tap.id) or Cursor())
         state = record.tap = self._taps[tap.id]
-        self._blind_spots.note_tap_batch(batch, state, now_ns)
+        self.blind_spots.note_tap_batch(batch, state, now_ns)
         state.heard_ns = now_ns
         self._heard(now_ns)
         self._learn_configs(batch.configs)
@@ -192,7 +192,7 @@ class SourcePipeline:
     def tick(self, now_ns: int, closing: bool = False) -> None:
         self._joining.tick(now_ns, closing)
         if closing:
-            self._blind_spots.close(now_ns)
+            self.blind_spots.close(now_ns)
         if closing or now_ns >= self._next_upkeep_ns:
             self._next_upkeep_ns = now_ns + _SECOND_NS
             self._joining.give_up(now_ns, closing)

@@ -16,6 +16,7 @@ _GAPS = {
     "collector_replaced": "The collector was replaced",
     "collector_vanished": "A server stopped reporting without shutting down",
     "report_lost": "A report of the collector never arrived",
+    "timeout": "The recording ended before every server had reported its traffic",
 }
 
 
