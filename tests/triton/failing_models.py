@@ -4,7 +4,7 @@ from tests.support.repository import DECOUPLED, ON_CPU
 
 TEXT, ANSWER = {"X": "STRING"}, {"Y": "STRING"}
 _TOP = """
-import datetime, ipaddress, traceback
+import datetime, ipaddress, json, traceback
 
 TOO_LONG = "The prompt {!r} has more than {} tokens"
 
@@ -58,6 +58,16 @@ MODELS = {
         _passed_on("responds", "return refuse('step two failed: ' + answer.error().message())"),
         ["step two failed: ", "we do not serve …"],
     ),
+    "as_json": (
+        "return refuse(json.dumps({'error': 'unsupported voice', 'voice': text}))",
+        ['{"error": "unsupported voice", "voice": …'],
+    ),
+    "routes": (
+        "first(bls(text[:30], get(request)).exec())",
+        ["TritonModelException: ", "Error when running inference"],
+    ),
+    "mistypes": ("first(bls('formatz', get(request)).exec())", ["TritonModelException: ", "'formatz'"]),
+    "computes": ("first(bls('format' + chr(115), get(request)).exec())", ["'formats_0_0'", "no account for …"]),
     "misnames": (
         "first(bls('bare', pb_utils.Tensor('X', np.ones((2, 3), np.float32))).exec())",
         ["inference input 'X' data-type is 'FP32', but model 'bare' expects 'BYTES'"],

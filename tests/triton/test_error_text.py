@@ -8,12 +8,13 @@ import pytest
 import tritonclient.grpc as grpc
 from tritonclient.utils import InferenceServerException
 
+from tests.support import native
 from tests.support.command import tensorhop
 from tests.support.repository import Repository
 from tests.support.service import Service
-from tests.support.tapped import grpc_stream
+from tests.support.tapped import X, grpc_stream
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 from tests.triton import failing_models
 
 VALUES = [
@@ -24,6 +25,7 @@ VALUES = [
     'it\'s "zebrafish"\n\nAt:\n  /home/quokka/model.py(7): pangolin\nWombat: axolotl\n',
     "Ångström 秘密の言葉 пароль",
     "narwhal " * 200,
+    "OkonkwoError: Request for unknown model: 'Marguerite 4111111111111111' is not found",
 ]
 MARKS = re.compile(
     "41111111|Marguerite|Okonkwo|grandmother|walrus|does not exist|bucket.example|wJalr|zebrafish"
@@ -60,7 +62,7 @@ def running(request, tmp_path_factory):
         env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1"}
         with Triton(repository, env, log=folder / "triton.log", tap=tap, grpc=True) as triton:
             said = [error_of(triton, m, {"X": text(v)}) for m in [*EXPECTED, *["ensemble"] * tap] for v in VALUES]
-            assert sum(bool(MARKS.search(message)) for message in said) > 0.9 * len(said)
+            assert sum(bool(MARKS.search(message)) for message in said) > 0.85 * len(said)
             with grpc_stream(triton) as (client, answers):
                 for value in VALUES:
                     client.async_stream_infer(
@@ -79,7 +81,7 @@ def test_each_error_is_still_understood(running):
     for model, parts in expected.items():
         for trace in errors(service, model, len(VALUES)):
             lacking += [(model, part, trace["error"]) for part in parts if part not in trace["error"]]
-    assert lacking == []
+    assert lacking == [], lacking
     findings = json.dumps(service.get("/api/v1/findings"))
     assert repository.line_of("formats", "no account for") in findings
 
@@ -98,6 +100,37 @@ def test_no_value_is_in_what_was_sent_or_in_any_answer_file_or_log(running):
     seen["Triton's log"] = "".join(line for line in triton.log_text().splitlines() if "tensorhop:" in line)
     assert "no account for" in seen["report.html"] and "no account for" in seen["report.md"]
     assert {where: MARKS.findall(content) for where, content in seen.items() if MARKS.search(content)} == {}
+
+
+def test_a_callee_is_named_only_if_it_is_a_model_or_is_written_in_its_caller(running):
+    triton, service, _, repository, tap = running
+    expected = {("computes", "formats"): len(VALUES)}
+    # The Python backend fails a call to an unknown model by itself, so only a mixin sees that call.
+    if "TensorHopMixin" in (repository.path / "routes/1/model.py").read_text():
+        expected |= {("routes", "other"): len(VALUES), ("mistypes", "formatz"): len(VALUES)}
+
+    def calls():
+        edges = service.get("/api/v1/graph")["edges"]
+        callers = ("routes", "mistypes", "computes")
+        return {(edge["source"], edge["target"]): edge["calls"] for edge in edges if edge["source"] in callers}
+
+    until_equal(calls, expected)
+    if tap:
+        error_of(triton, "asked_for", {"X": text("")})
+        assert "'asked_for' is not found" in errors(service, "asked_for", 1)[0]["error"]
+
+
+def test_a_compiled_models_callee_is_named_only_if_its_config_has_that_name(tmp_path):
+    repository = Repository(tmp_path)
+    native.model(repository, "routes")
+    native.model(repository, "mistypes", call="rootes")
+    with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url}, tap=True) as triton:
+        assert "Okonkwo" in error_of(triton, "routes", X, parameters={"call": "Okonkwo"})
+        error_of(triton, "mistypes", X)
+        assert "'rootes' is not found" in errors(service, "mistypes", 1)[0]["error"]
+        [trace] = errors(service, "routes", 1)
+        assert "Request for unknown model: '…' is not found" in trace["error"]
+        assert not MARKS.search(json.dumps(trace) + service.metrics())
 
 
 @pytest.mark.parametrize("tap", [True, False], ids=["tap", "mixin"])

@@ -1,5 +1,6 @@
 """What stays of an error's text. The libraries are this process's own: Python, NumPy and libc."""
 
+import json
 import os
 import re
 import textwrap
@@ -36,6 +37,13 @@ def masker():
         ("if v in ('Ada Lovelace',): raise ValueError(v)", "ValueError: …"),
         ("raise ValueError(f'{v}: refused')", "ValueError: …: refused"),
         ("raise ValueError(v + ' [request id: 4111]'.lower())", "ValueError: …"),
+        (
+            "raise ValueError(json.dumps({'error': 'unsupported voice', 'code': 7, 'voice': v}))",
+            'ValueError: {"error": "unsupported voice", "code": 7, "voice": …}',
+        ),
+        ("raise ValueError(json.dumps({'error': f'no voice for {v}'}, indent=1))", "ValueError: …no voice for …"),
+        ("raise ValueError(' '.join(['unsupported voice', v]))", "ValueError: unsupported voice …"),
+        ("ALL = {'key': 'open sesame'}\nraise ValueError(json.dumps(ALL))", "ValueError: …"),
         ("raise OSError('no https://u:pw@host/a?sig=abc here')", "OSError: no https://host/a?… here"),
     ],
 )
@@ -43,7 +51,7 @@ def test_only_fixed_text_is_kept(masker, tmp_path, code, kept):
     file = tmp_path / "model.py"
     file.write_text(code)
     with pytest.raises(Exception) as raised:
-        exec(code, {"np": np, "v": "Ada Lovelace"})
+        exec(code, {"np": np, "json": json, "v": "Ada Lovelace"})
     masker.learn([(str(file), "")])
     assert masker.mask(describe(raised.value), []) == kept
 
@@ -58,14 +66,52 @@ def test_only_fixed_text_is_kept(masker, tmp_path, code, kept):
     ],
 )
 def test_names_dtypes_and_shapes_stay_in_refusals(masker, message):
+    assert masker.mask(message, [], is_refusal=True) == message
+    assert masker.mask(message, ["m", "e"], names=["X", "7"]) == message
+
+
+@pytest.mark.parametrize("is_bare", [False, True])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Request for unknown model: 'alice 4111111111111111' is not found",
+        "'alice_smith' object has no attribute 'x'",
+        "AliceError: x",
+        "alice.smith.ValueError: x",
+        "Model alice - Error when running inference: x",
+        "[request id: alice] x",
+        "[Errno 4111111111111111] x",
+        "index: 4111 Got: 4111 Expected: 4111",
+        "unexpected shape for input 'alice' for model 'm'. Expected [4111], got [4111]",
+        "Got input(s) ['alice'], but missing required input(s) ['alice']",
+        "Failed to process the request(s) for model 'alice', message: Alice: x",
+        "Non-zero status code returned while running Alice node. Name:'alice' Status Message: x",
+        f'x\n  File "{os.__file__}", line 7, in alice\n',
+    ],
+)
+def test_a_value_that_reads_like_a_message_loses_its_names_and_numbers(masker, tmp_path, value, is_bare):
+    (file := tmp_path / "model.py").write_text('raise ValueError(f"prompt rejected: {text}")')
+    masker.learn([(str(file), "ValueError")])
+    head = "" if is_bare else "ValueError: prompt rejected: "
+    masked = masker.mask(head + value, ["m"])
+    assert masked.startswith(head) and not re.search("(?i)alice|4111", masked)
+
+
+def test_a_name_that_the_source_spells_stays_in_the_hole_of_its_message(masker, tmp_path):
+    (file := tmp_path / "model.py").write_text('call("encodr")\nraise Unheard(f"step failed: {error}")')
+    masker.learn([(str(file), "Unheard")])
+    message = "Unheard: step failed: Request for unknown model: 'encodr' is not found"
     assert masker.mask(message, []) == message
 
 
-def test_an_onnx_runtime_error_keeps_its_node_and_loses_its_index(masker):
+def test_an_onnx_runtime_error_keeps_its_node_and_loses_its_index(monkeypatch):
     head = (
         "onnx runtime error 2: Non-zero status code returned while running Gather node. Name:'embed' Status Message: "
     )
-    masked = masker.mask(head + "indices element out of data bounds, idx=4111 must be within the range [-3,2]", [])
+    message = head + "indices element out of data bounds, idx=4111 must be within the range [-3,2]"
+    assert "embed" not in Masker(os.getpid()).mask(message, [])  # where no ONNX Runtime can have written it
+    monkeypatch.setattr("tensorhop.masking.masker._libraries_of", lambda pid: ["/absent/libonnxruntime.so"])
+    masked = Masker(os.getpid()).mask(message, [])
     assert masked.startswith(head) and "4111" not in masked
 
 

@@ -20,7 +20,7 @@ from tensorhop.common.model_files import ModelFiles
 from tensorhop.common.processes import is_alive
 from tensorhop.common.triton_poller import Snapshot
 from tensorhop.common.wire import BATCH_VERSION, HEARTBEAT_S
-from tensorhop.masking.masker import Masker
+from tensorhop.masking.masker import OTHER, Masker
 
 _FIRST_NOTES: Notes = {
     "read": 0,
@@ -40,6 +40,7 @@ class StubReporter:
         self._pid, self._journal, self._process = pid, journal, identity["process"]
         self.model: str = self._process["model"]
         self._masker = masker
+        self._unnamed_calls: dict[str, int] = {}  # by callee, those that were made while it was no known name
         self.url = identity["url"]
         self.outbox = Outbox(identity["buffer_bytes"])
         self.is_led: bool = self._process["led"]
@@ -157,17 +158,37 @@ class StubReporter:
         if not self.outbox.is_full:
             reason = "fault"
             with faults.contained():
+                self._mask_callees(span)
                 self._mask_errors(span)
                 return self.outbox.put(encode_span(span, links))
         self._drop(reason)
+
+    def _mask_callees(self, span: DraftSpan) -> None:
+        calls, batch = span.calls.values(), span.execute.batch
+        self._masker.learn_models(call.fields["model"] for call in calls if call.responses and not call.error)
+        for call in calls:
+            call.fields["model"] = self._callee(call.fields["model"])
+        if batch is not None:
+            batch.calls = [call._replace(model=self._callee(call.model)) for call in batch.calls]
+
+    def _callee(self, name: str) -> str:
+        return self._masker.callee(name, [self.model])
+
+    def _calls(self) -> dict[str, int]:
+        """No count may fall, so calls that were counted as `other` stay there when their model is loaded later."""
+        calls, unnamed = self._state["counters"]["calls"], self._unnamed_calls
+        unnamed.update({name: count for name, count in calls.items() if self._callee(name) == OTHER})
+        named = {name: count - unnamed.get(name, 0) for name, count in calls.items()}
+        return {name: count for name, count in {**named, OTHER: sum(unnamed.values())}.items() if count}
 
     def _mask_errors(self, span: DraftSpan) -> None:
         failed = [call for call in span.calls.values() if call.error]
         models = [self.model, *(call.fields["model"] for call in failed)]
         self._masker.learn(span.raisers)
-        span.error = span.error and self._masker.mask(span.error, models)
+        names = [span.fields.get("request_id") or ""]
+        span.error = span.error and self._masker.mask(span.error, models, names)
         for call in failed:
-            call.error = self._masker.mask(call.error or "", models)
+            call.error = self._masker.mask(call.error or "", models, names)
 
     def _next_parcel(self) -> Parcel | None:
         notes, state = self._notes, self._state
@@ -199,6 +220,7 @@ class StubReporter:
         }
         return {
             **own,
+            "calls": self._calls(),
             "dropped": {**own["dropped"], **dropped},
             "lost_copies": self._copies.lost if self._copies else 0,
             "unattributed_copies": {direction: totals[0] for direction, totals in notes["unattributed"].items()},

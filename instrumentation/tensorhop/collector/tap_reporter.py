@@ -23,7 +23,7 @@ from tensorhop.common.ids import new_id
 from tensorhop.common.server import Server
 from tensorhop.common.slot import Slot
 from tensorhop.common.wire import HEARTBEAT_S, RELEASE, TAP_BATCH_VERSION
-from tensorhop.masking.masker import Masker
+from tensorhop.masking.masker import Masker, names_in
 from tensorhop.tap.shared import Shared
 from tensorhop.tap.trees import Tree, tree_to_wire
 
@@ -116,13 +116,13 @@ class TapReporter:
         self._trees.look_at_open()
         if began >= self._next_statistics:
             self._models.poll(self._increases.add_batches)
+            self._masker.learn_models(self._models.configs.described)
             # With thousands of models this is real work for the server, which must not do it all the time.
             self._next_statistics = began + min(HEARTBEAT_S * 2, 100 * self._models.statistics_s)
 
     def _hold(self, tree: Tree) -> None:
-        failed = [] if self._outbox.is_full else [request for request in tree.requests if request.error]
-        for request in failed:
-            request.error = self._masker.mask(request.error or "", {other.model for other in failed})
+        if not self._outbox.is_full and any(request.error for request in tree.requests):
+            self._mask_errors(tree)
         encoded = b"" if self._outbox.is_full else to_json(tree_to_wire(tree, self._salt))
         if not 0 < len(encoded) <= _MAX_TREE_BYTES:
             return self._increases.drop("trace_limit" if encoded else "buffer_full", len(tree.requests))
@@ -130,6 +130,18 @@ class TapReporter:
         for model in {request.model for request in tree.requests if request.version} - known.keys():
             self._models.configs.read(model)
         self._outbox.put(Item("trees", encoded, len(tree.requests), {request.model for request in tree.requests}))
+
+    def _mask_errors(self, tree: Tree) -> None:
+        """The innermost first, since a caller may quote what is kept of its callee's error."""
+        failed = [request for request in tree.requests if request.error]
+        is_refusal = tree.whole and not any(request.executions or request.caller for request in failed)
+        models, names = set(), {request.request_id for request in tree.requests}
+        for request in reversed(failed):
+            config = self._models.configs.described.get(request.model, {})
+            names.update(tensor["name"] for side in ("inputs", "outputs") for tensor in config.get(side, ()))
+            models.add(request.model)
+            request.error = self._masker.mask(request.error or "", models, names, is_refusal)
+            names |= names_in(request.error)
 
     def _next_parcel(self, closing: bool) -> Parcel | None:
         items, increases = self._outbox.take_batch(), self._increases.take()

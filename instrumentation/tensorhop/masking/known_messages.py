@@ -1,8 +1,15 @@
-"""Messages whose holes hold names, dtypes, shapes and sizes, and no values. They are kept whole."""
+"""Messages whose holes hold names, dtypes, shapes and sizes, and no values.
+
+A client's text can read like one of them, so what fills a hole is kept only if something vouches for it.
+"""
 
 from __future__ import annotations
 
+import builtins
 import re
+from typing import Callable, Iterator, NamedTuple
+
+from tensorhop.masking.templates import Range
 
 _SLOTS = {
     "name": r"[^'\n]{0,256}",
@@ -12,6 +19,7 @@ _SLOTS = {
     "number": r"-?\d{1,20}",
     "syntax": r"[A-Z][a-z ,:'{}\[\]]{5,70}\.",  # one of RapidJSON's fixed sentences
     "id": r"[^\]\n]{0,256}",
+    "code": r"-?\d{1,3}",
 }
 # What Triton, its backends and ONNX Runtime put before another message.
 _WRAPPERS = """\
@@ -24,10 +32,11 @@ Failed for execute the inference request. Model '{name}' is not ready.
 Internal:
 Unable to parse '{word}':
 Traceback (most recent call last):
-onnx runtime error {number}:
-[ONNXRuntimeError] : {number} : {word} :
-Non-zero status code returned while running {word} node. Name:'{name}' Status Message:
-[Errno {number}]"""
+onnx runtime error {code}:
+[Errno {code}]"""
+_ONNX_RUNTIME_WRAPPERS = """\
+[ONNXRuntimeError] : {code} : {word} :
+Non-zero status code returned while running {word} node. Name:'{name}' Status Message:"""
 _TRITON = """\
 unexpected shape for input '{name}' for model '{name}'. Expected {shape}, got {shape}
 inference input '{name}' data-type is '{name}', but model '{name}' expects '{name}'
@@ -83,12 +92,49 @@ execute did not return a list of one response for each request.
 execute returned a {word} in place of a response.
 Cancelled
 CANCELLED"""
+# Dtypes, and the types and operators that such messages name most often.
+_COMMON = """\
+BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BF16 BYTES INVALID <id_unknown>
+NoneType function method module generator coroutine builtin_function_or_method Tensor ndarray numpy.ndarray
+numpy.float32 numpy.float64 numpy.int32 numpy.int64 numpy.bytes_ numpy.str_ TritonModelException TritonError
+c_python_backend_utils.Tensor c_python_backend_utils.TritonModelException <module> <lambda> <listcomp> <dictcomp>
+<genexpr> + - * / // % @ & | ^ << >> += -= *= /="""
+COMMON_NAMES = {*_COMMON.split(), "** or pow()", *(name for name, v in vars(builtins).items() if isinstance(v, type))}
+_NUMBERS = ("shape", "number")
+
+
+class Found(NamedTuple):
+    span: Range
+    holes: list[tuple[str, Range]]  # each with its kind
+
+    def doubtful(self, message: str, is_known: Callable[[str], bool]) -> list[Range]:
+        """The holes that may hold a value. Shapes and sizes count only beside names, all of which are known."""
+        names = [(kind, hole) for kind, hole in self.holes if kind not in (*_NUMBERS, "code")]
+        unknown = []
+        for kind, (start, end) in names:
+            text = message[start:end]
+            listed = [name.strip(" '") for name in text[1:-1].split(",") if name] if kind == "names" else [text]
+            if not all(map(is_known, listed)):
+                unknown.append((start, end))
+        return unknown + [hole for kind, hole in self.holes if kind in _NUMBERS and (unknown or not names)]
+
+
+class Messages:
+    def __init__(self, lines: str, at_the_end: str = "") -> None:
+        self._kinds = re.findall(r"\{(\w+)\}", lines + at_the_end)
+        self._pattern = re.compile(_pattern(lines) + (f"|(?:{_pattern(at_the_end)})$" if at_the_end else ""))
+
+    def found_in(self, message: str) -> Iterator[Found]:
+        for match in self._pattern.finditer(message):
+            holes = [(kind, match.span(group)) for group, kind in enumerate(self._kinds, 1) if match.start(group) >= 0]
+            yield Found(match.span(), holes)
 
 
 def _pattern(lines: str) -> str:
-    return re.sub(r"\\\{(\w+)\\\}", lambda slot: _SLOTS[slot[1]], "|".join(map(re.escape, lines.splitlines())))
+    alternatives = "|".join(map(re.escape, lines.splitlines()))
+    return re.sub(r"\\\{(\w+)\\\}", lambda slot: f"({_SLOTS[slot[1]]})", alternatives)
 
 
 # Another message begins after a wrapper, and not after the others.
-WRAPPER = re.compile(_pattern(_WRAPPERS))
-KNOWN = re.compile(_pattern(f"{_TRITON}\n{_ONNX_RUNTIME}\n{_PYTHON}") + f"|(?:{_pattern(_WHOLE)})$")
+WRAPPERS, KNOWN = Messages(_WRAPPERS), Messages(f"{_TRITON}\n{_PYTHON}", _WHOLE)
+ONNX_WRAPPERS, ONNX_KNOWN = Messages(_ONNX_RUNTIME_WRAPPERS), Messages(_ONNX_RUNTIME)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import json
 import re
 from typing import Iterator
 
+from tensorhop.common.wire import MAX_NAME_LENGTH
 from tensorhop.masking.templates import HOLE, with_holes
 
 _ERROR_CLASS = re.compile(r"(Error|Exception)$")
@@ -22,6 +24,26 @@ def templates_in(tree: ast.AST) -> set[str]:
     assigned.pop("", None)
     spelled = (text for message in _messages(nodes) for text in _spellings(message, assigned))
     return {text for text in spelled if any(map(str.isalpha, text))}
+
+
+def names_in(tree: ast.AST) -> set[str]:
+    """Its strings, functions and modules. One is kept only where a message has a hole for a name."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names.add(node.value)
+        elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.alias)):
+            names.add(node.name)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names.add(node.module)
+    return {name for name in names if len(name) <= MAX_NAME_LENGTH}
+
+
+def types_in(tree: ast.AST) -> set[str]:
+    """The classes that it defines, and the exceptions that it names."""
+    nodes = list(ast.walk(tree))
+    defined = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+    return defined | set(filter(_ERROR_CLASS.search, map(_name, nodes)))
 
 
 def _messages(nodes: list[ast.AST]) -> Iterator[ast.expr]:
@@ -75,6 +97,27 @@ def _spellings(node: ast.expr, assigned: dict[str, list[ast.expr]]) -> list[str]
         return [with_holes(text) for text in _spellings(node.left, assigned)]
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "format":
         return [with_holes(text) for text in _spellings(node.func.value, assigned)]
+    if isinstance(node, (ast.Call, ast.Dict, ast.List, ast.Tuple)):
+        return [HOLE, *_spellings_within(node)]
     named = [text for value in assigned.get(_name(node), ()) for text in _spellings(value, {})]
     # One word in a variable is more likely a key or a URL than a message.
     return [text for text in named if " " in text] or [HOLE]
+
+
+def _spellings_within(node: ast.Call | ast.Dict | ast.List | ast.Tuple) -> Iterator[str]:
+    """How a call or a container lays out the sentences written in it is not known, unless it is as JSON."""
+    if isinstance(node, ast.Dict):
+        yield _as_json(node)
+    parts = _arguments(node) if isinstance(node, ast.Call) else node.values if isinstance(node, ast.Dict) else node.elts
+    for part in parts:
+        yield from (HOLE + text.strip(HOLE) + HOLE for text in _spellings(part, {}) if " " in text.strip(HOLE + " "))
+
+
+def _as_json(node: ast.expr | None) -> str:
+    if isinstance(node, ast.Dict):
+        pairs = (f"{_as_json(key)}: {_as_json(value)}" if key else HOLE for key, value in zip(node.keys, node.values))
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(node, ast.Constant) and isinstance(node.value, (int, type(None))):
+        return json.dumps(node.value)
+    text = _spellings(node, {})[0] if isinstance(node, (ast.Constant, ast.JoinedStr)) else HOLE
+    return HOLE if text == HOLE else HOLE.join(json.dumps(text).split(json.dumps(HOLE)[1:-1]))
