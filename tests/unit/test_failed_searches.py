@@ -8,6 +8,7 @@ from tensorhop_app.history import keeper, trace_queue
 from tensorhop_app.hub import Scope, Store, TraceFilter
 from tests.support.batches import Stub, span
 from tests.support.fleet import DAY_S, Running
+from tests.support.tap_batches import Tapped, served
 
 
 @pytest.fixture
@@ -56,3 +57,11 @@ def test_requests_that_were_not_recorded(service):
     service.serve(Stub("model"), 1, weight=10)
     service.wait()
     assert search(service, "one of the other nine") == ["sampled"]
+
+
+@pytest.mark.parametrize(("refused", "causes"), [(1, ["unread_id"]), (0, [])])
+def test_a_request_that_was_refused_before_its_id_was_read(refused, causes):
+    tap = Tapped(model={})
+    tap.send([served("model", 0, 1)])
+    tap.send(rises={"models": {"typo": {"requests": 1, "errors": 1, "refused": refused}}})
+    assert search(tap, "asked-for-typo") == causes

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from tensorhop_app.model import api
 from tensorhop_app.model.api.problems import ALL_FIGURES, problem
 from tensorhop_app.model.queries import Scope
+from tensorhop_app.rules.words import few
 from tensorhop_app.totals import keys
 from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.window import Window
@@ -25,6 +26,10 @@ def search_problems(window: Window) -> Iterator[api.Problem]:
         when = datetime.fromtimestamp(since_s, timezone.utc).strftime("%Y-%m-%d %H:%M UTC")
         title = f"Of the requests before {when}, only some errors, slow ones and examples are still kept"
         yield problem("expired", "info", title, "--retention-hours and --max-store-mb set how many are")
+    if refused := sorted({key.model for key, count, _ in window.totals.rows(keys.Refused) if count}):
+        title = f"Triton refused requests to {few(refused)}, and may not have read their ids"
+        detail = "It reads none for an unknown model or a body that it cannot parse"
+        yield problem("unread_id", "info", title, detail, "Search by the model's name", models=refused)
     if window.sampled or (_has_requests(window) and not any(window.totals.rows(keys.OwnTime))):
         title = "Only a sample of this window's requests was recorded, so one may have run and not been kept"
         yield problem("sampled", "info", title, "TENSORHOP_SAMPLE=1 records all")
