@@ -272,4 +272,4 @@ def test_a_call_that_cannot_be_read_is_a_fault_and_is_answered(served):
     _, triton, service = served
     assert all(json.loads(triton.infer("early", X)["Y"][0])[:2] == [2, "{}"] for _ in range(3))
     until(lambda: faults(service, "early") == 3)
-    assert calls(service, "early") == 0 and triton.log_text().count("UnreadableCall: ") == 1
+    assert calls(service, "early") == 0 and triton.log_text().count("\nUnreadableCall\n") == 1
