@@ -186,7 +186,7 @@ class Listener:
         reporter: Hashable = event.source
         if isinstance(batch, Batch):
             reporter = (event.source, batch.process.pid, batch.process.model)
-            for call_id in (span.call_id for span in batch.spans if span.call_id and batch.process.led):
+            for call_id in (span.call_id for span in batch.spans if span.call_id and batch.process.sampled_by_tap):
                 if self._awaited_spans.pop(call_id, None) is None:
                     self._early_spans.add(call_id)
         else:
@@ -213,7 +213,9 @@ class Listener:
         ages_s = [request.age_ns / 1e9 for request in batch.open if request.parent_id is None]
         self._open_since[source] = [now - age_s - _REPORT_S for age_s in ages_s]
         if batch.tap.probe.state == "on":
-            self._treeless += sum(rises.from_clients for rises in batch.rises.models.values()) - len(batch.trees)
+            self._treeless += sum(increases.from_clients for increases in batch.increases.models.values()) - len(
+                batch.trees
+            )
         for served in (served for tree in batch.trees for served in tree.requests):
             if served.id in self._early_spans:
                 self._early_spans.remove(served.id)

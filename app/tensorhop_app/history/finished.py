@@ -10,7 +10,7 @@ from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.totals.keys import Occurrences
 
 
-class Finished(Struct, frozen=True):
+class FinishedTrace(Struct, frozen=True):
     source: SourceRecord
     trace: Trace
     received_ns: int
@@ -18,9 +18,9 @@ class Finished(Struct, frozen=True):
     preview: bool  # shown while it waits for more, and not yet counted
 
 
-def analysed(tree: Tree, source: SourceRecord, received_ns: int) -> Finished:
+def analysed(tree: Tree, source: SourceRecord, received_ns: int) -> FinishedTrace:
     """For a tree that was kept, and is now opened."""
-    return Finished(source, follow_data(build_trace(tree), source.catalog), received_ns, [], False)
+    return FinishedTrace(source, follow_data(build_trace(tree), source.catalog), received_ns, [], False)
 
 
 def models_in(trace: Trace) -> set[str]:

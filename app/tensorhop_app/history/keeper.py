@@ -10,7 +10,7 @@ from itertools import chain, islice
 
 from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.entry import Storable
-from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.finished import FinishedTrace
 from tensorhop_app.history.kept_trace import KeptTrace, Packer
 from tensorhop_app.history.one_request import recording_of
 from tensorhop_app.history.recent import Recent
@@ -42,7 +42,7 @@ class Keeper:
         self._opened_previews: dict[str, None] = {}
         self._usual_ns: dict[str, float] = {}
 
-    def add(self, finished: Finished, sightings: Sightings) -> KeptTrace | None:
+    def add(self, finished: FinishedTrace, sightings: Sightings) -> KeptTrace | None:
         """Returns None for a placeholder, which is made from Triton's statistics and has nothing to show."""
         source, trace, now_ns = finished.source, finished.trace, finished.received_ns
         example = False
@@ -57,7 +57,7 @@ class Keeper:
             self._add_live(kept, finished, example)
         return kept
 
-    def _add_live(self, kept: KeptTrace, finished: Finished, example: bool) -> None:
+    def _add_live(self, kept: KeptTrace, finished: FinishedTrace, example: bool) -> None:
         trace = finished.trace
         self._live.add(kept)
         # A trace that was listed or opened as a preview comes again when it has more spans.
@@ -79,7 +79,7 @@ class Keeper:
             found = kept.rendered() if kept else None
         if found is None:
             stored = self._stored(trace_id)
-            found = render_trace(stored) if isinstance(stored, Finished) else stored
+            found = render_trace(stored) if isinstance(stored, FinishedTrace) else stored
         self.keep([trace_id] if found else [])
         return found
 
@@ -96,7 +96,7 @@ class Keeper:
             if kept := self._kept(trace_id):
                 return recording_of(kept.unpacked())
         stored = self._stored(trace_id)
-        return recording_of(stored) if isinstance(stored, Finished) else None
+        return recording_of(stored) if isinstance(stored, FinishedTrace) else None
 
     def search(self, wanted: TraceFilter, recording: str | None) -> list[api.TraceRow]:
         with self._lock:
@@ -140,11 +140,11 @@ class Keeper:
         places = (self._live, self._listed, *self._recorded.values(), self._recorded_examples)
         return next(filter(None, (recent.get(trace_id) for recent in places)), None)
 
-    def _stored(self, trace_id: str) -> Finished | api.Trace | None:
+    def _stored(self, trace_id: str) -> FinishedTrace | api.Trace | None:
         document = self._store.get(trace_id) if self._store else None
         return read_stored(document) if document else None
 
-    def _put(self, kept: KeptTrace, finished: Finished, pinned: bool) -> None:
+    def _put(self, kept: KeptTrace, finished: FinishedTrace, pinned: bool) -> None:
         if self._store is not None:
             storable = Storable(kept.row, kept.models, kept.model_ns, stored_trace(finished, kept))
             # An ordinary one that finds no room gets another try if someone opens it.

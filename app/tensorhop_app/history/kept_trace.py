@@ -12,7 +12,7 @@ from tensorhop_app.analysis.footprint import size_of
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.analysis.tree import Tree
-from tensorhop_app.history.finished import Finished, analysed, models_in
+from tensorhop_app.history.finished import FinishedTrace, analysed, models_in
 from tensorhop_app.history.rendering import render_row, render_trace
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
@@ -41,7 +41,7 @@ class KeptTrace(Struct, gc=False):
     size: int
     stored: bool = False
 
-    def unpacked(self) -> Finished:
+    def unpacked(self) -> FinishedTrace:
         tree = replace(_decode_tree(self.packed_tree), processes=self.processes, configs=self.configs)
         return analysed(tree, self.source, self.row.received_ns)
 
@@ -78,7 +78,7 @@ class Packer:
     def __init__(self) -> None:
         self._counted: dict[str, Process] = {}
 
-    def pack(self, finished: Finished) -> KeptTrace:
+    def pack(self, finished: FinishedTrace) -> KeptTrace:
         trace, tree = finished.trace, finished.trace.tree
         packed = Raw(_encode(replace(tree, processes={}, configs={})))
         size = _PER_TRACE + _PER_PACKED_BYTE * len(packed)

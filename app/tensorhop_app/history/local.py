@@ -10,7 +10,7 @@ import msgspec
 
 from tensorhop_app.history.archive import Archive, Sighting, SourceRow
 from tensorhop_app.history.backlog import Backlog, Tracked
-from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.finished import FinishedTrace
 from tensorhop_app.history.keeper import Keeper
 from tensorhop_app.history.kept_trace import KeptTrace
 from tensorhop_app.history.protocol import MAX_LOADS_READ, Between, Origin
@@ -86,7 +86,7 @@ class LocalHistory:
         for load in [load for load in self._backlog.loads if load.source == source.name]:
             self._backlog.loads.remove(load)
 
-    def add_trace(self, finished: Finished) -> KeptTrace | None:
+    def add_trace(self, finished: FinishedTrace) -> KeptTrace | None:
         source = finished.source
         sightings = self._backlog.sightings if source.kind == "live" else self._recordings[source.name].sightings
         return self._keeper.add(finished, sightings)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from tensorhop.common.wire import RELEASE
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.finished import FinishedTrace
 from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
-from tensorhop_app.model.tap import ModelRises, Rises, Tap, TapBatch, TapTree
+from tensorhop_app.model.tap import CounterIncreases, ModelIncreases, Tap, TapBatch, TapTree
 from tensorhop_app.model.wire import (
     Batch,
     Config,
@@ -41,7 +41,7 @@ class Cited(msgspec.Struct):
     rewrites: dict[str, Rewrite]
 
 
-def recording_of(finished: Finished) -> bytes:
+def recording_of(finished: FinishedTrace) -> bytes:
     trace, tree, catalog = finished.trace, finished.trace.tree, finished.source.catalog
     at_ns, source = max(node.span.end_ns for node in trace.nodes), finished.source.name
     if requests := tuple(branch.served for branch in tree.branches if branch.served):
@@ -105,21 +105,21 @@ def _snapshot(configs: dict[str, Config]) -> Snapshot:
 
 
 def _tap_batch(tree: TapTree, configs: dict[str, Config], server: str, at_ns: int) -> TapBatch:
-    models: dict[str, ModelRises] = defaultdict(ModelRises)
+    models: dict[str, ModelIncreases] = defaultdict(ModelIncreases)
     calls: dict[tuple[str, str], int] = defaultdict(int)
     for served in tree.requests:
-        rises, failed = models[served.model], served.error is not None
-        rises.requests += 1
-        rises.errors += failed
-        rises.refused += served.refused
-        rises.cancelled += served.cancelled
+        increases, failed = models[served.model], served.error is not None
+        increases.requests += 1
+        increases.errors += failed
+        increases.refused += served.refused
+        increases.cancelled += served.cancelled
         if served.caller and not served.step:
             calls[served.caller, served.model] += 1
         elif served.parent_id is None:
-            rises.from_clients += 1
-            rises.client_errors += failed
-    risen = Rises(dict(models), tuple((*edge, count) for edge, count in calls.items()))
-    return TapBatch(1, at_ns, at_ns, Tap("tap", server, _ON, _ON), risen, configs, trees=(tree,))
+            increases.from_clients += 1
+            increases.client_errors += failed
+    increase = CounterIncreases(dict(models), tuple((*edge, count) for edge, count in calls.items()))
+    return TapBatch(1, at_ns, at_ns, Tap("tap", server, _ON, _ON), increase, configs, trees=(tree,))
 
 
 def _batch(process: Process, spans: tuple[WireSpan, ...], catalog: Catalog, at_ns: int) -> Batch:

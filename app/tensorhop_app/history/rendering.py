@@ -7,7 +7,7 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_phase
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.trace import Copy, RoundTrip, Trace, TraceNode
-from tensorhop_app.history.finished import Finished, models_in
+from tensorhop_app.history.finished import FinishedTrace, models_in
 from tensorhop_app.model import api
 from tensorhop_app.model.tap import ServedRequest
 from tensorhop_app.model.wire import Call
@@ -15,7 +15,7 @@ from tensorhop_app.rules.host_round_trip import advised_saving_ns
 from tensorhop_app.rules.route import route_of
 
 
-def render_row(finished: Finished) -> api.TraceRow:
+def render_row(finished: FinishedTrace) -> api.TraceRow:
     trace = finished.trace
     return api.TraceRow(
         id=trace.id,
@@ -33,7 +33,7 @@ def render_row(finished: Finished) -> api.TraceRow:
     )
 
 
-def render_trace(finished: Finished) -> api.Trace:
+def render_trace(finished: FinishedTrace) -> api.Trace:
     trace, catalog = finished.trace, finished.source.catalog
     if not trace.flows:  # Without a GPU they are of no use to the totals, so they are numbered only now.
         trace = follow_data(trace, catalog)

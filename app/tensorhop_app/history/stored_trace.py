@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.tree import Tree
-from tensorhop_app.history.finished import Finished, analysed
+from tensorhop_app.history.finished import FinishedTrace, analysed
 from tensorhop_app.history.form_2 import tree_of_form_2
 from tensorhop_app.history.kept_trace import KeptTrace
 from tensorhop_app.history.one_request import Cited, cited_by, configs_of
@@ -36,14 +36,14 @@ class StoredTrace(_Context):
     configs: dict[str, Config]
 
 
-def stored_trace(finished: Finished, kept: KeptTrace) -> StoredTrace:
+def stored_trace(finished: FinishedTrace, kept: KeptTrace) -> StoredTrace:
     trace, source = finished.trace, finished.source
     cited = cited_by([node.span for node in trace.observed], source.catalog)
     configs = configs_of(trace, source.catalog)
     return StoredTrace(3, source.name, finished.received_ns, cited, kept.packed_tree, kept.processes, configs)
 
 
-def read_stored(document: bytes) -> Finished | api.Trace | None:
+def read_stored(document: bytes) -> FinishedTrace | api.Trace | None:
     """Form 1 is only the API's answer. Returns None for a form that this release does not know."""
     decode = msgspec.json.decode
     try:

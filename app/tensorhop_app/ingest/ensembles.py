@@ -61,7 +61,7 @@ class EnsembleJoiner:
         self._alone: list[_Held] = []
         self._runs: dict[tuple[str, str], _Run] = {}
         self._polls = 0
-        self._rises: deque[tuple[int, dict[str, int]]] = deque()
+        self._increases: deque[tuple[int, dict[str, int]]] = deque()
         self._has_statistics = True
         # Traces wait here until the configs are known that were loaded when they began.
         self._early: list[_Held] = []
@@ -72,12 +72,12 @@ class EnsembleJoiner:
         """By the server's clock. None if there is no later reading to wait for."""
         self._configs_read_ns = at_ns
 
-    def polled(self, rises: dict[str, int] | None, now_ns: int) -> None:
-        """`rises` is each model's requests since the last poll, or None if the statistics cannot be read."""
-        self._has_statistics = rises is not None
-        self._rises.append((now_ns, rises or {}))
-        while len(self._rises) > _POLLS_REMEMBERED and now_ns - self._rises[0][0] > _REMEMBERED_NS:
-            self._rises.popleft()
+    def polled(self, increases: dict[str, int] | None, now_ns: int) -> None:
+        """`increases` is each model's requests since the last poll, or None if the statistics cannot be read."""
+        self._has_statistics = increases is not None
+        self._increases.append((now_ns, increases or {}))
+        while len(self._increases) > _POLLS_REMEMBERED and now_ns - self._increases[0][0] > _REMEMBERED_NS:
+            self._increases.popleft()
         self._polls += 1
 
     def hold(self, pending: Pending, now_ns: int) -> bool:
@@ -111,7 +111,7 @@ class EnsembleJoiner:
                 finished.append(Request(held.pending.id, list(held.pending.spans.values())))
         if not (self._held or self._runs or self._alone):
             return finished
-        recent = sum((Counter(rises) for _, rises in self._rises), Counter[str]())
+        recent = sum((Counter(increases) for _, increases in self._increases), Counter[str]())
         active = self._active(recent)
         self._take_held(active, now_ns, closing, finished)
         for key, run in list(self._runs.items()):

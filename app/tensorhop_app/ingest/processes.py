@@ -36,18 +36,18 @@ class ProcessState:
 
     def advance(self, batch: Batch) -> Counters:
         """Returns how far the counters rose. An older batch says nothing new."""
-        rise = Counters()
+        increase = Counters()
         if batch.sequence >= self.cursor.highest:
             self.process, self.unloaded = batch.process, batch.last
-            rise, self.cursor.counters = _beyond(self.cursor.counters, batch.counters), batch.counters
+            increase, self.cursor.counters = _beyond(self.cursor.counters, batch.counters), batch.counters
         if self.undated is None:
-            return rise
+            return increase
         # A request is counted as it begins and shown once it has ended, so its span can come many batches later.
-        shown, counted = _shown_by(batch), _each(operator.add, self.unshown, rise)
+        shown, counted = _shown_by(batch), _each(operator.add, self.unshown, increase)
         # With its first batch, it has been heard from the start after all.
         dated = self.undated if batch.sequence == 1 else _each(min, _beyond(counted, shown), self.undated)
         self.unshown, self.undated = _beyond(shown, counted), _beyond(dated, self.undated)
-        return _each(operator.add, rise, dated)
+        return _each(operator.add, increase, dated)
 
     def state(self, now_ns: int) -> str:
         if self.unloaded:

@@ -25,8 +25,8 @@ class TapState:
         for tree in batch.trees:
             if tree.weight:
                 self.sample_rates.update({served.model: min(1.0, 1 / tree.weight) for served in tree.requests})
-        for model, risen in batch.rises.models.items():
-            if risen.compute and model in self.loaded:
+        for model, increase in batch.increases.models.items():
+            if increase.compute and model in self.loaded:
                 self.served_ns[model] = self.heard_ns
         if batch.lists_all:
             self.served_ns = {model: at_ns for model, at_ns in self.served_ns.items() if model in self.loaded}

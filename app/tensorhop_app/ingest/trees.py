@@ -105,7 +105,7 @@ class TreeJoiner:
             execution = served.execution
             if waited(served):  # for a request whose own tree may end later
                 wait_ns = max(wait_ns, _DOUBT_NS)
-            if execution is None or not execution.led:
+            if execution is None or not execution.has_mixin:
                 continue
             if len(self._spans.get(served.id, (0, ()))[1]) < execution.mixin_spans:
                 if served.error is None:

@@ -38,7 +38,7 @@ class Execution(Wire):
     batch_size: Annotated[int, Meta(ge=1, le=2**32)] = 1
     batch_index: Count = 0
     times: Count = 1
-    led: bool = False
+    has_mixin: bool = field(default=False, name="led")  # so its instance may send spans for this request
     mixin_spans: Count = 0
 
 
@@ -90,7 +90,7 @@ class TapTree(Wire):
     whole: bool = True
 
 
-class ModelRises(Wire):
+class ModelIncreases(Wire):
     requests: Count = 0
     errors: Count = 0
     refused: Count = 0
@@ -105,10 +105,10 @@ class ModelRises(Wire):
     batch_sizes: dict[int, Count] = field(default_factory=dict)
 
 
-class Rises(Wire):
-    """Since the batch before."""
+class CounterIncreases(Wire):
+    """What the tap has counted since its previous batch."""
 
-    models: dict[Name, ModelRises] = field(default_factory=dict)
+    models: dict[Name, ModelIncreases] = field(default_factory=dict)
     calls: tuple[tuple[Name, Name, Count], ...] = ()
     dropped: Counts = field(default_factory=dict)
     unattributed: dict[Direction, tuple[Count, Count]] = field(default_factory=dict)
@@ -142,7 +142,7 @@ class TapBatch(Wire, tag_field="version", tag=TAP_BATCH_VERSION):
     made_ns: Count
     sent_ns: Count
     tap: Tap
-    rises: Rises = field(default_factory=Rises)
+    increases: CounterIncreases = field(default_factory=CounterIncreases, name="rises")
     configs: dict[Name, Config] = field(default_factory=dict)
     lists_all: bool = False  # `configs` has every model that is loaded
     trees: tuple[TapTree, ...] = ()

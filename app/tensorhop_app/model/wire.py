@@ -287,7 +287,8 @@ class Process(Wire):
     has_children: bool = False
     config_digest: Name = ""
     code_digest: Name = ""
-    led: bool = False  # by the tap, which then decides what is recorded, and names each span's request
+    # The tap decides which requests it records, and each span's `call_id` is the tap's id for its request.
+    sampled_by_tap: bool = msgspec.field(default=False, name="led")
     sends_snapshots: bool = False  # Its collector reads the server's configs and statistics.
     overhead: Overhead | None = None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.patterns import Patterns
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.finished import FinishedTrace
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.outliers import Outliers
 from tensorhop_app.pipeline.occurrences import Variants, tally_occurrences
@@ -23,7 +23,7 @@ class Accounting:
         timeline: Timeline,
         revisions: Revisions,
         patterns: Patterns,
-        on_trace: Callable[[Finished], None],
+        on_trace: Callable[[FinishedTrace], None],
     ) -> None:
         self._record, self._timeline, self._revisions = record, timeline, revisions
         self._patterns, self._on_trace = patterns, on_trace
@@ -40,9 +40,9 @@ class Accounting:
         self._outlines.add(trace, versions[trace.nodes[0].version], received_ns)
         findings = tally_occurrences(trace, versions, self._variants)
         self._revisions.tally(trace, work_times, received_ns)
-        self._on_trace(Finished(self._record, trace, received_ns, findings, False))
+        self._on_trace(FinishedTrace(self._record, trace, received_ns, findings, False))
 
     def preview(self, trace: Trace, received_ns: int) -> None:
         """Shows a trace that still waits for more, without counting it."""
         trace = follow_data(trace, self._record.catalog)
-        self._on_trace(Finished(self._record, trace, received_ns, [], True))
+        self._on_trace(FinishedTrace(self._record, trace, received_ns, [], True))

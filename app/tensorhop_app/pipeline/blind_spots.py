@@ -22,12 +22,12 @@ class BlindSpots:
         # By server, since those of a recording share one pipeline.
         self._latest_taps: dict[str, TapState] = {}
 
-    def note_batch(self, batch: Batch, rise: Counters, at_ns: int) -> None:
+    def note_batch(self, batch: Batch, increase: Counters, at_ns: int) -> None:
         process, record = batch.process, self._record
-        served = bool(rise.requests or batch.spans)
+        served = bool(increase.requests or batch.spans)
         if served and process.probe.state == "off":
             self._unmeasured(process.model, "probe_off", at_ns, process.version)
-        if rise.lost_copies:
+        if increase.lost_copies:
             self._unmeasured(process.model, "lost_copies", at_ns, process.version)
         server_probe = batch.server_reports[-1].probe if batch.server_reports else record.server_probe
         # The first report on that probe can come after the requests that it missed.
@@ -41,7 +41,7 @@ class BlindSpots:
         if state.cursor.has(batch.sequence):
             return
         self._latest_taps[tap.server] = state
-        if batch.sequence == 1 and batch.rises.dropped.get("fault"):
+        if batch.sequence == 1 and batch.increases.dropped.get("fault"):
             # In stored batches, a collector that did not know how far the one before it got says so in this way.
             self._timeline.add(now_ns, keys.Gap("collector_replaced"), 1)
             self._gap("collector_replaced", [earlier.heard_ns] if earlier else [])
@@ -49,7 +49,7 @@ class BlindSpots:
             self._gap("collector_vanished", [earlier.heard_ns])
         elif earlier is state and batch.sequence > state.cursor.highest + 1:
             self._gap("report_lost", [state.heard_ns, now_ns])
-        if batch.rises.models and tap.probe.state == "off":
+        if batch.increases.models and tap.probe.state == "off":
             self._unmeasured(_IN_TRITONSERVER, "server_probe_off", now_ns)
         if tap.lost_copies > (0 if batch.sequence == 1 else state.tap.lost_copies):
             self._unmeasured(_IN_TRITONSERVER, "lost_copies", now_ns)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.patterns import Patterns
-from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.finished import FinishedTrace
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.ingest.processes import SILENT_AFTER_NS
@@ -24,7 +24,7 @@ from tensorhop_app.model.cursor import Cursor
 from tensorhop_app.model.decoding import decode_batch
 from tensorhop_app.model.queries import NotFound
 from tensorhop_app.model.recording import Event
-from tensorhop_app.model.tap import Rises, TapBatch
+from tensorhop_app.model.tap import CounterIncreases, TapBatch
 from tensorhop_app.model.wire import Batch, Snapshot
 from tensorhop_app.pipeline.recording import Subscription, replay
 from tensorhop_app.pipeline.source import SourcePipeline
@@ -102,7 +102,12 @@ class Intake:
         before = state and (replace(state.tap, overhead=batch.tap.overhead), state.loaded, state.open)
         if not pipeline.add_tap_batch(batch, now_ns, stored_cursor) or source.tap is None:
             return None
-        if batch.rises != Rises() or batch.trees or batch.last or before != (batch.tap, source.tap.loaded, batch.open):
+        if (
+            batch.increases != CounterIncreases()
+            or batch.trees
+            or batch.last
+            or before != (batch.tap, source.tap.loaded, batch.open)
+        ):
             self.revision += 1
             self._history.put_cursor(batch.tap.id, source.tap.cursor)
         return source.name
@@ -268,7 +273,7 @@ class Intake:
         self._tritons[snapshot.url] = snapshot
         self._history.put_triton(api.TritonState(snapshot.url, snapshot.state, snapshot.error))
 
-    def _finished(self, finished: Finished) -> None:
+    def _finished(self, finished: FinishedTrace) -> None:
         self.revision += 1
         held = self._history.add_trace(finished)
         if self._on_trace is not None and held is not None and held.source.kind == "live" and not held.preview:

@@ -53,10 +53,10 @@ class Joining:
         process = batch.process
         for report in batch.server_reports:
             self._server_copies.add(report, now_ns)
-        if not process.led:
+        if not process.sampled_by_tap:
             self._server_copies.saw(batch.spans)
         for span in batch.spans:
-            if process.led:
+            if process.sampled_by_tap:
                 self._trees.add_span(SentSpan(span, process), now_ns)
             else:
                 self._assembler.add(SentSpan(span, process), now_ns)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.patterns import Patterns
-from tensorhop_app.history.finished import Finished
+from tensorhop_app.history.finished import FinishedTrace
 from tensorhop_app.history.source_record import RECENT_POLLS_S, SourceRecord
 from tensorhop_app.ingest.processes import ProcessState
 from tensorhop_app.ingest.tap_state import TapState
@@ -25,8 +25,8 @@ from tensorhop_app.pipeline.revisions import Revisions, extract_digest
 from tensorhop_app.pipeline.server_clock import ServerClock
 from tensorhop_app.pipeline.statistics import Statistics, tally_statistics
 from tensorhop_app.totals import keys
-from tensorhop_app.totals.rises import tally_rises
 from tensorhop_app.totals.sums import ByVersion, by_version
+from tensorhop_app.totals.tap_counters import tally_tap_counters
 from tensorhop_app.totals.timeline import Timeline
 
 MAX_PROCESSES = 5000
@@ -53,7 +53,7 @@ class SourcePipeline:
         record: SourceRecord,
         timeline: Timeline,
         patterns: Patterns,
-        on_trace: Callable[[Finished], None],
+        on_trace: Callable[[FinishedTrace], None],
         on_load: Callable[[Load], None],
     ) -> None:
         self.record = record
@@ -96,10 +96,10 @@ class SourcePipeline:
             self._revisions.loaded(
                 process.model, process.version, digest, process.code_digest, at_ns, batch.sequence == 1
             )
-        rise = state.advance(batch)
-        self.blind_spots.note_batch(batch, rise, at_ns)
-        with self._counting(state.cursor, batch.made_ns, at_ns, rise.requests > len(batch.spans)) as versions:
-            self._count(process, rise, versions)
+        increase = state.advance(batch)
+        self.blind_spots.note_batch(batch, increase, at_ns)
+        with self._counting(state.cursor, batch.made_ns, at_ns, increase.requests > len(batch.spans)) as versions:
+            self._count(process, increase, versions)
         if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
             self.catalog.unloaded_ns[process.model] = batch.made_ns
         else:
@@ -140,11 +140,11 @@ class SourcePipeline:
             for served in tree.requests:
                 if served.version:
                     revisions.served(served.model, served.version, now_ns)
-        unseen = sum(risen.requests for risen in batch.rises.models.values()) > sum(
+        unseen = sum(increase.requests for increase in batch.increases.models.values()) > sum(
             len(t.requests) for t in batch.trees
         )
         with self._counting(state.cursor, batch.made_ns, self._clock.local(batch.made_ns, now_ns), unseen) as versions:
-            tally_rises(batch.rises, versions, lambda model: revisions.only_version(model, now_ns))
+            tally_tap_counters(batch.increases, versions, lambda model: revisions.only_version(model, now_ns))
         return True
 
     def knows_tap(self, tap_id: str) -> bool:
@@ -175,16 +175,16 @@ class SourcePipeline:
         self._note_polled(snapshot, before, now, now_ns)
         # A tap counts the same requests, also those of a time in which it could not reach us.
         tapped = tap is not None and tap.tap.state.state == "on" and now_ns - tap.heard_ns < _TAP_GONE_NS
-        if before is None or not counted or tapped or self._has_led_models():
+        if before is None or not counted or tapped or self._tap_samples_for_mixins():
             return
         with self._counting(self._polls, now_ns, now_ns, bool(snapshot.server)) as versions:
-            rises = tally_statistics(before, now, versions)
+            increases = tally_statistics(before, now, versions)
         recent = (poll for poll in record.recent_polls if now_ns - poll[0] < RECENT_POLLS_S * _SECOND_NS)
-        record.recent_polls = (*recent, (now_ns, rises))
-        self._joining.ensembles.polled(rises, now_ns)
+        record.recent_polls = (*recent, (now_ns, increases))
+        self._joining.ensembles.polled(increases, now_ns)
         # A caller's trace accounts for an ensemble that it calls.
         called = {callee for state in record.processes.values() for callee in state.cursor.counters.calls}
-        for ensemble, requests in catalog.without_nested(rises).items():
+        for ensemble, requests in catalog.without_nested(increases).items():
             unseen = all(step.model not in catalog.instrumented for step in catalog.ensembles[ensemble])
             if requests > 0 and unseen and ensemble not in called:
                 self._joining.assume(ensemble, requests, now_ns)
@@ -199,9 +199,9 @@ class SourcePipeline:
             self._revisions.flush(closing)
             self._timeline.coarsen(now_ns)
 
-    def _has_led_models(self) -> bool:
+    def _tap_samples_for_mixins(self) -> bool:
         states = self.record.processes.values()
-        return any(state.process.led and state.state(self.record.last_ns) == "reporting" for state in states)
+        return any(state.process.sampled_by_tap and state.state(self.record.last_ns) == "reporting" for state in states)
 
     def _heard(self, now_ns: int) -> None:
         self.record.first_ns = self.record.first_ns or now_ns
@@ -239,20 +239,20 @@ class SourcePipeline:
             yield (versions := by_version())
             self._timeline.spread(versions, max(0, at_ns - gap_ns), at_ns)
 
-    def _count(self, process: Process, rise: Counters, versions: ByVersion) -> None:
+    def _count(self, process: Process, increase: Counters, versions: ByVersion) -> None:
         model, sums = process.model, versions[process.version]
-        if rise.requests or rise.errors:
-            sums[keys.Requests(model, process.led)].add(rise.requests, rise.errors)
-        if rise.cancelled and not process.led:
-            sums[keys.Cancelled(model)].add(rise.cancelled, 0)
-        if rise.faults:
-            sums[keys.Faults(model)].add(rise.faults, 0)
-        for callee, calls in rise.calls.items():
-            sums[keys.Calls(model, callee, process.led)].add(calls, 0)
-        for reason, spans in rise.dropped.items():
+        if increase.requests or increase.errors:
+            sums[keys.Requests(model, process.sampled_by_tap)].add(increase.requests, increase.errors)
+        if increase.cancelled and not process.sampled_by_tap:
+            sums[keys.Cancelled(model)].add(increase.cancelled, 0)
+        if increase.faults:
+            sums[keys.Faults(model)].add(increase.faults, 0)
+        for callee, calls in increase.calls.items():
+            sums[keys.Calls(model, callee, process.sampled_by_tap)].add(calls, 0)
+        for reason, spans in increase.dropped.items():
             versions[""][keys.Dropped(reason)].add(spans, 0)
-        for direction, copies in rise.unattributed_copies.items():
-            versions[""][keys.Unattributed(direction)].add(copies, rise.unattributed_bytes.get(direction, 0))
+        for direction, copies in increase.unattributed_copies.items():
+            versions[""][keys.Unattributed(direction)].add(copies, increase.unattributed_bytes.get(direction, 0))
 
     def _note_polled(
         self,

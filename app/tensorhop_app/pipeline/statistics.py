@@ -48,17 +48,17 @@ class Statistics:
 
 def tally_statistics(before: _Counters, now: _Counters, versions: ByVersion) -> dict[str, int]:
     """Returns each model's new requests."""
-    rises: Counter[str] = Counter()
+    increases: Counter[str] = Counter()
     for (model, version), new in now.items():
         old, sums = before.get((model, version)), versions[version]
         if old is None or new.requests < old.requests:  # loaded, or restarted
             old = VersionStatistics()
         requests, errors = new.requests - old.requests, max(0, new.errors - old.errors)
-        rises[model] += requests
+        increases[model] += requests
         if requests:
             sums[keys.TritonRequests(model)].add(requests, errors)
             sums[keys.TritonQueue(model)].add(requests - errors, max(0, new.queue_ns - old.queue_ns))
         for size, executions in new.batch_sizes.items():
             if executions > old.batch_sizes.get(size, 0):
                 sums[keys.TritonBatches(model, size)].add(executions - old.batch_sizes.get(size, 0), 0)
-    return dict(+rises)
+    return dict(+increases)

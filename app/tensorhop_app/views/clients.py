@@ -81,7 +81,9 @@ class UntappedClients:
         if may_wait or (may_be_called and not window.recording):
             since_ns = window.until_ns - (RECENT_POLLS_S if may_wait else _LAG_S) * 10**9
             polls = (poll for source in window.sources for poll in source.recent_polls)
-            unsettled += sum(rises.get(model, 0) for at_ns, rises in polls if since_ns < at_ns <= window.until_ns)
+            unsettled += sum(
+                increases.get(model, 0) for at_ns, increases in polls if since_ns < at_ns <= window.until_ns
+            )
         return unsettled
 
     @cached_property

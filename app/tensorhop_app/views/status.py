@@ -72,7 +72,11 @@ def _overhead(spent: Overhead | None, requests: int) -> api.Overhead | None:
 
 def _sample_rate(source: SourceRecord, process: Process) -> float:
     """Where there is a tap, it decides which requests the mixins record."""
-    return source.tap.sample_rates.get(process.model, 1.0) if process.led and source.tap else process.sample_rate
+    return (
+        source.tap.sample_rates.get(process.model, 1.0)
+        if process.sampled_by_tap and source.tap
+        else process.sample_rate
+    )
 
 
 def _probe(probe: ProbeState) -> api.Probe:

@@ -48,14 +48,14 @@ def _of_silence(window: Window) -> Iterator[api.Problem]:
         if not (models := sorted(model for model in silent if (model in heard) == others_report)):
             continue
         # A tap goes on counting and timing the requests of the instances that it leads.
-        led = all(instance.process.led for model in models for instance in silent[model])
+        tapped = all(instance.process.sampled_by_tap for model in models for instance in silent[model])
         title = f"Some instances of {few(models)}" if others_report else few(models)
         yield problem(
             "silent_model",
             "info" if others_report else "warning",
             f"{title} stopped reporting",
             f"The process {_CANNOT_REACH}",
-            hides=COPY_FIGURES if led else ALL_FIGURES,
+            hides=COPY_FIGURES if tapped else ALL_FIGURES,
             models=models,
         )
 
