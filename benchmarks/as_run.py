@@ -7,13 +7,11 @@ from tensorhop.probe.locate import server_environment
 from tests.support.service import Service
 from tests.support.triton import Triton
 
-SETTINGS: dict[str, dict[str, str]] = {"tensorhop": {}, "TENSORHOP_PROBE=0": {"TENSORHOP_PROBE": "0"}}
 
-
-def as_run(repository: os.PathLike[str], url: str, port: int | None = None, **settings: str) -> Triton:
-    """With the tap, the probe and every model instrumented. `settings` are further environment variables."""
+def as_run(repository: os.PathLike[str], url: str, port: int | None = None) -> Triton:
+    """With the tap, the probe and every model instrumented."""
     environment = {"TENSORHOP_URL": url, "TENSORHOP_AUTO": "1", "TENSORHOP_STRICT": None, **server_environment()}
-    return Triton(repository, environment | settings, port=port, tap=True)
+    return Triton(repository, environment, port=port, tap=True)
 
 
 def what_was_recorded(service: Service) -> str:

@@ -1,4 +1,4 @@
-"""Throughput of the fixed example pipeline on a GPU, beside torch.profiler and Triton's TENSORS trace."""
+"""Throughput of the fixed example pipeline on a GPU, beside torch.profiler."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.as_run import SETTINGS, as_run, what_was_recorded
+from benchmarks.as_run import as_run, what_was_recorded
 from benchmarks.load import CPU_HEADING, Client, Profile, percentile, resident_mb, spread, stubs_of
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
@@ -20,11 +20,11 @@ _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
 _CONCURRENCY = 2  # enough to keep the pipeline's one instance busy
 # Two servers that are set up alike can differ by several percent for as long as they live, so each kind has several.
 # Each is six CUDA contexts. Near a hundred, the driver has no channel left for another, and says "out of memory".
-_REPLICAS = 3
+_REPLICAS = 5
 _SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
 _WARM_UP_S = 5  # `auto` records a short test in full, whatever that costs
-_PROFILER_ROUNDS = 2  # The two profilers keep everything, in memory or on disk.
-_PLAIN = "uninstrumented"
+_PROFILER_ROUNDS = 8  # It keeps everything in memory.
+_PLAIN, _WATCHED = "uninstrumented", "tensorhop"
 _PROFILER = """
 import torch
 PROFILER = torch.profiler.profile()
@@ -77,17 +77,12 @@ class _Server:
 
 def _servers(scratch: str, url: str) -> dict[str, list[_Server]]:
     models, off = _repository(Path(scratch, "models")), {"TENSORHOP_DISABLED": "1"}
-    servers = {
-        _PLAIN: [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
-        "uninstrumented again": [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
-    }
-    for name, settings in SETTINGS.items():
-        servers[name] = [_Server(as_run(models, url, None, **settings), samples=True) for _ in range(_REPLICAS)]
-    tracing = [f"--trace-config={each}" for each in (f"triton,file={scratch}/trace.json", "rate=1", "level=TENSORS")]
     profiled = _repository(Path(scratch, "profiled"), _PROFILER)
-    servers["torch.profiler"] = [_Server(Triton(profiled, off), is_profiler=True)]
-    servers["Triton's TENSORS trace"] = [_Server(Triton(models, off, tracing), is_profiler=True)]
-    return servers
+    return {
+        _PLAIN: [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
+        _WATCHED: [_Server(as_run(models, url), samples=True) for _ in range(_REPLICAS)],
+        "torch.profiler": [_Server(Triton(profiled, off), is_profiler=True) for _ in range(_REPLICAS - 1)],
+    }
 
 
 def _stub_mb(servers: list[_Server], kind: str) -> float:
@@ -105,7 +100,7 @@ def _print_throughput(servers: dict[str, list[_Server]]) -> None:
         lost = [100 * (1 - rate / plain) for rate, plain in zip(by_round[name], by_round[_PLAIN], strict=False)]
         each = ", ".join(f"{100 * (1 - statistics.median(server.rates) / base):.1f}" for server in own)
         p99_ms = percentile([ns for server in own for ns in server.latencies], 0.99) / 1e6
-        print(f"  {name:28}{spread(lost, '.1f'):24}{each:20}{p99_ms:.1f}")
+        print(f"  {name:28}{spread(lost, '.1f'):24}{each:32}{p99_ms:.1f}")
 
 
 def run(rounds: int) -> None:
@@ -136,7 +131,5 @@ def run(rounds: int) -> None:
         print(CPU_HEADING)
         for name in list(servers)[1:]:
             print(f"  {name:28}{profiles[name].added_us(profiles[_PLAIN])}")
-        print("MB added to a stub: resident; of that, its own and not a shared file's")
-        for name in list(servers)[1:-2]:
-            added = [_stub_mb(servers[name], kind) - _stub_mb(servers[_PLAIN], kind) for kind in ("VmRSS", "RssAnon")]
-            print(f"  {name:28}{added[0]:+8.1f}{added[1]:+8.1f}")
+        added = [_stub_mb(servers[_WATCHED], kind) - _stub_mb(servers[_PLAIN], kind) for kind in ("VmRSS", "RssAnon")]
+        print(f"MB added to a stub: {added[0]:+.1f} resident; of that, {added[1]:+.1f} its own and not a shared file's")

@@ -2,9 +2,8 @@
 
 python -m benchmarks.gpu_latency [NAME...] runs only some of them, also without a GPU.
 
-How much of a freed buffer glibc gives back depends on the layout of each stub's heap, so page faults, and with them
-latency, differ between servers that are set up alike. To take that out of a comparison, set
-MALLOC_MMAP_THRESHOLD_=33554432 and MALLOC_TRIM_THRESHOLD_=268435456, which every server inherits.
+Servers take turns at every request, since a host's speed drifts by more within a second than is being measured. Under
+light traffic all of them do, so each is mostly idle and has every request recorded. Under load, one pair does.
 """
 
 import contextlib
@@ -13,27 +12,29 @@ import statistics
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.as_run import SETTINGS, as_run, what_was_recorded
+from benchmarks.as_run import as_run, what_was_recorded
 from benchmarks.choice import chosen
 from benchmarks.gpu_models import MODELS, Served
-from benchmarks.load import spread
+from benchmarks.load import percentile, stubs_of
 from tensorhop.cli.loopback import free_port
 from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tests.support.machine import has_gpu
 from tests.support.service import Service
-from tests.support.tap_process import stub_of
 from tests.support.triton import Triton
 
-_PLAIN = "uninstrumented"
-# Two servers that are set up alike can differ by several percent for as long as they live.
-_REPLICAS = 4
-_SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
-_WARM_UP_REQUESTS, _FEWEST_IN_A_TURN = 3, 6
+# Two servers that are set up alike can differ by a percent or two for as long as they live.
+_REPLICAS = 10
+_ROUND_S = 10
+_STARTED_AT_ONCE = 10
+_WARM_UP_REQUESTS, _COUNTED_REQUESTS = 5, 2
+_SETTLE_S = 1.1  # `auto` needs a second to learn the rate
 _WARM_UP_S = 8  # `auto` records a short test in full, whatever that costs
+_SLOW_NS = 100e6
+_RESAMPLES = 2000
 
 
 def _page_faults(pid: int) -> int:
@@ -44,60 +45,58 @@ def _page_faults(pid: int) -> int:
 class _Server:
     def __init__(self, triton: Triton, served: Served) -> None:
         self._triton, self._served = triton, served
-        self.turns: list[list[int]] = []
         self.sent = 0
-        self._faults: Counter[str] = Counter()
 
     def start(self, stack: contextlib.ExitStack) -> None:
         self._client = self._served.client(stack.enter_context(self._triton).port)
         try:
-            self.sent = len([self._client.send() for _ in range(_WARM_UP_REQUESTS)])
+            for _ in range(_WARM_UP_REQUESTS):
+                self.send()
         except (AssertionError, OSError) as error:
             raise AssertionError(self._triton.log_text()[-3000:]) from error
-        self.sent += len(self._client.send_for(_WARM_UP_S))
-        self._processes = {"tritonserver": self._triton.pid}
-        for model in sorted(self._served.repository.path.iterdir()):
-            self._processes[model.name] = stub_of(self._triton.pid, model)
 
-    def take_turn(self) -> None:
-        self.sent += len(self._client.send_for(_SETTLE_S))
-        self._faults.subtract(self._faults_so_far())
-        latencies = self._client.send_for(_TURN_S)
-        latencies += [self._client.send() for _ in range(_FEWEST_IN_A_TURN - len(latencies))]
-        self._faults.update(self._faults_so_far())
-        self.turns.append(latencies)
-        self.sent += len(latencies)
+    def send(self) -> int:
+        self.sent += 1
+        return self._client.send()
 
-    def faults_of_a_request(self) -> dict[str, float]:
-        return {name: count / sum(map(len, self.turns)) for name, count in self._faults.items()}
-
-    def _faults_so_far(self) -> dict[str, int]:
-        return {name: _page_faults(pid) for name, pid in self._processes.items()}
+    def faults_of_a_request(self) -> int:
+        stubs = stubs_of(self._triton.pid)
+        before = sum(map(_page_faults, stubs))
+        for _ in range(_COUNTED_REQUESTS):
+            self.send()
+        return (sum(map(_page_faults, stubs)) - before) // _COUNTED_REQUESTS
 
 
-def _medians_by_round(servers: list[_Server]) -> list[float]:
-    rounds = zip(*(server.turns for server in servers), strict=True)
-    return [statistics.fmean(map(statistics.median, turns)) for turns in rounds]
+def _take_turns(servers: Sequence[_Server], seconds: float) -> dict[_Server, float]:
+    """For each, its median latency. Every request is set against its own sweep, which takes out the host's drift."""
+    sweeps, deadline = [], time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        sweeps.append({server: server.send() for server in random.sample(servers, len(servers))})
+    usual = [statistics.median(sweep.values()) for sweep in sweeps]
+    overall = statistics.median(usual)
+    return {
+        server: overall * statistics.median(sweep[server] / ns for sweep, ns in zip(sweeps, usual, strict=True))
+        for server in servers
+    }
 
 
-def _print_latency(servers: dict[str, list[_Server]]) -> None:
-    plain = _medians_by_round(servers[_PLAIN])
-    print(f"  {statistics.median(plain) / 1e6:.1f} ms uninstrumented. Added to the median, %: by round; by server")
+def _print_added(traffic: str, pairs: list[tuple[_Server, _Server]], medians: dict[_Server, float]) -> None:
+    added = [100 * (medians[watched] / medians[plain] - 1) for plain, watched in pairs]
+    resampled = [statistics.fmean(random.choices(added, k=len(added))) for _ in range(_RESAMPLES)]
+    low, high = percentile(resampled, 0.025), percentile(resampled, 0.975)
+    plain_ms = statistics.median(medians[plain] for plain, _ in pairs) / 1e6
+    print(
+        f"  {traffic}: {plain_ms:.1f} ms, and {statistics.fmean(added):+.1f}% [{low:+.1f}, {high:+.1f}] with tensorhop"
+    )
+    print(f"    by pair of servers: {', '.join(f'{one:+.1f}' for one in added)}", flush=True)
 
-    def added(some: list[_Server]) -> list[float]:
-        return [100 * (own / base - 1) for own, base in zip(_medians_by_round(some), plain, strict=True)]
 
-    for name, own in servers.items():
-        each = ", ".join(f"{statistics.median(added([server])):+.1f}" for server in own)
-        print(f"    {name:20}{'' if name == _PLAIN else spread(added(own), '+.1f'):24}{each}")
-
-
-def _print_page_faults(servers: dict[str, list[_Server]]) -> None:
-    processes = list(servers[_PLAIN][0].faults_of_a_request())
-    print(f"  Page faults of a request, by server: in {'; '.join(processes)}")
-    for name, own in servers.items():
-        cells = (", ".join(f"{server.faults_of_a_request()[one]:.0f}" for server in own) for one in processes)
-        print(f"    {name:20}{''.join(f'{cell:26}' for cell in cells)}".rstrip())
+def _under_load(pairs: list[tuple[_Server, _Server]], seconds: float) -> dict[_Server, float]:
+    medians: dict[_Server, float] = {}
+    for pair in pairs:
+        _take_turns(pair, _SETTLE_S)
+        medians |= _take_turns(pair, seconds / len(pairs))
+    return medians
 
 
 def _print_what_ran(service: Service, model: str, sent: int) -> None:
@@ -114,22 +113,26 @@ def _print_what_ran(service: Service, model: str, sent: int) -> None:
 
 def _measure(served: Served, rounds: int, data_dir: Path) -> None:
     print(served.title, flush=True)
-    ports = {name: [free_port() for _ in range(_REPLICAS)] for name in SETTINGS}
-    polled = [f"--triton=http://127.0.0.1:{port}" for own in ports.values() for port in own]
+    ports = [free_port() for _ in range(_REPLICAS)]
+    polled = [f"--triton=http://127.0.0.1:{port}" for port in ports]
     with Service(polled, data_dir=data_dir) as service, contextlib.ExitStack() as stack:
-        tritons = {_PLAIN: [Triton(served.repository) for _ in range(_REPLICAS)]}
-        for name, settings in SETTINGS.items():
-            tritons[name] = [as_run(served.repository, service.url, port, **settings) for port in ports[name]]
-        servers = {name: [_Server(triton, served) for triton in own] for name, own in tritons.items()}
-        running = [server for own in servers.values() for server in own]
-        with ThreadPoolExecutor(len(running)) as pool:
+        pairs = [
+            (_Server(Triton(served.repository), served), _Server(as_run(served.repository, service.url, port), served))
+            for port in ports
+        ]
+        running = [server for pair in pairs for server in pair]
+        with ThreadPoolExecutor(_STARTED_AT_ONCE) as pool:
             list(pool.map(lambda server: server.start(stack), running))
-        for _ in range(rounds):
-            for server in random.sample(running, len(running)):
-                server.take_turn()
-        _print_latency(servers)
-        _print_page_faults(servers)
-        _print_what_ran(service, served.model, sum(server.sent for name in SETTINGS for server in servers[name]))
+        medians = _take_turns(running, rounds * _ROUND_S)
+        _print_added("Light traffic", pairs, medians)
+        # Of a slower model, `auto` records every request under load too.
+        if min(medians.values()) < _SLOW_NS:
+            with ThreadPoolExecutor(len(pairs)) as pool:
+                list(pool.map(lambda pair: _take_turns(pair[1:], _WARM_UP_S), pairs))
+            _print_added("Under load", pairs, _under_load(pairs, rounds * _ROUND_S))
+        for name, side in zip(("uninstrumented", "with tensorhop"), zip(*pairs, strict=True), strict=True):
+            print(f"  Page faults of a request in the stubs, {name}: {[one.faults_of_a_request() for one in side]}")
+        _print_what_ran(service, served.model, sum(watched.sent for _, watched in pairs))
 
 
 def run(rounds: int, models: Iterable[str] = tuple(MODELS)) -> None:

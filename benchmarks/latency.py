@@ -125,8 +125,6 @@ def _print(results: dict[str, _Results]) -> None:
 def measure(shape: Shape, rounds: int, without: Collection[str] = ()) -> None:
     results: dict[str, _Results] = defaultdict(_Results)
     with tempfile.TemporaryDirectory() as scratch, discarder() as discarder_url, Service() as service:
-        # It has a host of its own in production, and Triton's traces go to a receiver that discards everything.
-        os.setpriority(os.PRIO_PGRP, service.pid, 19)
         for _ in range(rounds):
             # New servers each time: where one's memory happens to land is worth 20 µs either way.
             servers = _servers(shape, Path(scratch), discarder_url, service.url)

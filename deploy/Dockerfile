@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile --target service -t tensorhop .
 #   docker build -f deploy/Dockerfile --target triton -t tensorhop-triton .
 
-# Triton 2.51, with CUDA 12.6 and Python 3.10. With another release, change the CUDA packages below to match.
+# Triton 2.51, with CUDA 12.6 and Python 3.10. With another release, change the CuPy below to match.
 ARG TRITON_IMAGE=nvcr.io/nvidia/tritonserver:24.10-py3
 
 # This image has the C compiler that the tap and the copy probe need.
@@ -17,7 +17,7 @@ RUN pip wheel --no-deps --wheel-dir /wheels .
 
 
 FROM ${TRITON_IMAGE} AS triton
-ARG CUDA_PACKAGES="cupy-cuda12x==13.6.0 nvidia-cuda-cupti-cu12==12.6.80"
+ARG CUDA_PACKAGES="cupy-cuda12x==13.6.0"
 # This release's Python backend returns empty outputs under NumPy 2.
 RUN python3 -m pip install --no-cache-dir "numpy<2" ${CUDA_PACKAGES}
 # The mixin and the probe need none of the service's dependencies.

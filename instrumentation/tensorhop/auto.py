@@ -1,4 +1,4 @@
-"""TENSORHOP_AUTO: instruments a stub's model as it is imported. tensorhop_auto.pth calls this in stubs alone."""
+"""Runs as a stub's Python starts, from tensorhop_auto.pth. Under TENSORHOP_AUTO it instruments the model."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorhop.common import faults
 from tensorhop.common.processes import command_line
+from tensorhop.common.server import has_gpu
 from tensorhop.mixin import instrument, with_clean_traceback
 from tensorhop.stub.transparent import hide_our_frames
 
@@ -40,10 +41,32 @@ class _ModelFinder:
         return spec
 
 
+def _attach_probe() -> None:
+    """It must be in place before CUDA starts, which a model's imports can bring about."""
+    from tensorhop.common import settings
+    from tensorhop.probe import locate
+
+    if settings.probe_wanted(os.environ):
+        locate.attach()
+
+
+def _mentions_us(model_file: str) -> bool:
+    try:
+        with open(model_file, "rb") as file:
+            return b"tensorhop" in file.read()
+    except OSError:
+        return False
+
+
 def install() -> None:
     try:
         arguments = command_line(os.getpid())
         if len(arguments) < 2 or any(isinstance(finder, _ModelFinder) for finder in sys.meta_path):
+            return
+        instruments_all = os.environ.get("TENSORHOP_AUTO", "") not in ("", "0")
+        if has_gpu() and (instruments_all or _mentions_us(arguments[1])):
+            _attach_probe()
+        if not instruments_all:
             return
         # The stub imports <model>/<version>/<file>.py as "<version>.<file>", and a Python-based backend as "model".
         folder, file = os.path.split(arguments[1])

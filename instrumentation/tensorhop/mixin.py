@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from tensorhop.common import faults
 from tensorhop.common.server import in_stub
-from tensorhop.stub.overhead import charge, clock
 from tensorhop.stub.transparent import hide_our_frames, transparent
 
 if TYPE_CHECKING:
@@ -135,12 +134,11 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
             except BaseException:
                 hide_our_frames()
                 raise
-        tracked, since = None, clock()
+        tracked = None
         try:
             tracked = recorder.begin(args[0])
         except Exception:
             faults.report()
-        charge(since)
         try:
             result = original(model, *args)
         except BaseException as error:
@@ -169,12 +167,10 @@ async def _await_execute(recorder: Recorder, tracked: TrackedExecute | None, cor
 
 
 def _end(recorder: Recorder, tracked: TrackedExecute | None, result: Any, error: BaseException | None) -> None:
-    since = clock()
     try:
         recorder.end(tracked, result, error)
     except Exception:
         faults.report()
-    charge(since)
 
 
 def _wrap_finalize(original: Callable[..., Any]) -> Callable[..., Any]:

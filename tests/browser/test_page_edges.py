@@ -289,13 +289,13 @@ def test_the_empty_page_shows_the_way_in_then_what_is_wrong(open_tab):
 
         server = ConstructedServer(service)
         server.request("model")
-        probe = {"state": "off", "reason": "libcupti was not found", "remedy": "Install CUPTI"}
+        probe = {"state": "off", "reason": "It was not built", "remedy": "Install a compiler"}
         server.send({"dropped": {"queue_full": 7}}, probe=probe, **ON_A_GPU)
         expect(page.locator("#onboarding")).to_be_hidden()
         expect(page.locator("#notices")).to_contain_text("7 spans were dropped")
         expect(page.locator("#notices")).to_contain_text("The copy probe was off in model")
         page.locator("#notices").get_by_role("link", name="Status").first.click()
-        expect(page.locator("#problems")).to_contain_text("libcupti was not found. Install CUPTI.")
+        expect(page.locator("#problems")).to_contain_text("It was not built. Install a compiler.")
         page.close()
 
 

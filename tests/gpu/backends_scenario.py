@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import os
 import time
 from collections import Counter
 
 import numpy as np
 
 from tensorhop.probe.locate import server_environment
-from tests.gpu.servers import LARGE_POOL, CudaRegion, in_parallel
+from tests.gpu.servers import LARGE_POOL, CudaRegion, Oracle, in_parallel
 from tests.support import native, simulated_gpu
 from tests.support.recorder import recording
 from tests.support.repository import AS_IF_ON_A_GPU_HOST, GPU_INPUTS, ON_CPU, ON_GPU, Repository
@@ -131,7 +130,11 @@ def _host_bytes(times, copies):
 
 def backends(out, scratch, simulated=False):
     repository = write(scratch / "models", AS_IF_ON_A_GPU_HOST if simulated else "")
-    env = simulated_gpu.environment(scratch / "gpu") if simulated else server_environment()
+    log = scratch / "copies.jsonl"
+    if simulated:
+        env = simulated_gpu.environment(scratch / "gpu")
+    else:
+        env = Oracle(log).env | server_environment(Oracle(log).env)
     region_class = simulated_gpu.CudaRegion if simulated else CudaRegion
     with Service() as service:
         env |= {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1"}
@@ -145,11 +148,5 @@ def backends(out, scratch, simulated=False):
     if simulated:
         copies = [(copy.time_ns, copy.direction, copy.bytes) for copy in simulated_gpu.oracle(scratch / "gpu")]
     else:
-        log = scratch / "oracle_copies.jsonl"
-        env = {"TENSORHOP_DISABLED": "1", "CUDA_INJECTION64_PATH": os.environ["COPY_ORACLE"], "COPY_ORACLE_LOG": log}
-        with Triton(repository, env, [LARGE_POOL]) as triton, _client(triton, region_class) as send:
-            _warm_up(send)
-            times = _send_all(send)
-            time.sleep(1)
         copies = [(c["start_ns"], c["direction"], c["bytes"]) for c in map(json.loads, log.read_text().splitlines())]
     return {"host_bytes": _host_bytes(times, copies)}

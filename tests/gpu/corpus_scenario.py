@@ -16,15 +16,15 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from tests.gpu.servers import LARGE_POOL, digest, in_parallel, watched
+from tests.gpu.servers import LARGE_POOL, Oracle, digest, in_parallel, totals, watched
 from tests.support.edits import apply_edits
-from tests.support.recorder import SETTLE_S, recording
+from tests.support.recorder import recording
 from tests.support.triton import FAULT
 from tests.support.wait import until
 
 CORPUS = Path(__file__).parent.parent / "corpus"
 CASES = json.loads((CORPUS / "labels.json").read_text())["cases"]
-WARM_UPS, RECORDED, TIMED = 3, 6, 21
+WARM_UPS, RECORDED, TOGETHER, TIMED = 3, 6, 8, 21
 _AT_ONCE = min(16, os.cpu_count())
 _TIMEOUT_S = 40
 _ENV = {"OMP_NUM_THREADS": "4", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "4", "HF_HUB_OFFLINE": "1"}
@@ -90,7 +90,9 @@ class _Side:
 
     @contextlib.contextmanager
     def served(self, repository, out):
-        with watched(repository, out / f"{self.name}.log", _ENV, _ARGS, allow_faults=True) as (triton, service):
+        self._oracle = Oracle(repository.with_suffix(".jsonl"))  # on both sides, so that they can be timed together
+        env = _ENV | self._oracle.env
+        with watched(repository, out / f"{self.name}.log", env, _ARGS, allow_faults=True) as (triton, service):
             self._load(triton)
             self._say("loaded")
             self._warm_up(triton)
@@ -105,9 +107,16 @@ class _Side:
                 for case in self.working:
                     with self.attempt(case):
                         outputs[case] += _outputs(triton, case, number)
-            time.sleep(SETTLE_S)  # An ensemble's steps are joined later than other spans.
         self._say("recorded")
         return {case: digest(outputs[case]) for case in self.working}
+
+    def record_together(self, triton, service, out):
+        """Returns the oracle's totals for each case."""
+        with recording(service, out / f"{self.name}_concurrent.jsonl.gz"):
+            for case in self.working:
+                with self.attempt(case), self._oracle.stretch(case):
+                    in_parallel(lambda n, case=case: _request(triton, case, 300 + n), TOGETHER)
+        return {case: totals(copies) for case, (copies,) in self._oracle.host_copies().items()}
 
     def unload_all_but(self, triton, cases):
         """Each stub holds over half a GiB of the GPU, and idle ones would add noise to the timing."""
@@ -191,6 +200,7 @@ def corpus(out, scratch):
         outputs = before.record(triton, service, out)
         findings = service.get("/api/v1/findings")["findings"]
         edits = {case: found for case in before.working if (found := edits_of(case, findings))}
+        oracle = before.record_together(triton, service, out)
         before.unload_all_but(triton, edits)
 
         after, edited = _Side("corpus_fixed", edits), copy("fixed")
@@ -202,13 +212,13 @@ def corpus(out, scratch):
             # A prediction is for the requests that it was made from, so those that are timed are recorded too.
             with recording(service, out / "corpus_timed.jsonl.gz"):
                 latency_ns = _median_latencies(after.working, (before, triton), (after, fixed))
-                time.sleep(SETTLE_S)
             faults = sum(server.log_text().count(FAULT) for server in (triton, fixed))
     return {
         "errors": before.errors,
         "fixed_errors": after.errors,
         "faults": faults,
         "edits": edits,
+        "oracle": oracle,
         "outputs": outputs,
         "fixed_outputs": fixed_outputs,
         "latency_ns": latency_ns,

@@ -37,8 +37,7 @@ CAUSES = ("forced_cpu_input", "preferred_memory", "model_code", "cpu_step")
 PIPELINES = ("pipeline", *(f"pipeline_{cause}" for cause in CAUSES))
 PYTORCH_EXAMPLES = Path(__file__).parents[2] / "examples" / "pytorch"
 ELEMENTS = 2**21
-# A transfer to pageable memory takes anything from once to twice its usual time, so a median needs many.
-TIMED_REQUESTS = 120
+TIMED_REQUESTS = 15
 FIX_SIZES = {"4KiB": 4 * 2**10, "4MiB": 4 * 2**20, "16MiB": 16 * 2**20, "64MiB": 64 * 2**20}
 
 
@@ -65,18 +64,16 @@ def _send_images(triton, count, models=PIPELINES):
 
 
 def examples(out, scratch):
-    oracle = Oracle(models_dir(), scratch)
+    oracle = Oracle(scratch / "copies.jsonl")
     # The PyTorch models import nothing of ours, so they need TENSORHOP_AUTO, which leaves the others' mixin as it is.
     args = (LARGE_POOL, f"--model-repository={PYTORCH_EXAMPLES}")
     shown = (*PIPELINES, "torch_pipeline")
-    with watched(models_dir(), out / "examples.log", args=args) as (triton, service), oracle.triton:
+    with watched(models_dir(), out / "examples.log", oracle.env, args) as (triton, service):
         _send_images(triton, 3, shown)
-        _send_images(oracle.triton, 3)
         with recording(service, out / "examples.jsonl.gz"):
             outputs = _send_images(triton, 30, shown)
         with recording(service, out / "examples_timed.jsonl.gz"):
-            oracle.take_turns_with(triton, PIPELINES[1:], image(0), TIMED_REQUESTS)
-            oracle.take_turns_with(triton, PIPELINES[:1], image(0), 10)  # It has no large host copy to time.
+            oracle.one_at_a_time(triton, PIPELINES, image(0), TIMED_REQUESTS)
         images = [image(number) for number in range(16)]
         with recording(service, out / "examples_concurrent.jsonl.gz"):
             in_parallel(lambda n: triton.infer(PIPELINES[n % 5], images[n % 16]), 100)
@@ -117,7 +114,7 @@ def sampled(out, scratch):
 def degraded(out, scratch):
     """The mixin alone; and with no probe at all."""
     for name, env in (("stubs_only", {}), ("unprobed", {"TENSORHOP_PROBE": "0"})):
-        with watched(models_dir(), out / f"{name}.log", env, inject=False) as (triton, service):
+        with watched(models_dir(), out / f"{name}.log", env, inject=False, tap=False) as (triton, service):
             _send_images(triton, 2)
             with recording(service, out / f"{name}.jsonl.gz"):
                 _send_images(triton, 3)
@@ -128,13 +125,12 @@ def degraded(out, scratch):
 def measured(out, scratch):
     repository = case_models.measured(scratch / "models")
     models = ("pytorch", "ensemble_slow", "ensemble_fixed", "two_instances")
-    oracle = Oracle(repository, scratch)
-    with watched(repository, out / "measured.log") as (triton, service), oracle.triton:
+    oracle = Oracle(scratch / "copies.jsonl")
+    with watched(repository, out / "measured.log", oracle.env) as (triton, service):
         for model in models:
-            in_parallel(lambda n, model=model: oracle.triton.infer(model, vector(ELEMENTS)), 16)
             in_parallel(lambda n, model=model: triton.infer(model, vector(ELEMENTS), f"warm-{model}-{n}"), 16)
         with recording(service, out / "measured_timed.jsonl.gz"):
-            oracle.take_turns_with(triton, models, vector(ELEMENTS), TIMED_REQUESTS)
+            oracle.one_at_a_time(triton, models, vector(ELEMENTS), TIMED_REQUESTS)
         inputs = vector(ELEMENTS + 100 * 16)["X"]
         with recording(service, out / "measured_concurrent.jsonl.gz"):
             for model in models:
@@ -143,12 +139,19 @@ def measured(out, scratch):
                 )
                 # A size of its own for each request shows whose copy each one really was.
                 in_parallel(lambda n, m=model: triton.infer(m, {"X": inputs[: ELEMENTS + 16 * n]}, f"own-{m}-{n}"), 32)
+        return {"oracle": oracle.host_copies()}
+
+
+def no_id(out, scratch):
+    """Ensembles whose steps nothing joins."""
+    with watched(case_models.measured(scratch / "models"), out / "no_id.log", tap=False) as (triton, service):
         for model in ("ensemble_slow", "ensemble_fixed"):
+            triton.infer(model, vector(ELEMENTS))
             time.sleep(6)  # until the other ensemble, which shares a step, no longer counts as busy
             with recording(service, out / f"{model}_no_id.jsonl.gz"):
-                in_parallel(lambda n, model=model: triton.infer(model, {"X": inputs[:ELEMENTS]}), 20, concurrency=2)
+                in_parallel(lambda n, model=model: triton.infer(model, vector(ELEMENTS)), 20, concurrency=2)
                 time.sleep(3)
-        return {"oracle": oracle.host_copies()}
+    return {}
 
 
 def cases(out, scratch):
@@ -166,7 +169,7 @@ def cases(out, scratch):
                     errors[model] = str(error).splitlines()[0]
         in_parallel(lambda n: triton.infer("batched", {"X": vector(4096 + n)["X"][None]}), 16)
 
-    with watched(repository, out / "cases.log") as (triton, service):
+    with watched(repository, out / "cases.log", tap=False) as (triton, service):
         send(triton, 1)
         with recording(service, out / "cases.jsonl.gz"):
             send(triton, 5)
@@ -182,7 +185,10 @@ def streams(out, scratch):
     """Triton can hang on a first stream of GPU tensors, as docs/limits.md says, so this has a few tries."""
     repository = case_models.streams(scratch / "models")
     for tries in range(1, 9):
-        with watched(repository, out / "streams.log") as (triton, service), contextlib.suppress(TimeoutError):
+        with (
+            watched(repository, out / "streams.log", tap=False) as (triton, service),
+            contextlib.suppress(TimeoutError),
+        ):
             infer(triton.port, "reads_stream", vector(), timeout_s=12)
             with recording(service, out / "streams.jsonl.gz"):
                 triton.infer("reads_stream", vector())
@@ -194,7 +200,7 @@ def pool(out, scratch):
     repository = case_models.pool(scratch / "models")
 
     def run(name, args):
-        with watched(repository, out / f"{name}.log", args=args) as (triton, service):
+        with watched(repository, out / f"{name}.log", args=args, tap=False) as (triton, service):
             with recording(service, out / f"{name}.jsonl.gz"):
                 for number, mebibytes in enumerate([1] * 9 + [100]):
                     triton.infer("large", {"X": np.array([mebibytes * 2**18], np.float32)}, f"{number}")
@@ -248,6 +254,7 @@ SCENARIOS = {
         sampled,
         degraded,
         measured,
+        no_id,
         cases,
         streams,
         pool,

@@ -19,49 +19,57 @@ LARGE_POOL = f"--cuda-memory-pool-byte-size=0:{2**30}"
 
 
 @contextlib.contextmanager
-def watched(repository, log, env=None, args=(LARGE_POOL,), inject=True, **options):
-    """Every model instrumented and every request recorded, with the probe in the server."""
+def watched(repository, log, env=None, args=(LARGE_POOL,), inject=True, tap=True, **options):
+    """As under `tensorhop run`, but with every request recorded. Without `inject`, the server lacks the probe."""
     port = free_port()
     with Service(args=["--triton", f"http://127.0.0.1:{port}"]) as service:
-        settings = {"TENSORHOP_URL": service.url, "TENSORHOP_AUTO": "1", "TENSORHOP_SAMPLE": "1"}
-        settings |= (server_environment() if inject else {}) | (env or {})
-        with Triton(repository, settings, args, log, port=port, **options) as triton:
+        settings = {"TENSORHOP_URL": service.url, "TENSORHOP_AUTO": "1", "TENSORHOP_SAMPLE": "1", **(env or {})}
+        settings |= server_environment(settings) if inject else {}
+        with Triton(repository, settings, args, log, port=port, tap=tap, **options) as triton:
             yield triton, service
 
 
 class Oracle:
     """
-    An uninstrumented server, and an independent record of its copies. COPY_ORACLE names a CUDA injection library
-    that logs each copy to COPY_ORACLE_LOG as a line of JSON with start_ns, direction, bytes and duration_ns.
+    CUPTI's record of the copies of a server that has `env`. COPY_ORACLE names a CUDA injection library that logs each
+    copy to COPY_ORACLE_LOG as a line of JSON with start_ns, direction, pinned, bytes and duration_ns.
     """
 
-    def __init__(self, repository, folder):
-        self._copies = folder / "oracle_copies.jsonl"
-        env = {"TENSORHOP_DISABLED": "1", "CUDA_INJECTION64_PATH": os.environ["COPY_ORACLE"]}
-        self.triton = Triton(repository, env | {"COPY_ORACLE_LOG": self._copies}, [LARGE_POOL])
-        self._requests = []
+    def __init__(self, log):
+        self._log = log
+        self.env = {"CUDA_INJECTION64_PATH": os.environ["COPY_ORACLE"], "COPY_ORACLE_LOG": str(log)}
+        self._stretches = []
 
-    def take_turns_with(self, other, models, inputs, count):
-        """One request at a time, after a pause, so that its time alone tells a copy's request."""
+    @contextlib.contextmanager
+    def stretch(self, name):
+        """With pauses around it, so that its time alone tells which copies are its own."""
+        time.sleep(0.01)
+        start_ns = time.time_ns()
+        yield
+        self._stretches.append((name, start_ns - 4_000_000, time.time_ns() + 4_000_000))
+
+    def one_at_a_time(self, triton, models, inputs, count):
         for model in models:
             for number in range(count):
-                for triton in (self.triton, other)[:: 1 if number % 2 else -1]:
-                    time.sleep(0.005)
-                    start_ns = time.time_ns()
+                with self.stretch(model):
                     triton.infer(model, inputs, f"{model}-{number}")
-                    if triton is self.triton:
-                        self._requests.append((model, start_ns - 1_000_000, time.time_ns() + 1_000_000))
 
     def host_copies(self):
-        """For each model and request, a list of [direction, bytes, ns]."""
+        """For each name, and each of its stretches, a list of [direction, bytes, ns]."""
         time.sleep(1)
-        seen = sorted(map(json.loads, self._copies.read_text().splitlines()), key=lambda copy: copy["start_ns"])
+        seen = sorted(map(json.loads, self._log.read_text().splitlines()), key=lambda copy: copy["start_ns"])
         host = [copy for copy in seen if copy["direction"] in ("h2d", "d2h")]
         found = {}
-        for model, start_ns, end_ns in self._requests:
+        for name, start_ns, end_ns in self._stretches:
             during = [copy for copy in host if start_ns <= copy["start_ns"] <= end_ns]
-            found.setdefault(model, []).append([[c["direction"], c["bytes"], c["duration_ns"]] for c in during])
+            found.setdefault(name, []).append([[c["direction"], c["bytes"], c["duration_ns"]] for c in during])
         return found
+
+
+def totals(copies):
+    """For each direction, the count and the bytes."""
+    sizes = {direction: [copy[1] for copy in copies if copy[0] == direction] for direction in ("h2d", "d2h")}
+    return {direction: [len(own), sum(own)] for direction, own in sizes.items()}
 
 
 class CudaRegion:

@@ -1,13 +1,12 @@
 """What only a live GPU can show: that the probe harms nothing."""
 
 import json
-import time
 
 import numpy as np
 import pytest
 
 from tests.gpu.case_models import CUPY, GPU
-from tests.gpu.servers import watched
+from tests.gpu.servers import Oracle, in_parallel, totals, watched
 from tests.support.reading import traces_with
 from tests.support.repository import Repository
 from tests.support.wait import until
@@ -86,7 +85,7 @@ def test_an_unsampled_request_with_a_new_placement_is_kept_without_weight(tmp_pa
     repository = Repository(tmp_path / "models")
     body = 'x = get(request).as_numpy()\nreturn tensor("Y", cp.asarray(x) if x[0] else x)'
     repository.model("flips", body, config=GPU, top=CUPY)
-    with watched(repository, tmp_path / "log", {"TENSORHOP_SAMPLE": "0"}) as (triton, service):
+    with watched(repository, tmp_path / "log", {"TENSORHOP_SAMPLE": "0"}, tap=False) as (triton, service):
         for number, on_gpu in enumerate([0] * 10 + [1] * 10):
             triton.infer("flips", {"X": np.full(64, on_gpu, np.float32)}, str(number))
         until(lambda: service.metric("tensorhop_requests_total") == 20)
@@ -101,37 +100,47 @@ def test_an_unsampled_request_with_a_new_placement_is_kept_without_weight(tmp_pa
 def test_a_cpu_model_gains_no_cuda_context(tmp_path, inject):
     repository = Repository(tmp_path / "models")
     repository.model("plain", CONTEXTS, top="import ctypes, sys")
-    with watched(repository, tmp_path / "log", inject=inject) as (triton, service):
+    with watched(repository, tmp_path / "log", inject=inject, tap=inject) as (triton, service):
         triton.infer("plain", ONE)
         until(lambda: service.get("/api/v1/traces")["traces"])
         assert triton.infer("plain", ONE)["Y"].tolist() == [0, 0, 0]
         assert instance(service, "plain")["probe"]["state"] == "waiting"
 
 
-@pytest.mark.parametrize("profiler_first", [False, True])
-def test_beside_torch_profiler_the_model_runs_on_and_the_status_says_why(tmp_path, profiler_first):
+@pytest.mark.parametrize("tap", [True, False], ids=["run", "mixin_alone"])
+def test_a_model_runs_torch_profiler_while_its_copies_are_measured(tmp_path, tap):
     repository = Repository(tmp_path / "models")
-    profile = "self.profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])\n"
-    body = f"""
-if get(request).as_numpy()[0] == 2:
-    {profile}    with self.profiler:
-        torch.ones(1024).cuda()
-    assert any("Memcpy HtoD" in event.name for event in self.profiler.events())
-return tensor("Y", torch.from_numpy(get(request).as_numpy()).cuda() * 2)
-"""
-    init = profile + "self.profiler.start()" if profiler_first else "torch.ones(1).cuda()"
-    repository.model("profiled", body, config=GPU, top="import torch", init=init)
-    with watched(repository, tmp_path / "log", inject=not profiler_first) as (triton, service):
-        triton.infer("profiled", {"X": np.full(1024, 1 if profiler_first else 2, np.float32)})
+    body = """
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        y = (torch.from_numpy(get(request).as_numpy()).cuda() * 2).cpu()
+    assert any("Memcpy HtoD" in event.name for event in profiler.events())
+    return tensor("Y", y.numpy())
+    """
+    repository.model("profiled", body, config=GPU, top="import torch\ntorch.ones(1).cuda()", mixin=True)
+    env = {} if tap else {"TENSORHOP_AUTO": None}
+    with watched(repository, tmp_path / "log", env, inject=tap, tap=tap) as (triton, service):
+        for _ in range(3):
+            assert triton.infer("profiled", {"X": np.ones(2**20, np.float32)})["Y"][0] == 2
+        for trace in traces_with(service, 3):
+            copies = [(copy["direction"], copy["bytes"], copy["evidence"]) for copy in trace["spans"][0]["copies"]]
+            assert copies == [("h2d", 2**22, "measured"), ("d2h", 2**22, "measured")]
+        assert instance(service, "profiled")["probe"]["state"] == "on"
 
-        def probe_is_off():
-            assert triton.infer("profiled", {"X": np.ones(1024, np.float32)})["Y"][0] == 2
-            time.sleep(0.1)
-            return instance(service, "profiled").get("probe", {}).get("state") == "off"
 
-        until(probe_is_off, timeout=20)
-        assert "profiler" in instance(service, "profiled")["probe"]["reason"]
-        triton.infer("profiled", {"X": np.ones(1024, np.float32)}, "after")
-        (row,) = until(lambda: service.get("/api/v1/traces", request_id="after")["traces"])
-        (span,) = service.get(f"/api/v1/traces/{row['id']}")["spans"]
-        assert [copy["evidence"] for copy in span["copies"] if copy["direction"] == "h2d"] == ["inferred"]
+def test_replays_of_a_graph_at_a_concurrency_of_eight_have_the_oracles_copies(tmp_path):
+    repository, oracle = Repository(tmp_path / "models"), Oracle(tmp_path / "copies.jsonl")
+    init = """
+    self.host, device, self.graph = torch.ones(2**18).pin_memory(), torch.zeros(2**18).cuda(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(self.graph):
+        device.copy_(self.host, non_blocking=True)
+        self.host[:64].copy_((device * 2)[:64], non_blocking=True)
+    """
+    body = 'self.host[0] = 1\nself.graph.replay()\ntorch.cuda.synchronize()\nreturn tensor("Y", self.host[:1].numpy())'
+    config = GPU.replace("kind", "count: 4 kind")
+    repository.model("replays", body, config=config, top="import torch", init=init)
+    with watched(repository, tmp_path / "log", oracle.env) as (triton, service):
+        with oracle.stretch("all"):
+            assert in_parallel(lambda _: triton.infer("replays", ONE)["Y"].tolist(), 64) == [[2]] * 64
+        copies = [copy for trace in traces_with(service, 64) for copy in trace["spans"][0]["copies"]]
+        ours = totals([(copy["direction"], copy["bytes"]) for copy in copies if copy["evidence"] == "measured"])
+        assert ours == totals(oracle.host_copies()["all"][0]) == {"h2d": [64, 64 * 2**20], "d2h": [64, 64 * 256]}

@@ -18,7 +18,7 @@ class Runs:
         if self._folder != RECORDINGS and not (self._folder / f"{scenario}.json").exists():
             from tests.gpu import scenarios
 
-            if scenario in ("examples", "measured") and "COPY_ORACLE" not in os.environ:
+            if scenario in ("examples", "measured", "corpus") and "COPY_ORACLE" not in os.environ:
                 pytest.skip("needs COPY_ORACLE, which tests/gpu/servers.py describes")
             scenarios.run(scenario, self._folder)
         return json.loads((self._folder / f"{scenario}.json").read_text())

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.gpu.corpus_scenario import CASES, CORPUS, RECORDED, edits_of, findings_of
+from tests.gpu.corpus_scenario import CASES, CORPUS, RECORDED, TOGETHER, edits_of, findings_of
+from tests.gpu.servers import totals
 
 INNOCENT = [case for case, label in CASES.items() if label["kind"] == "innocent"]
 GUILTY = [case for case, label in CASES.items() if label["kind"] == "trip"]
@@ -18,7 +19,6 @@ def labelled_line(place):
 
 
 def traces(replay, case):
-    """By request id, since an ensemble's trace may be named after a step."""
     found = [trace for trace in replay.traces if (trace["request_id"] or "").rpartition("-")[0] == case]
     assert len(found) >= RECORDED
     return found
@@ -50,6 +50,14 @@ def test_every_model_ran_before_and_after_its_edits(runs):
     observed = runs.observed("corpus")
     assert (observed["errors"], observed["fixed_errors"], observed["faults"]) == ({}, {}, 0)
     assert sorted(observed["outputs"]) == sorted(CASES)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_at_a_concurrency_of_eight_counts_and_bytes_are_the_oracles(runs, case):
+    together = traces(runs.replay("corpus", "corpus_concurrent"), case)
+    copies = [copy for trace in together for span in trace["spans"] for copy in span["copies"]]
+    assert len(together) == TOGETHER and {copy["evidence"] for copy in copies} <= {"measured"}
+    assert totals([(copy["direction"], copy["bytes"]) for copy in copies]) == runs.observed("corpus")["oracle"][case]
 
 
 @pytest.mark.parametrize("case", INNOCENT)

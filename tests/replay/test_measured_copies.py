@@ -1,4 +1,4 @@
-"""Measured copies against an independent record of an uninstrumented server."""
+"""Measured copies against CUPTI's record of the same server."""
 
 from collections import Counter
 from statistics import median
@@ -15,11 +15,11 @@ MODELS += [("measured", model) for model in ("pytorch", "ensemble_slow", "ensemb
 def host_copies(trace):
     copies = [copy for span in trace["spans"] for copy in span["copies"] if copy["evidence"] == "measured"]
     on_host = sorted((copy for copy in copies if copy["direction"] in ("h2d", "d2h")), key=lambda c: c["start_ns"])
-    return [(copy["direction"], copy["bytes"], copy["duration_ns"]) for copy in on_host]
+    return [(copy["direction"], copy["bytes"], copy["duration_ns"], copy["pinned"]) for copy in on_host]
 
 
 def sizes(copies):
-    return [(direction, size) for direction, size, _ in copies]
+    return [(direction, size) for direction, size, *_ in copies]
 
 
 @pytest.mark.parametrize(("scenario", "model"), MODELS)
@@ -31,7 +31,8 @@ def test_counts_bytes_and_times_equal_the_oracles(runs, scenario, model):
         if size >= 4 * 2**20:
             ours, theirs = (median(copies[position][2] for copies in side) for side in (seen, expected))
             print(f"{model} {direction} {size}: {ours / theirs:.3f} of the oracle's {theirs / 1000:.0f} µs")
-            assert ours == pytest.approx(theirs, rel=0.15)
+            # Ours also covers handing the copy to the GPU, and for pageable memory the driver's staging.
+            assert 0 <= ours - theirs <= (40_000 if seen[0][position][3] else 400_000)
 
 
 @pytest.mark.parametrize(("scenario", "model"), MODELS)
@@ -80,14 +81,12 @@ def test_streams_and_dtypes_on_the_gpu(runs):
 
 @pytest.mark.parametrize("model", PIPELINES)
 def test_among_unsampled_requests_a_sampled_one_gets_its_own_copies_and_no_others(runs, model):
-    def copies(trace, by):
-        found = ((span["model"], copy) for span in trace["spans"] for copy in span["copies"] if copy["by"] in by)
+    def copies(trace):
+        found = ((span["model"], copy) for span in trace["spans"] for copy in span["copies"])
         return Counter((model, copy["direction"], copy["bytes"], copy["evidence"]) for model, copy in found)
 
     expected = runs.replay("examples").of(model)[0]
-    traces = runs.replay("sampled").of(model)
+    traces = [trace for trace in runs.replay("sampled").of(model) if not trace["partial"]]
     assert 3 <= len(traces) < 20 and {trace["weight"] for trace in traces} == {2}
     for trace in traces:
-        assert copies(trace, ("model", "stub")) == copies(expected, ("model", "stub"))
-    # One of tritonserver's is left out where it could be another request's, until the instance's thread is known.
-    assert all(copies(trace, ["server"]) == copies(expected, ["server"]) for trace in traces[2:])
+        assert copies(trace) == copies(expected)

@@ -149,7 +149,7 @@ def test_a_recording_of_the_release_is_graded_on_what_it_holds():
 
 
 def test_an_ensemble_called_with_no_id(runs):
-    slow, fixed = (runs.replay("measured", f"ensemble_{name}_no_id") for name in ("slow", "fixed"))
+    slow, fixed = (runs.replay("no_id", f"ensemble_{name}_no_id") for name in ("slow", "fixed"))
     edge = edge_of(slow.hub.graph(slow.scope), "upload", "forced")
     assert (edge["kind"], edge["calls"], edge["causes"]) == ("ensemble", 20, {"forced_cpu_input": 20})
     assert [(tensor["from_device"], tensor["device"]) for tensor in edge["tensors"]] == [("gpu:0", "cpu")]

@@ -1,19 +1,13 @@
-"""A GPU for a real Triton that has none: the real probe over a mock CUPTI, and a PyTorch that copies through it."""
+"""A PyTorch for the simulated GPU. It computes with NumPy, and moves data through the driver."""
 
-import shutil
-import subprocess
-from pathlib import Path
-
-from tensorhop.probe import locate
-from tests.support.machine import missing
+from tests.support import simulated_gpu
 from tests.support.repository import AS_IF_ON_A_GPU_HOST
 
-MOCK_CUPTI = Path(__file__).parent.parent / "unit" / "mock_cupti.c"
 _TORCH = """
-import ctypes, os
+import ctypes
 import numpy as np
-copy = ctypes.CDLL(os.environ["TENSORHOP_CUPTI"]).mock_copy
-copy.argtypes = [ctypes.c_int] + [ctypes.c_uint64] * 3
+driver, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+driver.cudaMalloc(ctypes.byref(device), ctypes.c_size_t(2**26))
 
 class Tensor:
     def __init__(self, array, on_gpu=False):
@@ -23,7 +17,11 @@ class Tensor:
             return self
         source = np.ascontiguousarray(self.array)
         target = source.copy()
-        copy(1 if to_gpu else 2, target.ctypes.data, source.ctypes.data, source.nbytes)
+        given, taken, size = (ctypes.c_void_p(n) for n in (source.ctypes.data, target.ctypes.data, source.nbytes))
+        if to_gpu:
+            driver.cudaMemcpy(device, given, size, 1)
+        else:
+            driver.simulated_fill(device, given, size), driver.cudaMemcpy(taken, device, size, 2)
         return Tensor(target, to_gpu)
     def cuda(self):
         return self._moved(True)
@@ -52,20 +50,15 @@ def encode(x):
 
 def install(folder):
     """Returns the environment for the server, and the text that each model begins with."""
-    if not shutil.which("cc") or not locate.library_path():
-        missing("The probe needs a C compiler.")
     packages = folder / "site-packages"
     for name, text in (("torch", _TORCH), ("vendor", _VENDOR)):
         (packages / name).mkdir(parents=True)
         (packages / name / "__init__.py").write_text(text)
-    library = folder / "libcupti.so.13"
-    subprocess.run(["cc", "-shared", "-fPIC", MOCK_CUPTI, "-o", library, "-pthread", "-ldl"], check=True)
     top = f"""{AS_IF_ON_A_GPU_HOST}
-import sys, tensorhop.stub.cuda
-tensorhop.stub.cuda.gpu_in_use = lambda: "Mock"
+import sys
 sys.path.insert(0, {str(packages)!r})
 import torch, vendor
 def up(array):
     return torch.from_numpy(array).cuda()
 """
-    return {"TENSORHOP_CUPTI": library, "TENSORHOP_SAMPLE": "1"}, top
+    return {**simulated_gpu.environment(folder), "TENSORHOP_SAMPLE": "1"}, top

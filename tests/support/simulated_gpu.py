@@ -1,8 +1,8 @@
 """
 A simulated GPU (tests/backend/cuda), on which a real tritonserver and its stubs take their real GPU paths.
 
-Every copy passes the mock CUPTI on its calling thread, so the real probe measures it, and is written to a log that owes
-the probe nothing. As on a real GPU, the host faults if it touches a device address. Unlike there, no kernel runs, and
+The real probe stands in for its copy functions, and every copy is also written to a log that owes the probe
+nothing. As on a real GPU, the host faults if it touches a device address. Unlike there, no kernel runs, and
 every copy is complete when its call returns, after a nanosecond for each byte.
 
 The mixin looks for a GPU under /dev, so a model that has it needs `top=AS_IF_ON_A_GPU_HOST`.
@@ -21,7 +21,6 @@ import numpy as np
 from tensorhop.probe import locate
 from tests.backend.build import SOURCES, shared_library
 from tests.support.machine import missing
-from tests.support.mock_gpu import MOCK_CUPTI
 
 _RECORD = struct.Struct("=7QfI")
 _DIRECTIONS = {1: "h2d", 2: "d2h", 3: "d2d"}
@@ -34,24 +33,27 @@ class Copy(NamedTuple):
     bytes: int
     source: int
     target: int
-    time_ns: int  # Unix time, just before the probe hears of the call
+    time_ns: int  # Unix time, during the call
     thread: int  # pthread_self(), as in the probe's records
     first: float  # the first four bytes of the data
     pinned: bool
 
 
+NO_PROBE = {"CUDA_INJECTION64_PATH": None, "_TENSORHOP_PROBE_LIBRARY": None}
+
+
 def environment(folder):
-    """For `Triton(repository, env)`. With CUDA_INJECTION64_PATH set to None, the GPU works without the probe."""
+    """For `Triton(repository, env)`. With TENSORHOP_PROBE=0 added, the GPU works without the probe."""
     if not locate.library_path():
         missing("The probe needs a C compiler.")
     folder = Path(folder).absolute()
-    driver, cupti = folder / "lib" / "libcuda.so.1", folder / "libcupti.so.13"
+    driver = folder / "lib" / "libcuda.so.1"
     # A second call must not write over libraries that a server has loaded.
     if not driver.exists():
         driver.parent.mkdir(parents=True, exist_ok=True)
         sources = sorted((SOURCES / "cuda").glob("*.c"))
-        shutil.copy(shared_library(driver.name, sources, ["-fvisibility=hidden", f"-Wl,-soname,{driver.name}"]), driver)
-        shutil.copy(shared_library(cupti.name, [MOCK_CUPTI]), cupti)
+        flags = ["-fvisibility=hidden", f"-Wl,-Bsymbolic,-soname,{driver.name}"]
+        shutil.copy(shared_library(driver.name, sources, flags), driver)
         driver.with_name("libcuda.so").symlink_to(driver.name)
         (folder / "copies").touch()
     return {
@@ -59,7 +61,7 @@ def environment(folder):
         "LD_PRELOAD": str(driver),
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(driver.parent), os.environ.get("LD_LIBRARY_PATH")])),
         "CUDA_INJECTION64_PATH": locate.library_path(),
-        "TENSORHOP_CUPTI": str(cupti),
+        "_TENSORHOP_PROBE_LIBRARY": locate.library_path(),
     }
 
 

@@ -131,7 +131,6 @@ def test_the_server_gets_the_hook_the_address_and_the_probe():
 def test_a_users_own_injection_is_kept():
     done = tensorhop("run", "--no-service", "--", *PRINT_ENVIRONMENT, env={"CUDA_INJECTION64_PATH": "/mine.so"})
     assert json.loads(done.stdout)["CUDA_INJECTION64_PATH"] == "/mine.so"
-    assert "will be inferred" in done.stderr
 
 
 @pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -KILL $$", 128 + signal.SIGKILL)])

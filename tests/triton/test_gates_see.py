@@ -98,7 +98,7 @@ def test_a_compiled_models_round_trip_needs_the_probe_in_tritonserver(tmp_path, 
     repository = Repository(tmp_path / "models")
     native.model(repository, "trips", gpu=True, cpu_operation=True)
     native.model(repository, "on_cpu")
-    env = simulated_gpu.environment(tmp_path / "gpu") | ({} if injected else {"CUDA_INJECTION64_PATH": None})
+    env = simulated_gpu.environment(tmp_path / "gpu") | ({} if injected else simulated_gpu.NO_PROBE)
     with Service() as service, Triton(repository, {**env, "TENSORHOP_URL": service.url}, tap=True) as triton:
         until(
             lambda: [s for s in service.get("/api/v1/status")["servers"] if (s["probe"]["state"] == "on") == injected]

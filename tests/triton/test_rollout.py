@@ -39,11 +39,6 @@ def reload_worker(triton: Triton) -> None:
     httpx.post(f"{triton.url}/v2/repository/models/worker/load", timeout=120, trust_env=False).raise_for_status()
 
 
-def state_of_worker(triton: Triton, version: str) -> str:
-    index = httpx.post(f"{triton.url}/v2/repository/index", timeout=120, trust_env=False).json()
-    return next(row["state"] for row in index if (row["name"], row.get("version")) == ("worker", version))
-
-
 @pytest.fixture(scope="module")
 def replicas(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Replicas]:
     """One has the tap, and one only the mixin."""
@@ -60,17 +55,20 @@ def replicas(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Replicas]:
 @pytest.fixture(params=["sqlite", "clickhouse"])
 def service(request: pytest.FixtureRequest, replicas: Replicas, tmp_path: Path) -> Iterator[Service]:
     """The second finds Tritons that have served the first."""
-    if (second := replicas.updated.repository / "worker" / "2").exists():
-        shutil.rmtree(second)
-        reload_worker(replicas.updated)
-        # Triton unloads it in the background, and it would report to the new service meanwhile.
-        until_equal(lambda: state_of_worker(replicas.updated, "2"), "UNAVAILABLE")
     on_disk = request.param == "sqlite"
     store = (
         ["--data-dir", tmp_path] if on_disk else ["--clickhouse", request.getfixturevalue("clickhouse").new_database()]
     )
     with Service([*store, "--triton", replicas.steady.url], port=replicas.port) as running:
         yield running
+        shutil.rmtree(replicas.updated.repository / "worker" / "2")
+        reload_worker(replicas.updated)
+        # Triton unloads it in the background, and its last report would else wait for the next service.
+        until(lambda: [row["state"] for row in instances(running) if row["version"] == "2"] == ["unloaded"])
+
+
+def instances(service: Service) -> list[dict[str, Any]]:
+    return service.get("/api/v1/status")["instances"]
 
 
 def requests(service: Service, **scope: Any) -> dict[str, int]:

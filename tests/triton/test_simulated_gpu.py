@@ -162,11 +162,12 @@ def test_a_clients_cuda_shared_memory(triton, copies, model, expected):
 
 
 def test_the_probe_in_tritonserver_agrees_with_the_oracle(triton, folder, copies):
+    ring = Ring.of_process(triton.pid)
+    ring.record(True)
     start_ns = time.time_ns()
     triton.infer("gpu-python-gpu", {"X": X})
     end_ns = time.time_ns()
-    ring = Ring.of_process(triton.pid)
-    until(lambda: ring.header().settled_ns > end_ns)
+    until(lambda: ring.settled_ns() > end_ns)
     records = [record for record in ring.read() if record.asked_ns > start_ns]
     assert ring.header().lost == 0
     assert [(DIRECTIONS[r.direction], r.bytes, r.source, r.target, r.thread, r.pinned) for r in records] == [

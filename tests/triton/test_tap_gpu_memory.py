@@ -38,7 +38,7 @@ def probed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def unprobed(tmp_path_factory):
-    yield from serve(tmp_path_factory.mktemp("unprobed"), CUDA_INJECTION64_PATH=None, TENSORHOP_SAMPLE=0)
+    yield from serve(tmp_path_factory.mktemp("unprobed"), **simulated_gpu.NO_PROBE, TENSORHOP_SAMPLE=0)
 
 
 def in_shared_memory(running, model):
@@ -86,7 +86,7 @@ def host_bytes(service):
 
 
 def test_without_the_probe_a_cpu_step_is_inferred_and_no_total_is_claimed(tmp_path):
-    for triton, service in serve(tmp_path, CUDA_INJECTION64_PATH=None):
+    for triton, service in serve(tmp_path, **simulated_gpu.NO_PROBE):
         for model in ("stays", "leaves"):
             triton.infer(model, {"X": np.ones(SIZE // 4, np.float32)})
         (stays,), (leaves,) = (whole_traces(service, 1, model) for model in ("stays", "leaves"))

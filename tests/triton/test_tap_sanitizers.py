@@ -1,11 +1,7 @@
 """The tap, built with each sanitizer, in a real Triton whose requests take every path at once."""
 
-import contextlib
-import ctypes
 import re
-import subprocess
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +10,7 @@ import pytest
 import tensorhop
 from tests.backend.build import shared_library
 from tests.support import tap_process
-from tests.support.machine import missing
+from tests.support.sanitizers import SANITIZERS, fixed_addresses, runtime_of
 from tests.support.tap_traffic import (
     FLAGS,
     SCENARIOS,
@@ -28,31 +24,8 @@ from tests.support.tap_traffic import (
 from tests.support.triton import Triton
 from tests.support.wait import until
 
-ADDR_NO_RANDOMIZE, QUERY = 0x40000, 0xFFFFFFFF
 NEED_PYTHON = ("what models see", "cancellation")
 ROUNDS, HASTY = 2, 50
-# Triton is not built with them. It leaks, deletes through a base class, and has atomics that they cannot see.
-SANITIZERS = {
-    "address,undefined": ("libasan.so", "ASAN_OPTIONS", "detect_leaks=0:new_delete_type_mismatch=0"),
-    "thread": ("libtsan.so", "TSAN_OPTIONS", "ignore_noninstrumented_modules=1:detect_deadlocks=0"),
-}
-
-
-def runtime_of(name: str) -> str:
-    path = subprocess.run(["cc", f"-print-file-name={name}"], capture_output=True, text=True).stdout.strip()
-    return path if Path(path).is_absolute() else missing(f"The C compiler has no {name}.")
-
-
-@contextlib.contextmanager
-def fixed_addresses() -> Iterator[None]:
-    """For new processes. Before GCC 14, the sanitizers cannot start under the randomness of recent kernels."""
-    personality = ctypes.CDLL(None).personality
-    before = personality(QUERY)
-    personality(before | ADDR_NO_RANDOMIZE)
-    try:
-        yield
-    finally:
-        personality(before)
 
 
 @pytest.mark.parametrize("sanitizer", SANITIZERS)

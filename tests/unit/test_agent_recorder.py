@@ -33,8 +33,7 @@ def test_a_callee_follows_its_callers_decision_and_not_its_own() -> None:
     ]
     for _ in range(3):
         always.execute([Request(parameters={context.KEY: context.unrecorded("c" * 8)})])
-    # The first on an edge is kept as a partial trace.
-    assert [span.weight for span in always.finished()] == [0]
+    assert always.finished() == []
     assert always.counters("requests") == [3]
 
 

@@ -219,11 +219,11 @@ def test_names_in_a_report_stay_text(tmp_path):
 @pytest.mark.parametrize("probe_state", ["off", "on"])
 def test_a_report_says_when_the_probe_was_off(tmp_path, probe_state):
     stub = Stub(
-        "m", kind="GPU", probe={"state": probe_state, "reason": "No libcupti was found.", "remedy": "Install it."}
+        "m", kind="GPU", probe={"state": probe_state, "reason": "No compiler was found.", "remedy": "Install it."}
     )
     tensorhop("report", record(tmp_path / "r.gz", stub.batch(span(0, 1, error="It broke."))), cwd=tmp_path)
     page = Page(tmp_path / "tensorhop-report.html")
-    assert ("No libcupti was found. Install it." in page.text) == (probe_state == "off")
+    assert ("No compiler was found. Install it." in page.text) == (probe_state == "off")
     assert "It broke." in page.text
 
 

@@ -47,7 +47,7 @@ class Reported(Stub):
         super().__init__(**options)
         identity = {"process": {"model": "m", "led": led}, "url": "", "token": "", "buffer_bytes": buffer_bytes}
         identity |= {"has_gpu": False, "working_folder": "/", "repository": "/repository/", "files": {}}
-        self.publisher = publisher.Publisher(self.recorder, identity, str(folder), lambda _: {})
+        self.publisher = publisher.Publisher(self.recorder, identity, str(folder), dict)
         (self._link,) = folder.iterdir()
         self.replace_collector(transport)
 
@@ -168,7 +168,7 @@ def test_a_span_that_cannot_be_read_or_encoded_is_lost_alone(tmp_path, monkeypat
 def test_the_stubs_thread_is_not_listed_even_after_code_on_it_has_asked_for_the_current_one(tmp_path):
     before, asked = set(threading.enumerate()), threading.Event()
     running = publisher.Publisher(
-        Stub().recorder, {}, str(tmp_path), lambda _: (threading.current_thread(), asked.set(), {})[-1]
+        Stub().recorder, {}, str(tmp_path), lambda: (threading.current_thread(), asked.set(), {})[-1]
     )
     asked.clear()
     running.start()

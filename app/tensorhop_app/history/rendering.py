@@ -189,7 +189,8 @@ def _call(call: Call) -> api.Call:
 def _copy(copy: Copy, copy_id: str, model: str, code: dict[str, str]) -> api.Copy:
     seen = copy.measured
     on_host = "cpu" in (copy.from_device, copy.to_device)
-    timed = seen is not None and seen.duration_ns is not None
+    # A copy whose start the probe did not see is placed at its call.
+    wait_ns = seen.start_ns - seen.asked_ns if seen and seen.returned_ns else 0
     return api.Copy(
         id=copy_id,
         direction=copy.direction,
@@ -202,7 +203,7 @@ def _copy(copy: Copy, copy_id: str, model: str, code: dict[str, str]) -> api.Cop
         start_ns=copy.start_ns,
         duration_ns=seen.duration_ns if seen else copy.wall_ns,
         estimated=copy.wall_ns is not None,
-        wait_ns=max(0, seen.start_ns - seen.asked_ns) if seen and seen.returned_ns and timed else None,
+        wait_ns=max(0, wait_ns) if wait_ns else None,
         pinned=seen.pinned if seen and on_host else None,
         gb_per_s=round(seen.bytes / seen.duration_ns, 3) if seen and seen.duration_ns else None,
         model=model,

@@ -84,7 +84,3 @@ def _check_probe() -> Iterator[Check]:
         yield Check("Copy probe", "note", f"It is built, and was not tried. {probe['reason']}")
     else:
         yield Check("Copy probe", "ok", f"{library_path()} can measure copies.")
-    injected = os.environ.get("CUDA_INJECTION64_PATH")
-    if injected and injected != library_path():
-        detail = f"It names {injected}, so the probe is not loaded into tritonserver."
-        yield Check("CUDA_INJECTION64_PATH", "warning", detail, "Unset it to have the server's copies measured.")

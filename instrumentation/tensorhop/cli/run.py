@@ -106,8 +106,6 @@ def _warn(options: argparse.Namespace, command: list[str], environment: dict[str
     """Only warns: a server that is missing from the dashboard is better than one that does not start."""
     if library_path() is None:
         tell("The copy probe is not built, so copies will be inferred; install tensorhop again with a C compiler.")
-    elif environment.get("CUDA_INJECTION64_PATH") != library_path():
-        tell("CUDA_INJECTION64_PATH is already set and stays so; tritonserver's own copies will be inferred.")
     if tap.library_path() is None:
         tell("The tap is not built, so only Python models will be seen; install tensorhop again with a C compiler.")
     if options.no_check:

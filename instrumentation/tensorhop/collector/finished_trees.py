@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any, Iterator
 
 from tensorhop.collector.counter_increases import CounterIncreases
-from tensorhop.collector.probe_rings import Reading, is_injected, server_state, settled_ns
+from tensorhop.collector.probe_rings import Reading, server_state, settled_ns
 from tensorhop.collector.server_attribution import ServerAttribution
 from tensorhop.common.server import has_gpu
 from tensorhop.common.wire import MAX_TREE_SPANS
@@ -29,7 +29,7 @@ def _clock_offset_ns() -> int:
 
 class FinishedTrees:
     def __init__(self, shared: Shared, increases: CounterIncreases) -> None:
-        self.probe = states.NO_GPU if not has_gpu() else states.WAITING if is_injected() else states.NOT_INJECTED
+        self.probe = states.WAITING
         self.lost_copies = 0
         self.open_count = 0
         self.open: list[dict[str, Any]] = []
@@ -61,7 +61,8 @@ class FinishedTrees:
         self._add_copies(readings)
         now_ns = time.time_ns()
         while self._waiting:
-            measuring = self.probe is states.ON
+            # The probe records nothing for a request that is not sampled.
+            measuring = self.probe is states.ON and bool(self._waiting[0].requests[0].weight)
             end_ns = self._waiting[0].end_ns if measuring else 0
             if measuring and self._settled_ns < end_ns and now_ns - end_ns < _COPIES_WAIT_NS and not closing:
                 break
@@ -84,7 +85,7 @@ class FinishedTrees:
         return records + earlier, whole and was_whole
 
     def _add_copies(self, readings: list[Reading]) -> None:
-        self.probe = server_state(readings) or self.probe
+        self.probe = server_state(readings) if readings or has_gpu() else states.NO_GPU
         for reading in readings:
             for copy in reading.copies:
                 self._attribution.add(copy, reading.stub)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from typing import NamedTuple
 
-from tensorhop.common import processes
-from tensorhop.probe import states
+from tensorhop.common import processes, settings
+from tensorhop.probe import locate, states
 from tensorhop.probe.copies import CopyRecord
-from tensorhop.probe.ring import Ring
+from tensorhop.probe.ring import Owner, Ring
 
 _SCAN_EVERY_S = 1.0
 _STUB_INSTANCE_ARGUMENT = 8
@@ -25,36 +26,44 @@ class Reading(NamedTuple):
     lost: int  # in all, so far
 
 
-def is_injected() -> bool:
-    return "tensorhop" in os.environ.get("CUDA_INJECTION64_PATH", "")
-
-
 def settled_ns(readings: list[Reading]) -> int:
     """All copies that began before this time are known."""
     return min((reading.settled_ns for reading in readings if reading.settled_ns is not None), default=0)
 
 
-def server_state(readings: list[Reading]) -> states.State | None:
-    return next((reading.state for reading in readings if reading.stub is None), None)
+def server_state(readings: list[Reading]) -> states.State:
+    found = next((reading.state for reading in readings if reading.stub is None), None)
+    return found or _state_without_a_ring()
+
+
+@functools.lru_cache(maxsize=None)
+def _state_without_a_ring() -> states.State:
+    if not settings.probe_wanted(os.environ):
+        return states.SWITCHED_OFF
+    return states.WAITING if locate.path_in_server() else states.NOT_INJECTED
 
 
 class ProbeRings:
     def __init__(self, server_pid: int) -> None:
         self._server_pid = server_pid
+        self._has_probe = locate.path_in_server() is not None
+        self._is_wanted = settings.probe_wanted(os.environ)
         self._rings: dict[int, tuple[Ring, tuple[str, str] | None]] = {}
         self._parents: dict[int, int] = {}
         self._next_scan = 0.0
 
     def read_unclaimed(self) -> list[Reading]:
-        if is_injected() and time.monotonic() >= self._next_scan:
+        if self._has_probe and time.monotonic() >= self._next_scan:
             self._scan()
         readings = []
         for pid, (ring, stub) in list(self._rings.items()):
-            header, is_alive = ring.header(), processes.is_alive(pid)  # first, so that all which is settled is read
-            if not header.claimed:
-                state = states.of_ring(header)
-                settled = header.settled_ns if state is states.ON and is_alive else None
-                readings.append(Reading(stub, state, settled, ring.read(), ring.lost()))
+            is_alive, settled, header = processes.is_alive(pid), ring.settled_ns(), ring.header()  # before the copies
+            if header.owner == Owner.NONE and self._is_wanted:
+                ring.record(True)  # Nothing in that process knows which requests are sampled.
+            if header.owner != Owner.MIXIN:
+                state = states.of_ring(header) if self._is_wanted else states.SWITCHED_OFF
+                is_live = state is states.ON and is_alive
+                readings.append(Reading(stub, state, settled if is_live else None, ring.read(), ring.lost()))
             if not is_alive and stub is not None:
                 self._rings.pop(pid)[0].close()
         return readings

@@ -8,7 +8,6 @@ from tensorhop.collector.outbox import Item, Outbox
 from tensorhop.collector.probe_rings import Reading, server_state, settled_ns
 from tensorhop.collector.sender import to_json
 from tensorhop.common.wire import HEARTBEAT_S
-from tensorhop.probe import states
 
 COPIES_PER_REPORT = 3000
 
@@ -34,7 +33,7 @@ class ServerReports:
         self._next_report = time.monotonic() + HEARTBEAT_S
         for start in range(0, len(copies) or 1, COPIES_PER_REPORT):
             report = {
-                "probe": server_state(readings) or states.NOT_INJECTED,
+                "probe": server_state(readings),
                 "settled_ns": settled if start + COPIES_PER_REPORT >= len(copies) else 0,
                 "lost": self._unsent + sum(reading.lost for reading in readings),
                 "copies": copies[start : start + COPIES_PER_REPORT],

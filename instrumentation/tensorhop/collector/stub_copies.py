@@ -15,9 +15,9 @@ from tensorhop.collector.stub_attribution import StubAttribution
 from tensorhop.common import faults
 from tensorhop.common.journal import Identity, State
 from tensorhop.common.model_files import ModelFiles
-from tensorhop.probe import states, timing
+from tensorhop.probe import states
 from tensorhop.probe.copies import CopyRecord
-from tensorhop.probe.ring import Header, Ring
+from tensorhop.probe.ring import Ring
 
 _MAX_EXECUTES = 20_000
 _MAX_HOLD_NS = 5_000_000_000
@@ -27,7 +27,6 @@ _REMEMBERED_SPANS = 4
 class StubCopies:
     def __init__(self, pid: int, identity: Identity, files: ModelFiles, unattributed: dict[str, list[int]]) -> None:
         self.usual = 0.0  # copies in a sampled request
-        self.are_worth_timing = False
         self.lost = 0
         self.attribution = StubAttribution(functools.lru_cache(maxsize=None)(self._site), unattributed)
         self._pid = pid
@@ -93,14 +92,14 @@ class StubCopies:
 
     def _settle(self, ended: list[DraftSpan], state: State, closing: bool) -> list[DraftSpan]:
         spans, now = self._awaiting_copies + ended, state["at_ns"]
-        header = self._read_ring(now) if state["process"]["probe"] == states.ON else None
-        if header is None:
+        settled_ns = self._read_ring() if state["process"]["probe"] == states.ON else None
+        if settled_ns is None:
             for span in spans:
                 span.probed = state["process"]["gpu"] is None and not span.touches_gpu()
             self._awaiting_copies = []
             self._forget(now)
             return spans
-        horizon = now if closing else max(min(header.settled_ns, now), now - _MAX_HOLD_NS)
+        horizon = now if closing else max(min(settled_ns, now), now - _MAX_HOLD_NS)
         due = sorted((copy for copy in self._unsettled if copy.asked_ns < horizon), key=lambda copy: copy.asked_ns)
         self._unsettled = [copy for copy in self._unsettled if copy.asked_ns >= horizon]
         self.attribution.place(due, list(self._executes), horizon)
@@ -110,31 +109,31 @@ class StubCopies:
             if released_ns >= horizon and not closing:
                 self._awaiting_copies.append(span)
                 continue
-            settled = header.settled_ns > (span.end_ns if closing else released_ns)
-            trusted = span.start_ns > max(header.on_since_ns, self._distrusted_until_ns)
+            settled = settled_ns > (span.end_ns if closing else released_ns)
+            trusted = span.start_ns > self._distrusted_until_ns
             # A partial trace was not recorded from its start, so its first copies may have been passed over.
             span.probed = settled and trusted and bool(span.weight)
             self.attribution.finish(span)
             if span.probed:
                 self.usual += (len(span.placed) - self.usual) / _REMEMBERED_SPANS
-                self.are_worth_timing |= timing.are_worth_timing(copy.record for copy in span.placed)
             whole.append(span)
         self._forget(horizon)
         return whole
 
-    def _read_ring(self, now: int) -> Header | None:
-        """The header is from before the copies, so all that it calls settled are among them."""
+    def _read_ring(self) -> int | None:
+        """Returns the time before which all copies are known, or None if the probe is not on."""
         if self._ring is None:
             self._ring = Ring.of_process(self._pid)
             if self._ring is None:
                 return None
-            self.lost = self._ring.lost()
-        header = self._ring.header()
+            header = self._ring.header()
+            self.lost = self._ring.lost() if header.read else 0
+        settled_ns = self._ring.settled_ns()
         self._unsettled += self._ring.read()
         if self._ring.lost() != self.lost:
             self.lost = self._ring.lost()
             self.distrust_until(time.time_ns())
-        return header if states.of_ring(header) is states.ON else None
+        return settled_ns if states.of_ring(self._ring.header()) is states.ON else None
 
     def _site(self, number: int) -> CopySite:
         return site_of(self._ring.stack(number) if self._ring else [], self._repository)

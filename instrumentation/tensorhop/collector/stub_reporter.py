@@ -29,7 +29,6 @@ _FIRST_NOTES: Notes = {
     "spans_in_hand": 0,
     "dropped": {},
     "unattributed": {},
-    "copies_are_worth_timing": False,
     "done": False,
 }
 
@@ -113,7 +112,6 @@ class StubReporter:
         finished: list[tuple[DraftSpan, Links | None]] = [(span, None) for span in spans]
         if self._copies is not None:
             finished = self._copies.finish(spans, state, closing)
-            self._notes["copies_are_worth_timing"] |= self._copies.are_worth_timing
         for span, links in finished:
             self._hold(span, links)
         self.has_served = state["counters"] != previous["counters"] and not closing

@@ -12,8 +12,12 @@ from tensorhop.tap.shared import Shared
 from tensorhop.tap.trees import Tree
 
 # CPU time: what recording takes in the stubs and the collector together.
-_SPAN_US, _OUTPUT_US, _COPY_US = 250, 25, 50
+_SPAN_US, _GPU_SPAN_US, _OUTPUT_US, _COPY_US = 250, 650, 25, 50
 _REMEMBERED_TREES = 8
+
+
+def _cost_us(outputs: int, copies: float) -> float:
+    return (_GPU_SPAN_US if copies else _SPAN_US) + _OUTPUT_US * outputs + _COPY_US * copies
 
 
 class TapSampling:
@@ -31,10 +35,7 @@ class TapSampling:
         """`usual_copies` are those that each model's stub has in a sampled request."""
         root = tree.requests[0]
         if root.weight:
-            cost_us = sum(
-                _SPAN_US + _OUTPUT_US * request.outputs + _COPY_US * usual_copies.get(request.model, 0)
-                for request in tree.requests
-            )
+            cost_us = sum(_cost_us(request.outputs, usual_copies.get(request.model, 0)) for request in tree.requests)
             usual_us = self._cost_us.get(root.model, cost_us)
             self._cost_us[root.model] = usual_us + (cost_us - usual_us) / _REMEMBERED_TREES
 

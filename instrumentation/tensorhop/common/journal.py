@@ -55,7 +55,6 @@ class Notes(TypedDict):
     spans_in_hand: int  # read, and neither delivered nor counted as dropped
     dropped: dict[str, int]
     unattributed: dict[str, list[int]]
-    copies_are_worth_timing: bool
     done: bool  # The last batch has been delivered, or the service is known to be away.
 
 

@@ -35,10 +35,18 @@ def disabled_in_environment() -> bool:
     return SWITCHES.get(os.environ.get("TENSORHOP_DISABLED", "").strip().lower(), False)
 
 
+def _of(environment: Mapping[str, str]) -> Settings:
+    return read({name: {"string_value": value} for name, value in environment.items()})
+
+
+def probe_wanted(environment: Mapping[str, str]) -> bool:
+    chosen = _of(environment)
+    return chosen.probe and not chosen.disabled
+
+
 def tap_wanted(environment: Mapping[str, str]) -> bool:
     """A value that is not understood leaves the server alone, as it does a model."""
     tap = environment.get("TENSORHOP_TAP", "").strip().lower()
     if tap and tap not in SWITCHES:
         faults.warn_once("TENSORHOP_TAP", "TENSORHOP_TAP must be 1 or 0. It is taken as 0.")
-    given = {name: {"string_value": value} for name, value in environment.items()}
-    return SWITCHES.get(tap or "1", False) and not read(given).disabled
+    return SWITCHES.get(tap or "1", False) and not _of(environment).disabled

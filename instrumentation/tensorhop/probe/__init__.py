@@ -1,1 +1,1 @@
-"""The CUPTI copy probe: a C library, and the Python that loads it and reads its records."""
+"""Runs in tritonserver and in stubs, and sees each CUDA copy by standing in for the driver's copy functions."""

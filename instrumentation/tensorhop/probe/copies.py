@@ -25,8 +25,7 @@ class CopyRecord(NamedTuple):
 
     @property
     def asked_ns(self) -> int:
-        """The host's clock is the one that spans use; the GPU's is only converted to it."""
-        return self.call_start_ns or self.start_ns
+        return self.call_start_ns
 
     @property
     def is_timed(self) -> bool:
@@ -41,8 +40,8 @@ class CopyRecord(NamedTuple):
             "from_device": "cpu" if direction == "h2d" else f"gpu:{self.from_gpu}",
             "to_device": "cpu" if direction == "d2h" else f"gpu:{self.to_gpu}",
             "asked_ns": self.asked_ns,
-            "returned_ns": self.call_end_ns or None,
+            "returned_ns": self.call_end_ns,
             "start_ns": self.start_ns or self.asked_ns,
             "duration_ns": self.end_ns - self.start_ns if self.is_timed else None,
-            "pinned": bool(self.pinned) if self.is_timed else None,
+            "pinned": bool(self.pinned),
         }

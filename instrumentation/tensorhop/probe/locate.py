@@ -1,84 +1,61 @@
-"""Finds and loads the probe and libcupti."""
+"""Finds the probe, and says how to load it into a server."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
-import sys
+from typing import Mapping
 
-from tensorhop.common.server import has_gpu
+from tensorhop.common import server, settings
 from tensorhop.probe import states
 from tensorhop.probe.ring import Ring
 
 _LIBRARY = "libtensorhop_probe.so"
+_OWN_PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), _LIBRARY)
 _INJECTION = "CUDA_INJECTION64_PATH"
-_SPARE_CUPTI = "_TENSORHOP_SPARE_CUPTI"  # for a process that has none of its own
-_CUPTI_IN_PACKAGES = ("nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12")
+_FOR_THE_TAP = "_TENSORHOP_PROBE_LIBRARY"
 
 
 def library_path() -> str | None:
-    path = os.path.join(os.path.dirname(os.path.abspath(__file__)), _LIBRARY)
-    return path if os.path.isfile(path) else None
+    return _OWN_PATH if os.path.isfile(_OWN_PATH) else None
 
 
-def cupti_candidates() -> list[str]:
-    """Those that come before the system's in this process. search.c makes the choice."""
-    return [*filter(os.path.isfile, os.environ.get("TENSORHOP_CUPTI", "").split(":")), *_cupti_in_packages()]
+def server_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variables that load the probe into tritonserver.
 
-
-def _cupti_in_packages() -> list[str]:
-    paths = (os.path.join(folder, name) for name in _CUPTI_IN_PACKAGES for folder in _python_path())
-    return list(filter(os.path.isfile, paths))
-
-
-def _python_path() -> list[str]:
-    return [folder for folder in sys.path if isinstance(folder, str) and folder]
-
-
-def suggest_packages(library: ctypes.CDLL) -> None:
-    library.tensorhop_probe_suggest(os.fsencode(":".join(_python_path())))
-
-
-def server_environment() -> dict[str, str]:
-    """The variables that load the probe into tritonserver."""
+    The tap loads it before CUDA starts. The driver loads it as it starts, which serves where there is no tap, and in
+    stubs whose environment lacks tensorhop. A profiler that has that variable already keeps it.
+    """
     path = library_path()
-    if path is None or os.environ.get(_INJECTION, path) != path:
+    if path is None or not settings.probe_wanted(environment):
         return {}
-    return {_INJECTION: path, _SPARE_CUPTI: ":".join(_cupti_in_packages())}
+    return {_INJECTION: environment.get(_INJECTION) or path, **({_FOR_THE_TAP: path} if server.has_gpu() else {})}
 
 
-def load() -> ctypes.CDLL | None:
-    """The injected copy, if there is one: a second copy would find CUPTI taken by the first."""
-    injected = os.environ.get(_INJECTION, "")
-    path = injected if os.path.basename(injected) == _LIBRARY and os.path.isfile(injected) else library_path()
-    if path is None:
-        return None
+def path_in_server() -> str | None:
+    """Where the server's environment names the probe."""
+    paths = (os.environ.get(name, "") for name in (_FOR_THE_TAP, _INJECTION))
+    return next((path for path in paths if os.path.basename(path) == _LIBRARY and os.path.isfile(path)), None)
+
+
+@functools.lru_cache(maxsize=None)
+def attach() -> tuple[ctypes.CDLL, Ring | None] | None:
+    """Puts the probe between this process and the driver, without starting CUDA. There is no ring without a driver."""
+    # The server's copy, if it has one: the driver will load that too, and each would take the other for a stranger.
+    path = path_in_server()
     try:
-        library = ctypes.CDLL(path)
-    except OSError:
+        library = ctypes.CDLL(path or _OWN_PATH)
+        library.tensorhop_probe_attach.restype = ctypes.c_void_p
+    except (OSError, AttributeError):
         return None
-    library.tensorhop_probe_start.restype = library.tensorhop_probe_ring.restype = ctypes.c_void_p
-    suggest_packages(library)
-    return library
-
-
-def foreign_injection() -> bool:
-    return os.path.basename(os.environ.get(_INJECTION) or _LIBRARY) != _LIBRARY
+    address = library.tensorhop_probe_attach()
+    return library, Ring.at(address) if address else None
 
 
 def diagnose() -> states.State:
-    """Starts the probe in this process to see whether it can. For shell commands: it initialises CUDA."""
-    library = load()
-    if library is None:
+    """Attaches the probe to this process, to see whether it can."""
+    attached = attach()
+    if attached is None:
         return states.NOT_BUILT
-    try:
-        if not has_gpu() or ctypes.CDLL("libcuda.so.1").cuInit(0):
-            return states.NO_GPU
-    except OSError:
-        return states.NO_GPU
-    if foreign_injection():
-        return states.TAKEN
-    address = library.tensorhop_probe_start()
-    state = states.of_ring(Ring.at(address).header()) if address else states.NOT_BUILT
-    library.tensorhop_probe_stop()
-    return state
+    return states.of_ring(attached[1].header()) if attached[1] and server.has_gpu() else states.NO_GPU

@@ -6,32 +6,38 @@ import ctypes
 import mmap
 import os
 import struct
+import time
 from typing import Any, NamedTuple, cast
 
 from tensorhop.common.facts import FrameFacts
 from tensorhop.probe.copies import CopyRecord
 
 FILE_NAME = "/memfd:tensorhop-copies"
-MAGIC, CAPACITY = 0x34524854, 8192
-_HEADER, _COPY, _WORD = struct.Struct("=4I8Q"), struct.Struct("=9Q2B3H"), struct.Struct("=Q")
-_HEADING, _FRAME = struct.Struct("=3i"), struct.Struct("=7i")
-_CLAIMED_AT, _READ_AT, _OVERWRITTEN_AT = _HEADER.size - 24, _HEADER.size - 16, _HEADER.size - 8
+MAGIC, CAPACITY = 0x35524854, 8192
+_HEADER, _COPY = struct.Struct("=4I8Q96s"), struct.Struct("=9Q2B3H")
+_HEADING, _FRAME, _WORD = struct.Struct("=3i"), struct.Struct("=7i"), struct.Struct("=Q")
+_OWNER_AT, _RECORDING_AT, _READ_AT, _OVERWRITTEN_AT = 12, 16, 64, 72
 _BYTES = _HEADER.size + CAPACITY * _COPY.size
+
+
+class Owner:
+    NONE, MIXIN, TAP = range(3)
 
 
 class Header(NamedTuple):
     magic: int
-    state: int
-    error: int
     pid: int
+    state: int
+    owner: int
+    recording: int
     written: int
     lost: int
-    settled_ns: int
+    pending_since_ns: int
     on_since_ns: int
     described: int
-    claimed: int
     read: int
     overwritten: int
+    detail: bytes
 
 
 class Ring:
@@ -75,8 +81,17 @@ class Ring:
     def header(self) -> Header:
         return Header._make(_HEADER.unpack_from(self._memory))
 
-    def claim(self) -> None:
-        _WORD.pack_into(self._memory, _CLAIMED_AT, 1)
+    def settled_ns(self) -> int:
+        """All copies that were asked for before this time are in the ring."""
+        now_ns = time.time_ns()
+        return self.header().pending_since_ns or now_ns
+
+    def claim(self, owner: int) -> None:
+        struct.pack_into("=I", self._memory, _OWNER_AT, owner)
+        self.record(False)
+
+    def record(self, wanted: bool) -> None:
+        _WORD.pack_into(self._memory, _RECORDING_AT, wanted)
 
     def lost(self) -> int:
         """Copies, in all."""

@@ -20,17 +20,9 @@ NOT_BUILT = _off(
     "The probe was not compiled when tensorhop was installed, or does not load here.",
     "Install a C compiler, then reinstall tensorhop.",
 )
-NO_CUPTI = _off(
-    "No libcupti for CUDA 12 or 13 was found.",
-    "Install nvidia-cuda-cupti-cu12 (CUDA 12) or nvidia-cuda-cupti (CUDA 13), or set TENSORHOP_CUPTI to its path.",
-)
-TAKEN = _off(
-    "Another profiler has CUPTI, which serves one client in a process.",
-    "Run the server without Nsight, torch.profiler or another CUDA_INJECTION64_PATH.",
-)
-DISPLACED = _off(
-    "Another profiler, such as torch.profiler, took CUPTI over.",
-    "Reload the model without that profiler, or set TENSORHOP_PROBE=0 to leave CUPTI to it.",
+LATE = _off(
+    "CUDA had started in this process before the probe could attach, so it could miss copies.",
+    "Start the server with `tensorhop run`, or move what uses CUDA from the imports into `initialize`.",
 )
 SWITCHED_OFF = _off(
     "TENSORHOP_PROBE turns the probe off.",
@@ -41,11 +33,19 @@ NOT_INJECTED = _off(
     "Start the server with: tensorhop run -- tritonserver ...",
 )
 
-_BY_NUMBER = {0: WAITING, 1: ON, 2: NO_CUPTI, 3: TAKEN, 5: DISPLACED, 6: SWITCHED_OFF}
+# By probe.h's numbers. Each has a place for the ring's detail.
+_OBSTACLES = {
+    3: (
+        "Another library stands in for the CUDA driver's {}, so the probe could miss copies.",
+        "Run the server without that library, such as a layer that shares GPUs, or set TENSORHOP_PROBE=0.",
+    ),
+    4: ("This process called {}, which the probe does not know.", "Upgrade tensorhop to one that knows this CUDA."),
+    5: ("The probe could not attach: {}.", "It needs a driver for CUDA 12 or 13."),
+}
 
 
 def of_ring(header: Header) -> State:
-    return _BY_NUMBER.get(header.state) or _off(
-        f"CUPTI refused to start, with error {header.error}.",
-        "Use a libcupti that is no newer than the driver and supports this GPU; TENSORHOP_CUPTI selects one.",
-    )
+    if header.state not in _OBSTACLES:
+        return (WAITING, ON, LATE)[header.state]
+    reason, remedy = _OBSTACLES[header.state]
+    return _off(reason.format(header.detail.partition(b"\0")[0].decode(errors="replace")), remedy)

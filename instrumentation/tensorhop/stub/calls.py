@@ -23,15 +23,15 @@ class Calls:
         self.registry = registry
         self._recorder = recorder
         self._caller = context.LED if recorder.led else model_key(model)
-        self._unrecorded = None if recorder.led else context.unrecorded(self._caller)
+        self.unrecorded_context = None if recorder.led else context.unrecorded(self._caller)
 
     def context_for(self, owner: TrackedRequest, call_id: str) -> str | None:
         _, _, trace_id, callers_call_id, _, _ = owner.origin
         if owner.weight is not None and call_id:
             return context.recorded(trace_id or callers_call_id or owner.id, call_id, owner.weight, self._caller)
-        if self._unrecorded is None and callers_call_id:
+        if self.unrecorded_context is None and callers_call_id:
             return context.unrecorded(context.LED, callers_call_id)
-        return self._unrecorded
+        return self.unrecorded_context
 
     def started(self, call: TrackedCall, inputs: list[Any]) -> None:
         recorder, owner = self._recorder, call.owner

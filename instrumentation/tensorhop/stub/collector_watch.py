@@ -53,7 +53,8 @@ class CollectorWatch:
         except BlockingIOError:
             self._looks_without = self._starts = 0
         except OSError as error:
-            faults.warn_once("collector", f"the collector cannot be started, so nothing is reported: {error}")
+            if self._server.is_running():  # Else the collector has removed the folder on its way out.
+                faults.warn_once("collector", f"the collector cannot be started, so nothing is reported: {error}")
         return False
 
     def is_working(self) -> bool:

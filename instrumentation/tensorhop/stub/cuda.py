@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 
 
@@ -28,9 +29,14 @@ def gpu_in_use() -> str | None:
 
 def _loaded_driver() -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+        return _open_driver()
     except OSError:
         return None
+
+
+@functools.lru_cache(maxsize=None)
+def _open_driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
 
 
 def _count(driver: ctypes.CDLL) -> int | None:

@@ -17,12 +17,12 @@ from tensorhop.common.journal import Identity, Notes
 from tensorhop.common.model_files import ModelFiles
 from tensorhop.common.wire import RELEASE, describe_config
 from tensorhop.probe import states
-from tensorhop.probe.timing import is_language_model
 from tensorhop.stub import hooks
 from tensorhop.stub.calls import Calls
 from tensorhop.stub.children import Children
 from tensorhop.stub.collector_watch import CollectorWatch, own_python
 from tensorhop.stub.gpu_numbers import GpuNumbers
+from tensorhop.stub.heap import keep_freed_memory
 from tensorhop.stub.hooks.requests import track_ownership
 from tensorhop.stub.lead import ask_to_be_led, has_tap
 from tensorhop.stub.lines import Lines
@@ -35,7 +35,7 @@ from tensorhop.stub.revision import code_digest, config_digest
 from tensorhop.stub.sampler import Sampler
 
 _CLOSE_S = 2.0
-_PROBE_FLUSH_S = 0.2
+_PROBE_FLUSH_S = 0.05  # for the events of its last copies
 
 
 class Instance:
@@ -90,10 +90,11 @@ class Instance:
         self._gpu_numbers = GpuNumbers()
         self._children: Children | None = None
         self._publisher: Publisher | None = None
-        defers_timing = chosen.sample is None and is_language_model(described)
-        self._probe = ProbeControl(chosen.probe, defers_timing) if host.has_gpu() else None
+        self._probe = ProbeControl(chosen.probe) if host.has_gpu() else None
         self._sampler = None if led else Sampler(chosen.sample)
-        ownership = Ownership(functools.partial(track_ownership, self._hooked))
+        ownership = Ownership(
+            functools.partial(track_ownership, self._hooked, can_batch=config.get("max_batch_size", 0) > 0)
+        )
         self.recorder = Recorder(
             described, self._hooked.pb_utils, self._sampler, ownership, lines, self._probe, server.may_trace
         )
@@ -110,6 +111,7 @@ class Instance:
         self._registry.register(self._process["model"], int(self._process["version"]), self._config)
         self._publisher = Publisher(self.recorder, self._identity(), self._folder, self._upkeep)
         self._publisher.start()
+        keep_freed_memory()  # only now, so that what the model freed while it loaded is given back
 
     def close(self) -> None:
         self._registry.unregister()
@@ -143,20 +145,17 @@ class Instance:
             "files": self._files.held,
         }
 
-    def _upkeep(self, notes: Notes | None) -> dict[str, Any]:
+    def _upkeep(self) -> dict[str, Any]:
         probe, children = self._probe, self._children
         self._hooked.forget_old_requests()
         has_children = children is not None and children.seen()
         if self._collector.start_if_missing() and children is not None:
             children.overlook_ended()
-        if probe is not None:
-            probe.start_if_cuda_in_use()
-            if probe.defers_timing and notes is not None and notes["copies_are_worth_timing"]:
-                probe.begin_timing()
+        probe_state = probe.look() if probe else states.NO_GPU
         return {
             "gpu": probe.gpu_name if probe else None,
             "gpu_numbers": self._gpu_numbers.in_server() if probe else [],
             "has_children": has_children,
-            "probe": probe.state if probe else states.NO_GPU,
+            "probe": probe_state,
             "sample_rate": self._sampler.rate if self._sampler else 0.0,
         }

@@ -6,11 +6,21 @@ import itertools
 import os
 import sys
 from types import CodeType, FrameType, ModuleType
+from typing import Dict
 
 from tensorhop.common.facts import FrameFacts
 from tensorhop.common.model_files import MAX_FRAMES, line_name, name_within
 
 _MAX_REMEMBERED = 4096
+
+
+class _Names(Dict[str, str]):
+    def __init__(self, repository: str) -> None:
+        self._repository = repository
+
+    def __missing__(self, path: str) -> str:
+        name = name_within(self._repository, path)
+        return self.setdefault(path, name) if len(self) < _MAX_REMEMBERED else name
 
 
 class Lines:
@@ -21,17 +31,8 @@ class Lines:
         model_folder = os.path.dirname(os.path.dirname(file)) if file else os.path.abspath(model_folder)
         self.model = os.path.basename(model_folder)
         self.repository = os.path.join(os.path.dirname(model_folder), "")
-        self._names: dict[str, str] = {}
+        self.name_of = _Names(self.repository).__getitem__  # empty for a file that is not the user's
         self._positions: dict[tuple[int, int], tuple[FrameFacts, CodeType]] = {}
-
-    def name_of(self, path: str) -> str:
-        """Empty for a file that is not the user's."""
-        name = self._names.get(path)
-        if name is None:
-            name = name_within(self.repository, path)
-            if len(self._names) < _MAX_REMEMBERED:
-                self._names[path] = name
-        return name
 
     def current(self) -> str | None:
         frame: FrameType | None = sys._getframe(1)

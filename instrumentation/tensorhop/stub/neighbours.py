@@ -31,7 +31,8 @@ class Neighbours:
     def execute_began(self, now: int) -> None:
         """Only now can the probe rest, since the stub copies a request's outputs after its execute has returned."""
         was_resting = self.resting
-        self.resting = self._probe.resting.value = not any(tracked.weight for tracked in list(self._recorded))
+        self.resting = not any(tracked.weight for tracked in list(self._recorded))
+        self._probe.record(not self.resting)
         if self.resting:
             if not was_resting:
                 self._write((facts.RESTED, now))

@@ -25,7 +25,8 @@ class Origins:
     def origin_of(self, request: Any, now: int) -> Origin:
         """Takes the caller's trace and its decision, or else decides."""
         try:
-            found = context.find(self._pb_utils.parameters(request))
+            parameters = self._pb_utils.parameters(request)
+            found = context.find(parameters) if context.KEY in parameters else None
         except UnicodeDecodeError:
             found = None  # Clients can send any bytes, and that is not a fault.
         sampler = self._sampler

@@ -40,8 +40,8 @@ class Ownership:
         self._busy_ns = self._busy_since_ns = 0
         self._by_request: dict[int, TrackedRequest] = {}
         self._by_tensor: _WeakTable = {}
-        self._by_thread: _WeakTable = {}
-        self._by_sender: _WeakTable = {}
+        self.by_thread: _WeakTable = {}
+        self.by_sender: _WeakTable = {}
 
     def start_tracking(self) -> None:
         self.tracking = True
@@ -75,13 +75,10 @@ class Ownership:
         return tracked if tracked is not None and tracked.request() is request else None
 
     def sender_taken(self, tracked: TrackedRequest, sender: Any) -> None:
-        key = ref(sender, self._by_sender.pop)
-        if self._by_sender.setdefault(key, tracked) is tracked:
+        key = ref(sender, self.by_sender.pop)
+        if self.by_sender.setdefault(key, tracked) is tracked:
             tracked.senders = [held for held in tracked.senders if held() is not None] if tracked.senders else []
             tracked.senders.append(ref(sender))
-
-    def of_sender(self, sender: Any) -> TrackedRequest | None:
-        return self._by_sender.get(ref(sender))
 
     def enter(self, batch: Sequence[TrackedRequest]) -> None:
         """Called where execute runs, which for a coroutine is its own task."""
@@ -119,13 +116,12 @@ class Ownership:
         pooled = getattr(getattr(thread, "_target", None), "__module__", "") or ""
         read = _READ.get()
         if len(read) == 1 and not pooled.startswith(("concurrent.", "multiprocessing.")):
-            self._by_thread[ref(thread, self._by_thread.pop)] = read[0]
+            self.by_thread[ref(thread, self.by_thread.pop)] = read[0]
 
     def response_sent(self, tracked: TrackedRequest) -> None:
-        if self._by_thread:
-            thread = ref(_current_thread())
-            if self._by_thread.get(thread, tracked) is not tracked:
-                del self._by_thread[thread]
+        thread = ref(_current_thread())
+        if self.by_thread.get(thread, tracked) is not tracked:
+            del self.by_thread[thread]
 
     def current(self, tensors: Any = ()) -> tuple[TrackedRequest | None, bool]:
         """The request, and whether it only stands for its batch. `tensors` are those being worked on."""
@@ -136,7 +132,7 @@ class Ownership:
         evidence = (
             sources if len(sources) == 1 else (),
             _READ.get(),
-            (self._by_thread.get(ref(_current_thread())),) if self._by_thread else (),
+            (self.by_thread.get(ref(_current_thread())),) if self.by_thread else (),
             _BATCH.get(),
             everyone,
         )

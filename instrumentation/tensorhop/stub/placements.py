@@ -8,14 +8,14 @@ _MAX_PLACEMENTS = 4096
 
 
 class Placements:
-    def __init__(self, device_of: Callable[[Any], tuple[int, int]] | None) -> None:
-        """`device_of` is None on a host without a GPU."""
+    def __init__(self, device_of: Callable[[Any], tuple[int, int]]) -> None:
         self._device_of = device_of
         self._known: set[tuple[Any, ...]] = set()
 
-    def is_new(self, role: str, peer: str, tensors: list[Any]) -> bool:
-        placement = (role, peer, *map(self._device_of, tensors)) if self._device_of else (role, peer)
+    def is_new(self, role: str, peer: str, tensors: list[Any], remember: bool = False) -> bool:
+        placement = (role, peer, *map(self._device_of, tensors))
         if placement in self._known or len(self._known) >= _MAX_PLACEMENTS:
             return False
-        self._known.add(placement)
+        if remember:
+            self._known.add(placement)
         return True

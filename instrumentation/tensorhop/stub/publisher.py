@@ -16,17 +16,19 @@ from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.threads import UnlistedThread, stay_unlisted
 
 TICK_S = 0.1
+# Each tick takes the GIL from the model several times. The tap counts for a stub that it leads, so that can miss some.
+_TICKS_WHILE_QUIET = 5
 _MFD_CLOEXEC = 1
 
 
 class Publisher:
     def __init__(
-        self, recorder: Recorder, identity: Identity, folder: str, upkeep: Callable[[Notes | None], dict[str, Any]]
+        self, recorder: Recorder, identity: Identity, folder: str, upkeep: Callable[[], dict[str, Any]]
     ) -> None:
-        """`upkeep` is called at each tick with the collector's notes, and returns what has changed of the process."""
+        """`upkeep` is called at each tick, and returns what has changed of the process."""
         self._recorder = recorder
         self._upkeep = upkeep
-        self._process = upkeep(None)
+        self._process = upkeep()
         # A Python that was built for an old glibc, as conda's are, lacks os.memfd_create.
         file = ctypes.CDLL(None, use_errno=True).memfd_create(b"tensorhop-journal", _MFD_CLOEXEC)
         if file < 0:
@@ -54,13 +56,16 @@ class Publisher:
             time.sleep(0.01)
 
     def _publish_forever(self) -> None:
-        closing = False
+        closing, quiet_ticks, recorder = False, 0, self._recorder
         while not closing:
             closing = self._closing.wait(TICK_S)
+            quiet_ticks = 0 if recorder.facts or closing or not recorder.led else quiet_ticks + 1
+            if quiet_ticks > 1 and quiet_ticks % _TICKS_WHILE_QUIET:
+                continue
             with faults.contained():
-                if self._recorder.decoupled:
-                    self._recorder.finish_abandoned(closing)
-                self._process = self._upkeep(self._journal.notes.read())
+                if recorder.decoupled:
+                    recorder.finish_abandoned(closing)
+                self._process = self._upkeep()
             with faults.contained():
                 self.publish(closing, time.thread_time_ns())
             stay_unlisted()

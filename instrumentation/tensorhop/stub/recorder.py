@@ -11,13 +11,13 @@ from tensorhop.common import facts
 from tensorhop.common.facts import Fact, TensorFacts
 from tensorhop.common.ids import new_id
 from tensorhop.common.wire import GAVE_UP
-from tensorhop.stub import context
-from tensorhop.stub.cancellation import ask_before_returning
+from tensorhop.stub.cancellation import WORTH_ASKING_NS, ask_before_returning
 from tensorhop.stub.counts import Counts
 from tensorhop.stub.error_lines import ErrorLines
 from tensorhop.stub.lines import Lines
 from tensorhop.stub.neighbours import Neighbours
 from tensorhop.stub.origins import Origins
+from tensorhop.stub.overhead import charge
 from tensorhop.stub.ownership import Ownership
 from tensorhop.stub.pb_utils import PbUtils, error_message, text_of
 from tensorhop.stub.placements import Placements
@@ -25,7 +25,7 @@ from tensorhop.stub.probe_control import ProbeControl
 from tensorhop.stub.sampler import Sampler
 from tensorhop.stub.tensors import Describer
 from tensorhop.stub.tracebacks import describe
-from tensorhop.stub.tracked import TrackedExecute, TrackedRequest
+from tensorhop.stub.tracked import Origin, TrackedExecute, TrackedRequest
 
 # A model that fails on every request must not record every request.
 PARTIALS_PER_SECOND = 50
@@ -56,12 +56,11 @@ class Recorder:
         self.recorded: set[TrackedRequest] = set()  # of those that are open
         self.error_lines = ErrorLines(lines)
         self.describe = Describer(pb_utils, probe.fingerprint if probe else None).describe
-        self.placements = None if self.led else Placements(pb_utils.device if probe else None)
-        # A lone request that the tap does not record is not tracked, unless something goes wrong in it. It waits here
-        # with its start, so that whichever thread takes it out is the one to deal with it.
-        self.untracked: list[tuple[Any, int]] = []
+        self.placements = Placements(pb_utils.device) if probe and not self.led else None
+        # A lone request that is not recorded is not tracked, unless something in it turns out to be worth keeping.
+        # It waits here with its start and origin, so that whichever thread takes it out is the one to deal with it.
+        self.untracked: list[tuple[Any, int, Origin]] = []
         self.untracked_busy_ns = 0
-        self._may_skip = self.led and not self.decoupled
         self._tracked_late: TrackedExecute | None = None
         # Reentrant, since the garbage collector can run the model's code at any point.
         self._tracking_late = threading.RLock()
@@ -75,33 +74,35 @@ class Recorder:
     def begin(self, requests: list[Any]) -> TrackedExecute | None:
         now = time_ns()
         self.counts.requests += len(requests)
-        if self._may_skip and len(requests) == 1:
-            try:
-                is_recorded = context.KEY in self._pb_utils.parameters(requests[0])
-            except UnicodeDecodeError:
-                is_recorded = False
-            if not is_recorded:
-                self.untracked.append((requests[0], now))
+        if self.decoupled or len(requests) != 1:
+            execute = self._track(requests, now, [self._origin_of(request, now) for request in requests])
+        else:
+            origin, placements = self._origin_of(requests[0], now), self.placements
+            if origin[0] is None and not (
+                placements and placements.is_new("input", origin[1], self._pb_utils.inputs(requests[0]))
+            ):
+                self.untracked.append((requests[0], now, origin))
                 if self._neighbours is not None and not self._neighbours.resting:
                     self._neighbours.execute_began(now)
                 return None
-        execute = self._track(requests, now)
+            execute = self._track(requests, now, [origin])
         if self._neighbours is not None:
             self._neighbours.execute_began(now)
         if not self.ownership.tracking and (len(requests) > 1 or self.decoupled):
             self.ownership.start_tracking()
         if self.ownership.tracking:
             self.ownership.enter(execute.requests)
+        charge(now)
         return execute
 
     def track_late(self) -> None:
         """For the untracked request, if there is one. The model's threads may all ask at once."""
         with self._tracking_late:
             try:
-                request, start_ns = self.untracked.pop()
+                request, start_ns, origin = self.untracked.pop()
             except IndexError:
                 return
-            self._tracked_late = self._track([request], start_ns)
+            self._tracked_late = self._track([request], start_ns, [origin])
 
     def end(self, execute: TrackedExecute | None, responses: Any, raised: BaseException | None) -> None:
         now = time_ns()
@@ -110,11 +111,12 @@ class Recorder:
                 response = responses[0]
                 if type(response) is self._pb_utils.response_class and not response.has_error():
                     try:
-                        self.untracked_busy_ns += now - self.untracked.pop()[1]
-                        self._idle_since_ns = now
-                        return
+                        if self.led or self._is_unremarkable(response, now):
+                            self.untracked_busy_ns += now - self.untracked.pop()[1]
+                            self._idle_since_ns = now
+                            return
                     except IndexError:
-                        pass
+                        pass  # Another thread has had it tracked.
             with self._tracking_late:
                 self.track_late()
                 execute, self._tracked_late = self._tracked_late, None
@@ -131,6 +133,7 @@ class Recorder:
         execute.requests, execute.end_ns = [], now
         if execute is self._latest:
             self._idle_since_ns = now
+        charge(now)
 
     def responded(self, tracked: TrackedRequest, response: Any, at_ns: int, sent_ns: int = 0) -> None:
         tracked.responses += 1
@@ -206,7 +209,7 @@ class Recorder:
             self.counts.drop("partial_limit")
 
     def keep_if_placed_anew(self, tracked: TrackedRequest, role: str, peer: str, tensors: list[Any]) -> None:
-        if self.placements is not None and self.placements.is_new(role, peer, tensors):
+        if self.placements is not None and self.placements.is_new(role, peer, tensors, remember=True):
             self.keep(tracked)
 
     def describe_all(self, tensors: list[Any], incoming: bool) -> list[TensorFacts]:
@@ -236,12 +239,18 @@ class Recorder:
         tracked.notes += 1
         self.write((facts.NOTED, tracked.id, kind, tensor, start_ns, end_ns, self.lines.frames() if start_ns else ()))
 
-    def _track(self, requests: list[Any], now: int) -> TrackedExecute:
+    def _is_unremarkable(self, response: Any, now: int) -> bool:
+        """Of the untracked request, where no tap sees its cancellation or its outputs."""
+        _, start_ns, origin = self.untracked[0]
+        return now - start_ns < WORTH_ASKING_NS and not (
+            self.placements and self.placements.is_new("output", origin[1], response.output_tensors())
+        )
+
+    def _track(self, requests: list[Any], now: int, origins: list[Origin]) -> TrackedExecute:
         execute = self._latest = TrackedExecute(now, self._idle_since_ns, len(requests))
         self._idle_since_ns, batch = 0, execute.requests
         try:
-            for request in requests:
-                origin = self._origin_of(request, now)
+            for request, origin in zip(requests, origins):
                 tracked = TrackedRequest(ref(request), execute, len(batch), origin)
                 batch.append(tracked)
                 self.ownership.opened(tracked, request)

@@ -19,6 +19,7 @@ struct node *node_begin(u64 id, u64 model, struct node *parent, u64 caller, u64 
     SET(parent->active_ns, now);
     if (flags & STEP) MARK(parent, HAS_STEPS);
   }
+  if (!parent && node->weight) probe_count_sampled(1);
   if (flags & CALLED) count_call(caller, model);
   SET(node->holds, 2); /* its own, until it ends, and the caller's */
   return node;
@@ -46,6 +47,7 @@ void node_drop(struct node *node) {
   while (node && ADD(node->holds, -1) == 1) {
     struct node *parent = parent_of(node);
     if (!parent) log_report(node);
+    if (!parent && node->weight) probe_count_sampled(-1);
     slot_free(shared->node_ids, node - shared->nodes);
     node = parent;
   }

@@ -88,6 +88,7 @@ static void start(void) {
   int file = share_memory();
   if (file < 0) return turn_off("It got no shared memory", "");
   shared->on = can_watch();
+  if (shared->on) probe_start();
   if (!collector_start(file)) return turn_off("Its collector could not be started with TENSORHOP_TAP_PYTHON", "");
   if (!GET(shared->on)) return;
   watch_client_regions();

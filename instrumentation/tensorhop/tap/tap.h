@@ -140,6 +140,10 @@ void leads_read(void);
 void leads_await(struct awaited_lead *lead);
 void leads_stop_awaiting(struct awaited_lead *lead);
 
+/* probe.c */
+void probe_start(void);
+void probe_count_sampled(int change);
+
 /* backends.c */
 void *backend_symbol(void *library, text name);
 

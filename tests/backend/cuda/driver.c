@@ -32,7 +32,6 @@ EXPORT int cuDevicePrimaryCtxRetain(void **context, int device) {
 }
 
 EXPORT int cuCtxSetCurrent(void *context) { return SUCCESS; }
-EXPORT int cuStreamSynchronize(void *stream) { return SUCCESS; }
 EXPORT int cuMemAlloc_v2(void **address, size_t bytes) { return memory_allocate(address, bytes); }
 EXPORT int cuMemFree_v2(void *address) { return memory_free(address, DEVICE); }
 
@@ -51,15 +50,39 @@ EXPORT int cuPointerGetAttribute(void **value, int attribute, void *address) {
 }
 
 EXPORT int cuMemcpyHtoDAsync_v2(void *target, const void *source, size_t bytes, void *stream) {
-  return copy(target, source, bytes, H2D);
+  return copy(target, source, bytes, H2D, stream);
 }
 
 EXPORT int cuMemcpyDtoHAsync_v2(void *target, const void *source, size_t bytes, void *stream) {
-  return copy(target, source, bytes, D2H);
+  return copy(target, source, bytes, D2H, stream);
 }
 
 EXPORT int cuMemcpyDtoDAsync_v2(void *target, const void *source, size_t bytes, void *stream) {
-  return copy(target, source, bytes, D2D);
+  return copy(target, source, bytes, D2D, stream);
+}
+
+EXPORT int cuMemcpyAsync(void *target, const void *source, size_t bytes, void *stream) {
+  return copy(target, source, bytes, BY_ADDRESS, stream);
+}
+
+/* Its answers owe nothing to the table of symbols. */
+EXPORT int cuGetProcAddress_v2(const char *name, void **function) {
+  static const struct {
+    const char *name;
+    void *function;
+  } known[] = {{"cuMemcpyHtoDAsync", cuMemcpyHtoDAsync_v2}, {"cuMemcpyDtoHAsync", cuMemcpyDtoHAsync_v2},
+               {"cuMemcpyDtoDAsync", cuMemcpyDtoDAsync_v2}, {"cuMemcpyAsync", cuMemcpyAsync}};
+  for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+    if (!strcmp(name, known[i].name)) return *function = known[i].function, SUCCESS;
+  return NOT_FOUND;
+}
+
+/* The probe asks for the type and then the device. */
+EXPORT int cuPointerGetAttributes(unsigned count, const int *attributes, int **values, void *address) {
+  struct allocation allocation = memory_at(address);
+  *values[0] = on_device(allocation) ? 2 : allocation.kind == PINNED;
+  *values[1] = allocation.kind == PAGEABLE ? -2 : 0;
+  return SUCCESS;
 }
 
 /* Triton looks all of these up at its start, but maps memory only for a sequence's growable state. */

@@ -51,12 +51,25 @@ EXPORT int cudaMemset(void *address, int value, size_t bytes) {
   return data ? memset(data, value, bytes), SUCCESS : INVALID_VALUE;
 }
 
-EXPORT int cudaMemcpy(void *target, const void *source, size_t bytes, enum direction direction) {
-  return copy(target, source, bytes, direction);
+static int (*copy_functions[BY_ADDRESS + 1])(void *, const void *, size_t, void *);
+
+/* As the real runtime finds them. */
+static void look_up(void) {
+  static const char *const names[] = {"cuMemcpyAsync", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync",
+                                      "cuMemcpyAsync"};
+  int (*get)(const char *, void *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
+  for (int direction = H2H; direction <= BY_ADDRESS; direction++) get(names[direction], &copy_functions[direction]);
 }
 
 EXPORT int cudaMemcpyAsync(void *target, const void *source, size_t bytes, enum direction direction, void *stream) {
-  return copy(target, source, bytes, direction);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  device_enter();
+  pthread_once(&once, look_up);
+  return copy_functions[direction](target, source, bytes, stream);
+}
+
+EXPORT int cudaMemcpy(void *target, const void *source, size_t bytes, enum direction direction) {
+  return cudaMemcpyAsync(target, source, bytes, direction, NULL);
 }
 
 /* A handle stands for the whole allocation, wherever in it `address` lies. */

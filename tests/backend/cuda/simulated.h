@@ -1,5 +1,5 @@
 /* One simulated GPU, behind the CUDA calls that Triton and the native backend make. tests/support/simulated_gpu.py
- * sets it up. Everything happens before its call returns, so streams and events have nothing to do. */
+ * sets it up. Data moves before its call returns. */
 #ifndef SIMULATED_H
 #define SIMULATED_H
 
@@ -13,6 +13,8 @@
 #include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
+#define GET(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define SET(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #define DEVICE_NAME "Simulated GPU"
 #define DEVICE_BYTES (16ull << 30)
 
@@ -63,7 +65,14 @@ int memory_free(void *address, enum kind kind);
 struct allocation memory_at(const void *address);
 char *memory_data(struct allocation allocation, const void *address, uint64_t bytes);
 
+/* streams.c */
+uint64_t now_ns(void);
+void wait_until(uint64_t end_ns);
+uint64_t queue_free_ns(void);
+bool is_captured(void *stream);
+EXPORT void simulated_kernel(uint64_t duration_ns);
+
 /* copies.c */
-int copy(void *target, const void *source, uint64_t bytes, enum direction direction);
+int copy(void *target, const void *source, uint64_t bytes, enum direction direction, void *stream);
 
 #endif

@@ -17,22 +17,15 @@ class PlainTypes:
 
     def __init__(self, module: Any) -> None:
         own = (getattr(module, name) for name in _OWN_CLASSES if hasattr(module, name))
-        self.types = (*_SCALARS, *own)
-        self._ids = frozenset(map(id, self.types))
+        self._ids = frozenset(map(id, (*_SCALARS, *own)))
 
     def cover(self, values: Collection[Any]) -> bool:
         """Whether each is of such a type, or is a list, tuple or dict of them."""
-        ids = self._ids
+        items: list[Any] = []
         for value in values:
             kind = type(value)
-            if id(kind) in ids:
-                continue
-            if kind is not list and kind is not tuple and kind is not dict:
-                return False
-            for item in (*value, *value.values()) if kind is dict else value:
-                if id(type(item)) not in ids:
-                    return False
-        return True
+            items += value if kind is list or kind is tuple else (*value, *value.values()) if kind is dict else (value,)
+        return self._ids.issuperset(map(id, map(type, items)))
 
 
 class _Overheard:
@@ -84,6 +77,8 @@ def plain(value: Any) -> Any:
 
 def model_name(value: Any) -> str | None:
     """The name that the server will look up. It gets a C string, so padding with zeros does no harm."""
+    if type(value) is str:
+        return value.partition("\0")[0]
     name = value if type(value) is str else plain(value)
     if type(name) is bytes:
         name = name.decode(errors="backslashreplace")

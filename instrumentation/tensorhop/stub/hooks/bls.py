@@ -54,9 +54,10 @@ class _Hooks:
                 built = constructions.get(id(request))
                 if built is None or built[0]() is not request:
                     return self._unreadable(original, args, kwargs)
-                if kwargs or len(args) > 1 or not recorder.led or recorder.recorded or built[4]:
+                is_usual = len(args) == 1 and not (kwargs or recorder.recorded or built[4])
+                if not (is_usual and (recorder.led or self._needs_no_tracking(recorder, built, request))):
                     return self._tracked(original, recorder, built, is_async, args, kwargs)
-                # The tap sees this call, so all that is left to do here is to count it, and to see that it went well.
+                # Nobody records this call, so all that is left to do is to count it, and to see that it went well.
                 next(recorder.counts.calls[built[1]])
                 start_ns = time_ns()
                 result = original(request)
@@ -65,8 +66,8 @@ class _Hooks:
                 raise
             if is_async:
                 result.add_done_callback(functools.partial(self._check_future, request, built[1], start_ns))
-            elif result.has_error():
-                self._failed_untracked(request, built[1], start_ns, result, False)
+            elif result.has_error() or recorder.placements:
+                self._answered_untracked(request, built[1], start_ns, result, False)
             return result
 
         return hook
@@ -88,6 +89,20 @@ class _Hooks:
             return response
 
         return transparent(hook)
+
+    def _needs_no_tracking(self, recorder: Recorder, built: Construction, request: Any) -> bool:
+        """Without the tap, the call must hold the context that its callee takes now, and show no new placement."""
+        _, model, arguments, held_context, _ = built
+        if not recorder.untracked or arguments is None:
+            return False
+        try:
+            is_taken = self._requests.callee(model, arguments).spans
+            return held_context == (self._hooked.calls.unrecorded_context if is_taken else None) and not (
+                recorder.placements and recorder.placements.is_new("call_input", model, self._pb_utils.inputs(request))
+            )
+        except Exception:
+            faults.report()
+            return False
 
     def _unreadable(self, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = original(*args, **kwargs)  # What Triton refuses is no call, and no loss.
@@ -197,13 +212,16 @@ class _Hooks:
         charge(since)
 
     def _check_future(self, request: Any, model: str, start_ns: int, future: Any) -> None:
-        if not future.cancelled() and future.exception() is None and future.result().has_error():
-            self._failed_untracked(request, model, start_ns, future.result(), True)
+        if not future.cancelled() and future.exception() is None:
+            self._answered_untracked(request, model, start_ns, future.result(), True)
 
-    def _failed_untracked(self, request: Any, model: str, start_ns: int, response: Any, is_async: bool) -> None:
-        since, recorder = clock(), self._hooked.recorder
+    def _answered_untracked(self, request: Any, model: str, start_ns: int, response: Any, is_async: bool) -> None:
+        recorder = self._hooked.recorder
         try:
-            if recorder is not None:
+            if recorder is not None and (
+                response.has_error()
+                or (recorder.placements and recorder.placements.is_new("call_output", model, response.output_tensors()))
+            ):
                 recorder.track_late()
                 owner, shared = recorder.ownership.current(self._pb_utils.inputs(request))
                 # A call can outlast the request that made it.
@@ -211,4 +229,3 @@ class _Hooks:
                     self._hooked.calls.answered(TrackedCall("", model, owner, start_ns, shared, is_async), response)
         except Exception:
             faults.report()
-        charge(since)

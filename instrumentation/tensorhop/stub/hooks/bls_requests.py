@@ -78,7 +78,7 @@ class BlsRequests:
         def hook(*args: Any, **kwargs: Any) -> None:
             try:
                 recorder, name = hooked.recorder, kwargs.get("model_name")
-                if not (recorder is not None and recorder.untracked and type(name) is str and len(args) == 1):
+                if not (recorder and recorder.untracked and recorder.led and type(name) is str and len(args) == 1):
                     return self._construct_and_read(args, kwargs)
                 original(*args, **kwargs)
             except BaseException:
@@ -135,25 +135,28 @@ class BlsRequests:
 
     def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Empty if an argument is given twice, or has no name."""
-        arguments = dict(kwargs, **dict(zip(self._pb_utils.argument_names, args))) if args else kwargs.copy()
+        arguments = dict(kwargs, **dict(zip(self._pb_utils.argument_names, args)))
         return arguments if len(arguments) == len(args) + len(kwargs) else {}
 
     def _construct_with_context(self, request: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Saves making a twin. False leaves it to the model's own arguments, so bad ones raise what they always do."""
-        recorder, arguments = self._hooked.recorder, self._by_name(args, kwargs)
+        recorder, arguments = self._hooked.recorder, self._by_name(args, kwargs) if args else kwargs.copy()
         name = model_name(arguments.pop("model_name", None))
         if recorder is None or name is None or not self._plain.cover(arguments.values()):
             return False
         inputs, own = arguments.pop("inputs", None), arguments.pop("parameters", None)
         if type(inputs) not in (list, tuple) or not (own is None or type(own) is dict):
             return False
-        ownership = recorder.ownership
-        owner, _ = ownership.current(inputs if len(ownership.open) > 1 and _are_tensors(inputs) else ())
-        if owner is None or not self.callee(name, arguments).spans:
-            return False
-        call_id = "" if owner.weight is None else new_id()
-        value = self._hooked.calls.context_for(owner, call_id)
-        if value is None:
+        ownership, calls, call_id = recorder.ownership, self._hooked.calls, ""
+        if recorder.untracked:
+            value = calls.unrecorded_context
+        else:
+            owner, _ = ownership.current(inputs if len(ownership.open) > 1 and self._are_tensors(inputs) else ())
+            if owner is None:
+                return False
+            call_id = "" if owner.weight is None else new_id()
+            value = calls.context_for(owner, call_id)
+        if value is None or not self.callee(name, arguments).spans:
             return False
         parameters = {**own, context.KEY: value} if own else {context.KEY: value}
         try:
@@ -170,7 +173,6 @@ class BlsRequests:
             arguments = {key: plain(value) for key, value in given.items() if key not in _ASKABLE}
             self.by_id[id(request)] = (ref(request), name, arguments, None, "")
 
-
-def _are_tensors(inputs: Any) -> bool:
-    """Bad inputs are Triton's to reject."""
-    return all(type(tensor).__name__ == "Tensor" for tensor in inputs)
+    def _are_tensors(self, inputs: Any) -> bool:
+        """Bad inputs are Triton's to reject."""
+        return {*map(id, map(type, inputs))} == {id(self._pb_utils.tensor_class)}

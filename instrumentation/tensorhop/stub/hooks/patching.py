@@ -9,7 +9,6 @@ from typing import Any, Callable
 
 from tensorhop.common import faults
 from tensorhop.stub.calls import Calls
-from tensorhop.stub.overhead import charge, clock
 from tensorhop.stub.pb_utils import PbUtils
 from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.transparent import hide_our_frames
@@ -44,7 +43,10 @@ def patch(owner: Any, name: str, make_hook: Callable[[Any], Hook]) -> None:
 
 
 def after(observe: Callable[..., object]) -> Callable[[Any], Hook]:
-    """A hook that shows `observe` the result and the positional arguments of a call that succeeded."""
+    """A hook that shows `observe` the result and the positional arguments of a call that succeeded.
+
+    It is not timed, which would cost as much again.
+    """
 
     def make_hook(original: Any) -> Hook:
         def hook(*args: Any, **kwargs: Any) -> Any:
@@ -53,12 +55,10 @@ def after(observe: Callable[..., object]) -> Callable[[Any], Hook]:
             except BaseException:
                 hide_our_frames()
                 raise
-            since = clock()
             try:
                 observe(result, *args)
             except Exception:
                 faults.report()
-            charge(since)
             return result
 
         return hook

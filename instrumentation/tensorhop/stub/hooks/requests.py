@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from time import time_ns
 from typing import Any
+from weakref import ref
 
 from tensorhop.common import faults
 from tensorhop.stub import context
@@ -19,7 +20,7 @@ from tensorhop.stub.transparent import hide_our_frames, transparent
 
 
 def install(hooked: Hooked) -> None:
-    pb_utils = hooked.pb_utils
+    pb_utils, sender_class = hooked.pb_utils, hooked.pb_utils.sender_class
 
     def tracked_of(owner: Any) -> TrackedRequest | None:
         recorder = hooked.recorder
@@ -27,7 +28,7 @@ def install(hooked: Hooked) -> None:
             return None
         if recorder.untracked:
             recorder.track_late()
-        return recorder.ownership.of_request(owner) or recorder.ownership.of_sender(owner)
+        return recorder.ownership.of_request(owner) or recorder.ownership.by_sender.get(ref(owner))
 
     def sender_taken(sender: Any, request: Any) -> None:
         tracked = tracked_of(request)
@@ -51,8 +52,8 @@ def install(hooked: Hooked) -> None:
     def send(original: Any) -> Hook:
         def hook(*args: Any, **kwargs: Any) -> Any:
             start_ns, recorder, tracked = time_ns(), hooked.recorder, None
-            if recorder is not None and args and type(args[0]) is pb_utils.sender_class:
-                tracked = recorder.ownership.of_sender(args[0])
+            if recorder is not None and args and type(args[0]) is sender_class:
+                tracked = recorder.ownership.by_sender.get(ref(args[0]))
                 if tracked is not None and not recorder.led:
                     ask_before_sending(tracked, args, kwargs)
             try:
@@ -61,12 +62,10 @@ def install(hooked: Hooked) -> None:
                 hide_our_frames()
                 raise
             if recorder is not None and tracked is not None and not tracked.ended:
-                since = clock()
                 try:
-                    _sent(recorder, tracked, start_ns, *args[1:], **kwargs)
+                    _sent(recorder, tracked, start_ns, *args, **kwargs)
                 except Exception:
                     faults.report()
-                charge(since)
             return result
 
         return hook
@@ -83,8 +82,8 @@ def install(hooked: Hooked) -> None:
     patch(getattr(pb_utils.module, "TritonError", None), "__init__", after(error_built))
 
 
-def track_ownership(hooked: Hooked, ownership: Ownership) -> None:
-    """Needed only once several requests are open together."""
+def track_ownership(hooked: Hooked, ownership: Ownership, can_batch: bool) -> None:
+    """Needed only once several requests can be open together."""
 
     def thread_start(original: Any) -> Hook:
         def hook(*args: Any, **kwargs: Any) -> Any:
@@ -98,15 +97,24 @@ def track_ownership(hooked: Hooked, ownership: Ownership) -> None:
         return transparent(hook)
 
     patch(hooked.pb_utils.request_class, "inputs", after(ownership.inputs_read))
-    patch(hooked.pb_utils.response_class, "__init__", after(ownership.response_built))
     patch(threading.Thread, "start", thread_start)
+    if can_batch:
+        patch(hooked.pb_utils.response_class, "__init__", after(ownership.response_built))
 
 
-def _sent(recorder: Recorder, tracked: TrackedRequest, start_ns: int, response: Any = None, flags: int = 0) -> None:
-    now = time_ns()
-    recorder.ownership.response_sent(tracked)
+def _sent(
+    recorder: Recorder, tracked: TrackedRequest, start_ns: int, _: Any, response: Any = None, flags: int = 0
+) -> None:
+    """The last three are the arguments of `send`."""
+    if recorder.ownership.by_thread:
+        recorder.ownership.response_sent(tracked)
     if response is not None:
         tracked.first_response_ns, tracked.last_response_ns = tracked.first_response_ns or start_ns, start_ns
-        recorder.responded(tracked, response, start_ns, now)
+        if tracked.weight is None:
+            recorder.responded(tracked, response, start_ns)
+        else:
+            since = clock()
+            recorder.responded(tracked, response, start_ns, time_ns())
+            charge(since)
     if flags & FINAL:
-        recorder.finish(tracked, None, now)
+        recorder.finish(tracked, None, time_ns())

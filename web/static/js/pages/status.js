@@ -47,7 +47,7 @@ function overhead(spent) {
 const INSTANCES_NOTE =
   "Overhead, drops and faults count from each instance's start. Overhead is a floor: the time that tensorhop " +
   "measured in its own code, for each request and, as a share of a core, in the background. " +
-  "It leaves out the tap's work in tritonserver, and what CUPTI adds to each CUDA call.";
+  "It leaves out the tap's work in tritonserver, and the probe's for each copy.";
 
 const lastHeard = (row) => row.last_seen_s != null && `heard ${format.seconds(Math.round(row.last_seen_s))} ago`;
 

@@ -46,11 +46,7 @@ export const copyInspector = (copy, cause) => [
       ),
     copy.evidence === "measured" &&
       copy.duration_ns == null &&
-      html(
-        "p",
-        { class: "muted" },
-        "Not timed, since that would slow every kernel launch of this model. TENSORHOP_SAMPLE=1 times every copy.",
-      ),
+      html("p", { class: "muted" }, "Not timed. The copies of a CUDA graph or of a batch have no times of their own."),
     copy.estimated &&
       html("p", { class: "muted" }, "The time is the helper's wall time, which includes waiting for earlier kernels."),
   ),
