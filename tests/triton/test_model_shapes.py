@@ -74,9 +74,9 @@ class Servers:
         """Of all that any test has sent so far."""
 
         def counted():
-            return {model: row["requests"] for model, row in self.pipelines().items() if model != "reschedules"}
+            return {model: row["requests"] for model, row in self.pipelines().items()}
 
-        until_equal(counted, {model: count for model, count in self.sent.items() if model != "reschedules"})
+        until_equal(counted, dict(self.sent))
 
 
 @pytest.fixture(scope="module")
@@ -244,8 +244,7 @@ def test_a_rescheduled_request(servers):
     traces = traces_with(servers.service, 1 if servers.tap else 2, request_id=request_id)
     tries = sorted((span["rescheduled"], trace["error"]) for trace in traces for span in trace["spans"])
     assert tries == [(False, None), (True, None)]
-    # A stub counts each try as a request.
-    until_equal(lambda: servers.pipelines()["reschedules"]["requests"], servers.sent["reschedules"] * (2 - servers.tap))
+    until_equal(lambda: servers.pipelines()["reschedules"]["requests"], servers.sent["reschedules"])
 
 
 @pytest.mark.parametrize(

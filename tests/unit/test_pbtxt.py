@@ -5,7 +5,6 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from tensorhop.common import pbtxt
-from tensorhop.stub.registry import steps_in
 
 NAMES = [
     '"plain"',
@@ -33,9 +32,10 @@ NAMES = [
 def test_an_ensembles_steps_are_read_as_triton_reads_them(form, name):
     text = form.replace("NAME", name)
     steps = text_format.Parse(text, ModelConfig()).ensemble_scheduling.step
-    assert steps_in(pbtxt.parse(text.encode())) == [(step.model_name, step.model_version) for step in steps]
+    read = pbtxt.ensemble_steps(pbtxt.parse(text.encode()))
+    assert [(step.model, int(step.version)) for step in read] == [(step.model_name, step.model_version) for step in steps]
 
 
 @pytest.mark.parametrize("text", [b"", b"}}} a", b'a: "open', b"a {" * 5000, b"a: [1, [", b"\xff\xfe\0", b"a: {"])
 def test_a_damaged_config_has_no_steps_and_raises_nothing(text):
-    assert steps_in(pbtxt.parse(text)) == []
+    assert pbtxt.ensemble_steps(pbtxt.parse(text)) == []

@@ -29,7 +29,8 @@ def _value(counter: Iterator[int]) -> int:
 class Counts:
     def __init__(self) -> None:
         self.requests = 0  # Only the thread of execute adds to this.
-        self.errors, self.cancelled = itertools.count(), itertools.count()
+        self.errors, self.cancelled, self.rescheduled = itertools.count(), itertools.count(), itertools.count()
+        self._reported_requests = 0
         self.calls = _Counters()
         self._dropped = _Counters()
 
@@ -38,9 +39,10 @@ class Counts:
             next(self._dropped[reason])
 
     def read(self) -> dict[str, Any]:
-        """As a batch's `counters`."""
+        """As a batch's `counters`. A rescheduled request arrives again, but a count that was sent must not fall."""
+        self._reported_requests = max(self._reported_requests, self.requests - _value(self.rescheduled))
         return {
-            "requests": self.requests,
+            "requests": self._reported_requests,
             "errors": _value(self.errors),
             "cancelled": _value(self.cancelled),
             "faults": faults.count,

@@ -164,6 +164,8 @@ class Recorder:
     def finish(self, tracked: TrackedRequest, error: str | None, now: int) -> None:
         if not self.ownership.closed(tracked, now):
             return
+        if tracked.rescheduled:
+            next(self.counts.rescheduled)
         if tracked.cancelled:
             next(self.counts.cancelled)
         elif error:

@@ -106,18 +106,9 @@ class Registry:
     def _steps(self, model: str) -> list[tuple[str, int]]:
         """An ensemble has no stub to register it, so its config is read, where that must be what was loaded."""
         if model not in self._ensembles:
-            self._ensembles[model] = []
-            paths = [os.path.join(repository, model, "config.pbtxt") for repository in self._server.repositories()]
-            found = [path for path in paths if "/" not in model and os.path.isfile(path)]
-            if self._server.never_reloads and len(found) == 1 and _stamp(found[0]) / 1e9 < self._server.started_at():
-                self._ensembles[model] = steps_in(pbtxt.read_config(found[0]))
+            steps = pbtxt.ensemble_steps(self._server.loaded_config(model))
+            self._ensembles[model] = [(step.model, int(step.version)) for step in steps]
         return self._ensembles[model]
-
-
-def steps_in(config: pbtxt.Message) -> list[tuple[str, int]]:
-    """The model and version of each step of an ensemble."""
-    steps = pbtxt.messages(config, "ensemble_scheduling", "step")
-    return [(pbtxt.last(step, "model_name"), int(pbtxt.last(step, "model_version", "0"))) for step in steps]
 
 
 def model_key(model: str) -> str:
