@@ -68,7 +68,9 @@ def examples(out, scratch):
     # The PyTorch models import nothing of ours, so they need TENSORHOP_AUTO, which leaves the others' mixin as it is.
     args = (LARGE_POOL, f"--model-repository={PYTORCH_EXAMPLES}")
     shown = (*PIPELINES, "torch_pipeline")
-    with watched(models_dir(), out / "examples.log", oracle.env, args) as (triton, service):
+    # The tap lists every loaded model, and these would stand idle in the demo's graph.
+    models = shutil.copytree(models_dir(), scratch / "models", ignore=shutil.ignore_patterns("rag*", "__pycache__"))
+    with watched(models, out / "examples.log", oracle.env, args) as (triton, service):
         _send_images(triton, 3, shown)
         with recording(service, out / "examples.jsonl.gz"):
             outputs = _send_images(triton, 30, shown)

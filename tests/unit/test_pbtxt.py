@@ -33,7 +33,9 @@ def test_an_ensembles_steps_are_read_as_triton_reads_them(form, name):
     text = form.replace("NAME", name)
     steps = text_format.Parse(text, ModelConfig()).ensemble_scheduling.step
     read = pbtxt.ensemble_steps(pbtxt.parse(text.encode()))
-    assert [(step.model, int(step.version)) for step in read] == [(step.model_name, step.model_version) for step in steps]
+    assert [(step.model, int(step.version)) for step in read] == [
+        (step.model_name, step.model_version) for step in steps
+    ]
 
 
 @pytest.mark.parametrize("text", [b"", b"}}} a", b'a: "open', b"a {" * 5000, b"a: [1, [", b"\xff\xfe\0", b"a: {"])

@@ -1,6 +1,7 @@
 """Why a Python model that Triton serves has not reported."""
 
 from tensorhop.common.setting_values import SETTINGS
+from tensorhop.common.wire import HEARTBEAT_S
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.model import api
 from tensorhop_app.model.wire import MixinSettings
@@ -10,6 +11,8 @@ _ADD = "Add the mixin, or start the server with `tensorhop run`."
 
 
 def unreported_models(source: SourceRecord, refusing_batches: bool) -> list[api.UnreportedModel]:
+    if source.kind == "recording" and source.last_ns - source.first_ns < 1.2 * HEARTBEAT_S * 1e9:
+        return []  # An idle model need not have spoken in so short a time.
     loaded = source.loaded_models()
     return [
         api.UnreportedModel(source.name, model, *_why(config.settings, source, refusing_batches))
