@@ -18,8 +18,7 @@ from tensorhop_app.history.clickhouse import ClickHouseStore
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.sqlite import Store
 from tensorhop_app.history.stored_sources import row_of
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model.loads import Load
+from tensorhop_app.structs.loads import Load
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.key_table import KeyTable
 from tensorhop_app.totals.key_text import key_hash, text_hash
@@ -28,6 +27,7 @@ from tensorhop_app.totals.tiers import DAY_S
 from tensorhop_app.views.reader import Reader
 from tests.support.batches import START_NS, Clock, Stub, span, tensor
 from tests.support.clickhouse import ClickHouse, running_clickhouse
+from tests.support.hub import Hub, Scope
 from tests.support.service import Service
 
 DAYS, COPIES, SERVERS, PODS = 30, 14, 100, 2000

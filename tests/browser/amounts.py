@@ -1,4 +1,4 @@
-"""What the service, the reports and the pages must all write, by the function's name in tensorhop_app.model.units."""
+"""What the service, the reports and the pages must all write, by the function's name in tensorhop_app.units."""
 
 AMOUNTS: dict[str, list[tuple[float | None, str]]] = {
     "number": [

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from tensorhop_app.hub import Hub
-from tensorhop_app.pipeline import recording
+from tensorhop_app.intake import recording
 from tests.support.batches import Clock, Stub, copy, span, tensor
+from tests.support.hub import Hub
 
 MARKUP = "<img src=x onerror=alert(1)>"
 # By model, from line 26 on. None is a line whose source was not sent.
@@ -39,12 +39,12 @@ def _batch(model: str, certainty: str, way: dict[str, Any], trips: int = 1, **do
 
 def record(path: Path) -> Path:
     hub = Hub(clock=Clock())
-    with hub.tap(None) as tap:
+    with hub.subscribe(None) as subscription:
         hub.ingest(_batch("blurs", "traced", {"variable": "maps", "calls": ["cv2.GaussianBlur"]}, trips=2))
         hub.ingest(_batch("clamps", "observed", {"variable": "x"}, rewrites=["delete"]))
         hub.ingest(_batch("either", "possible", {"variable": "host", "doubt": "unresolved"}))
         hub.ingest(_batch("encodes", "traced", {"variable": MARKUP}, library="vendor"))
-        recording.save(path, [tap.read()])
+        recording.save(path, [subscription.read()])
     return path
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from tensorhop_app.pipeline import recording
+from tensorhop_app.intake import recording
 from tests.support.batches import Stub, call, span, tensor
 from tests.support.tap_batches import Tapped, at, served
 
@@ -109,9 +109,9 @@ def record(path: Path) -> Path:
     from_clients = Counter(tree[0]["model"] for tree in trees)
     requests = Counter(request["model"] for tree in trees for request in tree)
     rises = {model: {"requests": count, "from_clients": from_clients[model]} for model, count in requests.items()}
-    with tapped.hub.tap(None) as tap:
+    with tapped.hub.subscribe(None) as subscription:
         for model in dict(spans):
             tapped.hub.ingest(Stub(model, "mixin:8000").batch(*(one for name, one in spans if name == model)))
         tapped.send(*trees, rises={"models": rises})
-        recording.save(path, [tap.read()])
+        recording.save(path, [subscription.read()])
     return path

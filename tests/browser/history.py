@@ -4,10 +4,10 @@ import random
 import time
 from contextlib import closing
 
-from tensorhop_app.hub import Store
 from tests.support.batches import MS, Clock, Stub, span, tensor
 from tests.support.fleet import DAY_S, SECOND_NS, Running
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.hub import Store
 
 STEP_S, STEPS, DEPLOY_STEP, REQUESTS = 10, 30, 15, 10
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tensorhop_app.model import units
+from tensorhop_app import units
 from tests.browser.amounts import AMOUNTS
 
 _IN_THE_BROWSER = {"size": "bytes"}

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tensorhop.common.wire import EVENTS_PATH
-from tensorhop_app.model.api.problems import problem
+from tensorhop_app.structs.api.problems import problem
 from tests.browser.chromium import LAPTOP
 from tests.browser.legibility import flaws
 from tests.support.batches import tensor

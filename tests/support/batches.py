@@ -5,8 +5,8 @@ import json
 import math
 
 from tensorhop.common.wire import DTYPE_SIZES
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.structs.queries import TraceFilter
+from tests.support.hub import Hub, Scope
 
 START_NS = 1_800_000_000_000_000_000
 MS = 1_000_000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorhop_app.history.archive import Archive
-from tensorhop_app.hub import Hub, Scope
 from tests.support.batches import MS, START_NS, Clock, Stub, span
+from tests.support.hub import Hub, Scope
 
 SECOND_NS = 10**9
 DAY_S = 86_400

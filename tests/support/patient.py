@@ -9,7 +9,7 @@ import sys
 from types import ModuleType
 
 from tensorhop.cli.main import main
-from tensorhop_app.ingest import assembler, ensembles
+from tensorhop_app.witnesses import assembler, ensembles
 
 
 def _lengthen(module: ModuleType, name: str, seconds: float) -> None:

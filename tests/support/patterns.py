@@ -10,7 +10,7 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.patterns import Patterns
 from tensorhop_app.analysis.trace import Copy, Download, Hop, RoundTrip, Trace, TraceNode
-from tensorhop_app.model.wire import MeasuredCopy, Note, Tensor
+from tensorhop_app.structs.wire import MeasuredCopy, Note, Tensor
 
 _CHECKS_OF_EACH = 3
 

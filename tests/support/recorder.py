@@ -11,7 +11,7 @@ from itertools import takewhile
 
 import httpx
 
-from tensorhop_app.pipeline.recording import save
+from tensorhop_app.intake.recording import save
 from tests.support.batches import Stub
 
 # Longer than a span, its copies and Triton's statistics take to reach the service.

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tensorhop_app.hub import Hub, Scope
 from tests.support.batches import traces_of
+from tests.support.hub import Hub, Scope
 from tests.support.patterns import CheckedPatterns
 
 RECORDINGS = Path(__file__).parent.parent / "recordings"

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.summary import ModelWork
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.summary import ModelWork
 from tensorhop_app.totals.histogram import Histogram, bucket_of
 from tests.support.answers import answer
 

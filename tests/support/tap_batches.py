@@ -2,8 +2,8 @@
 
 import json
 
-from tensorhop_app.hub import Hub, Scope
 from tests.support.batches import MS, START_NS, Clock, new_id
+from tests.support.hub import Hub, Scope
 
 
 def at(ms):

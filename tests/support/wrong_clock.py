@@ -16,7 +16,7 @@ if __name__ == "__main__":
     from tensorhop.cli.main import main
 
     if os.environ.get("ACCEPT_AT_ONCE"):
-        from tensorhop_app.model import clock
+        from tensorhop_app import clock
 
         clock.ACCEPT_STEP_AFTER_NS = 0
     sys.exit(main())

@@ -17,9 +17,9 @@ import tensorhop
 from tensorhop.cli.main import main
 from tensorhop_app.cli.captured import BudgetError, CommandError
 from tensorhop_app.cli.pytest_plugin import tensorhop_run  # noqa: F401
-from tensorhop_app.model import api
 from tensorhop_app.server import create_app
 from tensorhop_app.settings import Settings
+from tensorhop_app.structs import api
 from tests.support import native
 from tests.support.command import closed_url
 from tests.support.recorder import received

@@ -19,9 +19,9 @@ import yaml
 from tensorhop.cli.loopback import answers, free_port
 from tensorhop.cli.process_group import ProcessGroup
 from tensorhop_app.export import metrics
-from tensorhop_app.hub import Hub
 from tensorhop_app.totals.histogram import bucket_of
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.hub import Hub
 from tests.support.machine import clean_environment, missing
 from tests.support.plain_models import X, write_repository
 from tests.support.service import Service

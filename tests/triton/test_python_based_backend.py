@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tensorhop.cli.loopback import free_port
-from tensorhop_app.hub import Scope
 from tests.support.batches import hub_with
+from tests.support.hub import Scope
 from tests.support.reading import family, traces_with
 from tests.support.recorder import received
 from tests.support.repository import AS_IF_ON_A_GPU_HOST, ON_CPU, PRELUDE, Repository

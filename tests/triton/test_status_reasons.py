@@ -4,7 +4,7 @@ import pytest
 
 from tensorhop.cli.loopback import free_port
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model.wire import Config, MixinSettings, ModelStatistics, Snapshot
+from tensorhop_app.structs.wire import Config, MixinSettings, ModelStatistics, Snapshot
 from tensorhop_app.views.unreported import unreported_models
 from tests.support.command import tensorhop
 from tests.support.repository import ON_CPU, Repository

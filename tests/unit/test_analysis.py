@@ -5,9 +5,9 @@ import copy as copying
 from tensorhop_app.analysis.builder import build_trace
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.flows import follow_data
-from tensorhop_app.ingest.from_mixins import tree_from_mixins
-from tensorhop_app.model.decoding import decode_batch
-from tensorhop_app.model.wire import SentSpan
+from tensorhop_app.structs.decoding import decode_batch
+from tensorhop_app.structs.wire import SentSpan
+from tensorhop_app.witnesses.from_mixins import tree_from_mixins
 from tests.support.batches import Stub, call, span, tensor
 from tests.support.gpu_traffic import GpuTraffic
 

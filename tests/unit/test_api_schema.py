@@ -9,10 +9,10 @@ import msgspec
 import pytest
 from starlette.testclient import TestClient
 
-from tensorhop_app.model import api
 from tensorhop_app.resources import gpu_recording
 from tensorhop_app.server import create_app, reads
 from tensorhop_app.settings import Settings
+from tensorhop_app.structs import api
 
 PAGE = "\n".join(page.read_text() for page in sorted((Path(__file__).parents[2] / "docs").glob("api*.md")))
 SCHEMA_PATH = "/api/v1/openapi.json"

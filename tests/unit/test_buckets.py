@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from tensorhop_app.pipeline.revisions import _BUCKETS_IN_ONE, _histogram
+from tensorhop_app.intake.revisions import _BUCKETS_IN_ONE, _histogram
 from tensorhop_app.totals.histogram import Histogram, bucket_of, buckets_of
 from tensorhop_app.totals.paths import PathTally, band_of_bucket
 

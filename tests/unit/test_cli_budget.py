@@ -3,7 +3,7 @@ import pytest
 from tensorhop.cli.errors import CommandError
 from tensorhop_app.cli.budget import LIMITS, Budget, read_budget
 from tensorhop_app.cli.judging import judge
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 from tests.support.summaries import MS, entry, finding, work
 
 ROUND_TRIPS, HOST_BYTES, COPY_TIME, P99, FIRST_RESPONSE, ERROR_RATE = LIMITS

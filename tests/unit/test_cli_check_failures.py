@@ -9,7 +9,7 @@ import pytest
 
 from tensorhop.cli.main import main
 from tensorhop.cli.public import NO_TRAFFIC
-from tensorhop_app.pipeline.intake import Intake
+from tensorhop_app.intake.intake import Intake
 from tests.support.batches import Stub, span
 from tests.support.command import PROGRAM
 from tests.support.machine import clean_environment

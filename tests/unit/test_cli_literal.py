@@ -9,10 +9,10 @@ from markdown_it import MarkdownIt
 
 from tensorhop.cli.main import main
 from tensorhop_app.export.reports import literal, markup
-from tensorhop_app.hub import Hub
-from tensorhop_app.model.wire import Snapshot
-from tensorhop_app.pipeline import recording
+from tensorhop_app.intake import recording
+from tensorhop_app.structs.wire import Snapshot
 from tests.support.batches import MS, Clock, Stub, span
+from tests.support.hub import Hub
 from tests.unit.test_cli_recordings import Page, hand_over
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -62,14 +62,14 @@ def test_a_name_starts_no_line_and_turns_none_around(tmp_path, capsys, verb, mar
 def recorded(path, troubled):
     clock = Clock()
     hub, busy, idle = Hub(clock=clock), Stub("busy"), Stub("idle")
-    with hub.tap(None) as tap:
+    with hub.subscribe(None) as subscription:
         hub.ingest(idle.batch())
         clock.now_ns += 60_000 * MS
         hub.ingest(busy.batch(span(0, 1), span(0, 1, error="It broke." if troubled else None), sent_ns=clock.now_ns))
         if not troubled:
             hub.ingest(idle.batch(sent_ns=clock.now_ns))
         hub.add_snapshot(Snapshot("http://test:8000", "down" if troubled else "up"))
-        recording.save(path, [tap.read()])
+        recording.save(path, [subscription.read()])
     return str(path)
 
 

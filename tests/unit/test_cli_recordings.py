@@ -13,12 +13,12 @@ from tensorhop_app import resources
 from tensorhop_app.cli.traffic import PIPELINES
 from tensorhop_app.export.reports import html
 from tensorhop_app.export.reports.wording import CERTAINTIES, QUESTION
-from tensorhop_app.hub import Hub
-from tensorhop_app.model.report import Report
-from tensorhop_app.pipeline import recording
+from tensorhop_app.intake import recording
+from tensorhop_app.structs.report import Report
 from tests.browser import graded
 from tests.support.batches import Clock, Stub, call, copy, span, tensor
 from tests.support.command import Running, tensorhop
+from tests.support.hub import Hub
 
 GPU = resources.gpu_recording()
 RECORDED = {*PIPELINES, "torch_pipeline"}
@@ -28,10 +28,10 @@ MARKUP = '<img src="x" onerror="alert(1)">'
 
 def record(path, *batches):
     hub = Hub(clock=Clock())
-    with hub.tap(None) as tap:
+    with hub.subscribe(None) as subscription:
         for batch in batches:
             hub.ingest(batch)
-        recording.save(path, [tap.read()])
+        recording.save(path, [subscription.read()])
     return path
 
 

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tensorhop_app import units
 from tensorhop_app.cli import text
 from tensorhop_app.cli.check_result import Check, CheckResult
 from tensorhop_app.export.reports import chrome_trace
 from tensorhop_app.export.reports.graph_layout import NODE_HEIGHT, lay_out
-from tensorhop_app.model import api, units
 from tensorhop_app.rules import words
+from tensorhop_app.structs import api
 from tests.browser.amounts import AMOUNTS
 from tests.support.answers import answer
 

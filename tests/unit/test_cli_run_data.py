@@ -8,9 +8,9 @@ import httpx
 import pytest
 
 from tensorhop.cli import run
-from tensorhop_app.hub import Store
 from tests.support.batches import Stub, span
 from tests.support.command import Running, closed_url, tensorhop
+from tests.support.hub import Store
 
 
 def running(url: str, data_home: Path) -> Running:

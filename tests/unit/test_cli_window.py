@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tensorhop.cli.main import main
-from tensorhop_app.hub import Store
 from tests.support.batches import Clock, Stub
 from tests.support.fleet import DAY_S, SECOND_NS, Running
+from tests.support.hub import Store
 from tests.support.service import Service
 
 KEPT_DAYS = 10

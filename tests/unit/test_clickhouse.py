@@ -10,13 +10,13 @@ import pytest
 from tensorhop_app.history import backlog, trace_queue
 from tensorhop_app.history.clickhouse import ClickHouseStore, schema
 from tensorhop_app.history.clickhouse import store as store_module
-from tensorhop_app.hub import Scope, TraceFilter
-from tensorhop_app.model.queries import Unavailable
 from tensorhop_app.settings import Settings, StartupError
+from tensorhop_app.structs.queries import Unavailable
 from tests.support.batches import Stub, span
 from tests.support.clickhouse import ClickHouse
 from tests.support.fleet import DAY_S, Running, tomorrow
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.hub import Scope, TraceFilter
 from tests.support.service import Service
 from tests.support.wait import until, until_equal
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tensorhop_app.model.wire import Splice
 from tensorhop_app.rules import edits
+from tensorhop_app.structs.wire import Splice
 from tests.support.marked import Run, model
 
 CUPY = "import cupy as xp"

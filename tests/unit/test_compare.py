@@ -6,11 +6,11 @@ import random
 import msgspec
 import pytest
 
-from tensorhop_app.hub import Scope
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 from tensorhop_app.views.compare import compare
 from tensorhop_app.views.compare.noise import chance
 from tests.support.batches import Stub, hub_with, span
+from tests.support.hub import Scope
 from tests.support.summaries import MS, entry, finding, summary, work
 
 STEADY = [10] * 100

@@ -3,10 +3,10 @@
 import pytest
 
 from tensorhop_app.history.sqlite import Store
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model.queries import TraceFilter
-from tensorhop_app.model.wire import BadBatch, Config, ModelStatistics, Snapshot, Step, TensorConfig
+from tensorhop_app.structs.queries import TraceFilter
+from tensorhop_app.structs.wire import BadBatch, Config, ModelStatistics, Snapshot, Step, TensorConfig
 from tests.support.batches import MS, Clock, Stub, call, copy, hub_with, span, tensor, traces_of
+from tests.support.hub import Hub, Scope
 from tests.support.reading import edge_of
 
 MIB = 2**20

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tensorhop_app.hub import Hub
 from tensorhop_app.rules import RULES
+from tests.support.hub import Hub
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from tensorhop_app.history import keeper, trace_queue
-from tensorhop_app.hub import Scope, Store, TraceFilter
 from tests.support.batches import Stub, span
 from tests.support.fleet import DAY_S, Running
+from tests.support.hub import Scope, Store, TraceFilter
 from tests.support.tap_batches import Tapped, served
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tensorhop.stub import gpu_numbers
-from tensorhop_app.hub import Scope
 from tests.support.batches import Stub, call, copy, hub_with, span, tensor, traces_of
+from tests.support.hub import Scope
 
 
 @pytest.mark.parametrize(

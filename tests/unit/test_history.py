@@ -11,10 +11,10 @@ import pytest
 from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.clickhouse import ClickHouseStore
 from tensorhop_app.history.clickhouse import store as clickhouse_store
-from tensorhop_app.hub import Hub, NotFound, Scope, Store, TraceFilter
 from tests.support.batches import Stub, call, span, tensor
 from tests.support.fleet import DAY_S, Running
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.hub import Hub, NotFound, Scope, Store, TraceFilter
 
 HOSTILE = "'; DROP TABLE totals; -- {x:String} %s \\ \t\n\"模型"
 

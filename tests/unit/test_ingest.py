@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.ingest import assembler
-from tensorhop_app.model.queries import TraceFilter
-from tensorhop_app.model.wire import BadBatch
+from tensorhop_app.structs.queries import TraceFilter
+from tensorhop_app.structs.wire import BadBatch
 from tensorhop_app.totals import key_table
+from tensorhop_app.witnesses import assembler
 from tests.support.batches import MS, START_NS, Clock, Stub, call, copy, hub_with, span, tensor, traces_of
+from tests.support.hub import Hub, Scope
 from tests.support.reading import family
 
 SECOND = 1000 * MS

@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 
 from tensorhop_app.history import trace_queue
-from tensorhop_app.hub import Hub, Scope, Store, TraceFilter
 from tests.support.batches import MS, Clock, Stub, call, span
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.hub import Hub, Scope, Store, TraceFilter
 from tests.support.service import Service
 from tests.support.wait import until
 

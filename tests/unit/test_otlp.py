@@ -16,9 +16,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tensorhop_app.export.otlp import Forwarder, forwarder
-from tensorhop_app.model import api
 from tensorhop_app.resources import gpu_recording
 from tensorhop_app.settings import StartupError
+from tensorhop_app.structs import api
 from tests.support.batches import MS, START_NS, hub_with, traces_of
 from tests.support.gpu_traffic import MIB_4, GpuTraffic
 from tests.support.service import Service

@@ -6,8 +6,7 @@ from typing import Any
 import pytest
 
 from tensorhop_app.analysis import patterns
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model.wire import BadBatch
+from tensorhop_app.structs.wire import BadBatch
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.key_table import KeyTable
 from tensorhop_app.totals.sheet import Sheet
@@ -15,6 +14,7 @@ from tensorhop_app.totals.sums import Total, by_version
 from tensorhop_app.totals.timeline import Timeline
 from tests.support.batches import MS, START_NS, Clock, Stub, call, copy, span, tensor, traces_of
 from tests.support.gpu_traffic import MIB_4
+from tests.support.hub import Hub, Scope
 from tests.support.patterns import CheckedPatterns
 
 ON = {"state": "on"}

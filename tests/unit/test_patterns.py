@@ -18,11 +18,11 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.pattern_key import key_of
 from tensorhop_app.analysis.patterns import Patterns
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model.wire import Config, Link, ModelStatistics, Snapshot, Way
-from tensorhop_app.pipeline.intake import FORGET_AFTER_NS
+from tensorhop_app.intake.intake import FORGET_AFTER_NS
+from tensorhop_app.structs.wire import Config, Link, ModelStatistics, Snapshot, Way
 from tests.support.batches import Clock, Stub, call, copy, span, tensor
 from tests.support.gpu_traffic import MIB_4, GpuTraffic
+from tests.support.hub import Hub, Scope
 from tests.support.patterns import assert_as_if_analysed
 from tests.support.replay import RECORDINGS
 from tests.support.tap_batches import Tapped, served

@@ -3,12 +3,12 @@
 import msgspec
 import pytest
 
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import ALL_FIGURES, COPY_FIGURES, problem
-from tensorhop_app.model.wire import Snapshot
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import ALL_FIGURES, COPY_FIGURES, problem
+from tensorhop_app.structs.wire import Snapshot
 from tensorhop_app.views.compare import compare
 from tests.support.batches import MS, Clock, Stub, hub_with, new_id, span
+from tests.support.hub import Hub, Scope
 from tests.support.replay import RECORDINGS
 from tests.support.summaries import entry, finding, summary
 from tests.support.tap_batches import Tapped, served
@@ -98,7 +98,7 @@ def test_silence_hides_everything_until_the_counts_arrive_and_nothing_before_it(
     ("silent_s", "expected"), [(5, {}), (9, {"collector_vanished": ALL}), (20, {"silent_server": ALL})]
 )
 def test_a_recording_shows_the_silence_at_its_end(tapped, tmp_path, silent_s, expected):
-    with tapped.hub.tap(None) as lines:
+    with tapped.hub.subscribe(None) as lines:
         tapped.send([served("model", 0, 1)])
         tapped.wait(silent_s - 1)
         (tmp_path / "r.jsonl").write_bytes(lines.read())

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from tensorhop_app.hub import Scope
-from tensorhop_app.ingest import assumed
-from tensorhop_app.model.decoding import decode_batch
-from tensorhop_app.model.wire import Config, Tensor
+from tensorhop_app.structs.decoding import decode_batch
+from tensorhop_app.structs.wire import Config, Tensor
+from tensorhop_app.witnesses import assumed
 from tests.support.batches import Stub, hub_with, span, tensor
+from tests.support.hub import Scope
 
 
 @pytest.mark.parametrize(

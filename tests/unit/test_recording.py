@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.pipeline.recording import BadRecording, save
+from tensorhop_app.intake.recording import BadRecording, save
 from tests.support.batches import Clock, Stub, span
+from tests.support.hub import Hub, Scope
 
 
 @pytest.fixture
@@ -15,10 +15,10 @@ def lines():
     """A header and three requests, from a process that had served five before."""
     hub, stub = Hub(clock=Clock()), Stub("model")
     hub.ingest(stub.batch(*(span(0, 1) for _ in range(5))))
-    with hub.tap(None) as tap:
+    with hub.subscribe(None) as subscription:
         for _ in range(3):
             hub.ingest(json.dumps(json.loads(stub.batch(span(0, 1))), indent=1).encode())
-        return tap.read()
+        return subscription.read()
 
 
 def requests_in(path):

@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from tensorhop_app.hub import Scope
 from tests.support.batches import Stub, call, copy, span
 from tests.support.fleet import Running
+from tests.support.hub import Scope
 
 Spans = Callable[[], dict[str, Any]]
 CHANCE = random.Random(5)

@@ -8,9 +8,9 @@ import pytest
 import trustme
 
 from tensorhop_app.history.sqlite import Store
-from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.server import create_app, serve
 from tensorhop_app.settings import Settings, StartupError
+from tensorhop_app.structs.queries import TraceFilter
 from tests.support.batches import Stub, call, span
 from tests.support.command import Running
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from tensorhop_app.hub import Hub, NotFound, Scope
-from tensorhop_app.model.wire import BadBatch
+from tensorhop_app.structs.wire import BadBatch
 from tests.support.batches import MS, Clock, Stub, call, hub_with, span, traces_of
+from tests.support.hub import Hub, NotFound, Scope
 from tests.support.tap_batches import Tapped, at, served, still_open
 
 

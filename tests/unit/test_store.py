@@ -15,12 +15,12 @@ from tensorhop_app.history import trace_queue
 from tensorhop_app.history.archive import Delivery
 from tensorhop_app.history.entry import Storable
 from tensorhop_app.history.sqlite import Store, database, leaps, schema
-from tensorhop_app.hub import Hub, NotFound
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import TraceFilter
 from tensorhop_app.settings import StartupError
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import TraceFilter
 from tensorhop_app.totals.key_table import KeyTable
 from tests.support.answers import answer
+from tests.support.hub import Hub, NotFound
 from tests.support.wait import until
 
 DAY_S = 86_400

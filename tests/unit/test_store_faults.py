@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 from tests.support.batches import Stub, span
 from tests.support.service import Service
 from tests.support.wait import until

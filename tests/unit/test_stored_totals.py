@@ -14,13 +14,13 @@ from typing import Any
 import pytest
 
 from tensorhop_app.history.sqlite import key_numbers, schema
-from tensorhop_app.hub import Hub, Scope, Store, TraceFilter
 from tensorhop_app.resources import gpu_recording
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.key_text import key_text, read_key
 from tests.support.batches import Stub, span, tensor
 from tests.support.fleet import DAY_S, Running
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.hub import Hub, Scope, Store, TraceFilter
 from tests.unit.test_released_store import ANSWERS, LIST, RELEASED, differences
 
 

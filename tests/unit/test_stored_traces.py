@@ -8,10 +8,10 @@ import msgspec
 import pytest
 
 from tensorhop_app.history import keeper, trace_queue
-from tensorhop_app.hub import Hub, Store
-from tensorhop_app.model.recording import Event
-from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot, Step, TensorConfig
+from tensorhop_app.structs.recording import Event
+from tensorhop_app.structs.wire import Config, ModelStatistics, Snapshot, Step, TensorConfig
 from tests.support.batches import MS, Clock, Stub, call, span, tensor, traces_of
+from tests.support.hub import Hub, Store
 from tests.support.replay import RECORDINGS
 from tests.support.tap_batches import Tapped, at, served
 

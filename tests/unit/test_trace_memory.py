@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tensorhop_app.history import keeper
-from tensorhop_app.hub import Hub, Scope, TraceFilter
 from tests.support.batches import MS, Clock, Stub, call, span, tensor
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.hub import Hub, Scope, TraceFilter
 
 LIMIT = 2**20
 WIDE = {"inputs": [{"name": f"feature_{number}", "dtype": "FP32", "dims": [2**70]} for number in range(500)]}
@@ -51,9 +51,9 @@ def serve(hub: Hub, clock: Clock, batches: list[bytes]) -> None:
 
 def recorded(folder: Path, batches: list[bytes]) -> Path:
     hub = Hub(clock=(clock := Clock()))
-    with hub.tap(None) as tap:
+    with hub.subscribe(None) as subscription:
         serve(hub, clock, batches)
-        (folder / "traffic").write_bytes(tap.read())
+        (folder / "traffic").write_bytes(subscription.read())
     return folder / "traffic"
 
 

@@ -10,13 +10,13 @@ from typing import Any
 import pytest
 
 from tensorhop.common.triton_poller import TritonPoller, _describe
-from tensorhop_app.hub import Hub, Scope
-from tensorhop_app.model.wire import Config, ModelStatistics, Snapshot, VersionStatistics
-from tensorhop_app.pipeline import intake
+from tensorhop_app.intake import intake
+from tensorhop_app.structs.wire import Config, ModelStatistics, Snapshot, VersionStatistics
 from tensorhop_app.totals import key_table
 from tests.support.batches import MS, START_NS, Stub, call, span, tensor
 from tests.support.fleet import Running
 from tests.support.gpu_traffic import GpuTraffic
+from tests.support.hub import Hub, Scope
 
 
 @pytest.fixture
@@ -91,10 +91,10 @@ def test_a_recording_of_two_tritons_has_only_what_they_served_meanwhile(
         service.hub.add_snapshot(polled("http://b:1", v1=38_000))
 
     poll(0)
-    with service.hub.tap(None) as tap:
+    with service.hub.subscribe(None) as subscription:
         poll(0)
         poll(new)
-        (tmp_path / "recording").write_bytes(tap.read())
+        (tmp_path / "recording").write_bytes(subscription.read())
     later = Hub()
     assert later.summary(Scope(later.open_recording(tmp_path / "recording")))["requests"] == new
 

@@ -13,8 +13,8 @@ import pytest
 import tensorhop_app
 
 PACKAGE = Path(tensorhop_app.__file__).parent
-# No folder imports these: cli/ is the top layer, and hub.py gives plain JSON to other programs.
-OUTERMOST = ("cli", "hub.py")
+# No folder imports cli/, which is the top layer.
+OUTERMOST = ("cli",)
 MAPPINGS = {"dict", "Dict", "defaultdict", "OrderedDict", "Mapping", "MutableMapping"}
 
 

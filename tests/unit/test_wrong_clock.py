@@ -6,12 +6,12 @@ from contextlib import closing
 
 import pytest
 
+from tensorhop_app.clock import SteadyClock
 from tensorhop_app.history.clickhouse import ClickHouseStore
 from tensorhop_app.history.clickhouse import store as clickhouse_store
-from tensorhop_app.hub import Scope, Store, TraceFilter
-from tensorhop_app.model.clock import SteadyClock
 from tests.support.batches import Stub
 from tests.support.fleet import DAY_S, SECOND_NS, Running
+from tests.support.hub import Scope, Store, TraceFilter
 
 WRONG_S = 40 * DAY_S
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from tensorhop_app.analysis.tap_spans import mixins_span, taps_span
 from tensorhop_app.analysis.trace import Edge, Trace, TraceNode, Witness, hop_between
 from tensorhop_app.analysis.tree import Branch, ServerCopy, Tree, place_steps
-from tensorhop_app.model.tap import ServedRequest
-from tensorhop_app.model.wire import Call, Step, WireSpan
+from tensorhop_app.structs.tap import ServedRequest
+from tensorhop_app.structs.wire import Call, Step, WireSpan
 
 _MAX_NESTING = 16
 _TensorAt = tuple[TraceNode, int]  # a node, and the index of one of its tensors

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tensorhop_app.model.wire import Config, Rewrite, Step, Tensor, Way, WireSpan
+from tensorhop_app.structs.wire import Config, Rewrite, Step, Tensor, Way, WireSpan
 
 _MAX_NESTING = 8
 _MAX_STEPS = 1000

@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import Literal
 
 from tensorhop_app.analysis.trace import Entity, Trace, TraceNode, waits_of
-from tensorhop_app.model.wire import Call
+from tensorhop_app.structs.wire import Call
 
 Phase = Literal[
     "queue", "batch_wait", "inputs", "own", "rest_of_batch", "bls", "copies", "outputs", "ensemble", "cache", "unseen"

@@ -12,7 +12,7 @@ from tensorhop_app.analysis.host import HostData, Lineage, is_scalar
 from tensorhop_app.analysis.savings import estimate_saving
 from tensorhop_app.analysis.trace import Cause, Copy, Download, Entity, Hop, RoundTrip, Trace, TraceNode
 from tensorhop_app.analysis.trips import Trips
-from tensorhop_app.model.wire import Link, Links, MeasuredCopy, Note, Tensor, WireSpan
+from tensorhop_app.structs.wire import Link, Links, MeasuredCopy, Note, Tensor, WireSpan
 
 _CALLS = attrgetter("calls")
 _WITH_WORK = ("model_code", "cpu_step", "cpu_operation", "cpu_output")

@@ -1,7 +1,7 @@
 """How much memory a trace, or anything else that was decoded, holds on to."""
 
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.model.compact import compact
+from tensorhop_app.structs.compact import compact
 
 # Fitted to what tracemalloc sees, and rounded up. Text takes less than this says.
 _PER_TRACE, _PER_NODE, _PER_HOP, _PER_COPY = 700, 500, 200, 400

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from tensorhop_app.analysis.trace import TraceNode
-from tensorhop_app.model.wire import Tensor
+from tensorhop_app.structs.wire import Tensor
 
 # "copy": it lies in the client's shared memory, but the model got a copy. "shared": the model got that memory itself.
 Access = Literal["copy", "shared", "unshared", "unknown"]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tensorhop_app.analysis.critical_path import extent
 from tensorhop_app.analysis.host import INCOMING
 from tensorhop_app.analysis.trace import Hop, RoundTrip, Trace, TraceNode
-from tensorhop_app.model.wire import Tensor
+from tensorhop_app.structs.wire import Tensor
 
 MAX_STEPS = 60
 AT_THE_END = ""

@@ -11,9 +11,9 @@ from operator import attrgetter
 from msgspec import Struct
 
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.model.compact import compact
-from tensorhop_app.model.tap import Execution, ServedRequest
-from tensorhop_app.model.wire import Call, MeasuredCopy, Note, Process, Tensor, WireSpan
+from tensorhop_app.structs.compact import compact
+from tensorhop_app.structs.tap import Execution, ServedRequest
+from tensorhop_app.structs.wire import Call, MeasuredCopy, Note, Process, Tensor, WireSpan
 
 Part = MeasuredCopy | Note | Tensor
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tensorhop_app.model.tap import ServedRequest
-from tensorhop_app.model.wire import Config, MeasuredCopy, Process, Step, WireSpan
+from tensorhop_app.structs.tap import ServedRequest
+from tensorhop_app.structs.wire import Config, MeasuredCopy, Process, Step, WireSpan
 
 # A copy by tritonserver, with the index of its tensor. Without an index, it was made inside an assumed request.
 ServerCopy = tuple[int | None, MeasuredCopy]

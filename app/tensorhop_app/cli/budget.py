@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tensorhop.cli.public import CommandError
+from tensorhop_app import units
 from tensorhop_app.cli import readings
 from tensorhop_app.cli.readings import Observed, Reading
-from tensorhop_app.model import units
-from tensorhop_app.model.api.problems import COPY_TIME, ERRORS, HOST_BYTES, LATENCY, ROUND_TRIPS
+from tensorhop_app.structs.api.problems import COPY_TIME, ERRORS, HOST_BYTES, LATENCY, ROUND_TRIPS
 
 if sys.version_info >= (3, 11):
     import tomllib

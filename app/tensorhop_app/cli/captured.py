@@ -21,9 +21,9 @@ from tensorhop_app.cli.judging import judge_input
 from tensorhop_app.cli.listener import Listener
 from tensorhop_app.cli.output_file import replacing
 from tensorhop_app.export.reports import html, literal
-from tensorhop_app.model import api
-from tensorhop_app.model.report import Report
-from tensorhop_app.pipeline import recording
+from tensorhop_app.intake import recording
+from tensorhop_app.structs import api
+from tensorhop_app.structs.report import Report
 
 __all__ = ["BudgetError", "CommandError", "Run"]
 

@@ -15,7 +15,7 @@ from tensorhop_app.cli.check_result import CheckResult
 from tensorhop_app.cli.inputs import LiveInput, RecordedInput, open_input
 from tensorhop_app.cli.judging import judge, judge_input
 from tensorhop_app.cli.listener import CATCH_UP_S, Listener
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 _EXIT_STATUS = {"passed": 0, "broken": BUDGET_BROKEN, "unverified": BUDGET_BROKEN, "no_traffic": NO_TRAFFIC}
 _Judged = tuple[CheckResult, list[api.Finding]]

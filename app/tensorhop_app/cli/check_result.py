@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 
 class Check(Struct):

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta, timezone
 
 from tensorhop.common.wire import RELEASE
 from tensorhop_app.cli.inputs import Input
-from tensorhop_app.model import api
-from tensorhop_app.model.report import ErrorGroup, Report
+from tensorhop_app.structs import api
+from tensorhop_app.structs.report import ErrorGroup, Report
 
 _LISTED_TRACES = 1000
 _MODELS_WITH_EXAMPLES = 20

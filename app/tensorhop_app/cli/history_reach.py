@@ -4,8 +4,9 @@ import time
 from datetime import datetime, timezone
 
 from tensorhop.cli.public import CommandError
+from tensorhop_app import units
 from tensorhop_app.cli.service_client import ServiceClient
-from tensorhop_app.model import api, units
+from tensorhop_app.structs import api
 
 # A window of this length and its `ago` are not worth another read.
 _RECENT_S = 2 * 3600

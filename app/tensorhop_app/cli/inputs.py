@@ -10,10 +10,10 @@ from tensorhop.cli.public import CommandError, service_url
 from tensorhop_app.cli.history_reach import require_history
 from tensorhop_app.cli.service_client import Absent, ServiceClient
 from tensorhop_app.history.local import LocalHistory
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import NotFound, Scope, TraceFilter
-from tensorhop_app.pipeline.intake import Intake
-from tensorhop_app.pipeline.recording import BadRecording
+from tensorhop_app.intake.intake import Intake
+from tensorhop_app.intake.recording import BadRecording
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import NotFound, Scope, TraceFilter
 from tensorhop_app.views.reader import Reader
 
 _POLL_S = 0.2

@@ -7,8 +7,8 @@ from tensorhop_app.cli.check_result import Check, CheckResult
 from tensorhop_app.cli.inputs import Input
 from tensorhop_app.cli.readings import Observed
 from tensorhop_app.export.reports import wording
-from tensorhop_app.model import api
-from tensorhop_app.model.api.summary import ModelWork
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.summary import ModelWork
 from tensorhop_app.views.compare.side import Side
 
 # Means of weighted totals carry rounding errors, and a budget that is met exactly must pass.

@@ -18,12 +18,12 @@ from msgspec.structs import replace
 
 from tensorhop.cli.public import CommandError
 from tensorhop_app.cli.service_client import ServiceClient
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import ALL_FIGURES, problem
-from tensorhop_app.model.decoding import decode_batch
-from tensorhop_app.model.tap import TapBatch
-from tensorhop_app.model.wire import BadBatch, Batch
-from tensorhop_app.pipeline import recording
+from tensorhop_app.intake import recording
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import ALL_FIGURES, problem
+from tensorhop_app.structs.decoding import decode_batch
+from tensorhop_app.structs.tap import TapBatch
+from tensorhop_app.structs.wire import BadBatch, Batch
 
 CATCH_UP_S = 15.0
 _LONGEST_S = 86_400

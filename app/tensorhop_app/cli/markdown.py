@@ -3,7 +3,7 @@
 from tensorhop_app.cli import results
 from tensorhop_app.cli.check_result import CheckResult
 from tensorhop_app.export.reports import markdown, markup
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 
 def print_check(result: CheckResult, findings: list[api.Finding]) -> None:

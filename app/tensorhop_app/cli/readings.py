@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from tensorhop_app import units
 from tensorhop_app.export.reports import wording
-from tensorhop_app.model import api, units
-from tensorhop_app.model.api.summary import Buckets
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.summary import Buckets
 from tensorhop_app.views.compare.noise import Sample
 
 _NO_QUEUE = "without the tap, the wait in the queue is not in this time"

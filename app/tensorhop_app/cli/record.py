@@ -20,7 +20,7 @@ from tensorhop_app.cli import arguments
 from tensorhop_app.cli.inputs import RecordedInput
 from tensorhop_app.cli.listener import CATCH_UP_S, Listener
 from tensorhop_app.cli.output_file import replacing
-from tensorhop_app.pipeline import recording
+from tensorhop_app.intake import recording
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

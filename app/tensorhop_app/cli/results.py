@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tensorhop_app import units
 from tensorhop_app.cli.budget import LIMIT_BY_KEY
 from tensorhop_app.cli.check_result import CheckResult
 from tensorhop_app.export.reports import wording
-from tensorhop_app.model import api, units
+from tensorhop_app.structs import api
 
 CHECK_HEADINGS = ["Model", "Requests", "Measure", "Value", "Limit", "Result"]
 COMPARISON_HEADINGS = ["Model", "Measure", "Before", "After", "Change", "Judged"]

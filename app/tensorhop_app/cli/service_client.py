@@ -9,7 +9,7 @@ import httpx
 import msgspec
 
 from tensorhop.cli.public import CommandError, authorization
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 _A = TypeVar("_A", bound=api.Answer)
 

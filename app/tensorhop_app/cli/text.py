@@ -10,7 +10,7 @@ from rich.text import Text
 from tensorhop_app.cli import results
 from tensorhop_app.cli.check_result import CheckResult
 from tensorhop_app.export.reports import literal, wording
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 _STYLES = {
     **dict.fromkeys(["passed", "better"], "green"),

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from tensorhop_app.history.entry import Storable
-from tensorhop_app.model import api
-from tensorhop_app.model.loads import Load
-from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.structs import api
+from tensorhop_app.structs.loads import Load
+from tensorhop_app.structs.queries import TraceFilter
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.key_table import KeyIndex
 from tensorhop_app.totals.keys import Dropped, Requests, Served

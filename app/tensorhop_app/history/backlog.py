@@ -10,8 +10,8 @@ from tensorhop_app.history.protocol import OWN_SOURCE
 from tensorhop_app.history.sightings import Sightings
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.history.stored_sources import row_of
-from tensorhop_app.model.cursor import Cursor
-from tensorhop_app.model.loads import Load
+from tensorhop_app.structs.cursor import Cursor
+from tensorhop_app.structs.loads import Load
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.key_text import key_hash
 from tensorhop_app.totals.live_totals import LiveTotals

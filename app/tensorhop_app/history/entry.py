@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 _INT64_MAX = 2**63 - 1
 # For each sort of a search: its column, and whether that falls.

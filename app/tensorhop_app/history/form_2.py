@@ -6,10 +6,10 @@ from msgspec import Struct, json
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.tree import Ahead, Branch, ServerCopy, Tree, place_steps
-from tensorhop_app.ingest.assumed import assumed_span
-from tensorhop_app.ingest.from_tap import tree_from_tap
-from tensorhop_app.model.tap import TapTree
-from tensorhop_app.model.wire import Config, Process, SentSpan, Tensor, WireSpan
+from tensorhop_app.structs.tap import TapTree
+from tensorhop_app.structs.wire import Config, Process, SentSpan, Tensor, WireSpan
+from tensorhop_app.witnesses.assumed import assumed_span
+from tensorhop_app.witnesses.from_tap import tree_from_tap
 
 _Seen = tuple[WireSpan, int]  # with the index of its process
 

@@ -17,8 +17,8 @@ from tensorhop_app.history.recent import Recent
 from tensorhop_app.history.rendering import render_trace
 from tensorhop_app.history.sightings import Sightings
 from tensorhop_app.history.stored_trace import read_stored, stored_trace
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import TraceFilter, Unavailable
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import TraceFilter, Unavailable
 
 RECENT_SPANS, RECORDING_SPANS = 5000, 200_000
 RECENT_BYTES, RECORDING_BYTES = 32 * 2**20, 256 * 2**20

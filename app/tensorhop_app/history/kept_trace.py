@@ -15,9 +15,9 @@ from tensorhop_app.analysis.tree import Tree
 from tensorhop_app.history.finished import FinishedTrace, analysed, models_in
 from tensorhop_app.history.rendering import render_row, render_trace
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import TraceFilter
-from tensorhop_app.model.wire import Config, Process
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import TraceFilter
+from tensorhop_app.structs.wire import Config, Process
 from tensorhop_app.totals.keys import Occurrences
 
 # Fitted to what tracemalloc sees, and rounded up. The row and the names of models repeat some of the packed text.

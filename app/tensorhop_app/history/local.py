@@ -17,11 +17,10 @@ from tensorhop_app.history.protocol import MAX_LOADS_READ, Between, Origin
 from tensorhop_app.history.sightings import Sightings, combined
 from tensorhop_app.history.source_record import GONE_AFTER_NS, SourceRecord, as_one
 from tensorhop_app.history.stored_sources import SourceReader
-from tensorhop_app.ingest.processes import SILENT_AFTER_NS
-from tensorhop_app.model import api
-from tensorhop_app.model.cursor import Cursor
-from tensorhop_app.model.loads import Load
-from tensorhop_app.model.queries import TraceFilter, Unavailable
+from tensorhop_app.structs import api
+from tensorhop_app.structs.cursor import Cursor
+from tensorhop_app.structs.loads import Load
+from tensorhop_app.structs.queries import TraceFilter, Unavailable
 from tensorhop_app.totals.gathering import Choice, gather
 from tensorhop_app.totals.key_table import KeyTable
 from tensorhop_app.totals.key_text import key_hash
@@ -29,6 +28,7 @@ from tensorhop_app.totals.keys import Occurrences
 from tensorhop_app.totals.tiers import Horizons
 from tensorhop_app.totals.timeline import Timeline
 from tensorhop_app.totals.totals import Part, Totals
+from tensorhop_app.witnesses.processes import SILENT_AFTER_NS
 
 # Another service's clock may be this far ahead of ours without being wrong.
 _CLOCKS_DIFFER_NS = 3600 * 10**9
@@ -56,7 +56,7 @@ class LocalHistory:
         self._recordings: dict[str, _Recording] = {}
         self._tritons: dict[str, api.TritonState] = {}
 
-    # What the pipeline writes.
+    # What intake writes.
 
     @property
     def own_timeline(self) -> Timeline:

@@ -10,9 +10,9 @@ from tensorhop.common.wire import RELEASE
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.history.finished import FinishedTrace
-from tensorhop_app.model.recording import FORMAT, VERSION, Event, Header
-from tensorhop_app.model.tap import CounterIncreases, ModelIncreases, Tap, TapBatch, TapTree
-from tensorhop_app.model.wire import (
+from tensorhop_app.structs.recording import FORMAT, VERSION, Event, Header
+from tensorhop_app.structs.tap import CounterIncreases, ModelIncreases, Tap, TapBatch, TapTree
+from tensorhop_app.structs.wire import (
     Batch,
     Config,
     Counters,

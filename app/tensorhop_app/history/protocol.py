@@ -5,9 +5,9 @@ from typing import NamedTuple, Protocol
 
 from tensorhop_app.history.archive import Sighting
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model import api
-from tensorhop_app.model.loads import Load
-from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.structs import api
+from tensorhop_app.structs.loads import Load
+from tensorhop_app.structs.queries import TraceFilter
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.keys import Occurrences
 from tensorhop_app.totals.tiers import Horizons

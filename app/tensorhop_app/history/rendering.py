@@ -8,11 +8,11 @@ from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_ph
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.trace import Copy, RoundTrip, Trace, TraceNode
 from tensorhop_app.history.finished import FinishedTrace, models_in
-from tensorhop_app.model import api
-from tensorhop_app.model.tap import ServedRequest
-from tensorhop_app.model.wire import Call
 from tensorhop_app.rules.host_round_trip import advised_saving_ns
 from tensorhop_app.rules.route import route_of
+from tensorhop_app.structs import api
+from tensorhop_app.structs.tap import ServedRequest
+from tensorhop_app.structs.wire import Call
 
 
 def render_row(finished: FinishedTrace) -> api.TraceRow:

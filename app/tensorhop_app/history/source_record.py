@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tensorhop_app.analysis.catalog import Catalog, merged_catalog
-from tensorhop_app.ingest.processes import SILENT_AFTER_NS, ProcessState
-from tensorhop_app.ingest.tap_state import TapState
-from tensorhop_app.model.wire import Config, ProbeState, Snapshot
+from tensorhop_app.structs.wire import Config, ProbeState, Snapshot
+from tensorhop_app.witnesses.processes import SILENT_AFTER_NS, ProcessState
+from tensorhop_app.witnesses.tap_state import TapState
 
 GONE_AFTER_NS = 60 * 10**9
 RECENT_POLLS_S = 60

@@ -14,9 +14,9 @@ from msgspec import Struct
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.history.archive import Archive, SourceRow
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.ingest.processes import ProcessState
-from tensorhop_app.ingest.tap_state import TapState
-from tensorhop_app.model.wire import Config, ProbeState, Rewrite, Way
+from tensorhop_app.structs.wire import Config, ProbeState, Rewrite, Way
+from tensorhop_app.witnesses.processes import ProcessState
+from tensorhop_app.witnesses.tap_state import TapState
 
 # Of JSON. A read uses no more than this, from the servers that were heard last.
 MAX_DOCUMENT_BYTES = 8 * 2**20

@@ -13,8 +13,8 @@ from tensorhop_app.history.form_2 import tree_of_form_2
 from tensorhop_app.history.kept_trace import KeptTrace
 from tensorhop_app.history.one_request import Cited, cited_by, configs_of
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model import api
-from tensorhop_app.model.wire import Config, Process
+from tensorhop_app.structs import api
+from tensorhop_app.structs.wire import Config, Process
 
 
 class _Versioned(Struct):

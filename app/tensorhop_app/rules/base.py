@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.model.wire import Certainty, CitedLine
+from tensorhop_app.structs.wire import Certainty, CitedLine
 from tensorhop_app.totals.histogram import Histogram
 
 Severity = Literal["critical", "warning", "info"]

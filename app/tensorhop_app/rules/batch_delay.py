@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.model import units
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns

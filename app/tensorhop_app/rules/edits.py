@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
 
-from tensorhop_app.model.wire import Splice
 from tensorhop_app.rules.base import Edit
+from tensorhop_app.structs.wire import Splice
 
 GPU_INPUTS = 'parameters { key: "FORCE_CPU_ONLY_INPUT_TENSORS" value: { string_value: "no" } }'
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from tensorhop_app.analysis.failures import failures_in
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.model.wire import Config
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence, Severity
+from tensorhop_app.structs.wire import Config
 from tensorhop_app.totals.keys import Occurrences
 
 NEEDS_GPU = False

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.model.wire import Config
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import back_to_back, felt_ns, queue_ns
+from tensorhop_app.structs.wire import Config
 
 NEEDS_GPU = False
 _MOST_INSTANCES = 32

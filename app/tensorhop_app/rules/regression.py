@@ -9,9 +9,10 @@ from datetime import datetime, timezone
 from math import sqrt
 from typing import NamedTuple
 
+from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.model import api, units
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.structs import api
 from tensorhop_app.totals.histogram import Histogram
 
 NEEDS_GPU = False

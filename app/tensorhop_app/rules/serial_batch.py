@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.model.wire import Call
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
+from tensorhop_app.structs.wire import Call
 
 NEEDS_GPU = False
 _SERIOUS_NS = 10_000_000

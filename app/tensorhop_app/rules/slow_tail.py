@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from statistics import median_low
 
+from tensorhop_app import units
 from tensorhop_app.analysis.critical_path import extent
 from tensorhop_app.analysis.streams import pace_of
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.ingest.outliers import tensor_bytes
-from tensorhop_app.model import units
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
+from tensorhop_app.witnesses.outliers import tensor_bytes
 
 NEEDS_GPU = False
 _STALL_NS, _STALL_FACTOR, _STALL_RESPONSES = 200_000_000, 10, 8

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.ingest.tap_state import TapState
-from tensorhop_app.model.tap import OpenRequest
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
+from tensorhop_app.structs.tap import OpenRequest
+from tensorhop_app.witnesses.tap_state import TapState
 
 NEEDS_GPU = False
 QUIET_NS, FACTOR = 20_000_000_000, 3

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Hop, RoundTrip, Trace
-from tensorhop_app.model.wire import Splice
 from tensorhop_app.rules import edits
 from tensorhop_app.rules.base import Edit
 from tensorhop_app.rules.route import Route
+from tensorhop_app.structs.wire import Splice
 
 _UNKNOWN = ("",)
 _ON_CPU, _ON_GPU = ".TRITONSERVER_MEMORY_CPU", ".TRITONSERVER_MEMORY_GPU"

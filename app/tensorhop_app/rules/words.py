@@ -1,6 +1,6 @@
 """Sizes and times in sentences."""
 
-from tensorhop_app.model import units
+from tensorhop_app import units
 
 duration = units.duration
 

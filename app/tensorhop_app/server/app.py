@@ -6,14 +6,14 @@ from contextlib import ExitStack, asynccontextmanager, closing
 
 from fastapi import FastAPI
 
+from tensorhop_app.clock import service_time_ns
 from tensorhop_app.export.otlp import Forwarder
 from tensorhop_app.history.archive import Archive
 from tensorhop_app.history.clickhouse import ClickHouseStore
 from tensorhop_app.history.local import LocalHistory
 from tensorhop_app.history.sqlite import Store
-from tensorhop_app.model.clock import service_time_ns
-from tensorhop_app.pipeline.intake import Intake
-from tensorhop_app.pipeline.recording import BadRecording
+from tensorhop_app.intake.intake import Intake
+from tensorhop_app.intake.recording import BadRecording
 from tensorhop_app.server import reads
 from tensorhop_app.server.background import repeat
 from tensorhop_app.server.credentials import Credentials

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from fastapi import FastAPI, HTTPException, Request, Response
 
-from tensorhop_app.model.cursor import Cursor
-from tensorhop_app.model.decoding import decode_batch
-from tensorhop_app.pipeline.intake import Intake
+from tensorhop_app.intake.intake import Intake
 from tensorhop_app.server.body import MAX_NESTING, BodyReader, nests_too_deep
+from tensorhop_app.structs.cursor import Cursor
+from tensorhop_app.structs.decoding import decode_batch
 
 MAX_BATCH_BYTES = 8 * 2**20
 MAX_ARRIVING_BYTES = 128 * 2**20

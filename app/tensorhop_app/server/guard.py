@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tensorhop.common.wire import EVENTS_PATH
-from tensorhop_app.model.clock import service_time_ns
+from tensorhop_app.clock import service_time_ns
 from tensorhop_app.server.credentials import Credentials
 from tensorhop_app.server.origins import OriginPolicy
 from tensorhop_app.server.responses import refusal

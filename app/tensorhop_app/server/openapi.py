@@ -8,8 +8,8 @@ from fastapi import FastAPI, Response
 from fastapi.openapi.utils import get_openapi
 
 from tensorhop.common.wire import RELEASE
-from tensorhop_app.model import api
 from tensorhop_app.server.responses import JsonResponse
+from tensorhop_app.structs import api
 
 _REFERENCE = "#/components/schemas/{name}"
 _Json = dict[str, Any]

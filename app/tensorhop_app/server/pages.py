@@ -7,9 +7,9 @@ from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tensorhop_app.model.queries import NotFound
 from tensorhop_app.resources import web_dir
 from tensorhop_app.server.threads import aside
+from tensorhop_app.structs.queries import NotFound
 
 _TEMPLATES = {
     "": "pipelines.html",

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from fastapi import Depends, Query
 
-from tensorhop_app.model.queries import BadQuery, Scope
+from tensorhop_app.structs.queries import BadQuery, Scope
 
 MAX_SECONDS = 10**10
 MAX_LISTED = 1000

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, TypeVar
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from tensorhop_app.export.metrics import render_metrics
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import Page, TraceFilter, TraceSort
 from tensorhop_app.server.guard import refused_a_batch_lately
 from tensorhop_app.server.parameters import MAX_LISTED, Ago, From, Limit, TheScope, Window, scope_of
 from tensorhop_app.server.responses import JsonResponse
 from tensorhop_app.server.threads import aside
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import Page, TraceFilter, TraceSort
 from tensorhop_app.views.reader import Reader
 from tensorhop_app.views.timeline import By
 

@@ -8,9 +8,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import BadQuery, NotFound, Unavailable
-from tensorhop_app.model.wire import BadBatch
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import BadQuery, NotFound, Unavailable
+from tensorhop_app.structs.wire import BadBatch
 
 
 class JsonResponse(Response):

@@ -11,8 +11,8 @@ from fastapi import FastAPI, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tensorhop_app.pipeline.intake import Intake
-from tensorhop_app.pipeline.recording import BadRecording
+from tensorhop_app.intake.intake import Intake
+from tensorhop_app.intake.recording import BadRecording
 
 MAX_UPDATE_STREAMS = 100
 MAX_RECORDINGS = 4

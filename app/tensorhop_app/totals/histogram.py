@@ -8,7 +8,7 @@ from math import ceil, inf, log10
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 BUCKETS_PER_DECADE = 30
 

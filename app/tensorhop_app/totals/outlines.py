@@ -6,7 +6,7 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.critical_path import Paths
 from tensorhop_app.analysis.outline import Wire, outline_of
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.model.wire import Tensor
+from tensorhop_app.structs.wire import Tensor
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Sums
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.streams import Pace, pace_of
 from tensorhop_app.analysis.trace import Edge, Hop, RoundTrip, Trace, TraceNode
-from tensorhop_app.model.wire import Tensor
+from tensorhop_app.structs.wire import Tensor
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.sheet import Sheet

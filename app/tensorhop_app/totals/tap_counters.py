@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tensorhop_app.model.tap import CounterIncreases
+from tensorhop_app.structs.tap import CounterIncreases
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import ByVersion
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from tensorhop_app.history.protocol import MAX_LOADS_READ
-from tensorhop_app.model import api
-from tensorhop_app.model.loads import Load, what_changed
+from tensorhop_app.structs import api
+from tensorhop_app.structs.loads import Load, what_changed
 from tensorhop_app.views.window import Window
 
 MAX_CHANGES = 500

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from tensorhop_app.history.source_record import RECENT_POLLS_S
-from tensorhop_app.model.wire import Step
+from tensorhop_app.structs.wire import Step
 from tensorhop_app.totals import keys
 from tensorhop_app.views.window import Window
 

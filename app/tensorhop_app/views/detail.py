@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.histogram import Histogram

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
 from tensorhop_app.history.sightings import EXAMPLES, combined
-from tensorhop_app.model import api
-from tensorhop_app.model.api.findings import SEVERITIES
-from tensorhop_app.model.queries import Page, TraceFilter
 from tensorhop_app.rules import EXPLAINED_BY, RULES, edits, failing_requests
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.identity import identity
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.findings import SEVERITIES
+from tensorhop_app.structs.queries import Page, TraceFilter
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.paging import Place, paged

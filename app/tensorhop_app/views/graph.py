@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tensorhop_app.analysis.trace import Edge
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.window import Window, listed_shape, number

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from tensorhop_app.model import api, units
-from tensorhop_app.model.queries import NotFound
+from tensorhop_app import units
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import NotFound
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import BUCKETS_PER_DECADE, Histogram, bucket_of
 from tensorhop_app.totals.paths import BUCKETS_PER_BAND, band_of_bucket

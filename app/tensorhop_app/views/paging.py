@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tensorhop_app.model.queries import BadQuery, Page
+from tensorhop_app.structs.queries import BadQuery, Page
 
 T = TypeVar("T")
 P = TypeVar("P")

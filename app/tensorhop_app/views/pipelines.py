@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.window import Window, number

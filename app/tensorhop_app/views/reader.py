@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from tensorhop_app.history.protocol import OWN_SOURCE, Between, History, Origin
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import NotFound, Page, Scope, TraceFilter, Unavailable
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import NotFound, Page, Scope, TraceFilter, Unavailable
 from tensorhop_app.views.compare import compare
 from tensorhop_app.views.detail import detail_view
 from tensorhop_app.views.findings import findings_view, list_findings

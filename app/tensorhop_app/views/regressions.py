@@ -6,9 +6,9 @@ from functools import cache
 from typing import NamedTuple
 
 from tensorhop_app.history.protocol import Origin
-from tensorhop_app.model import api
-from tensorhop_app.model.loads import Load, what_changed
 from tensorhop_app.rules.regression import ENOUGH_SPANS, Profile, Worse, worse
+from tensorhop_app.structs import api
+from tensorhop_app.structs.loads import Load, what_changed
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.tiers import DAY_S, floor_to

@@ -2,15 +2,15 @@
 
 from tensorhop.common.wire import RELEASE
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.ingest.processes import ProcessState
-from tensorhop_app.ingest.tap_state import TapState
-from tensorhop_app.model import api
-from tensorhop_app.model.wire import Overhead, ProbeState, Process
+from tensorhop_app.structs import api
+from tensorhop_app.structs.wire import Overhead, ProbeState, Process
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.tiers import DAY_S
 from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.unreported import unreported_models
 from tensorhop_app.views.window import Window, number
+from tensorhop_app.witnesses.processes import ProcessState
+from tensorhop_app.witnesses.tap_state import TapState
 
 _NO_REPORT = ProbeState("waiting", "No model on a GPU host has reported on it.")
 # Before these, the figures would mostly show what is done once.

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import cache
 
-from tensorhop_app.model.tap import OpenRequest
 from tensorhop_app.rules import stuck_request
 from tensorhop_app.rules.base import Group
+from tensorhop_app.structs.tap import OpenRequest
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.views.window import Window

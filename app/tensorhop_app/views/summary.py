@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import COPY_TIME, HOST_BYTES, ROUND_TRIPS
-from tensorhop_app.model.api.summary import Buckets, ModelWork
-from tensorhop_app.model.tap import OpenRequest
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import COPY_TIME, HOST_BYTES, ROUND_TRIPS
+from tensorhop_app.structs.api.summary import Buckets, ModelWork
+from tensorhop_app.structs.tap import OpenRequest
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.clients import UntappedClients

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorhop_app.history.protocol import Origin
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.counts import Counts
 from tensorhop_app.totals.gathering import Choice

@@ -3,8 +3,8 @@
 from tensorhop.common.setting_values import SETTINGS
 from tensorhop.common.wire import HEARTBEAT_S
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model import api
-from tensorhop_app.model.wire import MixinSettings
+from tensorhop_app.structs import api
+from tensorhop_app.structs.wire import MixinSettings
 
 _OWN, _SERVERS = "its config.pbtxt", "Triton's environment"
 _ADD = "Add the mixin, or start the server with `tensorhop run`."

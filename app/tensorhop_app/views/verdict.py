@@ -1,8 +1,9 @@
 """The one sentence above the findings. It is green only if tensorhop looked, and all is well."""
 
-from tensorhop_app.model import api, units
-from tensorhop_app.model.api.problems import ROUND_TRIPS
+from tensorhop_app import units
 from tensorhop_app.rules import words
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import ROUND_TRIPS
 from tensorhop_app.totals import keys
 from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.window import Window

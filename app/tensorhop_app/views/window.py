@@ -10,8 +10,8 @@ from typing import NamedTuple
 from tensorhop_app.analysis.catalog import Catalog, merged_catalog
 from tensorhop_app.history.protocol import Between, History, Origin
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import Scope
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import Scope
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.counts import Counts
 from tensorhop_app.totals.gathering import Choice

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorhop.common.urls import without_url_secrets
-from tensorhop_app.model import api
 from tensorhop_app.settings import StartupError
+from tensorhop_app.structs import api
 
 MAX_QUEUED_SPANS, MAX_QUEUED_BYTES = 10_000, 64 * 2**20
 SPANS_PER_REQUEST, BYTES_PER_REQUEST = 256, 8 * 2**20

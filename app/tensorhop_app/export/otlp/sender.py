@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from tensorhop_app.export.otlp.spans import otel_spans
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 _CREDENTIAL_VARIABLES = (
     "OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER",

@@ -11,7 +11,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 from opentelemetry.util.types import AttributeValue
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 _Attributes = dict[str, AttributeValue]
 # Ours for a span: (span id,), a BLS call: (span id, call id), or () for the ensemble that a client called.

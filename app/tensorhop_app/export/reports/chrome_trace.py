@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 
 @dataclass(frozen=True)

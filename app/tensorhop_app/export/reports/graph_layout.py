@@ -7,7 +7,7 @@ import statistics
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 NODE_HEIGHT = 46
 _ROW = 62

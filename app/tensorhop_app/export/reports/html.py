@@ -7,10 +7,11 @@ import jinja2
 from markupsafe import Markup, escape
 from msgspec.structs import asdict
 
+from tensorhop_app import units
 from tensorhop_app.export.reports import literal, wording
 from tensorhop_app.export.reports.graph_layout import NODE_HEIGHT, lay_out
-from tensorhop_app.model import api, units
-from tensorhop_app.model.report import Report
+from tensorhop_app.structs import api
+from tensorhop_app.structs.report import Report
 
 
 def render(report: Report) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from tensorhop_app import units
 from tensorhop_app.export.reports import markup, wording
-from tensorhop_app.model import api, units
-from tensorhop_app.model.report import Report
+from tensorhop_app.structs import api
+from tensorhop_app.structs.report import Report
 
 _HEADINGS = ["Model", "Requests", "Errors", "p50", "p99", "First response, p99", "Round trips", "Host bytes"]
 

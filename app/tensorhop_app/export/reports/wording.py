@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from tensorhop_app import units
 from tensorhop_app.export.reports import literal
-from tensorhop_app.model import api, units
-from tensorhop_app.model.report import Report
+from tensorhop_app.structs import api
+from tensorhop_app.structs.report import Report
 
 # web/static/js/views/wording.js has the same sentences.
 CERTAINTIES = {

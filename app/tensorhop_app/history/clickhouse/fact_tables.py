@@ -7,7 +7,7 @@ import msgspec
 
 from tensorhop_app.history.archive import Delivery, Servers, Sighting, SourceRow
 from tensorhop_app.history.clickhouse.server import Server, Value
-from tensorhop_app.model.loads import Load
+from tensorhop_app.structs.loads import Load
 from tensorhop_app.totals.tiers import DAY_S
 
 MAX_SOURCES = 10_000

@@ -7,8 +7,8 @@ import msgspec
 
 from tensorhop_app.history.clickhouse.server import Server
 from tensorhop_app.history.entry import ORDERS, Entry, int64
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import TraceFilter
 
 _LATEST_S = 2**32 - 1
 _VERSION_OF_MODEL = "models[{model:String}] = {version:String}"

@@ -14,8 +14,8 @@ from tensorhop_app.history.sqlite.fact_tables import FactTables
 from tensorhop_app.history.sqlite.leaps import Leaps
 from tensorhop_app.history.sqlite.search import search_statement
 from tensorhop_app.history.sqlite.totals_tables import TotalsTables
-from tensorhop_app.model import api
-from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.structs import api
+from tensorhop_app.structs.queries import TraceFilter
 from tensorhop_app.totals.tiers import DAY_S
 
 MAX_CURSORS = 20_000

@@ -11,7 +11,7 @@ import msgspec
 from tensorhop_app.history.archive import Delivery, Servers, Sighting, SourceRow
 from tensorhop_app.history.sqlite.connections import Connections, for_rows
 from tensorhop_app.history.sqlite.totals_tables import as_json
-from tensorhop_app.model.loads import Load
+from tensorhop_app.structs.loads import Load
 
 MAX_SOURCES = 10_000
 _BYTES_PER_ROW = 4096  # of the store's limit, for each load and each sighting

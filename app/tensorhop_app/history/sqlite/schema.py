@@ -7,7 +7,7 @@ import zlib
 import msgspec
 
 from tensorhop_app.history.entry import int64
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 
 APPLICATION_ID = int.from_bytes(b"thop", "big")
 

@@ -1,7 +1,7 @@
 """Searches for traces. Each reads one index, and by time it stops at its limit."""
 
 from tensorhop_app.history.entry import ORDERS, int64
-from tensorhop_app.model.queries import TraceFilter
+from tensorhop_app.structs.queries import TraceFilter
 
 
 def search_statement(wanted: TraceFilter) -> tuple[str, list[str | int]]:

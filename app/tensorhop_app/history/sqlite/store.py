@@ -16,10 +16,10 @@ from tensorhop_app.history.sqlite.database import MAX_LINKED, Database
 from tensorhop_app.history.sqlite.directory import DATABASE_NAME, claim
 from tensorhop_app.history.sqlite.schema import NewerSchema
 from tensorhop_app.history.trace_queue import TraceQueue
-from tensorhop_app.model import api
-from tensorhop_app.model.loads import Load
-from tensorhop_app.model.queries import TraceFilter, Unavailable
 from tensorhop_app.settings import Settings, StartupError
+from tensorhop_app.structs import api
+from tensorhop_app.structs.loads import Load
+from tensorhop_app.structs.queries import TraceFilter, Unavailable
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.tiers import DAY_S, floor_to
 from tensorhop_app.totals.totals import Part

@@ -1,6 +1,6 @@
 """Before and after. It reads only summaries and findings, so two files, services or windows compare alike."""
 
-from tensorhop_app.model import api
+from tensorhop_app.structs import api
 from tensorhop_app.views.compare.culprit import culprit
 from tensorhop_app.views.compare.exercise import was_exercised
 from tensorhop_app.views.compare.measures import weigh_model

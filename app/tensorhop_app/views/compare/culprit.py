@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.model import units
-from tensorhop_app.model.api.summary import ModelWork
+from tensorhop_app import units
+from tensorhop_app.structs.api.summary import ModelWork
 from tensorhop_app.views.compare.measures import Evidence, failing_more
 from tensorhop_app.views.compare.side import Side
 

@@ -1,8 +1,8 @@
 """Whether a finding that is gone had the chance to show again."""
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import ERRORS, ROUND_TRIPS
 from tensorhop_app.rules import RULES
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import ERRORS, ROUND_TRIPS
 from tensorhop_app.views.compare.side import Side
 
 # A copy shows in a single request, while other rules wait for a pattern.

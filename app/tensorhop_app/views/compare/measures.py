@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorhop_app.model import api, units
-from tensorhop_app.model.api.summary import Change, ModelWork
+from tensorhop_app import units
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.summary import Change, ModelWork
 from tensorhop_app.views.compare.noise import Sample, chance
 from tensorhop_app.views.compare.side import Side
 

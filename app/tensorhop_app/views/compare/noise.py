@@ -2,7 +2,7 @@
 
 import math
 
-from tensorhop_app.model.api.summary import Buckets
+from tensorhop_app.structs.api.summary import Buckets
 
 _STANDARD_ERRORS = 2
 # Requests that are close in time share their luck, so more than these make a median no surer.

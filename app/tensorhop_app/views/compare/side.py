@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.summary import ModelWork
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.summary import ModelWork
 
 _DEEPEST = 16
 

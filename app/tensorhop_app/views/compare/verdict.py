@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import ERRORS
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import ERRORS
 from tensorhop_app.views.compare.exercise import is_about_copies, is_newly_hidden
 from tensorhop_app.views.compare.measures import Evidence, missing_queue_ns
 from tensorhop_app.views.compare.side import Side

@@ -1,7 +1,7 @@
 """The one answer to what was not seen in a window. The verdict, gates, comparisons, pages and reports all read it."""
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.findings import SEVERITIES
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.findings import SEVERITIES
 from tensorhop_app.views.problems import callers, copies, losses, witnesses
 from tensorhop_app.views.window import Window
 

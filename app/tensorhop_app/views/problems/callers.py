@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import problem
 from tensorhop_app.rules.words import few
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import problem
 from tensorhop_app.totals import keys
 from tensorhop_app.views.clients import UntappedClients
 from tensorhop_app.views.window import Window

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import COPY_FIGURES, COPY_TIME, HOST_BYTES, problem
-from tensorhop_app.model.wire import ProbeState
 from tensorhop_app.rules.words import few
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import COPY_FIGURES, COPY_TIME, HOST_BYTES, problem
+from tensorhop_app.structs.wire import ProbeState
 from tensorhop_app.totals import keys
 from tensorhop_app.views.window import Window
 

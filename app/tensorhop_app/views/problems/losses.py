@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.model import api, units
-from tensorhop_app.model.api.problems import ALL_FIGURES, COPY_FIGURES, problem
+from tensorhop_app import units
 from tensorhop_app.rules.words import few
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import ALL_FIGURES, COPY_FIGURES, problem
 from tensorhop_app.totals import keys
 from tensorhop_app.views.window import Window
 

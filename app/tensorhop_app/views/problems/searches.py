@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime, timezone
 
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import ALL_FIGURES, problem
-from tensorhop_app.model.queries import Scope
 from tensorhop_app.rules.words import few
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import ALL_FIGURES, problem
+from tensorhop_app.structs.queries import Scope
 from tensorhop_app.totals import keys
 from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.window import Window

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tensorhop_app.history.source_record import SourceRecord
-from tensorhop_app.model import api
-from tensorhop_app.model.api.problems import ALL_FIGURES, COPY_FIGURES, ERRORS, LATENCY, problem
 from tensorhop_app.rules.words import few
+from tensorhop_app.structs import api
+from tensorhop_app.structs.api.problems import ALL_FIGURES, COPY_FIGURES, ERRORS, LATENCY, problem
 from tensorhop_app.views.unreported import unreported_models
 from tensorhop_app.views.window import Window
 

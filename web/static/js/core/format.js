@@ -1,5 +1,5 @@
 // Numbers as text. A null is "unknown", never 0, and whatever is not exact starts with "≈".
-// app/tensorhop_app/model/units.py writes the same text, and one table tests both.
+// app/tensorhop_app/units.py writes the same text, and one table tests both.
 
 export const UNKNOWN = "unknown";
 

@@ -1,0 +1,48 @@
+"""Analyses one server's whole traces, adds them to its totals and hands them on."""
+
+from collections.abc import Callable
+
+from tensorhop_app.analysis.flows import follow_data
+from tensorhop_app.analysis.patterns import Patterns
+from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.history.finished import FinishedTrace
+from tensorhop_app.history.source_record import SourceRecord
+from tensorhop_app.intake.occurrences import Variants, tally_occurrences
+from tensorhop_app.intake.revisions import Revisions
+from tensorhop_app.totals.outlines import OutlineTally
+from tensorhop_app.totals.paths import PathTally
+from tensorhop_app.totals.tally import tally
+from tensorhop_app.totals.timeline import Timeline
+from tensorhop_app.witnesses.outliers import Outliers
+
+
+class Accounting:
+    def __init__(
+        self,
+        record: SourceRecord,
+        timeline: Timeline,
+        revisions: Revisions,
+        patterns: Patterns,
+        on_trace: Callable[[FinishedTrace], None],
+    ) -> None:
+        self._record, self._timeline, self._revisions = record, timeline, revisions
+        self._patterns, self._on_trace = patterns, on_trace
+        self._outliers, self._variants = Outliers(), Variants()
+        self._paths, self._outlines = PathTally(), OutlineTally(record.catalog)
+
+    def add(self, trace: Trace, received_ns: int) -> None:
+        trace = self._patterns.follow(trace, self._record.catalog)
+        work_times = trace.work_times()
+        trace.outliers = self._outliers.among(trace, work_times)
+        tally(trace, self._timeline, received_ns)
+        versions = self._timeline.at(received_ns)
+        self._paths.add(trace, versions, received_ns)
+        self._outlines.add(trace, versions[trace.nodes[0].version], received_ns)
+        findings = tally_occurrences(trace, versions, self._variants)
+        self._revisions.tally(trace, work_times, received_ns)
+        self._on_trace(FinishedTrace(self._record, trace, received_ns, findings, False))
+
+    def preview(self, trace: Trace, received_ns: int) -> None:
+        """Shows a trace that still waits for more, without counting it."""
+        trace = follow_data(trace, self._record.catalog)
+        self._on_trace(FinishedTrace(self._record, trace, received_ns, [], True))

@@ -1,1 +1,0 @@
-"""The types that the folders share: what comes in, what the API answers, and how amounts are written."""

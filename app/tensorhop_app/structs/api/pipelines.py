@@ -1,0 +1,59 @@
+"""Each model that clients call, as steps and the tensors between them."""
+
+from tensorhop_app.structs.api.base import Amount, Answer, Percentiles
+
+
+class PipelineStep(Answer):
+    id: str
+    model: str
+    is_caller: bool
+    column: int
+    device: str
+    share_of_requests: float
+    runs: Amount
+    at_once: bool
+
+
+class PipelineWire(Answer):
+    source: str | None
+    target: str | None
+    tensor: str
+    bytes: int | None
+    per_request: Amount
+    made_on: str
+    carried_on: str
+    taken_on: str
+    round_trip: bool
+
+
+class PipelineTrip(Answer):
+    step: str
+    inside: bool
+    model: str
+    cause: str
+    tensor: str | None
+    line: str | None
+    bytes: int | None
+    per_request: Amount
+
+
+class TimeShare(Answer):
+    model: str
+    share: float
+
+
+class Pipeline(Answer):
+    model: str
+    requests: Amount
+    errors: Amount | None
+    rate: float
+    latency_ns: Percentiles | None
+    models: list[str]
+    steps: list[PipelineStep]
+    wires: list[PipelineWire]
+    round_trips: list[PipelineTrip]
+    time: list[TimeShare]
+
+
+class Pipelines(Answer):
+    pipelines: list[Pipeline]

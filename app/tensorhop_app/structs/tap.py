@@ -1,0 +1,151 @@
+"""The batch that a collector sends for its tap, as checked types. docs/formats.md describes the fields."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from tensorhop.common.wire import MAX_TREE_SPANS, MAX_WEIGHT, TAP_BATCH_VERSION
+from tensorhop_app.structs.wire import (
+    Config,
+    Count,
+    Counts,
+    Direction,
+    GpuNumber,
+    Id,
+    MeasuredCopy,
+    Name,
+    Overhead,
+    ProbeState,
+    Tensor,
+    Text,
+    Wire,
+)
+
+# By bucket: a count, and a sum of nanoseconds.
+Durations = dict[Annotated[int, Meta(ge=0, le=600)], tuple[Count, Count]]
+
+
+class Execution(Wire):
+    """The batch in which a backend first ran a request."""
+
+    start_ns: Count
+    input_end_ns: Count = 0
+    output_start_ns: Count = 0
+    idle_since_ns: Count = 0
+    instance: Name = ""
+    kind: Name = "CPU"
+    device_id: GpuNumber = 0
+    batch_size: Annotated[int, Meta(ge=1, le=2**32)] = 1
+    batch_index: Count = 0
+    times: Count = 1
+    has_mixin: bool = field(default=False, name="led")  # so its instance may send spans for this request
+    mixin_spans: Count = 0
+
+
+class ServedRequest(Wire):
+    """One request in one model, as tritonserver handled it."""
+
+    id: Id
+    model: Name
+    arrived_ns: Count
+    end_ns: Count
+    parent_id: Id | None = None
+    call_id: Id | None = None
+    caller: Name | None = None
+    step: bool = False
+    parent_guessed: bool = False
+    version: Name = ""
+    request_id: Name = ""
+    error: Text | None = None
+    cancelled: bool = False
+    cached: bool = False
+    has_steps: bool = False
+    truncated: bool = False
+    probed: bool = False
+    responses: Count = 0
+    first_response_ns: Count | None = None
+    response_ns: Annotated[tuple[Count, ...], Meta(max_length=5_000)] = ()
+    missing: tuple[Name, ...] = ()
+    tensors: Annotated[tuple[Tensor, ...], Meta(max_length=10_000)] = ()
+    copies: Annotated[tuple[MeasuredCopy, ...], Meta(max_length=5_000)] = ()
+    execution: Execution | None = None
+
+    @property
+    def start_ns(self) -> int:
+        """When its queue ended. A request that never ran spent all its time there, unless it was an ensemble's."""
+        if self.execution is not None:
+            return self.execution.start_ns
+        return self.arrived_ns if self.has_steps or self.cached else self.end_ns
+
+    @property
+    def refused(self) -> bool:
+        return self.error is not None and self.execution is None and not (self.has_steps or self.cancelled)
+
+
+class TapTree(Wire):
+    """The root comes first, and every other request after its parent."""
+
+    requests: Annotated[tuple[ServedRequest, ...], Meta(min_length=1, max_length=MAX_TREE_SPANS)]
+    weight: Annotated[float, Meta(ge=0, le=MAX_WEIGHT)] = 1.0
+    whole: bool = True
+
+
+class ModelIncreases(Wire):
+    requests: Count = 0
+    errors: Count = 0
+    refused: Count = 0
+    cancelled: Count = 0
+    from_clients: Count = 0
+    client_errors: Count = 0
+    latency: Durations = field(default_factory=dict)
+    client_latency: Durations = field(default_factory=dict)
+    queue: Durations = field(default_factory=dict)
+    compute: Durations = field(default_factory=dict)
+    first_response: Durations = field(default_factory=dict)
+    batch_sizes: dict[int, Count] = field(default_factory=dict)
+
+
+class CounterIncreases(Wire):
+    """What the tap has counted since its previous batch."""
+
+    models: dict[Name, ModelIncreases] = field(default_factory=dict)
+    calls: tuple[tuple[Name, Name, Count], ...] = ()
+    dropped: Counts = field(default_factory=dict)
+    unattributed: dict[Direction, tuple[Count, Count]] = field(default_factory=dict)
+
+
+class OpenRequest(Wire):
+    id: Id
+    model: Name
+    state: Literal["queued", "running", "streaming"]
+    age_ns: Count
+    quiet_ns: Count
+    parent_id: Id | None = None
+    responses: Count = 0
+
+
+class Tap(Wire):
+    id: Id
+    server: Annotated[str, Meta(min_length=1, max_length=512)]
+    state: ProbeState
+    probe: ProbeState
+    pid: Count = 0
+    release: Name = ""
+    sample: Name = "auto"
+    lost_copies: Count = 0
+    faults: Count = 0
+    overhead: Overhead | None = None
+
+
+class TapBatch(Wire, tag_field="version", tag=TAP_BATCH_VERSION):
+    sequence: Count
+    made_ns: Count
+    sent_ns: Count
+    tap: Tap
+    increases: CounterIncreases = field(default_factory=CounterIncreases, name="rises")
+    configs: dict[Name, Config] = field(default_factory=dict)
+    lists_all: bool = False  # `configs` has every model that is loaded
+    trees: tuple[TapTree, ...] = ()
+    open: Annotated[tuple[OpenRequest, ...], Meta(max_length=1000)] = ()
+    open_count: Count = 0
+    last: bool = False

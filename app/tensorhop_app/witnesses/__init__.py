@@ -1,0 +1,1 @@
+"""Keeps the state of each witness, and joins what they send, in any order, into trees."""

@@ -1,0 +1,38 @@
+"""What a server's tap last said of itself."""
+
+from dataclasses import dataclass, field
+
+from tensorhop_app.structs.cursor import Cursor
+from tensorhop_app.structs.tap import OpenRequest, Tap, TapBatch
+from tensorhop_app.witnesses.processes import SILENT_AFTER_NS
+
+
+@dataclass
+class TapState:
+    tap: Tap
+    cursor: Cursor
+    heard_ns: int = 0
+    ended: bool = False
+    loaded: set[str] = field(default_factory=set)
+    open: tuple[OpenRequest, ...] = ()
+    open_count: int = 0
+    sample_rates: dict[str, float] = field(default_factory=dict)  # of each model's latest sampled request
+    served_ns: dict[str, int] = field(default_factory=dict)  # when each loaded model was last heard to end a request
+
+    def advance(self, batch: TapBatch) -> None:
+        self.tap, self.ended, self.open, self.open_count = batch.tap, batch.last, batch.open, batch.open_count
+        self.loaded = set(batch.configs) if batch.lists_all else self.loaded | set(batch.configs)
+        for tree in batch.trees:
+            if tree.weight:
+                self.sample_rates.update({served.model: min(1.0, 1 / tree.weight) for served in tree.requests})
+        for model, increase in batch.increases.models.items():
+            if increase.compute and model in self.loaded:
+                self.served_ns[model] = self.heard_ns
+        if batch.lists_all:
+            self.served_ns = {model: at_ns for model, at_ns in self.served_ns.items() if model in self.loaded}
+            self.sample_rates = {model: rate for model, rate in self.sample_rates.items() if model in self.loaded}
+
+    def state(self, now_ns: int) -> str:
+        if self.ended:
+            return "ended"
+        return "silent" if now_ns - self.heard_ns > SILENT_AFTER_NS else self.tap.state.state
