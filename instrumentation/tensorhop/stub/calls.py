@@ -25,13 +25,17 @@ class Calls:
         self._caller = context.LED if recorder.led else model_key(model)
         self.unrecorded_context = None if recorder.led else context.unrecorded(self._caller)
 
-    def context_for(self, owner: TrackedRequest, call_id: str) -> str | None:
+    def context_for(self, owner: TrackedRequest, shared: bool, call_id: str) -> str | None:
         _, _, trace_id, callers_call_id, _, _ = owner.origin
         if owner.weight is not None and call_id:
             return context.recorded(trace_id or callers_call_id or owner.id, call_id, owner.weight, self._caller)
-        if self.unrecorded_context is None and callers_call_id:
-            return context.unrecorded(context.LED, callers_call_id)
-        return self.unrecorded_context
+        if self.unrecorded_context is not None or not callers_call_id:
+            return self.unrecorded_context
+        # Triton is slow to pass a parameter on, and without one the tap gives a call to the execute's first request.
+        is_first = owner.index == 0 and (shared or owner.execute.size == 1)
+        if is_first and self._recorder.is_executing_alone():
+            return None
+        return context.unrecorded(context.LED, callers_call_id)
 
     def started(self, call: TrackedCall, inputs: list[Any]) -> None:
         recorder, owner = self._recorder, call.owner

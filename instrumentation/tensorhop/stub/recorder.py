@@ -95,6 +95,11 @@ class Recorder:
         charge(now)
         return execute
 
+    def is_executing_alone(self) -> bool:
+        """Whether just the latest execute's requests are open, and no other can arrive for now."""
+        latest = self._latest
+        return latest is not None and not (latest.end_ns or latest.is_async) and len(self.ownership.open) == latest.size
+
     def track_late(self) -> None:
         """For the untracked request, if there is one. The model's threads may all ask at once."""
         with self._tracking_late:

@@ -55,7 +55,10 @@ class _Hooks:
                 if built is None or built[0]() is not request:
                     return self._unreadable(original, args, kwargs)
                 is_usual = len(args) == 1 and not (kwargs or recorder.recorded or built[4])
-                if not (is_usual and (recorder.led or self._needs_no_tracking(recorder, built, request))):
+                if not (
+                    is_usual
+                    and ((recorder.led and recorder.untracked) or self._needs_no_tracking(recorder, built, request))
+                ):
                     return self._tracked(original, recorder, built, is_async, args, kwargs)
                 # Nobody records this call, so all that is left to do is to count it, and to see that it went well.
                 next(recorder.counts.calls[built[1]])
@@ -91,8 +94,10 @@ class _Hooks:
         return transparent(hook)
 
     def _needs_no_tracking(self, recorder: Recorder, built: Construction, request: Any) -> bool:
-        """Without the tap, the call must hold the context that its callee takes now, and show no new placement."""
+        """The tap must be able to tell whose call it is. Without it, its context must suit its callee."""
         _, model, arguments, held_context, _ = built
+        if recorder.led:
+            return held_context is not None or recorder.is_executing_alone()
         if not recorder.untracked or arguments is None:
             return False
         try:
@@ -171,7 +176,7 @@ class _Hooks:
                 call.preference = self._requests.preference(arguments)
             calls.started(call, inputs)
             if callee.spans:
-                value = calls.context_for(owner, call.id if call.recorded else "")
+                value = calls.context_for(owner, shared, call.id if call.recorded else "")
         if value == held_context or arguments is None:
             return call, request
         return call, self._requests.twin(request, model, arguments, inputs, value)

@@ -151,11 +151,11 @@ class BlsRequests:
         if recorder.untracked:
             value = calls.unrecorded_context
         else:
-            owner, _ = ownership.current(inputs if len(ownership.open) > 1 and self._are_tensors(inputs) else ())
+            owner, shared = ownership.current(inputs if len(ownership.open) > 1 and self._are_tensors(inputs) else ())
             if owner is None:
                 return False
             call_id = "" if owner.weight is None else new_id()
-            value = calls.context_for(owner, call_id)
+            value = calls.context_for(owner, shared, call_id)
         if value is None or not self.callee(name, arguments).spans:
             return False
         parameters = {**own, context.KEY: value} if own else {context.KEY: value}
