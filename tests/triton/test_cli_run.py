@@ -67,6 +67,23 @@ def test_a_repository_is_served_unedited_on_loopback_and_ctrl_c_ends_it_all(tmp_
         assert run.processes() == {}
 
 
+@pytest.mark.parametrize("frozen", ["/collector/__main__.py", " serve "], ids=["collector", "service"])
+def test_what_is_frozen_at_the_end_is_woken_and_not_waited_out(tmp_path, frozen):
+    require_triton()
+    url, port, models = closed_url(), free_port(), write_repository(tmp_path / "models")
+    options = ["--url", url, "--data-dir", tmp_path / "data", "--model-repository", models]
+    with Running("run", *options, "--", *http_only(port)) as run:
+        call_outer(port, 1)
+        until(lambda: answers(f"{url}/healthz") and calls(url) == [("outer", "inner", 1)])
+        [pid] = [pid for pid, command in run.processes().items() if frozen in command]
+        os.kill(pid, signal.SIGSTOP)
+        call_outer(port, 4)
+        assert run.press_ctrl_c() == 0
+        assert run.processes() == {}
+    with Service(data_dir=tmp_path / "data") as service:
+        assert calls(service.url) == [("outer", "inner", 5)]
+
+
 def test_your_own_server_reports_to_a_running_service_and_a_bare_environment_is_named(tmp_path):
     # Triton sources bin/activate, and this one leaves the stub on a Python that has NumPy but not tensorhop.
     bare = tmp_path / "bare"

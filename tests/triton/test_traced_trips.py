@@ -1,13 +1,20 @@
 """From a copy in a real stub, through the probe and the source, to a graded finding. Only the GPU is a stand-in."""
 
+import os
+import sys
+
 import numpy as np
 import pytest
 
+from tensorhop.common.processes import command_line
+from tensorhop.tap.locate import preloaded
 from tests.support import mock_gpu
 from tests.support.edits import apply_edits
+from tests.support.machine import stub_pythons
 from tests.support.reading import traces_with
 from tests.support.repository import Repository
 from tests.support.service import Service
+from tests.support.tap_process import collectors
 from tests.support.triton import Triton
 
 HEAD = "frames = get(request).as_numpy()\nx = up(frames) * 2\n"
@@ -139,3 +146,16 @@ def test_an_edit_applies_and_a_finding_outlives_moved_lines_and_new_names(served
     assert after[2]["clamps"] == served[2]["clamps"] and findings_in(after, "clamps") == []
     (old,), (new,) = (findings_in(run, "blurs") for run in (served, after))
     assert old["id"] == new["id"] and old["line"] != new["line"]
+
+
+def test_a_collector_of_another_python_has_the_stubs_own_follow_the_source(tmp_path, gpu, monkeypatch):
+    python = min(stub_pythons(), key=lambda path: path == os.path.realpath(sys.executable))  # or this, if it is alone
+    monkeypatch.setattr(
+        "tests.support.triton.preloaded", lambda *given: preloaded(*given) | {"TENSORHOP_TAP_PYTHON": python}
+    )
+    repository = write(tmp_path, gpu[1], blurs=BODIES["blurs"])
+    with Service() as service, Triton(repository, {**gpu[0], "TENSORHOP_URL": service.url}, tap=True) as triton:
+        triton.infer("blurs", {"X": np.random.default_rng(0).random(2**16, np.float32)})
+        (trip,) = traces_with(service, 1)[0]["round_trips"]
+        assert [command_line(pid)[0] for pid in collectors(triton.pid)] == [python]
+    assert trip["certainty"] == "traced" and "np.sqrt" in trip["way"]
