@@ -62,7 +62,7 @@ def _tap(source: str, state: TapState, now_ns: int) -> api.Tap:
 def _overhead(spent: Overhead | None, requests: int) -> api.Overhead | None:
     if spent is None:
         return None
-    served = requests >= _ENOUGH_REQUESTS and spent.busy_ns > 0
+    served = requests >= _ENOUGH_REQUESTS and spent.busy_ns > 0 and spent.hooks_ns > 0
     return api.Overhead(
         request_ns=spent.hooks_ns // requests if served else None,
         share=min(1.0, spent.hooks_ns / spent.busy_ns) if served else None,
