@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from benchmarks.load import chain, chain_client
-from tensorhop_app.resources import gpu_recording
+from tests.support.replay import RECORDINGS
 from tests.support.service import Service
 from tests.support.triton import Triton
 
@@ -32,7 +32,7 @@ class Workload:
                 whole["code"] |= batch["code"]
                 whole["sent_ns"] = whole["made_ns"] = batch["sent_ns"]
         self.models = copies * len({batch["process"]["model"] for batch in merged.values()})
-        # The forwarder first, so that a lap's traces need not wait for their copies.
+        # The batch with tritonserver's copies first, so that a lap's traces need not wait for their copies.
         batches = sorted(merged.values(), key=lambda batch: not batch["server_reports"])
         self._laps = [_templates(batches, copy) for copy in range(copies)]
         self._spans = [len(batch["spans"]) for batch in batches]
@@ -59,7 +59,9 @@ def _templates(batches: list[dict[str, Any]], copy: int) -> list[bytes]:
 
 
 def example_models_on_a_gpu(copies: int = 1) -> Workload:
-    return Workload(gzip.decompress(gpu_recording().read_bytes()).splitlines()[1:], copies)
+    """From mixins alone, in batches that every release reads."""
+    recording = RECORDINGS / "released" / "5c4cd6f" / "examples.jsonl.gz"
+    return Workload(gzip.decompress(recording.read_bytes()).splitlines()[1:], copies)
 
 
 def three_model_chain(scratch: Path) -> Workload:

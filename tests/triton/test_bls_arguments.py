@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.support.reading import edge_of, family, traces_with
+from tests.support.reading import family, traces_with
 from tests.support.repository import DECOUPLED, ON_CPU, Repository
 from tests.support.service import Service
 from tests.support.triton import Triton
@@ -222,6 +222,11 @@ def calls(service, model):
     return service.metric("tensorhop_bls_calls_total", caller=model)
 
 
+def calls_to_leaf(service, model):
+    edges = service.get("/api/v1/graph")["edges"]
+    return sum(edge["calls"] for edge in edges if (edge["source"], edge["target"]) == (model, "leaf"))
+
+
 def faults(service, model):
     return service.metric("tensorhop_mixin_faults_total", model=model)
 
@@ -238,7 +243,7 @@ def test_every_form_behaves_as_without_us_and_each_call_is_seen(served, without_
     total = 2 * len(TAKEN)
     until(lambda: service.metric("tensorhop_requests_total", model=model) == total + len(REFUSED))
     until_equal(lambda: (calls(service, model), faults(service, model)), (total, 0))
-    assert edge_of(service.get("/api/v1/graph"), model, "leaf")["calls"] == total
+    until_equal(lambda: calls_to_leaf(service, model), total)
     if "unsampled" in mode:
         return
     traces = traces_with(service, total, model=model, request_id="taken")

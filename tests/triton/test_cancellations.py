@@ -68,13 +68,11 @@ def servers(request, tmp_path_factory):
     native.ensemble(repository, "chat", ["talks", "plain"], decoupled=True)
     tapped = request.param == "tap"
     with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url}, grpc=True, tap=tapped) as triton:
-        triton.tapped, triton.sign = tapped, repository.path / "running"
+        triton.sign = repository.path / "running"
         yield service, triton
 
 
-def only_with_the_tap(triton):
-    if not triton.tapped:
-        pytest.skip("no stub sees this")
+only_with_the_tap = pytest.mark.parametrize("servers", ["tap"], indirect=True)  # No stub sees those cases.
 
 
 @contextlib.contextmanager
@@ -144,9 +142,9 @@ def test_a_stream_that_is_stopped_after_it_has_answered_has_not(servers, asks):
     assert not failing(service, "talks")
 
 
+@only_with_the_tap
 def test_nor_has_an_ensemble_that_streams_or_its_steps(servers):
     service, triton = servers
-    only_with_the_tap(triton)
     with counted(service, "chat", requests=2, errors=0, cancelled=2):
         stop_stream(triton, "chat", asks=False)
         stop_stream(triton, "chat", asks=True)
@@ -163,9 +161,9 @@ def test_a_stream_that_is_stopped_before_its_first_response_has_failed(servers, 
     assert [found["cause"] for found in until(lambda: failing(service, "talks"))] == ["cancelled"]
 
 
+@only_with_the_tap
 def test_an_ensemble_that_was_given_up_is_one_finding(servers):
     service, triton = servers
-    only_with_the_tap(triton)
     with counted(service, "pipeline", requests=1, errors=1, cancelled=1):
         give_up(triton, "pipeline")
     assert [found["cause"] for found in until(lambda: failing(service, "pipeline"))] == ["cancelled"]
@@ -179,9 +177,9 @@ def test_an_error_that_a_model_calls_cancelled_is_its_own(servers):
     assert [found["cause"] for found in until(lambda: failing(service, "aborts"))] == ["error"]
 
 
+@only_with_the_tap
 def test_a_refused_request_keeps_its_id(servers):
     service, triton = servers
-    only_with_the_tap(triton)
     row = np.ones((1, 3), np.float32)
     with pytest.raises(InferenceServerException):
         triton.infer("plain", {"X": row}, "shape over HTTP")
