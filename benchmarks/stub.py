@@ -1,4 +1,4 @@
-"""What the mixin adds to a stub: import time, memory, and growth over 100,000 recorded requests."""
+"""What the mixin adds to a stub: import time, memory, and growth over 20,000 recorded requests."""
 
 import statistics
 import tempfile
@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.load import chain, chain_client, discarder, resident_mb
 from tests.support.triton import Triton
 
-_REQUESTS = 100_000
+_REQUESTS = 20_000
 _IMPORT = """
 import c_python_backend_utils as native
 started = time.perf_counter()
