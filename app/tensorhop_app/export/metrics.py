@@ -10,6 +10,7 @@ from prometheus_client.utils import floatToGoString
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import BUCKETS_PER_DECADE, Histogram
 from tensorhop_app.views.window import Window
+from tensorhop_app.witnesses.processes import SILENT_AFTER_NS
 
 
 class _Counter(NamedTuple):
@@ -48,6 +49,7 @@ _COUNTERS = {
     ),
     "dropped_spans": _Counter(keys.Dropped, ("reason",), "Spans that were lost."),
     "shed": _Counter(keys.Shed, ("what",), "Totals that were counted without their detail, for want of room."),
+    "cpu_seconds": _Counter(keys.ProcessCpu, ("model",), "CPU time of stubs, or of tritonserver.", summed=True),
     "mixin_faults": _Counter(keys.Faults, ("model",), "Faults in the mixin, which were kept from the model."),
 }
 _HISTOGRAMS = {
@@ -78,7 +80,7 @@ _number: Callable[[float], str] = floatToGoString
 
 def render_metrics(window: Window) -> bytes:
     """Not by prometheus_client's generate_latest, which takes several times as long, while ingest waits."""
-    return "".join([*_counters(window), *_histograms(window), *_gauges(window)]).encode()
+    return "".join([*_counters(window), *_histograms(window), *_gauges(window), *_machines(window)]).encode()
 
 
 def _counters(window: Window) -> Iterator[str]:
@@ -128,6 +130,24 @@ def _gauges(window: Window) -> Iterator[str]:
     yield from _family("triton_up", "gauge", "Whether a watched Triton is ready.", ["url"], up)
     store_ok = window.history.store_state().state == "ok"
     yield from _family("store_up", "gauge", "Whether the history is being stored.", [], {(): store_ok})
+
+
+def _machines(window: Window) -> Iterator[str]:
+    latest = {
+        source.name: source.usage
+        for source in window.sources
+        if source.usage and not source.has_ended and window.now_ns - source.last_ns < SILENT_AFTER_NS
+    }
+    cores: dict[tuple[str, ...], float] = {(server,): usage.cores for server, usage in latest.items()}
+    yield from _family("cores", "gauge", "The cores that a server may use.", ["server"], cores)
+    memory: dict[tuple[str, ...], float] = defaultdict(float)
+    for process in (process for usage in latest.values() for process in usage.processes):
+        memory[process.model,] += process.memory_bytes
+    yield from _family("memory_bytes", "gauge", "Resident memory of stubs, or of tritonserver.", ["model"], memory)
+    gpus = [((server, str(gpu.number)), gpu) for server, usage in latest.items() for gpu in usage.gpus]
+    for name, text in ("busy", "The share of time in which it runs kernels."), ("memory_bytes", "Its used memory."):
+        values: dict[tuple[str, ...], float] = {key: n for key, gpu in gpus if (n := getattr(gpu, name)) is not None}
+        yield from _family(f"gpu_{name}", "gauge", text, ["server", "gpu"], values)
 
 
 def _label_values(labels: tuple[str, ...]) -> Callable[[keys.Key], tuple[str, ...]]:

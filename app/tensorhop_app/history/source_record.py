@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tensorhop_app.analysis.catalog import Catalog, merged_catalog
-from tensorhop_app.structs.wire import Config, ProbeState, Snapshot
+from tensorhop_app.structs.wire import Config, ProbeState, Snapshot, Usage
 from tensorhop_app.witnesses.processes import SILENT_AFTER_NS, ProcessState
 from tensorhop_app.witnesses.tap_state import TapState
 
@@ -26,6 +26,7 @@ class SourceRecord:
     snapshot: Snapshot | None = None
     recent_polls: tuple[tuple[int, dict[str, int]], ...] = ()  # the time of each, and the new requests that it found
     tap: TapState | None = None
+    usage: Usage | None = None  # the latest
     # Of the probe in tritonserver.
     server_probe: ProbeState | None = None
     server_lost_copies: int = 0

@@ -21,11 +21,12 @@ from tensorhop_app.intake.statistics import Statistics, tally_statistics
 from tensorhop_app.structs.cursor import Cursor
 from tensorhop_app.structs.loads import Load
 from tensorhop_app.structs.tap import TapBatch
-from tensorhop_app.structs.wire import Batch, Config, Counters, Process, Snapshot
+from tensorhop_app.structs.wire import Batch, Config, Counters, Process, Snapshot, Usage
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import ByVersion, by_version
 from tensorhop_app.totals.tap_counters import tally_tap_counters
 from tensorhop_app.totals.timeline import Timeline
+from tensorhop_app.totals.usage import tally_usage
 from tensorhop_app.witnesses.processes import ProcessState
 from tensorhop_app.witnesses.tap_state import TapState
 
@@ -100,6 +101,7 @@ class SourceIntake:
         self.blind_spots.note_batch(batch, increase, at_ns)
         with self._counting(state.cursor, batch.made_ns, at_ns, increase.requests > len(batch.spans)) as versions:
             self._count(process, increase, versions)
+            self._count_usage(batch.usage, versions)
         if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
             self.catalog.unloaded_ns[process.model] = batch.made_ns
         else:
@@ -145,6 +147,7 @@ class SourceIntake:
         )
         with self._counting(state.cursor, batch.made_ns, self._clock.local(batch.made_ns, now_ns), unseen) as versions:
             tally_tap_counters(batch.increases, versions, lambda model: revisions.only_version(model, now_ns))
+            self._count_usage(batch.usage, versions)
         return True
 
     def knows_tap(self, tap_id: str) -> bool:
@@ -253,6 +256,11 @@ class SourceIntake:
             versions[""][keys.Dropped(reason)].add(spans, 0)
         for direction, copies in increase.unattributed_copies.items():
             versions[""][keys.Unattributed(direction)].add(copies, increase.unattributed_bytes.get(direction, 0))
+
+    def _count_usage(self, usage: Usage | None, versions: ByVersion) -> None:
+        if usage is not None:
+            self.record.usage = usage
+            tally_usage(usage, versions[""])
 
     def _note_polled(
         self,

@@ -18,6 +18,7 @@ from tensorhop_app.structs.wire import (
     ProbeState,
     Tensor,
     Text,
+    Usage,
     Wire,
 )
 
@@ -148,4 +149,5 @@ class TapBatch(Wire, tag_field="version", tag=TAP_BATCH_VERSION):
     trees: tuple[TapTree, ...] = ()
     open: Annotated[tuple[OpenRequest, ...], Meta(max_length=1000)] = ()
     open_count: Count = 0
+    usage: Usage | None = None
     last: bool = False

@@ -359,6 +359,36 @@ class Snapshot(Wire):
     never_reloads: bool = False
 
 
+class ProcessUsage(Wire):
+    """tritonserver, whose `model` is empty, or a stub. A stub's times include those of its descendants."""
+
+    pid: Count
+    model: Name = ""
+    instance: Name = ""
+    cpu_ns: Count = 0
+    core_wait_ns: Count = 0  # for which its threads were ready to run, and had no core
+    memory_bytes: Count = 0  # resident
+
+
+class GpuUsage(Wire):
+    """By all processes on it."""
+
+    number: GpuNumber
+    busy: Annotated[float, Meta(ge=0, le=1)] | None = None
+    memory_bytes: Count = 0
+    total_bytes: Count = 0
+
+
+class Usage(Wire):
+    """What a server has taken of its machine since the reading before."""
+
+    elapsed_ns: Annotated[int, Meta(gt=0, le=MAX_COUNT)]
+    cores: Annotated[float, Meta(gt=0, le=2**20)]  # that it may use
+    idle_ns: Count = 0  # of the CPUs that it may run on, which under a quota are more than its cores
+    processes: Annotated[tuple[ProcessUsage, ...], Meta(max_length=20_000)] = ()
+    gpus: Annotated[tuple[GpuUsage, ...], Meta(max_length=MAX_GPUS)] = ()
+
+
 class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     sequence: Count
     made_ns: Count
@@ -371,4 +401,5 @@ class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     ways: dict[Name, Way] = {}
     rewrites: dict[Name, Rewrite] = {}
     snapshot: Snapshot | None = None
+    usage: Usage | None = None
     last: bool = False

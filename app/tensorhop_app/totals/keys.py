@@ -154,6 +154,33 @@ class FirstResponse(HistogramKey, frozen=True):
     """From arrival to the first response of a stream."""
 
 
+# From the collector's readings of the machine. Each counts seconds, so a sum over a count is a mean for one server.
+
+
+class Cores(Key, frozen=True):
+    """Sums the seconds of CPU that the server may use."""
+
+
+class ProcessCpu(ModelKey, frozen=True):
+    """Sums the seconds of CPU that the model's stubs took. The model "" is tritonserver itself."""
+
+
+class ProcessMemory(ModelKey, frozen=True):
+    """Sums their resident bytes, times seconds."""
+
+
+class GpuBusy(Key, frozen=True):
+    """Sums the seconds in which it ran any process's kernels."""
+
+    gpu: int
+
+
+class GpuMemory(Key, frozen=True):
+    """Sums its used bytes, times seconds."""
+
+    gpu: int
+
+
 # From Triton's statistics.
 
 

@@ -10,10 +10,12 @@ import signal
 import socket
 import time
 
+from tensorhop.collector.family import Family
 from tensorhop.collector.probe_rings import ProbeRings
 from tensorhop.collector.sender import Senders
 from tensorhop.collector.stubs import Stubs
 from tensorhop.collector.tap_reporter import TapReporter
+from tensorhop.collector.usage import Usage
 from tensorhop.common import faults
 from tensorhop.common.server import COLLECTOR_LOCK, Server, remove_folder
 from tensorhop.masking.masker import Masker
@@ -33,10 +35,11 @@ class _Collector:
             self._lock = os.open(os.path.join(folder, COLLECTOR_LOCK), os.O_RDWR | os.O_CREAT, 0o600)
         self.has_lock = False
         self._senders = Senders()
-        self._rings = ProbeRings(server.pid)
-        masker = Masker(server.pid)
-        self._tap = TapReporter(_MEMORY_FILE, connection, server, self._senders, masker) if connection else None
-        self._stubs = Stubs(server, folder or "", self._senders, masker)
+        family = Family(server.pid)
+        self._rings = ProbeRings(server.pid, family)
+        masker, usage = Masker(server.pid), Usage(server.pid, family)
+        self._tap = TapReporter(_MEMORY_FILE, connection, server, self._senders, masker, usage) if connection else None
+        self._stubs = Stubs(server, folder or "", self._senders, masker, usage)
 
     def tick(self, closing: bool) -> None:
         # Where the tap is off, a stub may have been quicker to start a collector for the stubs.

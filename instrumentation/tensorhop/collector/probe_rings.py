@@ -7,13 +7,13 @@ import os
 import time
 from typing import NamedTuple
 
+from tensorhop.collector.family import Family
 from tensorhop.common import processes, settings
 from tensorhop.probe import locate, states
 from tensorhop.probe.copies import CopyRecord
 from tensorhop.probe.ring import Owner, Ring
 
 _SCAN_EVERY_S = 1.0
-_STUB_INSTANCE_ARGUMENT = 8
 
 
 class Reading(NamedTuple):
@@ -44,12 +44,12 @@ def _state_without_a_ring() -> states.State:
 
 
 class ProbeRings:
-    def __init__(self, server_pid: int) -> None:
+    def __init__(self, server_pid: int, family: Family) -> None:
         self._server_pid = server_pid
         self._has_probe = locate.path_in_server() is not None
         self._is_wanted = settings.probe_wanted(os.environ)
         self._rings: dict[int, tuple[Ring, tuple[str, str] | None]] = {}
-        self._parents: dict[int, int] = {}
+        self._family = family
         self._next_scan = 0.0
 
     def read_unclaimed(self) -> list[Reading]:
@@ -70,16 +70,10 @@ class ProbeRings:
 
     def _scan(self) -> None:
         began = time.monotonic()
-        self._parents = {pid: self._parents.get(pid) or processes.parent_of(pid) for pid in processes.all_pids()}
-        children = [pid for pid, parent in self._parents.items() if parent == self._server_pid and pid != os.getpid()]
-        for pid in {self._server_pid, *children} - self._rings.keys():
+        stubs = {pid: (stub.model, stub.instance) for pid, stub in self._family.stubs().items()}
+        for pid in {self._server_pid, *stubs} - self._rings.keys():
             ring = Ring.of_process(pid)
             if ring is not None:
-                self._rings[pid] = ring, None if pid == self._server_pid else _stub_named(processes.command_line(pid))
+                self._rings[pid] = ring, stubs.get(pid)
         # With hundreds of stubs that never use a GPU, looking must not take more than a hundredth of a core.
         self._next_scan = began + max(_SCAN_EVERY_S, 100 * (time.monotonic() - began))
-
-
-def _stub_named(command: list[str]) -> tuple[str, str]:
-    folders = "".join(command[1:2]).split("/")
-    return folders[-3] if len(folders) >= 3 else "", "".join(command[_STUB_INSTANCE_ARGUMENT:][:1])

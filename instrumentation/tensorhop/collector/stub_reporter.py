@@ -14,6 +14,7 @@ from tensorhop.collector.links import Links
 from tensorhop.collector.outbox import Item, Outbox
 from tensorhop.collector.sender import Parcel, Senders, to_json
 from tensorhop.collector.span_encoding import encode_span
+from tensorhop.collector.usage import Usage
 from tensorhop.common import faults
 from tensorhop.common.journal import Identity, Journal, Notes, State
 from tensorhop.common.model_files import ModelFiles
@@ -122,13 +123,13 @@ class StubReporter:
         self._is_due |= self._cadence is None or self._cadence.is_due(time.monotonic(), has_news) or pressing
         self._cpu_ns += time.thread_time_ns() - began_ns
 
-    def send(self) -> None:
+    def send(self, usage: Usage | None = None) -> None:
         parcel, notes = self._parcel, self._notes
         if parcel is not None and parcel.is_done:
             self._drop("refused", parcel.spans * parcel.was_refused)
             self._parcel, notes["awaits_answer"] = None, False
             self.is_sending_snapshot, self._was_answered = False, True
-        parcel = self._next_parcel() if self._parcel is None and self._is_due and not self._sent_last else None
+        parcel = self._next_parcel(usage) if self._parcel is None and self._is_due and not self._sent_last else None
         self._parcel = self._parcel or parcel
         in_flight = self._parcel.spans if self._parcel else 0
         notes["spans_in_hand"] = in_flight + self.outbox.spans + (self._copies.waiting if self._copies else 0)
@@ -188,7 +189,7 @@ class StubReporter:
         for call in failed:
             call.error = self._masker.mask(call.error or "", models, names)
 
-    def _next_parcel(self) -> Parcel | None:
+    def _next_parcel(self, usage: Usage | None) -> Parcel | None:
         notes, state = self._notes, self._state
         # An earlier collector's batch may or may not have arrived. Its number is used again, with nothing to lose.
         is_repeat = notes["awaits_answer"]
@@ -209,7 +210,8 @@ class StubReporter:
         )
         notes["sequence"] += not is_repeat
         notes["awaits_answer"] = True
-        return self._parcel_of(items, counters, last and state["last"], snapshot)
+        of_server = {"snapshot": snapshot, "usage": usage.take() if usage and not is_repeat else None}
+        return self._parcel_of(items, counters, last and state["last"], of_server)
 
     def _counters(self) -> dict[str, Any]:
         own, notes = self._state["counters"], self._notes
@@ -225,7 +227,7 @@ class StubReporter:
             "unattributed_bytes": {direction: totals[1] for direction, totals in notes["unattributed"].items()},
         }
 
-    def _parcel_of(self, items: list[Item], counters: dict[str, Any], last: bool, snapshot: Snapshot | None) -> Parcel:
+    def _parcel_of(self, items: list[Item], counters: dict[str, Any], last: bool, of_server: dict[str, Any]) -> Parcel:
         changing = self._state["process"]
         overhead = {**changing["overhead"], "background_ns": changing["overhead"]["background_ns"] + self._cpu_ns}
         head: dict[str, Any] = {
@@ -236,9 +238,8 @@ class StubReporter:
             "process": {**self._process, **changing, "overhead": overhead, "sends_snapshots": not self.is_led},
             "counters": counters,
             "code": {line: self._files.code(line) for line in {line for item in items for line in item.mentioned}},
+            **{field: value for field, value in of_server.items() if value is not None},
         }
-        if snapshot is not None:
-            head["snapshot"] = snapshot
         lists: dict[str, list[bytes]] = {"spans": [], "server_reports": []}
         for item in items:
             lists[item.field].append(item.json)

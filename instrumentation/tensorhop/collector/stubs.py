@@ -12,6 +12,7 @@ from tensorhop.collector.server_poll import ServerPoll
 from tensorhop.collector.server_reports import ServerReports
 from tensorhop.collector.snapshot_delivery import SnapshotDelivery
 from tensorhop.collector.stub_reporter import StubReporter
+from tensorhop.collector.usage import Usage
 from tensorhop.common import faults, settings
 from tensorhop.common.journal import SUFFIX, Journal
 from tensorhop.common.processes import is_alive, parent_of
@@ -24,11 +25,13 @@ _MAX_ENDED = 64
 
 
 class Stubs:
-    def __init__(self, server: Server, folder: str, senders: Senders, masker: Masker) -> None:
+    def __init__(self, server: Server, folder: str, senders: Senders, masker: Masker, usage: Usage) -> None:
         self._server = server
         self._folder = folder
         self._senders = senders
         self._masker = masker
+        self._usage = usage
+        self._is_tapped = False
         self._reporters: dict[str, StubReporter] = {}  # by the name of the link to each one's journal
         self._server_reports: dict[str, ServerReports] = {}  # by service
         self._deliveries: dict[str, SnapshotDelivery] = {}  # by service
@@ -40,6 +43,7 @@ class Stubs:
     def collect(self, unclaimed: list[Reading] | None, closing: bool) -> None:
         """`unclaimed` are the copies that no tap is there to place."""
         has_counted = self._poll is not None and self._poll.has_counted
+        self._is_tapped = unclaimed is None
         self._find_journals()
         for reporter in self._reporters.values():
             with faults.contained():
@@ -48,7 +52,7 @@ class Stubs:
         for url, reporter in carriers.items() if unclaimed is not None else ():
             self._server_reports.setdefault(url, ServerReports()).pass_on(unclaimed or [], reporter.outbox)
         with faults.contained():
-            self._deliver_snapshots(is_tapped=unclaimed is None)
+            self._deliver_snapshots()
         self._is_past_start = has_counted
         ended = [name for name, reporter in self._reporters.items() if reporter.has_ended]
         for name in ended:
@@ -59,7 +63,8 @@ class Stubs:
     def send(self) -> None:
         for reporter in self._reporters.values():
             with faults.contained():
-                reporter.send()
+                # Without the tap, the first batch that is due says what the processes have used.
+                reporter.send(None if self._is_tapped else self._usage)
 
     def has_backlog(self) -> bool:
         return any(reporter.has_backlog() for reporter in self._reporters.values())
@@ -69,11 +74,11 @@ class Stubs:
         reporters = sorted(self._reporters.values(), key=lambda reporter: reporter.usual_copies)
         return {reporter.model: reporter.usual_copies for reporter in reporters}
 
-    def _deliver_snapshots(self, is_tapped: bool) -> None:
+    def _deliver_snapshots(self) -> None:
         """To every service that no tap tells of the server."""
         by_service: dict[str, list[StubReporter]] = {}
         for reporter in self._reporters.values():
-            if not (reporter.has_ended or (is_tapped and reporter.url == self._servers_url)):
+            if not (reporter.has_ended or (self._is_tapped and reporter.url == self._servers_url)):
                 by_service.setdefault(reporter.url, []).append(reporter)
         if not by_service:
             return

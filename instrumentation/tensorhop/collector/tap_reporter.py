@@ -18,6 +18,7 @@ from tensorhop.collector.outbox import Item, Outbox
 from tensorhop.collector.probe_rings import Reading
 from tensorhop.collector.sender import Parcel, Senders, to_json
 from tensorhop.collector.tap_sampling import TapSampling
+from tensorhop.collector.usage import Usage
 from tensorhop.common import faults, settings
 from tensorhop.common.ids import new_id
 from tensorhop.common.server import Server
@@ -35,11 +36,17 @@ _REMEDY = "Only Python models are seen, as without the tap. TENSORHOP_TAP=0 sile
 
 class TapReporter:
     def __init__(
-        self, memory_file: int, connection: socket.socket, server: Server, senders: Senders, masker: Masker
+        self,
+        memory_file: int,
+        connection: socket.socket,
+        server: Server,
+        senders: Senders,
+        masker: Masker,
+        usage: Usage,
     ) -> None:
         chosen, shared = settings.read({}), Shared(memory_file)
         self._shared, self._salt = shared, shared.header().salt
-        self._masker = masker
+        self._masker, self._usage = masker, usage
         self._sampling = TapSampling(shared, chosen.sample)
         self._notes = Slot(memory_file, 0)
         notes = self._notes.read() or {}
@@ -167,6 +174,7 @@ class TapReporter:
             "configs": {name: config for name, config in configs.described.items() if lists_all or name in wanted},
             "open": trees.open,
             "open_count": trees.open_count,
+            "usage": self._usage.take() if self.is_on else None,
         }
         self._head = to_json(head)
         return Parcel(self._head, {"trees": [item.json for item in items]}, sum(item.spans for item in items))

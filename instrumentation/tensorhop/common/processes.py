@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import NamedTuple
+
+TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
+
+class Spent(NamedTuple):
+    cpu_ns: int
+    ended_children_ns: int
+    memory_bytes: int  # resident
 
 
 def command_line(pid: int) -> list[str]:
-    return _read(pid, "cmdline").split("\0")
+    return read_entry(pid, "cmdline").split("\0")
 
 
 def mapped_code(pid: int) -> list[str]:
     """The files of its program and libraries."""
-    mappings = [line.split(None, 5) for line in _read(pid, "maps").splitlines()]
+    mappings = [line.split(None, 5) for line in read_entry(pid, "maps").splitlines()]
     return [fields[5] for fields in mappings if len(fields) == 6 and "x" in fields[1]]
 
 
@@ -29,7 +39,7 @@ def listeners_on(pid: int, port: int) -> tuple[bool, bool]:
     for name in os.listdir(f"/proc/{pid}/fd") if is_alive(pid) else ():
         with contextlib.suppress(OSError):
             held.add(os.readlink(f"/proc/{pid}/fd/{name}"))
-    rows = [line.split() for table in ("net/tcp", "net/tcp6") for line in _read(pid, table).splitlines()[1:]]
+    rows = [line.split() for table in ("net/tcp", "net/tcp6") for line in read_entry(pid, table).splitlines()[1:]]
     listening = [(row[1], f"socket:[{row[9]}]") for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")]
     own = {address for address, socket in listening if socket in held}
     return bool(own), any(address in own and socket not in held for address, socket in listening)
@@ -60,6 +70,24 @@ def start_ticks(pid: int) -> int:
     return _stat_number(pid, 19)
 
 
+def spent_by(pid: int) -> Spent | None:
+    """None for a process that has ended."""
+    fields = _stat_fields(pid)
+    if fields[:1] in ([], ["Z"]):
+        return None
+    user, system, children_user, children_system = (TICK_NS * int(ticks) for ticks in fields[11:15])
+    return Spent(user + system, children_user + children_system, _PAGE_BYTES * int(fields[21]))
+
+
+def waits_for_a_core(pid: int) -> dict[str, int]:
+    """The nanoseconds for which each thread was ready to run, and did not."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return {}
+    return {thread: int(ns) for thread in threads for ns in read_entry(pid, f"task/{thread}/schedstat").split()[1:2]}
+
+
 def _stat_number(pid: int, index: int) -> int:
     """0 for a process that has gone."""
     fields = _stat_fields(pid)
@@ -67,13 +95,13 @@ def _stat_number(pid: int, index: int) -> int:
 
 
 def _stat_fields(pid: int) -> list[str]:
-    return _read(pid, "stat").rpartition(")")[2].split()
+    return read_entry(pid, "stat").rpartition(")")[2].split()
 
 
-def _read(pid: int, name: str) -> str:
+def read_entry(pid: int, name: str) -> str:
     """Empty for a process that has gone."""
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return os.fsdecode(file.read())
     except OSError:
         return ""

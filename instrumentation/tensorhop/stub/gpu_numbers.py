@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 
+from tensorhop.common.gpu_names import visible_gpus
 from tensorhop.common.processes import initial_environment
-from tensorhop.common.wire import MAX_GPUS
 from tensorhop.stub import cuda
 
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -37,25 +37,12 @@ def translate(own: str | None, servers: str | None, count: int | None) -> list[i
     """
     if own == servers:
         return []
-    names = _names(own)
+    names = visible_gpus(own)
     if count is not None and count > len(names):
         return []  # The variable was set too late to have any effect.
-    known = _names(servers)
+    known = visible_gpus(servers)
     numbers = [known.index(name) if name in known else None for name in names[:count]]
     return [] if numbers == list(range(len(numbers))) else numbers
-
-
-def _names(listed: str | None) -> list[str]:
-    """CUDA stops at the first entry that names no GPU, such as -1. With no list, it takes every GPU."""
-    if listed is None:
-        return [str(index) for index in range(MAX_GPUS)]
-    names = []
-    for entry in listed.split(",")[:MAX_GPUS]:
-        name = entry.strip()
-        if not (name.isdecimal() or name.startswith(("GPU-", "MIG-"))):
-            break
-        names.append(name.lstrip("0") or "0")
-    return names
 
 
 def _inherited() -> str | None:
