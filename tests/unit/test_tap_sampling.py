@@ -4,16 +4,16 @@ import random
 
 import pytest
 
-from tensorhop.common.auto_rate import AutoRate
+from tensorhop.common.auto_rate import AutoRate, RecordingCost
 
 SECOND, TICK = 10**9, 200_000_000
-BUDGET_US, SPAN_US = 10_000, 250
+BUDGET_US, SPAN_US, SPAN_DELAY_US = 10_000, 250, 100
 
 
 class Traffic:
-    def __init__(self, spans):
+    def __init__(self, spans, latency_us=1e6):
         self._rate, self._arrived, self._random = AutoRate(), 0, random.Random(1)
-        self._rate.cost_us = spans * SPAN_US
+        self._rate.cost = RecordingCost(spans * SPAN_US, spans * SPAN_DELAY_US, latency_us)
         self._now = self._ticked = 100 * SECOND
 
     def send(self, per_second, seconds):
@@ -59,7 +59,7 @@ def test_lasting_traffic_is_held_to_the_budget_and_its_weights_add_up():
 
 
 def test_about_one_request_a_second_is_recorded_whatever_it_costs():
-    model = Traffic(spans=1000)
+    model = Traffic(spans=1000, latency_us=1e8)
     model.send(40, 10)
     assert 300 <= len(model.send(40, 300)) <= 600
 
@@ -71,8 +71,23 @@ def test_bursts_are_held_to_the_budget_from_their_start():
     for _ in range(50):
         model.pause(20)
         recorded += len(model.send(160, 2))
-    # Each burst may spend one second's budget before it is known for one.
-    assert recorded * 5 * SPAN_US < 50 * 3 * BUDGET_US
+    assert recorded * 5 * SPAN_US < 50 * 22 * BUDGET_US / 2
+
+
+@pytest.mark.parametrize(("latency_us", "weight"), [(70_000, 1), (30_000, 2), (16_000, 4), (8000, 8), (500, 8)])
+def test_light_traffic_is_delayed_by_at_most_a_hundredth_of_its_time_or_else_one_in_eight(latency_us, weight):
+    model = Traffic(spans=6, latency_us=latency_us)
+    assert model.send(4, 40) == [1] * 160
+    model.send(4, 5)
+    assert set(model.send(4, 300)) == {weight}
+
+
+def test_requests_that_come_one_at_a_time_are_all_recorded():
+    model = Traffic(spans=6, latency_us=500)
+    model.send(50, 10)
+    for _ in range(100):
+        model.pause(3)
+        assert model.send(1, 1) == [1]
 
 
 def test_a_few_requests_after_heavy_traffic_are_all_recorded():

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 AUTO_PER_SECOND = 50
 _SECOND_NS = 1_000_000_000
-# Of CPU time in a second, where the cost of recording is known.
-_BUDGET_US = 10_000
-# The budget applies once the mean over about this many seconds exceeds it, so a short test is recorded in full.
-# Only seconds with requests count, or traffic that comes in bursts would pay in full for each.
-_MEMORY_S = 30
+_SHARE = 0.01  # of a core, and of the requests' own time
+_MOST_HALVINGS_FOR_DELAY = 3  # so that quick requests are still seen
+# Recording may delay requests by this much in all before it is held to that share, so a short test is recorded in full.
+_ALLOWANCE_US = 100_000
+_REGAINED_US = 1000  # in each second without requests
+
+
+class RecordingCost(NamedTuple):
+    """Of one request, in microseconds."""
+
+    cpu_us: float = 0.0  # in the stubs and the collector together
+    delay_us: float = 0.0  # on the models' own threads
+    latency_us: float = 0.0  # the request's
 
 
 class AutoRate:
@@ -19,17 +29,17 @@ class AutoRate:
 
     def __init__(self, arrived: int = 0) -> None:
         self.all_until, self.halvings = arrived + 2 * AUTO_PER_SECOND, 1
-        self.cost_us = 0.0  # of recording one request
+        self.cost = RecordingCost()
         self._arrived = self._arrived_before_this_second = arrived
         self._second_start_ns = 0
-        self._usual_cost_us = 0.0
-        self._last_halvings: int | None = None  # of the last second, if it had requests
-        self._busy_halvings = 0  # of the last second that no pause followed
+        self._allowance_us: float = _ALLOWANCE_US
+        self._halvings_for_cost = 0  # as of the last second with requests
 
     @property
     def is_at_rest(self) -> bool:
         """Then nothing changes until the next request."""
-        return self._arrived == self._arrived_before_this_second and self.all_until > self._arrived
+        is_idle = self._arrived == self._arrived_before_this_second
+        return is_idle and self.all_until > self._arrived and self._allowance_us == _ALLOWANCE_US
 
     def advance(self, arrived: int, now_ns: int) -> None:
         """`arrived` counts the requests so far."""
@@ -40,22 +50,31 @@ class AutoRate:
             self.halvings += 1
 
     def _begin_second(self, now_ns: int) -> None:
-        requests, elapsed_ns = self._arrived - self._arrived_before_this_second, now_ns - self._second_start_ns
+        requests = self._arrived - self._arrived_before_this_second
+        rate = requests * _SECOND_NS / max(now_ns - self._second_start_ns, _SECOND_NS)
         self._arrived_before_this_second, self._second_start_ns = self._arrived, now_ns
+        cpu_us, delay_us, latency_us = self.cost
+        for_rate = _halvings(rate, 1.2 * AUTO_PER_SECOND)
         if requests:
-            self._usual_cost_us += (requests * self.cost_us - self._usual_cost_us) / (1 + _MEMORY_S)
-        if requests and self._last_halvings is not None:
-            self._busy_halvings = self._last_halvings
-        rate, halvings = requests * _SECOND_NS / max(elapsed_ns, _SECOND_NS), 0
-        cost_us = self.cost_us if self._usual_cost_us > _BUDGET_US else 0
-        # However much a request costs, one a second is recorded.
-        while rate >= 2 and (rate > 1.2 * AUTO_PER_SECOND or rate * cost_us > _BUDGET_US):
-            rate, halvings = rate / 2, halvings + 1
-        self._last_halvings = halvings if requests else None
-        if halvings:
-            self.all_until, self.halvings = 0, halvings
-        elif cost_us and self._busy_halvings:
-            # After a pause a few requests are recorded, and a burst then goes on at the rate of the last one.
-            self.all_until, self.halvings = self._arrived + max(1, int(_BUDGET_US / cost_us)), self._busy_halvings
+            self._allowance_us = max(0.0, self._allowance_us - requests / 2**for_rate * delay_us)
+            # However much CPU a request costs, about one a second can be recorded.
+            for_cpu = min(_halvings(rate * cpu_us, _SHARE * 1e6), _halvings(rate, 2))
+            for_delay = min(_halvings(delay_us, _SHARE * max(latency_us, 1)), _MOST_HALVINGS_FOR_DELAY)
+            # It falls slowly, or the last moments of a burst would set the rate for the next.
+            self._halvings_for_cost = max(for_cpu, for_delay, self._halvings_for_cost - 1)
+        else:
+            self._allowance_us = min(_ALLOWANCE_US, self._allowance_us + _REGAINED_US)
+        allowed = min(2 * AUTO_PER_SECOND, int(self._allowance_us / max(delay_us, 1)))
+        if for_rate:
+            self.all_until, self.halvings = 0, for_rate if allowed else max(for_rate, self._halvings_for_cost)
+        elif self._halvings_for_cost:
+            self.all_until, self.halvings = self._arrived + allowed, self._halvings_for_cost
         else:
             self.all_until, self.halvings = self._arrived + 2 * AUTO_PER_SECOND, 1
+
+
+def _halvings(amount: float, limit: float) -> int:
+    halvings = 0
+    while amount > limit * 2**halvings:
+        halvings += 1
+    return halvings
