@@ -3,8 +3,8 @@
 
 #include <errno.h>
 
-/* Two events cost about 6 µs, which a smaller transfer would not outweigh. */
-enum { LARGE_BYTES = 64 * 1024, SCALAR_BYTES = 16, MAX_BATCH = 1024 };
+/* Two events cost about 6 µs, which a smaller transfer would not outweigh. Within a GPU, bytes move 100 times as fast. */
+enum { LARGE_BYTES = 64 << 10, LARGE_D2D_BYTES = 8 << 20, SCALAR_BYTES = 16, MAX_BATCH = 1024 };
 
 struct call {
   struct copy common; /* the fields that all of its copies share */
@@ -99,7 +99,8 @@ static void exchange_capture_mode(int *mode) { driver.cuThreadExchangeStreamCapt
 
 /* Where the host waits for a copy, or is about to, its clock cannot tell the transfer from earlier kernels. */
 static int needs_events(const struct copy *copy, int is_awaited, void *stream) {
-  return counts(copy) && (copy->bytes >= LARGE_BYTES || (is_awaited && driver.cuStreamQuery(stream) == NOT_READY));
+  u64 large = copy->direction == D2D ? LARGE_D2D_BYTES : LARGE_BYTES;
+  return counts(copy) && (copy->bytes >= large || (is_awaited && driver.cuStreamQuery(stream) == NOT_READY));
 }
 
 int copies_record(const struct signature *signature, int per_thread, function real, const u64 *given) {
