@@ -145,6 +145,9 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
             _end(recorder, tracked, None, error)
             raise with_clean_traceback(error)  # noqa: B904
         if type(result) is CoroutineType:
+            if recorder.decoupled:
+                with faults.contained():
+                    tracked = recorder.let_overlap(tracked)
             return _await_execute(recorder, tracked, result)
         _end(recorder, tracked, result, None)
         return result

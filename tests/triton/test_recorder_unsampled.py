@@ -59,8 +59,22 @@ SHAPES = {
         self.all_open.wait()
         sender.send(response=answer(given), flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
     """,
+    "streaming_in_line": """
+    def execute(self, requests):
+        given, sender = get(requests[0]).as_numpy(), requests[0].get_response_sender()
+        sender.send(respond(tensor("Y", given)))
+        call_for(given).exec()
+        sender.send(response=answer(given), flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+    """,
+    "batched_with_one_call": """
+    def execute(self, requests):
+        givens = [get(request).as_numpy() for request in requests]
+        call_for(min(givens, key=lambda given: given.flat[0] != 1)).exec()
+        return [answer(given) for given in givens]
+    """,
 }
 CONFIGS = {"batched": BATCHING, "awaiting": "", "streaming": DECOUPLED}
+BATCHES_TO_LEARN = 32  # after which the tap names a batch's requests only to a model that calls for them one by one
 
 
 class Running(NamedTuple):
@@ -73,10 +87,13 @@ class Running(NamedTuple):
         """Three requests at once. The one at place n has n + 1 numbers, and the id `name` followed by n."""
 
         def one(place):
-            array, request_id = np.full((1,) * (shape == "batched") + (place + 1,), fates[place], "f"), f"{name}{place}"
+            array, request_id = (
+                np.full((1,) * shape.startswith("batched") + (place + 1,), fates[place], "f"),
+                f"{name}{place}",
+            )
             model = first_through if first_through and not place else shape
             try:
-                if shape == "streaming":
+                if shape.startswith("streaming"):
                     last = stream(self.triton, model, array, request_id=request_id)[-1]
                     assert last == array.tolist() or fates[place] == ANSWERS_AN_ERROR
                 else:
@@ -104,9 +121,9 @@ def running(request, tmp_path_factory):
     native.model(repository, "leaf")
     native.model(repository, "fails", fail="response")
     for shape, execute in SHAPES.items():
-        ragged = {"X": ("FP32", [-1], "allow_ragged_batch: true")} if shape == "batched" else None
+        ragged = {"X": ("FP32", [-1], "allow_ragged_batch: true")} if shape.startswith("batched") else None
         repository.source(
-            shape, f"{request.param}{COMMON}{execute}", ragged, config=ON_CPU + UNSAMPLED + CONFIGS[shape]
+            shape, f"{request.param}{COMMON}{execute}", ragged, config=ON_CPU + UNSAMPLED + CONFIGS[shape.split("_")[0]]
         )
     native.ensemble(repository, "sampled_batched", ["batched"], batch=BATCH)
     native.ensemble(repository, "sampled_streaming", ["streaming"], decoupled=True)
@@ -116,9 +133,10 @@ def running(request, tmp_path_factory):
             yield Running(repository, triton, service, {shape: [] for shape in SHAPES})
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", ["batched", "awaiting", "streaming", "streaming_in_line"])
 def test_what_goes_wrong_is_kept_under_its_own_request_and_all_is_counted(running, shape):
-    running.send(shape, WELL, WELL, WELL)
+    for _ in range(BATCHES_TO_LEARN + 1 if shape == "batched" else 1):
+        running.send(shape, WELL, WELL, WELL)
     running.send(shape, ANSWERS_AN_ERROR, CALLS_NOBODY, CALL_FAILS, name=shape + "-")
     erring, lost, failed = (running.trace(shape, f"{shape}-{place}") for place in range(BATCH))
 
@@ -134,6 +152,21 @@ def test_what_goes_wrong_is_kept_under_its_own_request_and_all_is_counted(runnin
     until(lambda: metric("tensorhop_request_errors_total", model=shape) == fates.count(ANSWERS_AN_ERROR))
     until(lambda: metric("tensorhop_bls_calls_total", caller=shape) == len(fates))
     assert metric("tensorhop_bls_calls_total", caller=shape, callee="nobody") == fates.count(CALLS_NOBODY)
+
+
+def test_what_goes_wrong_in_a_batch_that_is_not_tracked_is_kept(running):
+    shape = "batched_with_one_call"
+    for _ in range(BATCHES_TO_LEARN + 1):
+        running.send(shape, WELL, WELL, WELL)
+    running.send(shape, WELL, ANSWERS_AN_ERROR, WELL, name="erring")
+    running.send(shape, WELL, WELL, CALL_FAILS, name="failing")
+
+    erring = running.trace(shape, "erring1")["spans"][0]
+    assert (erring["error_line"], erring["batch_size"]) == (running.repository.line_of(shape, "no good"), BATCH)
+    traces = until(lambda: whole_traces(running.service, 2, shape))
+    calls = [call for trace in traces for call in trace["spans"][0]["calls"] if call["error"]]
+    assert [(call["model"], call["shared"]) for call in calls] == [("fails", True)]
+    until(lambda: running.service.metric("tensorhop_bls_calls_total", caller=shape) == BATCHES_TO_LEARN + 3)
 
 
 @pytest.mark.parametrize("shape", ["batched", "streaming"])

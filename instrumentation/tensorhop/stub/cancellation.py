@@ -26,10 +26,11 @@ def ask_before_returning(execute: TrackedExecute) -> None:
                 request.is_cancelled()
 
 
-def ask_before_sending(tracked: TrackedRequest, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def ask_before_sending(tracked: TrackedRequest | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Before a request's first response and its last. The arguments are those of `send`."""
     try:
-        _ask_sender(tracked, *args, **kwargs)
+        if tracked is not None:
+            _ask_sender(tracked, *args, **kwargs)
     except TypeError:
         pass  # The arguments are wrong, which Triton is about to say.
     except Exception:

@@ -12,7 +12,7 @@ from tensorhop.stub.sampler import Sampler
 from tensorhop.stub.tracked import Origin
 
 _TRACEPARENT = re.compile(r"\b00-([0-9a-f]{32})-")
-_NOT_RECORDED: Origin = (None, context.LED, "", "", None, False)
+UNNAMED: Origin = (None, context.LED, "", "", None, False)  # The tap neither records it nor gave its id.
 
 
 class Origins:
@@ -37,7 +37,7 @@ class Origins:
             otel_trace_id = self._otel_trace_id(request) if self._traced and sampler is None else None
             return min(float(weight), MAX_WEIGHT), caller, trace_id, call_id, otel_trace_id, False
         if sampler is None:
-            return _NOT_RECORDED
+            return UNNAMED
         otel_trace_id = self._otel_trace_id(request) if self._traced else None
         drawn = sampler.weigh(now, otel_trace_id or text_of(self._pb_utils.request_id, request))
         return drawn, "", "", "", otel_trace_id, sampler.id_repeated

@@ -103,7 +103,7 @@ class Ownership:
 
     def response_built(self, *_: Any) -> None:
         batch = _BATCH.get()
-        if len(batch) == 1:
+        if len(batch) == 1 or not self.open:
             return
         if batch and batch[0].execute.reads is not None:
             _note_read(batch[0].execute, RESPONSE_BUILT)

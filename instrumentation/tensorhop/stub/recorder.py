@@ -16,16 +16,16 @@ from tensorhop.stub.counts import Counts
 from tensorhop.stub.error_lines import ErrorLines
 from tensorhop.stub.lines import Lines
 from tensorhop.stub.neighbours import Neighbours
-from tensorhop.stub.origins import Origins
+from tensorhop.stub.origins import UNNAMED, Origins
 from tensorhop.stub.overhead import charge
 from tensorhop.stub.ownership import Ownership
-from tensorhop.stub.pb_utils import PbUtils, error_message, text_of
+from tensorhop.stub.pb_utils import FINAL, PbUtils, error_message, text_of
 from tensorhop.stub.placements import Placements
 from tensorhop.stub.probe_control import ProbeControl
 from tensorhop.stub.sampler import Sampler
 from tensorhop.stub.tensors import Describer
 from tensorhop.stub.tracebacks import describe
-from tensorhop.stub.tracked import Origin, TrackedExecute, TrackedRequest
+from tensorhop.stub.tracked import Origin, TrackedExecute, TrackedRequest, UntrackedStream
 
 # A model that fails on every request must not record every request.
 PARTIALS_PER_SECOND = 50
@@ -57,9 +57,12 @@ class Recorder:
         self.error_lines = ErrorLines(lines)
         self.describe = Describer(pb_utils, probe.fingerprint if probe else None).describe
         self.placements = Placements(pb_utils.device) if probe and not self.led else None
-        # A lone request that is not recorded is not tracked, unless something in it turns out to be worth keeping.
-        # It waits here with its start and origin, so that whichever thread takes it out is the one to deal with it.
-        self.untracked: list[tuple[Any, int, Origin]] = []
+        # An execute in which nothing is recorded is not tracked, unless something in it turns out to be worth keeping.
+        # Its requests, start and origin wait here, so whichever thread takes them out is the one to deal with them.
+        self.untracked: list[tuple[list[Any], int, Origin]] = []
+        self.untracked_stream = UntrackedStream()
+        # Only what is seen from its start tells whose work a thread or task is doing later.
+        self._streams_outlive_execute = False
         self.untracked_busy_ns = 0
         self._tracked_late: TrackedExecute | None = None
         # Reentrant, since the garbage collector can run the model's code at any point.
@@ -74,18 +77,19 @@ class Recorder:
     def begin(self, requests: list[Any]) -> TrackedExecute | None:
         now = time_ns()
         self.counts.requests += len(requests)
-        if self.decoupled or len(requests) != 1:
-            execute = self._track(requests, now, [self._origin_of(request, now) for request in requests])
+        origin = self._origin_of(requests[0], now)
+        if origin is UNNAMED:  # and so is the rest of its batch
+            needs_tracking = self._streams_outlive_execute
         else:
-            origin, placements = self._origin_of(requests[0], now), self.placements
-            if origin[0] is None and not (
-                placements and placements.is_new("input", origin[1], self._pb_utils.inputs(requests[0]))
-            ):
-                self.untracked.append((requests[0], now, origin))
-                if self._neighbours is not None and not self._neighbours.resting:
-                    self._neighbours.execute_began(now)
-                return None
-            execute = self._track(requests, now, [origin])
+            needs_tracking = origin[0] is not None or self._is_worth_tracking(requests, origin)
+        if not needs_tracking:
+            if self.decoupled:
+                self.untracked_stream = UntrackedStream()
+            self.untracked.append((requests[:], now, origin))  # The model may reorder its list.
+            if self._neighbours is not None and not self._neighbours.resting:
+                self._neighbours.execute_began(now)
+            return None
+        execute = self._track(requests, now, [origin, *(self._origin_of(request, now) for request in requests[1:])])
         if self._neighbours is not None:
             self._neighbours.execute_began(now)
         if not self.ownership.tracking and (len(requests) > 1 or self.decoupled):
@@ -98,34 +102,74 @@ class Recorder:
     def is_executing_alone(self) -> bool:
         """Whether just the latest execute's requests are open, and no other can arrive for now."""
         latest = self._latest
-        return latest is not None and not (latest.end_ns or latest.is_async) and len(self.ownership.open) == latest.size
+        if latest is None or latest.end_ns or latest.is_async or self.decoupled:
+            return False
+        return len(self.ownership.open) == latest.size
 
     def track_late(self) -> None:
-        """For the untracked request, if there is one. The model's threads may all ask at once."""
+        """For the untracked execute, if there is one. The model's threads may all ask at once."""
         with self._tracking_late:
             try:
-                request, start_ns, origin = self.untracked.pop()
+                requests, start_ns, origin = self.untracked.pop()
             except IndexError:
                 return
-            self._tracked_late = self._track([request], start_ns, [origin])
+            execute = self._tracked_late = self._track(requests, start_ns, [origin] * len(requests))
+            if self.decoupled:
+                tracked, stream = execute.requests[0], self.untracked_stream
+                tracked.responses = stream.responses
+                tracked.first_response_ns, tracked.last_response_ns = stream.first_response_ns, stream.last_response_ns
+                sender = stream.sender and stream.sender()
+                if sender is not None:
+                    self.ownership.sender_taken(tracked, sender)
+
+    def take_tracked_late(self) -> TrackedExecute | None:
+        """None after a fault, or for a stream that has ended."""
+        with self._tracking_late:
+            self.track_late()
+            execute, self._tracked_late = self._tracked_late, None
+        return execute
+
+    def let_overlap(self, execute: TrackedExecute | None) -> TrackedExecute | None:
+        """A decoupled model's execute has returned a coroutine, which the next execute does not wait for."""
+        self._streams_outlive_execute = True
+        return execute or self.take_tracked_late()
+
+    def sent_untracked(self, response: Any, flags: int, now: int) -> bool:
+        """False if no stream is untracked, or if it now has to be tracked."""
+        with self._tracking_late:
+            if not (self.untracked and self.decoupled):
+                return False
+            if response is not None and response.has_error():
+                self.track_late()
+                return False
+            stream = self.untracked_stream
+            if response is not None:
+                stream.responses += 1
+                stream.first_response_ns, stream.last_response_ns = stream.first_response_ns or now, now
+            if flags & FINAL:
+                self.untracked_busy_ns += now - self.untracked.pop()[1]
+            return True
 
     def end(self, execute: TrackedExecute | None, responses: Any, raised: BaseException | None) -> None:
         now = time_ns()
         if execute is None:
-            if type(responses) is list and len(responses) == 1:
-                response = responses[0]
-                if type(response) is self._pb_utils.response_class and not response.has_error():
-                    try:
-                        if self.led or self._is_unremarkable(response, now):
+            try:
+                requests, start_ns, origin = self.untracked[0]
+                if type(responses) is list and len(responses) == len(requests) and not self.decoupled:
+                    response_class = self._pb_utils.response_class
+                    for response in responses:
+                        if type(response) is not response_class or response.has_error():
+                            break
+                    else:
+                        if self.led or self._is_unremarkable(responses[0], origin, now - start_ns):
                             self.untracked_busy_ns += now - self.untracked.pop()[1]
                             self._idle_since_ns = now
                             return
-                    except IndexError:
-                        pass  # Another thread has had it tracked.
-            with self._tracking_late:
-                self.track_late()
-                execute, self._tracked_late = self._tracked_late, None
-            if execute is None:  # after a fault
+            except IndexError:
+                pass  # It has been tracked meanwhile, or is a stream that has ended.
+            execute = self.take_tracked_late()
+            if execute is None:
+                self._idle_since_ns = now
                 return
         batch = execute.requests
         try:
@@ -136,6 +180,8 @@ class Recorder:
             self._discard(batch)
             raise
         execute.requests, execute.end_ns = [], now
+        if self.decoupled and self.ownership.open:
+            self._streams_outlive_execute = True
         if execute is self._latest:
             self._idle_since_ns = now
         charge(now)
@@ -246,10 +292,17 @@ class Recorder:
         tracked.notes += 1
         self.write((facts.NOTED, tracked.id, kind, tensor, start_ns, end_ns, self.lines.frames() if start_ns else ()))
 
-    def _is_unremarkable(self, response: Any, now: int) -> bool:
-        """Of the untracked request, where no tap sees its cancellation or its outputs."""
-        _, start_ns, origin = self.untracked[0]
-        return now - start_ns < WORTH_ASKING_NS and not (
+    def _is_worth_tracking(self, requests: list[Any], origin: Origin) -> bool:
+        """Of an execute whose first request is not recorded."""
+        if self.decoupled or len(requests) != 1:
+            return True
+        return self.placements is not None and self.placements.is_new(
+            "input", origin[1], self._pb_utils.inputs(requests[0])
+        )
+
+    def _is_unremarkable(self, response: Any, origin: Origin, spent_ns: int) -> bool:
+        """Of an untracked request, where no tap sees its cancellation or its outputs."""
+        return spent_ns < WORTH_ASKING_NS and not (
             self.placements and self.placements.is_new("output", origin[1], response.output_tensors())
         )
 

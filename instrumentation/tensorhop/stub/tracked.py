@@ -52,6 +52,13 @@ class TrackedRequest:
         self.origin = origin
 
 
+class UntrackedStream:
+    """What a stream that is not tracked has done so far, in case it has to be tracked after all."""
+
+    responses = first_response_ns = last_response_ns = 0
+    sender: Callable[[], Any] | None = None
+
+
 class TrackedCall:
     """One exec or async_exec."""
 

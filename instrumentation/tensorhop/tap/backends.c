@@ -47,11 +47,20 @@ static void log_requested(struct node *node, void *request, u64 now) {
     if (succeeded(BACKEND(RequestOutputName)(request, i, &name))) log_write(node, REQUESTED, now, NULL, 0, name);
 }
 
+static int is_for_mixin(struct node *node) { return node && (node->weight || HAS(root_of(node), FOR_MIXIN)); }
+
+/* A batch's requests get a context all together or not at all, so a mixin need look only at the first. */
+static int gets_context(struct instance *instance, struct node **nodes, u32 count) {
+  int led = GET(instance->led), is_wanted = led && instance_needs_names(instance, count);
+  for (u32 i = 0; led && i < count && i < MAX_BATCH; i++) is_wanted |= is_for_mixin(nodes[i]);
+  if (led == LED_STREAMING && !is_wanted && nodes[0]) SET(instance->unnamed, nodes[0]->id);
+  return is_wanted && nodes[0];
+}
+
 static void begin_execution(struct instance *instance, struct node *node, void *request, u32 index, u32 count,
-                            u64 all_items, u64 now) {
+                            u64 all_items, int has_context, u64 now) {
   u64 led = GET(instance->led), flags = EXECUTED;
-  if (led && (node->weight || HAS(root_of(node), FOR_MIXIN))) flags |= HAS_CONTEXT | MIXIN_RECORDS;
-  if (led == LED_STREAMING || (led && count > 1)) flags |= HAS_CONTEXT;
+  if (has_context) flags |= HAS_CONTEXT | (is_for_mixin(node) ? MIXIN_RECORDS : 0);
   int again = MARK(node, flags) & EXECUTED;
   SET(node->active_ns, now);
   instance_take(instance, node);
@@ -71,19 +80,19 @@ static error execute(struct library *library, void *handle, void **requests, u32
   struct instance *instance = instance_of(handle), *outer = executing_instance;
   if (!instance || !count) return GET(library->execute)(handle, requests, count);
   /* Held until the end, so that their trees say until when this thread was theirs. */
-  struct node *nodes[count < MAX_BATCH ? count : MAX_BATCH];
-  u32 held = 0;
+  u32 held = count < MAX_BATCH ? count : MAX_BATCH;
+  struct node *nodes[held];
   u64 now = now_ns(), all_items = count == 1;
   for (u32 i = 0; count > 1 && i < count; i++) all_items += items_of(requests[i]);
+  for (u32 i = 0; i < held; i++) nodes[i] = node_of_request(requests[i]);
+  int has_context = gets_context(instance, nodes, count);
   for (u32 i = 0; i < count; i++) {
-    struct node *node = node_of_request(requests[i]);
-    if (!node) continue;
-    begin_execution(instance, node, requests[i], i, count, all_items, now);
-    if (held < MAX_BATCH) nodes[held++] = node;
-    else node_drop(node);
+    struct node *node = i < held ? nodes[i] : node_of_request(requests[i]);
+    if (node) begin_execution(instance, node, requests[i], i, count, all_items, has_context, now);
+    if (i >= held) node_drop(node);
   }
   SET(instance->batch_size, count);
-  SET(instance->executing, held ? nodes[0]->id : 0);
+  SET(instance->executing, nodes[0] ? nodes[0]->id : 0);
   executing_instance = instance;
   error failure = GET(library->execute)(handle, requests, count);
   executing_instance = outer;
@@ -91,6 +100,7 @@ static error execute(struct library *library, void *handle, void **requests, u32
   SET(instance->idle_since_ns, now = now_ns());
   while (held--) {
     struct node *node = nodes[held];
+    if (!node) continue;
     if (GET(node->executions) <= MAX_OUTPUTS) log_write(node, RETURNED, now, WORDS(pthread_self()), NULL);
     /* Triton then answers them itself, which only a caller's callback shows. */
     if (failure && !HAS(node, BY_CALLBACK)) {

@@ -20,7 +20,6 @@ int context_read(text key, text value, struct context *context) {
   return 1;
 }
 
-/* A request that is not recorded needs its id only if the instance has others that could be taken for the caller. */
 static struct node *node_with_context(void *request) {
   struct instance *instance = executing_instance;
   struct node *node = instance && GET(instance->led) ? node_of_request(request) : NULL;

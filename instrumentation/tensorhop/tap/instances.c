@@ -1,7 +1,7 @@
 /* Model instances: which requests each has open, and whether it has a mixin that the tap leads. */
 #include "tap.h"
 
-enum { INSTANCES = 16384 };
+enum { INSTANCES = 16384, BATCHES_TO_LEARN = 32 };
 
 __thread struct instance *executing_instance;
 static __thread struct instance *opening;
@@ -25,6 +25,7 @@ void instance_open(void *handle, struct awaited_lead *lead) {
   instance->model = model_number(lead->model, 1), instance->kind = kind, instance->device = device;
   instance->name = name;
   SET(instance->led, 0), SET(instance->idle_since_ns, 0), SET(instance->allocator, 0);
+  SET(instance->batches, 0), SET(instance->tells_apart, 0);
   leads_await(lead);
 }
 
@@ -67,6 +68,13 @@ static void toggle(u64 number, struct node *node, int change) {
   ADD(instances[number - 1].open, change);
 }
 
+/* Whether a mixin must be told the ids of requests that are not recorded, to say whose each call is. That costs Triton
+ * and the stub more than all else that we do, and most batches make no call, or one for all of their requests. */
+int instance_needs_names(struct instance *instance, u32 count) {
+  if (GET(instance->led) == LED_STREAMING) return count > 1 || GET(instance->open);
+  return count > 1 && (GET(instance->tells_apart) || ADD(instance->batches, 1) < BATCHES_TO_LEARN);
+}
+
 void instance_take(struct instance *instance, struct node *node) {
   u64 number = instance - instances + 1;
   toggle(number, node, 1);
@@ -79,7 +87,7 @@ void instance_let_go(struct node *node) { toggle(__atomic_exchange_n(&node->inst
 struct node *instance_caller(struct instance *instance, u64 *flags) {
   u64 open = GET(instance->open);
   if (instance == executing_instance && GET(instance->batch_size) == 1) return node_find(GET(instance->executing));
-  struct node *node = open == 1 ? node_find(GET(instance->open_ids)) : NULL;
+  struct node *node = node_find(GET(*(open == 1 ? &instance->open_ids : &instance->unnamed)));
   if (node && GET(node->instance) == (u64)(instance - instances + 1)) return node;
   node_drop(node);
   node = open <= GET(instance->batch_size) ? node_find(GET(instance->executing)) : NULL;

@@ -169,6 +169,7 @@ static struct node *find_caller(const struct building *built, void *trace, u64 *
   /* A BLS request that is executed again can name a request that has ended. */
   struct node *parent = node_find(built->context.parent_id);
   if (parent && built->context.recorded && !parent->weight) node_keep(parent, FOR_MIXIN);
+  if (parent && instance && parent->id != GET(instance->executing)) SET(instance->tells_apart, 1);
   if (!parent) parent = node_find(parent_id);
   if (!parent && instance) parent = instance_caller(instance, flags);
   if (parent || instance) *caller = parent ? parent->model : instance->model, *flags |= CALLED;

@@ -115,6 +115,8 @@ struct instance {
   u64 model, kind, device, led;
   u64 executing, batch_size; /* the id of the first request of the batch that is running */
   u64 open, open_ids;        /* how many are unanswered, and their ids combined by exclusive or */
+  u64 unnamed;               /* the id of the stream, if any, whose mixin was not told it */
+  u64 batches, tells_apart;  /* the second: it has made a call for one request of a batch */
   u64 idle_since_ns, allocator;
   text name;
 };
@@ -130,6 +132,7 @@ void instance_opened(struct awaited_lead *lead);
 void instance_close(void *handle);
 struct instance *instance_of(void *handle);
 struct instance *instance_of_allocator(void *allocator);
+int instance_needs_names(struct instance *instance, u32 count);
 void instance_take(struct instance *instance, struct node *node);
 void instance_let_go(struct node *node);
 struct node *instance_caller(struct instance *instance, u64 *flags);

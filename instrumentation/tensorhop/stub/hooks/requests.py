@@ -31,9 +31,16 @@ def install(hooked: Hooked) -> None:
         return recorder.ownership.of_request(owner) or recorder.ownership.by_sender.get(ref(owner))
 
     def sender_taken(sender: Any, request: Any) -> None:
+        recorder = hooked.recorder
+        if recorder is None:
+            return
+        if recorder.untracked and recorder.decoupled:
+            recorder.untracked_stream.sender = ref(sender)
+            if recorder.untracked:  # or another thread has just had it tracked, perhaps without the sender
+                return
         tracked = tracked_of(request)
-        if tracked is not None and hooked.recorder is not None:
-            hooked.recorder.ownership.sender_taken(tracked, sender)
+        if tracked is not None:
+            recorder.ownership.sender_taken(tracked, sender)
 
     def cancellation_checked(cancelled: bool, owner: Any) -> None:
         tracked = tracked_of(owner) if cancelled else None
@@ -51,21 +58,19 @@ def install(hooked: Hooked) -> None:
 
     def send(original: Any) -> Hook:
         def hook(*args: Any, **kwargs: Any) -> Any:
-            start_ns, recorder, tracked = time_ns(), hooked.recorder, None
-            if recorder is not None and args and type(args[0]) is sender_class:
-                tracked = recorder.ownership.by_sender.get(ref(args[0]))
-                if tracked is not None and not recorder.led:
-                    ask_before_sending(tracked, args, kwargs)
+            start_ns, recorder = time_ns(), hooked.recorder
+            if recorder is not None and not recorder.led and args and type(args[0]) is sender_class:
+                ask_before_sending(recorder.ownership.by_sender.get(ref(args[0])), args, kwargs)
             try:
                 result = original(*args, **kwargs)
             except BaseException:
                 hide_our_frames()
                 raise
-            if recorder is not None and tracked is not None and not tracked.ended:
-                try:
-                    _sent(recorder, tracked, start_ns, *args, **kwargs)
-                except Exception:
-                    faults.report()
+            try:
+                if recorder is not None:
+                    _sent(recorder, start_ns, *args, **kwargs)
+            except Exception:
+                faults.report()
             return result
 
         return hook
@@ -102,10 +107,13 @@ def track_ownership(hooked: Hooked, ownership: Ownership, can_batch: bool) -> No
         patch(hooked.pb_utils.response_class, "__init__", after(ownership.response_built))
 
 
-def _sent(
-    recorder: Recorder, tracked: TrackedRequest, start_ns: int, _: Any, response: Any = None, flags: int = 0
-) -> None:
+def _sent(recorder: Recorder, start_ns: int, sender: Any, response: Any = None, flags: int = 0) -> None:
     """The last three are the arguments of `send`."""
+    tracked = recorder.ownership.by_sender.get(ref(sender))
+    if tracked is None and not recorder.sent_untracked(response, flags, start_ns):
+        tracked = recorder.ownership.by_sender.get(ref(sender))
+    if tracked is None or tracked.ended:
+        return
     if recorder.ownership.by_thread:
         recorder.ownership.response_sent(tracked)
     if response is not None:
