@@ -66,6 +66,7 @@ def test_a_download_is_taken_out(tmp_path, body, top, expected):
         "h = x.cpu()\nif not self.flag:\n    cv2.imwrite('a', h)\nh.cuda()",
         "(x.cpu() + torch.from_numpy(frames)).cuda()",
         "(x.cpu() / 3).cuda()",
+        "h = x.cpu(); source = 'https://user:secret@host/weights'\nh.cuda()",
         "torch.sigmoid(x.cpu()).cuda()",
         "self.up(x.cpu().numpy() * 0.5)",
         "self.up(x.cpu().numpy().transpose(1, 0))",

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from tensorhop.common.model_files import MAX_CODE_LENGTH
+from tensorhop.common.urls import without_url_secrets
 from tensorhop.source.sources import SourceFile
 
 _NEEDS_NO_BRACKETS = (ast.Name, ast.Call, ast.Attribute, ast.Subscript)
@@ -84,6 +85,8 @@ class Editor:
         whole = self.file.lines[line - 1]
         code, indent = whole.strip(), len(whole) - len(whole.lstrip())
         if line != end_line or len(code) > MAX_CODE_LENGTH or "\\" in self.file.lines[line - 2][-1:] + code[-1:]:
+            raise Refused
+        if without_url_secrets(code) != code:  # An edit quotes its line whole.
             raise Refused
         # The tree counts bytes.
         start, end = (len(whole.encode()[:offset].decode()) - indent for offset in (start, end))
