@@ -163,6 +163,8 @@ GUILTY = {
     "awaited": "async def go():\n    return down(x)\nasync def main():\n    self.up(await go())\nasyncio.run(main())",
 }
 UNKNOWN = {
+    "a part of what a library joined": DOWN + "self.up(np.stack([h, frames])[1])",
+    "one of a library's results": DOWN + "_, other = np.broadcast_arrays(h, frames)\nself.up(other)",
     "a setting chooses": DOWN + "self.up(h if self.flag else frames)",
     "a setting adds it": DOWN + "a = [frames]\nif self.flag:\n    a.append(h)\nself.up(np.stack(a))",
     "eval": DOWN + "self.up(eval('h'))",

@@ -19,6 +19,7 @@ from tensorhop.source.values import (
     Content,
     Value,
     any_of,
+    as_a_part,
     cells,
     on_terms,
     one,
@@ -93,7 +94,7 @@ class Containers(Machine):
                 found.append(on_terms(one(self.new(NUMBER, self.marks(one(thing)))), *terms))
             elif kind is not None:
                 self.use(node, "iterate", [one(thing)])
-                row = self.view(node, one(thing), self.marks(one(thing)))
+                row = self.view(node, as_a_part(one(thing)), self.marks(as_a_part(one(thing))))
                 row.partial, row.key = True, object()
                 found.append(on_terms(one(row), *terms))
         excused = EVERY if len(value) == 1 else 0

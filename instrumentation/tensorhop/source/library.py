@@ -90,7 +90,19 @@ def call_library(machine: Containers, node: ast.AST, name: str, arguments: Argum
         # An object that is made of others may go on using them, as ImageDraw.Draw(image) does.
         held = any_of({cell: value[cell] for cell in cells(value, OPAQUE) if not cell.lasting} for value in data)
         result = machine.view(node, on_terms(held, doubted=EVERY), marks)
+    if before:
+        result.in_some_parts |= _side_by_side(machine, package, last, data)
     return one(result)
+
+
+def _side_by_side(machine: Containers, package: str, last: str, data: list[Value]) -> int:
+    """The origins that a part of the result may lack: the function may have laid its arguments side by side."""
+    if last in names.LAYS_SIDE_BY_SIDE or (package and package not in names.ARRAY_LIBRARIES):
+        return _only_in_part(machine, data)
+    if package or not data:
+        return 0
+    # A method of a library's object, such as a tokenizer. One of the data itself is an array's.
+    return _only_in_part(machine, data[1:]) & ~sum(machine.marks(data[0]))
 
 
 def _only_in_part(machine: Containers, values: list[Value], depth: int = 3) -> int:

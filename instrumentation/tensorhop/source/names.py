@@ -46,6 +46,10 @@ PICKS_FROM_FIRST = _names(
 KEEP_APART = _names(
     "itertools more_itertools operator copy dataclasses collections heapq random asyncio concurrent pickle"
 )
+LAYS_SIDE_BY_SIDE = _names(
+    """concatenate concat cat stack hstack vstack dstack column_stack block append insert hconcat vconcat merge
+    broadcast_arrays broadcast_tensors meshgrid atleast_1d atleast_2d atleast_3d"""
+)
 # Moving and wrapping data is no work on it.
 ONLY_MOVES = FIRST_ARGUMENT_ONLY | _names(
     "get asnumpy tensor new_tensor array Tensor to_tensor copy copy_ copyto set clone list tuple zip enumerate map"

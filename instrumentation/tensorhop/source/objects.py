@@ -34,6 +34,7 @@ from tensorhop.source.values import (
     Super,
     Value,
     any_of,
+    as_a_part,
     cells,
     excused_in_all,
     on_terms,
@@ -112,7 +113,7 @@ class Objects(Loops):
             self.store(node, one(thing), name, one(own))
             return one(own)
         marks = self.operate(node, f".{name}", [one(thing)])
-        part = self.view(node, {} if self.copies(node) else one(thing), marks if self.copies(node) else None)
+        part = self.view(node, {} if self.copies(node) else as_a_part(one(thing)), marks if self.copies(node) else None)
         part.lasting, part.key = thing.lasting, name
         return one(part)
 
@@ -204,7 +205,8 @@ class Objects(Loops):
             marks = self.operate(node, "index", [arrays], choosers)
             if self.copies(node) or len(cells(arrays, NUMBER)) == len(arrays):
                 return one(self.new(OPAQUE if self.copies(node) else NUMBER, marks))
-            part = self.view(node, arrays, {o: m for o, m in marks.items() if o in self.marks(*choosers)})
+            base = arrays if key is WHOLE else as_a_part(arrays)
+            part = self.view(node, base, {o: m for o, m in marks.items() if o in self.marks(*choosers)})
             part.partial, part.key = key is not WHOLE and key not in NONE, key
             found.append(on_terms(one(part), excused_in_all(arrays)))
         return any_of(found) or self.opaque()

@@ -60,6 +60,7 @@ class Cell:
     base: Value | None = None  # whose memory it shares
     partial = False  # it is only a part of its base
     key: Any = None  # which part
+    in_some_parts = 0  # the origins that a part of it may lack, since a library made it of other data too
     blank = False  # an array that was made with no data in it
     wraps = False  # it is one of Triton's tensors, requests or responses
     caught = False  # it is an exception in a handler
@@ -168,6 +169,12 @@ def on_terms(value: Value, excused: int = 0, doubted: int = 0) -> Value:
     if not (excused or doubted):
         return value
     return {thing: Terms(terms.excused | excused, terms.doubted | doubted) for thing, terms in value.items()}
+
+
+def as_a_part(value: Value) -> Value:
+    return any_of(
+        on_terms({thing: terms}, doubted=getattr(thing, "in_some_parts", 0)) for thing, terms in value.items()
+    )
 
 
 def any_of(values: Iterable[Value]) -> Value:
