@@ -57,6 +57,9 @@ def write(path, simulated):
         ):
             name = f"{place}_{fate}"
             repository.model(name, work + ending, outputs={output: "FP32"}, config=config, top=top, mixin=True)
+    if simulated:
+        repository.model("host_renamed_lost", _ON_HOST + "return []", outputs={"Y": "FP32"}, config=ON_CPU, mixin=True)
+        repository.model("host_undeclared_lost", _ON_HOST + "return []", outputs={}, config=ON_CPU, mixin=True)
     return repository
 
 

@@ -16,9 +16,13 @@ class InPlace(NamedTuple):
 
 
 def results_left_in_inputs(node: TraceNode) -> Iterator[InPlace]:
-    """The inputs whose name is that of a requested output, which the model left out of its response."""
-    for index, tensor in enumerate(node.span.tensors) if node.span.missing else ():
-        if tensor.role == "input" and tensor.name in node.span.missing:
+    """The inputs named as a requested output that the model left out; or all, if it gave nothing to anyone."""
+    span = node.span
+    gave_nothing = (
+        node.ran and not (span.error or span.calls) and all(tensor.role == "input" for tensor in span.tensors)
+    )
+    for index, tensor in enumerate(span.tensors) if span.missing or gave_nothing else ():
+        if tensor.role == "input" and (tensor.name in span.missing or gave_nothing):
             yield InPlace(tensor, _access(node, index, tensor))
 
 
