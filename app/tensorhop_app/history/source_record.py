@@ -82,6 +82,10 @@ class SourceRecord:
         named = self.tapped_models() | (self.stored_served & self.catalog.configs.keys())
         return polled | {model: self.catalog.configs[model] for model in named}
 
+    def failed_loads(self) -> dict[str, str]:
+        """With Triton's reasons. Only the tap sees a config that is refused, or a reload that fails."""
+        return (self.snapshot.failed if self.snapshot else {}) | (self.tap.failed if self.tap else {})
+
     def loaded_models(self) -> set[str]:
         """Those that have reported, and have not said that they were unloaded."""
         return {state.process.model for state in self.processes.values() if not state.unloaded}

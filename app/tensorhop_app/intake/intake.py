@@ -95,14 +95,14 @@ class Intake:
         source = intake.record
         # Its overhead differs in every heartbeat, and is no reason for pages to read again.
         state = source.tap
-        before = state and (replace(state.tap, overhead=batch.tap.overhead), state.loaded, state.open)
+        before = state and (replace(state.tap, overhead=batch.tap.overhead), state.loaded, state.open, state.failed)
         if not intake.add_tap_batch(batch, now_ns, stored_cursor) or source.tap is None:
             return None
         if (
             batch.increases != CounterIncreases()
             or batch.trees
             or batch.last
-            or before != (batch.tap, source.tap.loaded, batch.open)
+            or before != (batch.tap, source.tap.loaded, batch.open, batch.failed)
         ):
             self.revision += 1
             self._history.put_cursor(batch.tap.id, source.tap.cursor)

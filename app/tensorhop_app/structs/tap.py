@@ -24,6 +24,8 @@ from tensorhop_app.structs.wire import (
 
 # By bucket: a count, and a sum of nanoseconds.
 Durations = dict[Annotated[int, Meta(ge=0, le=600)], tuple[Count, Count]]
+# The line and the text of fields in a config.pbtxt. The text is empty for one that cannot be replaced safely.
+ConfigLines = Annotated[dict[Name, tuple[Count, Name]], Meta(max_length=100)]
 
 
 class Execution(Wire):
@@ -70,6 +72,8 @@ class ServedRequest(Wire):
     tensors: Annotated[tuple[Tensor, ...], Meta(max_length=10_000)] = ()
     copies: Annotated[tuple[MeasuredCopy, ...], Meta(max_length=5_000)] = ()
     execution: Execution | None = None
+    parse_ns: Count = 0  # in the frontend, before it arrived
+    encode_ns: Count = 0  # there, after its end
 
     @property
     def start_ns(self) -> int:
@@ -98,12 +102,26 @@ class ModelIncreases(Wire):
     cancelled: Count = 0
     from_clients: Count = 0
     client_errors: Count = 0
+    sequence_starts: Count = 0
+    sequence_ends: Count = 0
     latency: Durations = field(default_factory=dict)
     client_latency: Durations = field(default_factory=dict)
     queue: Durations = field(default_factory=dict)
     compute: Durations = field(default_factory=dict)
     first_response: Durations = field(default_factory=dict)
     batch_sizes: dict[int, Count] = field(default_factory=dict)
+    batch_ns: dict[int, Count] = field(default_factory=dict)
+
+
+class Occupancy(Wire):
+    """Of one model, since the batch before. The first three are summed over its instances."""
+
+    loaded_ns: Count = 0
+    busy_ns: Count = 0  # in `execute`
+    blocked_ns: Count = 0  # the part of that with a call open
+    active_ns: Count = 0  # for which it had traffic
+    instances: Count = 0
+    clients: Count = 0  # the most requests of clients that were open at once
 
 
 class CounterIncreases(Wire):
@@ -123,6 +141,7 @@ class OpenRequest(Wire):
     quiet_ns: Count
     parent_id: Id | None = None
     responses: Count = 0
+    let_go: bool = False  # Its backend has nothing left to answer it with.
 
 
 class Tap(Wire):
@@ -146,6 +165,9 @@ class TapBatch(Wire, tag_field="version", tag=TAP_BATCH_VERSION):
     increases: CounterIncreases = field(default_factory=CounterIncreases, name="rises")
     configs: dict[Name, Config] = field(default_factory=dict)
     lists_all: bool = False  # `configs` has every model that is loaded
+    config_lines: dict[Name, ConfigLines | None] = field(default_factory=dict)
+    occupancy: dict[Name, Occupancy] = field(default_factory=dict)
+    failed: Annotated[dict[Name, Text], Meta(max_length=1000)] = field(default_factory=dict)  # why each did not load
     trees: tuple[TapTree, ...] = ()
     open: Annotated[tuple[OpenRequest, ...], Meta(max_length=1000)] = ()
     open_count: Count = 0

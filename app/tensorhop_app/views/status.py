@@ -25,7 +25,7 @@ def status_view(window: Window, refusing_batches: bool = False) -> api.Status:
         failed=[
             api.FailedModel(source.name, model, reason)
             for source in window.sources
-            for model, reason in (source.snapshot.failed.items() if source.snapshot else ())
+            for model, reason in source.failed_loads().items()
         ],
         refusing_batches=refusing_batches,
         dropped={key.reason: number(spans) for key, spans, _ in window.totals.rows(keys.Dropped)},

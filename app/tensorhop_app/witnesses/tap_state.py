@@ -16,11 +16,13 @@ class TapState:
     loaded: set[str] = field(default_factory=set)
     open: tuple[OpenRequest, ...] = ()
     open_count: int = 0
+    failed: dict[str, str] = field(default_factory=dict)  # why each of these models did not load
     sample_rates: dict[str, float] = field(default_factory=dict)  # of each model's latest sampled request
     served_ns: dict[str, int] = field(default_factory=dict)  # when each loaded model was last heard to end a request
 
     def advance(self, batch: TapBatch) -> None:
         self.tap, self.ended, self.open, self.open_count = batch.tap, batch.last, batch.open, batch.open_count
+        self.failed = batch.failed
         self.loaded = set(batch.configs) if batch.lists_all else self.loaded | set(batch.configs)
         for tree in batch.trees:
             if tree.weight:

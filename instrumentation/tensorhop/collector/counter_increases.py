@@ -66,8 +66,9 @@ class CounterIncreases:
         totals[0] += 1
         totals[1] += size
 
-    def add_batches(self, model: str, size: int, executions: int) -> None:
+    def add_batches(self, model: str, size: int, executions: int, spent_ns: int) -> None:
         _add(self._models.setdefault(model, {}).setdefault("batch_sizes", {}), size, executions)
+        _add(self._models[model].setdefault("batch_ns", {}), size, spent_ns)
 
     def _exchange(self, number: int, table: bytes) -> bytes:
         """Returns the table as it was before."""

@@ -125,4 +125,5 @@ class FinishedTrees:
             "age_ns": now_ns - node.arrived_ns,
             "quiet_ns": max(0, now_ns - node.active_ns),
             "responses": node.responses,
+            "let_go": bool(node.flags & Flag.RELEASED and not node.factories),
         }

@@ -14,11 +14,12 @@ _LENGTH = struct.Struct("=I")
 
 
 class LoadedModels:
-    def __init__(self, connection: socket.socket, executions: dict[tuple[str, str, int], int]) -> None:
+    def __init__(self, connection: socket.socket, executions: dict[tuple[str, str, int], tuple[int, int]]) -> None:
         self.configs = ModelConfigs(self._ask, describe_config)
         self._connection = connection
         self._answers = connection.makefile("rb")
-        self.executions = executions  # as last read, by model, version and batch size
+        self.executions = executions  # their count and time as last read, by model, version and batch size
+        self.has_answered = False  # as the server does once it has started
         self.statistics_s = 0.0  # how long the server took over them
 
     def _ask(self, model: str) -> bytes:
@@ -31,18 +32,22 @@ class LoadedModels:
         except (OSError, struct.error):
             return b""
 
-    def poll(self, on_batches: Callable[[str, int, int], None]) -> None:
+    def poll(self, on_batches: Callable[[str, int, int, int], None]) -> None:
         began = time.monotonic()
         statistics = parsed(self._ask(""))
         self.statistics_s = time.monotonic() - began
         if statistics is None:
             return
+        self.has_answered = True
         versions = statistics.get("model_stats", [])
         self.configs.refresh({version["name"] for version in versions})
         before, self.executions = self.executions, {}
         for version in versions:
             for batch in version.get("batch_stats", ()):
                 key, count = (version["name"], version["version"], batch["batch_size"]), batch["compute_infer"]["count"]
-                self.executions[key], known = count, before.get(key, 0)
-                if count != known:
-                    on_batches(key[0], key[2], count - known if count > known else count)
+                spent_ns = sum(batch[f"compute_{phase}"]["ns"] for phase in ("input", "infer", "output"))
+                self.executions[key], (known, known_ns) = (count, spent_ns), before.get(key, (0, 0))
+                if count < known or spent_ns < known_ns:  # loaded again
+                    known = known_ns = 0
+                if count > known:
+                    on_batches(key[0], key[2], count - known, spent_ns - known_ns)

@@ -11,9 +11,12 @@ import time
 from typing import Any, Mapping
 
 from tensorhop.collector.cadence import Cadence
+from tensorhop.collector.config_lines import config_lines
 from tensorhop.collector.counter_increases import CounterIncreases
+from tensorhop.collector.failed_loads import FailedLoads
 from tensorhop.collector.finished_trees import FinishedTrees
 from tensorhop.collector.loaded_models import LoadedModels
+from tensorhop.collector.occupancy import Occupancy
 from tensorhop.collector.outbox import Item, Outbox
 from tensorhop.collector.probe_rings import Reading
 from tensorhop.collector.sender import Parcel, Senders, to_json
@@ -53,6 +56,9 @@ class TapReporter:
         self._increases = CounterIncreases(shared, notes.get("increases"))
         self._models = LoadedModels(connection, notes.get("executions", {}))
         self._trees = FinishedTrees(shared, self._increases)
+        self._server, self._occupancy = server, Occupancy(shared)
+        self._failed = FailedLoads(shared, server, lambda text: masker.mask(text, ()))
+        self._config_lines: dict[str, tuple[dict[str, Any], object]] = {}  # each with the config that it is of
         self._sender = senders.to(chosen.url, chosen.token)
         self._outbox = Outbox(_BUFFER_FACTOR * chosen.buffer_bytes)
         self._identity = {
@@ -70,6 +76,7 @@ class TapReporter:
         self._next_poll = self._next_heartbeat = 0.0
         self._next_statistics = 0.0
         self._sent_open: object = None
+        self._sent_failed: dict[str, str] = {}
         self._start_ns, self._start_cpu_ns = time.monotonic_ns(), time.process_time_ns()
         # Of the trees that it took since its last note, it is known only that each had a span.
         lost = notes.get("spans_in_hand", 0) + shared.header().notices_read - notes.get("notices_read", 0)
@@ -93,6 +100,9 @@ class TapReporter:
             # The service does not keep a mixin's partial span waiting long for its tree.
             pressing |= not tree.requests[0].weight and any(request.error for request in tree.requests)
         self._sampling.adjust()
+        self._failed.read(self._models.configs.described)
+        if closing and not self._models.has_answered:
+            self._failed.tell_terminal()
         if closing:
             self._trees.open, self._trees.open_count = [], 0
         elif time.monotonic() >= self._next_poll:
@@ -103,6 +113,7 @@ class TapReporter:
         if self._cadence.is_due(time.monotonic(), has_news) or pressing or self._outbox.is_crowded:
             self._log_written, self._is_due = log_written, True
             self._increases.read()
+            self._occupancy.read()
 
     def send(self, closing: bool) -> None:
         parcel = self._parcel
@@ -156,12 +167,13 @@ class TapReporter:
         self._is_due = not self._outbox.is_empty
         self._sent_last = closing and not self._is_due
         lists_all = configs.changed or time.monotonic() >= self._next_heartbeat
-        if not (items or increases or closing or lists_all or trees.open != self._sent_open):
+        has_changed = trees.open != self._sent_open or self._failed.reasons != self._sent_failed
+        if not (items or increases or closing or lists_all or has_changed or self._occupancy.has_news):
             return None
         if lists_all:
             configs.changed, self._next_heartbeat = False, time.monotonic() + HEARTBEAT_S
         self._sequence += 1
-        self._sent_open = trees.open
+        self._sent_open, self._sent_failed = trees.open, self._failed.reasons
         wanted = {*(model for item in items for model in item.mentioned), *increases.get("models", ())}
         head = {
             "version": TAP_BATCH_VERSION,
@@ -172,12 +184,24 @@ class TapReporter:
             "rises": increases,
             "lists_all": lists_all,
             "configs": {name: config for name, config in configs.described.items() if lists_all or name in wanted},
+            "config_lines": self._lines_of_configs() if lists_all else {},
+            "occupancy": self._occupancy.take(),
+            "failed": self._failed.reasons,
             "open": trees.open,
             "open_count": trees.open_count,
             "usage": self._usage.take() if self.is_on else None,
         }
         self._head = to_json(head)
         return Parcel(self._head, {"trees": [item.json for item in items]}, sum(item.spans for item in items))
+
+    def _lines_of_configs(self) -> dict[str, object]:
+        known, self._config_lines = self._config_lines, {}
+        for model, config in self._models.configs.described.items():
+            if model in known and known[model][0] is config:
+                self._config_lines[model] = known[model]
+            elif not config["steps"]:
+                self._config_lines[model] = config, config_lines(self._server, model, config)
+        return {model: lines for model, (_, lines) in self._config_lines.items()}
 
     def _take_notes(self) -> None:
         in_flight, self._has_changed = self._parcel.spans if self._parcel else 0, False

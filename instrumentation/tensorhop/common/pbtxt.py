@@ -57,6 +57,28 @@ def ensemble_steps(config: Message) -> list[Step]:
     ]
 
 
+def scalars(text: bytes) -> Iterator[tuple[str, str, int, int]]:
+    """Each `name: value` as its path of names, its value as written but for quotes, and its start and end."""
+    tokens = [token for token in _TOKEN.finditer(text) if token[0][:1] != b"#"]
+    path: list[str] = []
+    name = ""
+    for token, following, value in zip(tokens, tokens[1:], [*tokens[2:], tokens[-1]] if tokens else ()):
+        word = token[0].decode(errors="replace")
+        if word in "{<":
+            path.append(name)
+        elif word in "}>":
+            name = path.pop() if path else ""
+        elif word.isidentifier() and following[0] in b":[{<":
+            name = word
+            if following[0] == b":" and value[0] not in b"[{<":
+                yield (
+                    ".".join([*path, name]),
+                    value[0].decode(errors="replace").strip("\"'"),
+                    token.start(),
+                    value.end(),
+                )
+
+
 def _tokens(text: bytes) -> Iterator[tuple[bool, str]]:
     """Each says whether it is a string. Strings that follow each other are one, even in the middle of a character."""
     pieces: list[bytes] = []

@@ -45,12 +45,16 @@ class Server:
     def model_folders(self) -> list[str]:
         return [name for path in self.repositories() if os.path.isdir(path) for name in os.listdir(path)]
 
-    def loaded_config(self, model: str) -> pbtxt.Message:
-        """From the model's file. Empty unless that must be what the server has loaded."""
+    def config_path(self, model: str) -> str | None:
         paths = [os.path.join(repository, model, "config.pbtxt") for repository in self.repositories()]
         found = [path for path in paths if "/" not in model and os.path.isfile(path)]
-        if self.never_reloads and len(found) == 1 and os.stat(found[0]).st_ctime < self.started_at():
-            return pbtxt.read_config(found[0])
+        return found[0] if len(found) == 1 else None
+
+    def loaded_config(self, model: str) -> pbtxt.Message:
+        """From the model's file. Empty unless that must be what the server has loaded."""
+        path = self.config_path(model)
+        if self.never_reloads and path and os.stat(path).st_ctime < self.started_at():
+            return pbtxt.read_config(path)
         return {}
 
     def started_at(self) -> float:

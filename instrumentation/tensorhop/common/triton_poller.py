@@ -153,11 +153,14 @@ class TritonPoller:
 
     def _failed_in(self, index: list[dict[str, str]]) -> dict[str, str]:
         unavailable = [one for one in index if one.get("state") == "UNAVAILABLE" and one.get("reason") != "unloaded"]
-        return {one["name"][:MAX_NAME_LENGTH]: self._reason(one.get("reason", "")) for one in unavailable[:100]}
+        return {
+            one["name"][:MAX_NAME_LENGTH]: load_reason(one.get("reason", ""), self._mask) for one in unavailable[:100]
+        }
 
-    def _reason(self, text: str) -> str:
-        """A model's exception, which Triton lists with its frames, may quote anything. Other reasons tell of files."""
-        return self._mask(text) if "\nAt:\n" in text else without_url_secrets(text)[:MAX_ERROR_LENGTH]
+
+def load_reason(text: str, mask: Callable[[str], str]) -> str:
+    """A model's exception, which Triton lists with its frames, may quote anything. Other reasons tell of files."""
+    return mask(text) if "\nAt:\n" in text else without_url_secrets(text)[:MAX_ERROR_LENGTH]
 
 
 def _describe(config: dict[str, Any]) -> _Model:

@@ -60,6 +60,10 @@ def describe_config(config: dict[str, Any]) -> dict[str, Any]:
         "sequence_batching": "sequence_batching" in config,
         "queue_delay_us": int(batcher.get("max_queue_delay_microseconds", 0)),
         "instances": sum(int(group.get("count") or 1) for group in groups),
+        "slots": int(sequences.get("oldest", {}).get("max_candidate_sequences", 0)),
+        "sequence_idle_us": int(sequences.get("max_sequence_idle_microseconds", 0)),
+        "rate_limited": any(group.get("rate_limiter", {}).get("resources") for group in groups),
+        "sets_threads": "intra_op_thread_count" in {*map(str.lower, parameters)},
         "settings": setting_values.describe_settings(parameters),
         "inputs": [_describe_tensor(tensor) for tensor in config.get("input", [])],
         "outputs": [_describe_tensor(tensor) for tensor in config.get("output", [])],
@@ -77,5 +81,6 @@ def _describe_tensor(tensor: dict[str, Any]) -> dict[str, Any]:
         "dtype": "BYTES" if data_type == "TYPE_STRING" else data_type.replace("TYPE_", ""),
         # The model itself sees the reshaped form.
         "dims": [int(size) for size in (tensor["reshape"]["shape"] if "reshape" in tensor else tensor["dims"])],
+        "reshaped": "reshape" in tensor,
         "ragged": bool(tensor.get("allow_ragged_batch")),
     }

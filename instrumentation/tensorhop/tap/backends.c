@@ -66,6 +66,7 @@ static void begin_execution(struct instance *instance, struct node *node, void *
   instance_take(instance, node);
   if (!again) {
     SET(node->started_ns, now);
+    count_sequence(node, request);
     if (HAS(node, STEP)) log_inputs(node, request, node->arrived_ns);
     if (node->weight) log_requested(node, request, now);
   }
@@ -94,10 +95,12 @@ static error execute(struct library *library, void *handle, void **requests, u32
   SET(instance->batch_size, count);
   SET(instance->executing, nodes[0] ? nodes[0]->id : 0);
   executing_instance = instance;
+  occupancy_change(instance, EXECUTING, now);
   error failure = GET(library->execute)(handle, requests, count);
   executing_instance = outer;
   SET(instance->executing, 0);
   SET(instance->idle_since_ns, now = now_ns());
+  occupancy_change(instance, -EXECUTING, now);
   while (held--) {
     struct node *node = nodes[held];
     if (!node) continue;

@@ -64,6 +64,13 @@ static int is_slow(u64 model, u64 duration) {
   return duration > SLOW_FACTOR * usual && duration > usual + SLOW_MARGIN_NS;
 }
 
+void count_sequence(struct node *node, void *request) {
+  u32 flags = 0;
+  succeeded(BACKEND(RequestFlags)(request, &flags));
+  if (flags & SEQUENCE_START) ADD(shared->models[node->model].sequence_starts, 1);
+  if (flags & SEQUENCE_END) ADD(shared->models[node->model].sequence_ends, 1);
+}
+
 /* Returns whether it was slow. */
 int count_request(struct node *node) {
   struct model *model = &shared->models[node->model];
@@ -72,7 +79,7 @@ int count_request(struct node *node) {
   int from_client = !(flags & (STEP | CALLED)), timed = !(flags & (TURNED_AWAY | UNSEEN_RESPONSES));
   if (timed) {
     count_duration(model, LATENCY, arrived, ended);
-    if (from_client) count_duration(model, CLIENT_LATENCY, arrived, ended);
+    if (from_client) count_duration(model, CLIENT_LATENCY, arrived - node->parse_ns, ended + GET(node->encode_ns));
     if (flags & EXECUTED) count_duration(model, QUEUE, arrived, started);
     if (flags & (EXECUTED | HAS_STEPS)) count_duration(model, COMPUTE, started ?: arrived, ended);
     if (flags & STREAMED) count_duration(model, FIRST_RESPONSE, arrived, GET(node->first_response_ns));

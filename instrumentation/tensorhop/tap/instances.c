@@ -31,12 +31,15 @@ void instance_open(void *handle, struct awaited_lead *lead) {
 
 void instance_opened(struct awaited_lead *lead) {
   opening = NULL;
-  if (lead->instance) leads_stop_awaiting(lead);
+  if (!lead->instance) return;
+  leads_stop_awaiting(lead);
+  occupancy_load(lead->instance, 1);
 }
 
 void instance_close(void *handle) {
   int slot = slot_find(handles, INSTANCES, (uintptr_t)handle);
   if (slot < 0) return;
+  occupancy_load(&instances[slot], -1);
   slot_free(allocators, slot_find(allocators, INSTANCES, GET(instances[slot].allocator)));
   slot_free(handles, slot);
 }
@@ -45,6 +48,8 @@ struct instance *instance_of(void *handle) {
   int slot = slot_find(handles, INSTANCES, (uintptr_t)handle);
   return slot < 0 ? NULL : &instances[slot];
 }
+
+struct instance *instance_numbered(u64 number) { return &instances[number - 1]; }
 
 /* The Python backend makes its BLS calls on other threads, with an allocator that each instance makes for itself. */
 EXPORT error TRITONSERVER_ResponseAllocatorNew(void **allocator, void *allocate, void *release, void *start) {

@@ -21,6 +21,7 @@ struct node *node_begin(u64 id, u64 model, struct node *parent, u64 caller, u64 
   }
   if (!parent && node->weight) probe_count_sampled(1);
   if (flags & CALLED) count_call(caller, model);
+  occupancy_begin(node, parent);
   SET(node->holds, 2); /* its own, until it ends, and the caller's */
   return node;
 }
@@ -116,6 +117,7 @@ void node_reached(struct node *node, u64 stage) {
   if (stage & ~before & ANSWERED) {
     SWAP(node->ended_ns, none, now_ns());
     instance_let_go(node);
+    occupancy_end(node);
     struct node *ensemble = HAS(node, FAILED | CANCELLED) ? unseen_ensemble_of(node) : NULL;
     if (ensemble) node_reached(ensemble, ANSWERED);
   }
@@ -125,7 +127,7 @@ void node_reached(struct node *node, u64 stage) {
   if (count_request(node)) node_keep(node, 0);
   log_write(node, ENDED, GET(node->ended_ns),
             WORDS(GET(node->flags), GET(node->responses), GET(node->first_response_ns), GET(node->input_end_ns),
-                  GET(node->output_start_ns), GET(node->outputs)),
+                  GET(node->output_start_ns), GET(node->outputs), node->parse_ns, GET(node->encode_ns)),
             NULL);
   node_drop(node);
 }

@@ -4,18 +4,21 @@
 
 #include "triton.h"
 
-#define MAGIC 0x32504154u /* "TAP2"; the digit is the layout's version */
+#define MAGIC 0x33504154u /* "TAP3"; the digit is the layout's version */
 #define LOG_BYTES (16u << 20)
 enum { NAME_BYTES = 256, TEXT_BYTES = 512, MAX_WORDS = 80, MAX_RECORD_BYTES = 2048, MAX_OUTPUTS = 4000 };
 enum { MODELS = 2048, CALL_EDGES = 8192, CALL_COUNT_BITS = 40, NODES = 32768, NOTICES = 65536 };
 /* As the service's: 30 in a decade. The first ends at 1 µs, and the last takes all from 1,000 s up. */
 enum { BUCKETS = 272, BUCKET_COUNT_SHIFT = 40, BUCKET_STEPS = 65535 };
+enum { LEVEL_COUNT_BITS = 16, LOAD_LINES = 256, LOAD_LINE_BYTES = 1024 };
 enum histogram { LATENCY, CLIENT_LATENCY, QUEUE, COMPUTE, FIRST_RESPONSE, HISTOGRAMS };
 
 struct model {
   u64 named;
   char name[NAME_BYTES];
-  u64 requests, errors, refused, cancelled, from_clients, client_errors;
+  u64 loaded, busy, blocked;  /* levels of its instances, as occupancy.c keeps them */
+  u64 clients, most_clients; /* its clients' open requests; and the most since the collector last looked */
+  u64 requests, errors, refused, cancelled, from_clients, client_errors, sequence_starts, sequence_ends;
   /* Count and sum are one word, so that they are never read apart. The sum is of steps from the bucket's start. */
   u64 histograms[HISTOGRAMS][BUCKETS];
 };
@@ -50,6 +53,8 @@ struct node {
   u64 weight;       /* in millionths; 0 unless it is sampled */
   u64 arrived_ns, started_ns, input_end_ns, output_start_ns, first_response_ns, active_ns, ended_ns;
   u64 responses, outputs, executions, factories, instance, thread;
+  u64 parse_ns, encode_ns; /* the frontend's time before its arrival, and after its end */
+  u64 blocks;              /* the number of the instance that called it, or 0 */
   u64 chain; /* on a root: the position of the tree's latest record */
 };
 
@@ -62,13 +67,19 @@ struct record {
   u32 text_bytes;
 };
 
+struct load_line {
+  u64 number; /* from 1; 0 while it is being written */
+  char text[LOAD_LINE_BYTES];
+};
+
 struct shared {
   u64 magic, on, salt, collectors;
   u64 sample; /* the server's setting, once its first collector has read it */
   u64 log_written, notices_written, notices_read;
   u64 untracked, over_limit, ring_full;
-  u64 model_count;
+  u64 model_count, load_lines_written;
   char reason[NAME_BYTES]; /* why it is not on */
+  struct load_line load_lines[LOAD_LINES];
   u64 bucket_ends[BUCKETS];
   u64 calls[CALL_EDGES];  /* an edge's number, above its count */
   /* Each model's own setting, or 0; its clients' requests so far; and from the collector, common/auto_rate.py's rate. */

@@ -8,12 +8,23 @@ from typing import Container, Iterator, NamedTuple, Sequence, Tuple
 
 from tensorhop.tap.changes import changed_words
 
-MAGIC = 0x32504154
+MAGIC = 0x33504154
 LOG_BYTES, NAME_BYTES, MAX_RECORD_BYTES, MAX_OUTPUTS = 16 << 20, 256, 2048, 4000
 MODELS, CALL_EDGES, CALL_COUNT_BITS, NODES, NOTICES = 2048, 8192, 40, 32768, 65536
 BUCKETS, BUCKET_COUNT_SHIFT, BUCKET_STEPS, FIRST_BUCKET = 272, 40, 65535, 90
 HISTOGRAMS = ("latency", "client_latency", "queue", "compute", "first_response")
-COUNTS = ("requests", "errors", "refused", "cancelled", "from_clients", "client_errors")
+COUNTS = (
+    "requests",
+    "errors",
+    "refused",
+    "cancelled",
+    "from_clients",
+    "client_errors",
+    "sequence_starts",
+    "sequence_ends",
+)
+LEVELS = ("loaded", "busy", "blocked", "clients", "most_clients")
+LEVEL_COUNT_BITS, LOAD_LINES, LOAD_LINE_BYTES = 16, 256, 1024
 NO_MODEL = 2**64 - 1
 BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED = range(10)
 
@@ -28,6 +39,7 @@ class Flag:
     BY_CALLBACK = 1 << 4
     EXECUTED = 1 << 5
     HAS_STEPS = 1 << 6
+    RELEASED = 1 << 7
     ANSWERED = 1 << 8
     FAILED = 1 << 9
     CANCELLED = 1 << 10
@@ -48,6 +60,7 @@ class Header(NamedTuple):
     over_limit: int
     ring_full: int
     models: int
+    load_lines_written: int
 
 
 class RequestSlot(NamedTuple):
@@ -74,6 +87,9 @@ class RequestSlot(NamedTuple):
     factories: int
     instance: int
     thread: int
+    parse_ns: int
+    encode_ns: int
+    blocks: int
     chain: int
 
 
@@ -85,7 +101,8 @@ _RECORD = struct.Struct("=4Q2HI")
 _MAX_WORDS = 80
 _WORDS = [struct.Struct(f"={count}Q") for count in range(_MAX_WORDS + 1)]
 _NAME_WORDS, _NODE_WORDS = NAME_BYTES // 8, len(RequestSlot._fields)
-_MODEL_WORDS = 1 + _NAME_WORDS + len(COUNTS) + len(HISTOGRAMS) * BUCKETS
+_LOAD_LINE_WORDS, _FIRST_LEVEL = 1 + LOAD_LINE_BYTES // 8, 1 + _NAME_WORDS
+_MODEL_WORDS = _FIRST_LEVEL + len(LEVELS) + len(COUNTS) + len(HISTOGRAMS) * BUCKETS
 
 
 def _text(data: bytes) -> str:
@@ -94,14 +111,14 @@ def _text(data: bytes) -> str:
 
 class Shared:
     def __init__(self, file: int) -> None:
-        sizes = [len(Header._fields), _NAME_WORDS, BUCKETS, CALL_EDGES, *[MODELS] * 4, NOTICES, NODES]
-        sizes += [NODES * _NODE_WORDS, (LOG_BYTES + MAX_RECORD_BYTES) // 8, MODELS * _MODEL_WORDS]
+        sizes = [len(Header._fields), _NAME_WORDS, LOAD_LINES * _LOAD_LINE_WORDS, BUCKETS, CALL_EDGES, *[MODELS] * 4]
+        sizes += [NOTICES, NODES, NODES * _NODE_WORDS, (LOG_BYTES + MAX_RECORD_BYTES) // 8, MODELS * _MODEL_WORDS]
         rest, parts = memoryview(mmap.mmap(file, 8 * sum(sizes))).cast("Q"), []
         for size in sizes:
             parts.append(rest[:size])
             rest = rest[size:]
-        self._header, self._reason, ends, self.calls, _, self.draws, self.all_until, self.halvings, *later = parts
-        self._notices, self._ids, self._nodes, log, self._models = later
+        self._header, self._reason, self._load_lines, ends, self.calls, _, self.draws, *later = parts
+        self.all_until, self.halvings, self._notices, self._ids, self._nodes, log, self._models = later
         if self.header().magic != MAGIC:
             raise ValueError("the tap is of another release")
         self._log = log.cast("B")
@@ -125,7 +142,25 @@ class Shared:
 
     def counts_of(self, model: int) -> memoryview:
         """`COUNTS`, and then each of `HISTOGRAMS`."""
-        return self._models[model * _MODEL_WORDS + 1 + _NAME_WORDS : (model + 1) * _MODEL_WORDS]
+        return self._models[model * _MODEL_WORDS + _FIRST_LEVEL + len(LEVELS) : (model + 1) * _MODEL_WORDS]
+
+    def levels(self) -> dict[str, list[int]]:
+        """Each of `LEVELS`, of every model."""
+        models = self._models[: self.model_count() * _MODEL_WORDS]
+        return {name: models[place::_MODEL_WORDS].tolist() for place, name in enumerate(LEVELS, _FIRST_LEVEL)}
+
+    def forget_most_clients(self, model: int) -> None:
+        self._models[model * _MODEL_WORDS + _FIRST_LEVEL + LEVELS.index("most_clients")] = 0
+
+    def load_lines_since(self, read: int) -> tuple[list[bytes], int]:
+        """Those after so many, and how many have then been read."""
+        lines, written = [], self.header().load_lines_written
+        for number in range(max(read, written - LOAD_LINES), written):
+            words = self._load_lines[number % LOAD_LINES * _LOAD_LINE_WORDS :][:_LOAD_LINE_WORDS]
+            if words[0] != number + 1:
+                return lines, number
+            lines.append(words[1:].tobytes().rstrip(b"\0"))
+        return lines, written
 
     def set_sample(self, setting: int) -> None:
         self._header[Header._fields.index("sample")] = setting

@@ -92,6 +92,7 @@ static void start(void) {
   if (!collector_start(file)) return turn_off("Its collector could not be started with TENSORHOP_TAP_PYTHON", "");
   if (!GET(shared->on)) return;
   watch_client_regions();
+  watch_loads();
   pthread_atfork(NULL, NULL, in_forked_child);
   snprintf(pid, sizeof pid, "%d", getpid());
   setenv("TENSORHOP_TAP_PID", pid, 1);

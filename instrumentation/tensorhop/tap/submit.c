@@ -6,7 +6,7 @@ enum { CALLBACKS = 16 };
 /* The request that this thread is putting together. */
 static __thread struct building {
   void *request, *allocator, *user;
-  u64 model;
+  u64 model, began_ns;
   struct context context;
   int from_frontend, by_callback, asked_of_decoupled, has_id;
 } building;
@@ -50,6 +50,7 @@ EXPORT error TRITONSERVER_InferenceRequestNew(void **request, void *server, text
   if (!is_on()) return failure;
   building.from_frontend = is_in_frontend(__builtin_return_address(0));
   building.model = model_number(name, !failure);
+  if (building.from_frontend) building.began_ns = now_ns(); /* It parses the request's body next. */
   if (!failure) building.request = *request;
   else if (building.from_frontend) refuse(building.model, failure);
   return failure;
@@ -128,14 +129,40 @@ static int note_failure(struct node *node, void *response) {
   return 1;
 }
 
+/* The response that this thread's caller is being given. */
+static __thread struct delivery {
+  struct node *node;
+  void *response;
+  u64 at_ns;
+  u32 flags;
+  int has_outputs;
+} delivery;
+
+static void end_delivery(void) {
+  struct delivery ended = delivery;
+  delivery.node = NULL;
+  if (ended.node) node_responded(ended.node, ended.has_outputs, ended.flags, ended.at_ns);
+  node_drop(ended.node);
+}
+
+/* A frontend deletes a response once it has encoded it, and before it wakes the thread that sends it. */
+EXPORT error TRITONSERVER_InferenceResponseDelete(void *response) {
+  if (delivery.node && delivery.response == response) {
+    SET(delivery.node->encode_ns, now_ns() - delivery.at_ns);
+    end_delivery();
+  }
+  return SERVER(InferenceResponseDelete)(response);
+}
+
 static void on_response(void *response, u32 flags, void *user) {
   struct node *node = flags & RESPONSE_FINAL ? unbind_pointer(user) : bound_node(user);
   if (!node) return;
   u64 now = now_ns();
   int has_outputs = response && !note_failure(node, response) && log_delivered(node, response, now);
   if (has_outputs && !HAS(node, EXECUTED | HAS_STEPS)) MARK(node, CACHED);
-  node_responded(node, has_outputs, flags, now);
-  node_drop(node);
+  end_delivery();
+  delivery = (struct delivery){node, response, now, flags, has_outputs};
+  if (!has_outputs || !(flags & RESPONSE_FINAL) || !HAS(node, FROM_FRONTEND)) end_delivery();
 }
 
 /* As with traces, the user's pointer stays, and the stand-in says whose function to call. */
@@ -144,6 +171,7 @@ static response_fn callbacks[CALLBACKS];
   static void callback_##n(void *response, u32 flags, void *user) {                                                   \
     on_response(response, flags, user);                                                                               \
     GET(callbacks[n])(response, flags, user);                                                                         \
+    end_delivery();                                                                                                   \
   }
 EIGHT(CALLBACK, 00) EIGHT(CALLBACK, 01)
 #define CALLBACK_ENTRY(n) callback_##n,
@@ -182,6 +210,7 @@ static struct node *begin(const struct building *built, void *trace) {
   struct node *parent = find_caller(built, trace, &caller, &flags);
   struct node *node = node_begin(id, built->model, parent, caller, flags, now_ns());
   node_drop(parent);
+  if (node && built->began_ns) node->parse_ns = node->arrived_ns - built->began_ns;
   if (node) bind_pointer(key_of(built->request), node);
   if (!node || !built->by_callback) return node;
   /* Requests that share a user pointer cannot be told apart by it. */

@@ -66,6 +66,7 @@ void forget_dead_pointers(void);
 void counts_start(void);
 u64 model_number(text name, int is_loaded);
 void count_call(u64 caller, u64 callee);
+void count_sequence(struct node *node, void *request);
 int count_request(struct node *node);
 
 /* sampling.c */
@@ -118,6 +119,7 @@ struct instance {
   u64 unnamed;               /* the id of the stream, if any, whose mixin was not told it */
   u64 batches, tells_apart;  /* the second: it has made a call for one request of a batch */
   u64 idle_since_ns, allocator;
+  u64 activity; /* EXECUTING, plus CALLING for each call that it has open */
   text name;
 };
 extern __thread struct instance *executing_instance;
@@ -131,11 +133,22 @@ void instance_open(void *handle, struct awaited_lead *lead);
 void instance_opened(struct awaited_lead *lead);
 void instance_close(void *handle);
 struct instance *instance_of(void *handle);
+struct instance *instance_numbered(u64 number);
 struct instance *instance_of_allocator(void *allocator);
 int instance_needs_names(struct instance *instance, u32 count);
 void instance_take(struct instance *instance, struct node *node);
 void instance_let_go(struct node *node);
 struct node *instance_caller(struct instance *instance, u64 *flags);
+
+/* occupancy.c */
+enum { EXECUTING = 1, CALLING = 2 };
+void occupancy_load(struct instance *instance, int change);
+void occupancy_change(struct instance *instance, int change, u64 now);
+void occupancy_begin(struct node *node, struct node *parent);
+void occupancy_end(struct node *node);
+
+/* loads.c */
+void watch_loads(void);
 
 /* leads.c */
 int leads_start(void);

@@ -61,7 +61,7 @@ class BackendRun(NamedTuple):
 class Request:
     """Times are Unix nanoseconds."""
 
-    flags = end_ns = responses = outputs = first_response_ns = input_end_ns = output_start_ns = 0
+    flags = end_ns = responses = outputs = first_response_ns = input_end_ns = output_start_ns = parse_ns = encode_ns = 0
     error: str | None = None
     truncated = probed = False
 
@@ -112,6 +112,7 @@ class Request:
             self.end_ns, self.flags, self.responses = at_ns, words[0], words[1]
             self.first_response_ns, self.input_end_ns, self.output_start_ns = [t and t + offset_ns for t in words[2:5]]
             self.outputs, self.truncated = min(words[5], shared.MAX_OUTPUTS), words[5] > shared.MAX_OUTPUTS
+            self.parse_ns, self.encode_ns = words[6:8]
 
     @property
     def start_ns(self) -> int:
@@ -175,6 +176,8 @@ def _request_to_wire(request: Request, salt: int) -> dict[str, Any]:
     }
     if request.parent_id != request.id:
         fields["parent_id"] = f"{request.parent_id ^ salt:016x}"
+    if request.parse_ns:
+        fields["parse_ns"], fields["encode_ns"] = request.parse_ns, request.encode_ns
     if request.call_id:
         fields["call_id"] = f"{request.call_id:016x}"
     if request.caller:

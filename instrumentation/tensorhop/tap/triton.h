@@ -9,7 +9,7 @@ enum { API_MAJOR = 1, OLDEST_SERVER_MINOR = 25, OLDEST_BACKEND_MINOR = 16 };
 enum { MEMORY_CPU, MEMORY_PINNED, MEMORY_GPU };
 enum { REQUEST_START, QUEUE_START, COMPUTE_START, INPUT_END, OUTPUT_START, COMPUTE_END, REQUEST_END };
 enum { LEVEL_DEPRECATED = 3, LEVEL_TIMESTAMPS = 4 };
-enum { RESPONSE_FINAL = 1, TRANSACTION_DECOUPLED = 2, PARAMETER_STRING = 0 };
+enum { RESPONSE_FINAL = 1, TRANSACTION_DECOUPLED = 2, PARAMETER_STRING = 0, SEQUENCE_START = 1, SEQUENCE_END = 2 };
 
 typedef void *error;
 typedef const char *text;
@@ -38,6 +38,7 @@ typedef void (*response_fn)(void *response, u32 flags, void *user);
   X(error, InferenceRequestSetId, void *, text)                                                                       \
   X(error, InferenceRequestSetStringParameter, void *, text, text)                                                    \
   X(error, InferenceRequestSetResponseCallback, void *, void *, void *, response_fn, void *)                          \
+  X(error, InferenceResponseDelete, void *)                                                                           \
   X(error, InferenceResponseError, void *)                                                                            \
   X(error, InferenceResponseModel, void *, text *, int64_t *)                                                         \
   X(error, InferenceResponseOutputCount, void *, u32 *)                                                               \
@@ -61,6 +62,7 @@ typedef void (*response_fn)(void *response, u32 flags, void *user);
   X(error, ModelInstanceKind, void *, int *)                                                                          \
   X(error, ModelInstanceDeviceId, void *, int32_t *)                                                                  \
   X(error, RequestTrace, void *, void **)                                                                             \
+  X(error, RequestFlags, void *, u32 *)                                                                               \
   X(error, RequestRelease, void *, u32)                                                                               \
   X(error, RequestParameterCount, void *, u32 *)                                                                      \
   X(error, RequestParameter, void *, u32, text *, int *, const void **)                                               \

@@ -93,7 +93,7 @@ def _of_tritons(window: Window, refusing_batches: bool) -> Iterator[api.Problem]
             yield problem("triton", severity, f"Triton at {triton.url} is {triton.state}", triton.error)
     failed, unreported = defaultdict(set), defaultdict(set)
     for source in window.sources:
-        for model, reason in source.snapshot.failed.items() if source.snapshot else ():
+        for model, reason in source.failed_loads().items():
             failed[reason].add(model)
         for row in unreported_models(source, refusing_batches):
             unreported[row.reason, row.remedy].add(row.model)
