@@ -10,9 +10,9 @@ from tensorhop.common import pbtxt
 from tensorhop.common.server import Server
 
 _WANTED = re.compile(
-    r"instance_group\.(count|kind)|response_cache\.enable|.*\.max_(queue_delay|sequence_idle)_microseconds|input\.name"
+    r"instance_group\.(count|kind)|response_cache\.enable|.*\.max_(queue_delay|sequence_idle)_microseconds"
+    r"|.*\.max_candidate_sequences"
 )
-_MAX_FIELDS = 64
 
 
 def config_lines(server: Server, model: str, loaded: dict[str, Any]) -> dict[str, tuple[int, str]] | None:
@@ -30,9 +30,9 @@ def config_lines(server: Server, model: str, loaded: dict[str, Any]) -> dict[str
     if all(map(str.isdecimal, counts)) and sum(map(int, counts)) not in (0, loaded["instances"]):
         return None
     lines, found = text.split(b"\n"), {"instance_group": (0, "")} if groups else {}
-    for field, value, start, end in pbtxt.scalars(text):
-        if _WANTED.fullmatch(field) and len(found) < _MAX_FIELDS:
-            name = f"input.{value}" if field == "input.name" else field.rpartition(".")[2]
+    for field, start, end in pbtxt.scalars(text):
+        if _WANTED.fullmatch(field):
+            name = field.rpartition(".")[2]
             line, written = text.count(b"\n", 0, start), text[start:end]
             is_plain = lines[line].count(written) == 1 and name not in found and len(written) < 300
             is_plain &= len(groups) == 1 or not field.startswith("instance_group")

@@ -57,8 +57,8 @@ def ensemble_steps(config: Message) -> list[Step]:
     ]
 
 
-def scalars(text: bytes) -> Iterator[tuple[str, str, int, int]]:
-    """Each `name: value` as its path of names, its value as written but for quotes, and its start and end."""
+def scalars(text: bytes) -> Iterator[tuple[str, int, int]]:
+    """Each `name: value` as its path of names, its start and its end."""
     tokens = [token for token in _TOKEN.finditer(text) if token[0][:1] != b"#"]
     path: list[str] = []
     name = ""
@@ -71,12 +71,7 @@ def scalars(text: bytes) -> Iterator[tuple[str, str, int, int]]:
         elif word.isidentifier() and following[0] in b":[{<":
             name = word
             if following[0] == b":" and value[0] not in b"[{<":
-                yield (
-                    ".".join([*path, name]),
-                    value[0].decode(errors="replace").strip("\"'"),
-                    token.start(),
-                    value.end(),
-                )
+                yield ".".join([*path, name]), token.start(), value.end()
 
 
 def _tokens(text: bytes) -> Iterator[tuple[bool, str]]:

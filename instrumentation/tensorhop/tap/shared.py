@@ -154,7 +154,8 @@ class Shared:
 
     def load_lines_since(self, read: int) -> tuple[list[bytes], int]:
         """Those after so many, and how many have then been read."""
-        lines, written = [], self.header().load_lines_written
+        lines: list[bytes] = []
+        written = self.header().load_lines_written
         for number in range(max(read, written - LOAD_LINES), written):
             words = self._load_lines[number % LOAD_LINES * _LOAD_LINE_WORDS :][:_LOAD_LINE_WORDS]
             if words[0] != number + 1:
