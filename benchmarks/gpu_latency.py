@@ -3,7 +3,7 @@
 python -m benchmarks.gpu_latency [NAME...] runs only some of them, also without a GPU.
 
 Servers take turns at every request, since a host's speed drifts by more within a second than is being measured. Under
-light traffic all of them do, so each is mostly idle and has every request recorded. Under load, one pair does.
+light traffic all of them do, so each is mostly idle. Under load, one pair does.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from pathlib import Path
 from benchmarks.as_run import as_run, what_was_recorded
 from benchmarks.choice import chosen
 from benchmarks.gpu_models import MODELS, Served
-from benchmarks.load import percentile, stubs_of
+from benchmarks.load import percentile, pin_models, stubs_of
 from tensorhop.cli.loopback import free_port
 from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tests.support.machine import has_gpu
@@ -31,9 +31,8 @@ _REPLICAS = 10
 _ROUND_S = 10
 _STARTED_AT_ONCE = 10
 _WARM_UP_REQUESTS, _COUNTED_REQUESTS = 5, 2
-_SETTLE_S = 1.1  # `auto` needs a second to learn the rate
-_WARM_UP_S = 8  # `auto` records a short test in full, whatever that costs
-_SLOW_NS = 100e6
+_SETTLE_S = 1.1  # `auto` records the first requests after a pause
+_WARM_UP_S = 12  # `auto` records a short test in full, whatever that costs
 _RESAMPLES = 2000
 
 
@@ -58,6 +57,9 @@ class _Server:
     def send(self) -> int:
         self.sent += 1
         return self._client.send()
+
+    def pin(self) -> None:
+        pin_models(self._triton.pid)
 
     def faults_of_a_request(self) -> int:
         stubs = stubs_of(self._triton.pid)
@@ -123,13 +125,12 @@ def _measure(served: Served, rounds: int, data_dir: Path) -> None:
         running = [server for pair in pairs for server in pair]
         with ThreadPoolExecutor(_STARTED_AT_ONCE) as pool:
             list(pool.map(lambda server: server.start(stack), running))
-        medians = _take_turns(running, rounds * _ROUND_S)
-        _print_added("Light traffic", pairs, medians)
-        # Of a slower model, `auto` records every request under load too.
-        if min(medians.values()) < _SLOW_NS:
-            with ThreadPoolExecutor(len(pairs)) as pool:
-                list(pool.map(lambda pair: _take_turns(pair[1:], _WARM_UP_S), pairs))
-            _print_added("Under load", pairs, _under_load(pairs, rounds * _ROUND_S))
+        with ThreadPoolExecutor(len(pairs)) as pool:
+            list(pool.map(lambda pair: _take_turns(pair, _WARM_UP_S), pairs))
+        for server in running:
+            server.pin()
+        _print_added("Light traffic", pairs, _take_turns(running, rounds * _ROUND_S))
+        _print_added("Under load", pairs, _under_load(pairs, rounds * _ROUND_S))
         for name, side in zip(("uninstrumented", "with tensorhop"), zip(*pairs, strict=True), strict=True):
             print(f"  Page faults of a request in the stubs, {name}: {[one.faults_of_a_request() for one in side]}")
         _print_what_ran(service, served.model, sum(watched.sent for _, watched in pairs))

@@ -123,6 +123,14 @@ def stubs_of(server_pid: int) -> list[int]:
     return sorted(children(server_pid).keys() - set(collectors(server_pid)))
 
 
+def pin_models(server_pid: int) -> None:
+    """Gives each model's thread the same core in every server. A virtual machine's cores differ in speed."""
+    cores = sorted(os.sched_getaffinity(0))[::-2]
+    stubs = sorted(stubs_of(server_pid), key=lambda pid: Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[1])
+    for number, pid in enumerate(stubs):
+        os.sched_setaffinity(pid, {cores[number % len(cores)]})
+
+
 def cpu_ns(server_pid: int) -> list[int]:
     """CPU time so far, in the parts of `CPU_HEADING`."""
     totals, own_collectors = [0, 0, 0, 0], collectors(server_pid)
