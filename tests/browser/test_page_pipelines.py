@@ -110,7 +110,8 @@ def test_loops_fold_parallel_calls_stack_and_the_page_stays_live(open_tab, servi
     expect(step(page, "again")).to_contain_text("≈40%")
     left, right, again = (step(page, model).bounding_box() for model in ("left", "right", "again"))
     assert left["x"] == right["x"] < again["x"] and abs(left["y"] - right["y"]) > left["height"]
-    expect(page.locator(".lane-band")).to_have_text(["Host"])
+    expect(page.locator(".lane-band")).to_have_text([""])
+    expect(page.locator("#step-table .chip")).to_have_count(0)
     expect(page.locator("#ranking .ok")).to_have_count(1)
     send(fan_out("It broke"), errors=1)
     expect(page.locator("#pipeline-findings")).to_contain_text("It broke")

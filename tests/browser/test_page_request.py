@@ -92,8 +92,8 @@ def test_a_wait_is_never_drawn_as_own_code(tab, service):
 
 def test_work_beside_a_call_is_own_and_only_what_held_the_request_up_is_critical(tab, service):
     page = open_request(tab, service, model="overlapping")
-    assert drawn(page, "overlapping", 20, 60) == [{"own", "critical-path"}, {"waiting"}]
-    assert drawn(page, "slow", 20, 60) == [{"own"}, {"own", "critical-path"}]
+    assert drawn(page, "overlapping", 20, 60) == [{"own"}, {"waiting"}]
+    assert drawn(page, "slow", 20, 60) == [{"own", "critical-path"}] * 2
     assert drawn(page, "quick", 20) == [{"own"}]
 
 

@@ -17,7 +17,7 @@ def described(script, place=1):
             now += int(step * MS)
         else:
             reads.append((now, RESPONSE_BUILT if step == "R" else step))
-    found = BatchTurns(reads, []).describe(place, now)
+    found = BatchTurns(reads, []).describe(place, now, {})
     return found["serial_ns"] / MS, [(start / MS, end / MS) for start, end in found["others"]]
 
 
@@ -40,7 +40,7 @@ def test_turns(script, serial_ms, others):
 def test_calls_that_overlap_are_not_serial():
     for starts, serial_ns in ((0, 10, 20), 30), ((0, 1, 2), 0):
         calls = [BatchCall(start, start + 10, "inner", place, False) for place, start in enumerate(starts)]
-        assert BatchTurns([], calls).describe(0, 30)["serial_ns"] == serial_ns
+        assert BatchTurns([], calls).describe(0, 30, {})["serial_ns"] == serial_ns
 
 
 def test_without():

@@ -35,8 +35,8 @@ def test_a_node_says_who_saw_it():
     assert [(node.model, node.reported) for node in alone.nodes] == [("top", True), ("unseen", False)]
 
 
-def test_without_a_gpu_a_tensor_that_is_passed_on_keeps_its_flow():
-    sent = [tensor("X", "call_input", at_ms=1, call=0), tensor("X", "call_input", at_ms=2, shape=(2,), call=0)]
+def test_without_a_gpu_a_tensor_that_is_passed_on_keeps_its_flow_and_its_namesake_does_not():
+    sent = [tensor("X", "call_input", at_ms=1, call=0, same_as=0), tensor("X", "call_input", at_ms=2, call=0)]
     top = span(0, 10, [tensor("X", "input"), *sent], [call("callee", 1, 9, expected_spans=0)])
     trace = trace_of([Stub("top").batch(top)])
     came, passed_on, other = follow_data(trace, Catalog()).flows[trace.nodes[0]].values()

@@ -23,7 +23,7 @@ def execution(start, end, requests=1, recorded=True):
 
 def see(span, role, device, at, address, fingerprint=0):
     place = (1, 0) if device == "cpu" else (2, 0)
-    span.tensors.append(BoundaryTensor(("T", "FP32", [16], 64, place, address, fingerprint), role, at))
+    span.tensors.append(BoundaryTensor(("T", "FP32", [16], 64, place, address, fingerprint, None), role, at))
 
 
 def attribute(records, *executions, turns=()):

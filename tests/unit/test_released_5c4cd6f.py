@@ -40,14 +40,19 @@ def services(tmp_path_factory):
 
 
 def without_invented_pipelines(answer):
-    """Without the tap, the release took the ensembles that BLS calls for ones that clients call.
+    """Without the tap, the release took the ensembles that BLS calls for ones that clients call."""
+    return {key: [row for row in answer.get(key, ()) if row["model"] in CALLED] for key in ("models", "pipelines")}
 
-    It also gave the steps of the ensemble that `router` calls to such an invented pipeline.
-    """
-    return {
-        "models": [row for row in answer.get("models", ()) if row["model"] in CALLED],
-        "pipelines": [row for row in answer.get("pipelines", ()) if row["model"] in CALLED.keys() - {"router"}],
-    }
+
+def without_pictures(answer):
+    """A recording's are drawn anew."""
+    drawn = ("steps", "wires", "round_trips", "time")
+    return {"pipelines": [{key: row[key] for key in row if key not in drawn} for row in answer["pipelines"]]}
+
+
+def ways(pipeline):
+    models = {None: None} | {step["id"]: step["model"] for step in pipeline["steps"]}
+    return {(models[wire["source"]], models[wire["target"]], wire["tensor"]) for wire in pipeline["wires"]}
 
 
 @pytest.mark.parametrize("name", ["store", "tap", "mixins"])
@@ -57,8 +62,20 @@ def test_the_answers_are_those_of_the_release(services, name):
         now = services[name].get(path)
         if re.search(r"/(summary|pipelines)\?source=(mixins|vm%3A18010)", path):
             then, now = without_invented_pipelines(then), without_invented_pipelines(now)
+        if "/pipelines" in path and name != "store":
+            then, now = without_pictures(then), without_pictures(now)
         changes += [change for change in differences(then, now, path) if not NOT_COMPARED.search(change)]
     assert [change for change in changes if not CORRECTED.search(change)] == []
+
+
+@pytest.mark.parametrize("name", ["tap", "mixins"])
+def test_a_recordings_tensors_go_the_ways_that_the_release_saw_with_the_tap(services, name):
+    """`router` passes no context to an ensemble with native steps, so without the tap only its config shows them."""
+    then = {row["model"]: ways(row) for row in ANSWERS["tap"]["/api/v1/pipelines?source=tap"]["pipelines"]}
+    now = {row["model"]: ways(row) for row in services[name].get("/api/v1/pipelines", source=name)["pipelines"]}
+    for model in CALLED:
+        # The release drew nothing of a tensor that a caller got for a request that then failed.
+        assert {way for way in now[model] if model not in way} == then[model], model
 
 
 @pytest.mark.parametrize(

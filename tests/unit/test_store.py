@@ -50,7 +50,8 @@ def deliver_cursor(store, process_id, state):
 def storable(trace):
     """With the API's answer as its document, as a store of version 1 has it."""
     counts = {"spans": len(trace.spans), "round_trips": len(trace.round_trips)}
-    row = api.TraceRow(**{name: getattr(trace, name) for name in api.TraceRow.__struct_fields__} | counts)
+    shared = set(api.TraceRow.__struct_fields__) & set(trace.__struct_fields__)
+    row = api.TraceRow(**{name: getattr(trace, name) for name in shared} | counts)
     return Storable(row, dict.fromkeys(trace.models, ""), {}, trace)
 
 

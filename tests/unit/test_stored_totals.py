@@ -67,7 +67,7 @@ def test_keys_are_freed_in_memory_and_in_the_store_and_no_metric_falls(service: 
     service.wait(DAY_S)
     service.send(stub, shaped(5001, 100))
     service.wait(2)
-    assert sql(tmp_path, "SELECT count(*) < 200, max(number) <= ? FROM keys", highest) == [(1, 1)]
+    assert sql(tmp_path, "SELECT count(*) < 240, max(number) <= ? FROM keys", highest) == [(1, 1)]
     service.restart()
     shapes = [one["shape"] for entry in service.hub.detail(Scope(), "model")["tensors"] for one in entry["shapes"]]
     assert sorted(shapes) == [[size] for size in range(5001, 5101)]
@@ -79,7 +79,8 @@ def test_a_store_that_is_short_of_keys_sheds_shapes_and_says_so(
     monkeypatch.setattr(key_numbers, "MAX_KEYS", 500)
     service.send(Stub("model"), shaped(1, 600))
     service.wait()
-    assert 390 < service.hub.status(Scope())["shed"]["shapes"] < 420
+    # Each tensor is counted at its model and on its wire.
+    assert 990 < service.hub.status(Scope())["shed"]["shapes"] < 1020
     assert sum(entry["cpu"] for entry in service.hub.detail(Scope(), "model")["tensors"]) == 600
 
 

@@ -205,15 +205,17 @@ def _latest(made: list[_TensorAt], until_ns: int) -> _TensorAt | None:
 def _match_steps(declared: Sequence[Step], nodes: list[TraceNode], made: _ByName) -> Iterator[tuple[Step, TraceNode]]:
     """Which step each node is, with every node after those that feed it. The caller adds to `made` in between."""
     if nodes[0].served is None:  # The times of an assumed step cannot be relied on, so the config's order decides.
-        for step, place in zip(declared, place_steps(declared, [node.model for node in nodes]), strict=True):
+        for position, place in enumerate(place_steps(declared, [node.model for node in nodes])):
             if place is not None:
-                yield step, nodes[place]
+                nodes[place].position = position
+                yield declared[position], nodes[place]
         return
     runs: Counter[int] = Counter()
     for node in nodes:
-        if node.served and (position := _position(node.served, declared, made, runs)) is not None:
-            runs[position] += 1
-            yield declared[position], node
+        if node.served and (found := _position(node.served, declared, made, runs)) is not None:
+            runs[found] += 1
+            node.position = found
+            yield declared[found], node
 
 
 def _position(served: ServedRequest, declared: Sequence[Step], made: _ByName, runs: Counter[int]) -> int | None:

@@ -77,7 +77,7 @@ class Catalog:
                     {own: outer_names.get(name, f"{step.model}#{position}/{name}") for own, name in names.items()}
                     for names in (part.inputs, part.outputs)
                 )
-                flat.append(Step(part.model, inputs, outputs))
+                flat.append(Step(part.model, inputs, outputs, ((step.model, str(position)), *part.within)))
         return flat
 
 

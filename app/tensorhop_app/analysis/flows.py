@@ -188,10 +188,9 @@ class _Follower:
             maker, made = self._trace.makers.get((node, index), (node, index))
             data = self._held[maker].tensors.get(made)
             return HostData(data.flow if data else next(self._flows), tensor.bytes, tensor)
-        if not self._trace.gpu:
-            same = host.namesake(tensor, held.tensors)
-            return HostData(same.flow if same else next(self._flows), tensor.bytes, tensor)
         same = held.tensors.get(tensor.same_as) if tensor.same_as is not None else None
+        if not self._trace.gpu:
+            return HostData(same.flow if same else next(self._flows), tensor.bytes, tensor)
         source = same or held.results.get(index)
         carries_data = not is_scalar(tensor.bytes) and tensor.dtype != "BYTES"
         if source is None and not held.watched and carries_data:

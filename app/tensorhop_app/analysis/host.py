@@ -1,7 +1,6 @@
 """Data that a node holds, and what is known of the downloads that it comes from."""
 
 from collections.abc import Mapping
-from itertools import islice
 from typing import NamedTuple
 
 from tensorhop.common.wire import SCALAR_BYTES
@@ -110,19 +109,6 @@ def after_step_without_gpu(lineage: Lineage, node: TraceNode) -> Lineage:
         lineage = lineage._replace(certainty=lineage.arrived)
     its_own = download.cause == "forced_cpu_input" or (download.hop is None and not node.on_gpu)
     return lineage._replace(cpu_step=lineage.cpu_step or (download.node is node and its_own))
-
-
-def namesake(tensor: Tensor, held: dict[int, HostData]) -> HostData | None:
-    """Without a GPU no address is sent, so a tensor that a model passes on is known by its name, dtype and shape."""
-    for data in islice(reversed(held.values()), _RECENT):
-        seen = data.tensor
-        if (
-            seen
-            and seen.role in INCOMING
-            and (seen.name, seen.dtype, seen.shape) == (tensor.name, tensor.dtype, tensor.shape)
-        ):
-            return data
-    return None
 
 
 def like(tensor: Tensor, candidates: list[HostData]) -> HostData | None:

@@ -1,31 +1,27 @@
 """A request as steps and the tensors between them, alike for BLS and ensembles.
 
-A model that calls none is a step. A caller is seen through where it passes a tensor on unchanged. Where its own code
-takes or makes one, that stretch of its code is a step too.
+A caller is seen through where it is known to pass a tensor on unchanged. Otherwise the tensor leaves its own code.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from tensorhop_app.analysis.critical_path import extent
+from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.critical_path import Paths, extent
 from tensorhop_app.analysis.host import INCOMING
+from tensorhop_app.analysis.places import WHOLE, Path, Place, Places, path_of_step
 from tensorhop_app.analysis.trace import Hop, RoundTrip, Trace, TraceNode
-from tensorhop_app.structs.wire import Tensor
+from tensorhop_app.structs.wire import Certainty, Step, Tensor
 
-MAX_STEPS = 60
-AT_THE_END = ""
-
-
-class Place(NamedTuple):
-    model: str
-    before: str | None = None  # for a caller's own code: the model that it goes on to call, or AT_THE_END
+MAX_STEPS = 150
+_MAX_WAY = 240
 
 
-class Step(NamedTuple):
+class Runs(NamedTuple):
     column: int
-    runs: int
+    times: int
     at_once: bool
     on_gpu: bool
 
@@ -36,17 +32,38 @@ class Wire(NamedTuple):
     source: Place | None
     target: Place | None
     tensors_on_way: list[Tensor]  # from its maker to its taker
-    round_trip: bool
+    certainty: Certainty
+    round_trip: bool = False
+    copy_ns: int | None = None  # of Triton's copies to and from the host, if there were any and all were timed
 
 
 class Outline(NamedTuple):
-    steps: dict[Place, Step]
+    # Without the tap, an ensemble's steps can come in a trace each. One of those counts as the request.
+    is_request: bool
+    steps: dict[Place, Runs]
     wires: list[Wire]
     trips: list[tuple[Place, RoundTrip]]  # each where it returns to a GPU
+    spent: dict[tuple[Place, str, str], int]  # on the critical path: by step, the model that is charged, and phase
 
 
-def outline_of(trace: Trace) -> Outline:
-    return _Outliner(trace).run()
+def outline_of(trace: Trace, places: Places, catalog: Catalog) -> Outline:
+    return _Outliner(trace, places, catalog).run()
+
+
+def errors_in(places: Places) -> Counter[Place]:
+    """Where errors began. A model that fails after its callee did is taken to pass that error on."""
+    errors: Counter[Place] = Counter()
+    failed = [node for node in places.nodes if node.span.error or (node.served and node.served.error)]
+    parents, explained = {node.parent for node in failed}, {id(node.call) for node in failed}
+    for caller, calls in places.calls.items():
+        for _, _, place, call in calls:
+            if call is not None and call.error and id(call) not in explained:
+                errors[place] += 1
+                parents.add(caller)
+    errors.update(
+        places.at(node, node.span.end_ns + 1) for node in failed if not (node in parents or node.span.cancelled)
+    )
+    return errors
 
 
 def _is_ensemble(node: TraceNode) -> bool:
@@ -61,112 +78,216 @@ def _works_on_gpu(node: TraceNode) -> bool:
     return any(tensor.device != "cpu" for tensor in made) or any(copy.by == "model" for copy in node.span.copies)
 
 
+def _is_explained(caller: TraceNode, tensor: Tensor) -> bool:
+    """False for an outgoing tensor that the caller's code may have made, or may just have passed on."""
+    if tensor.role in INCOMING or tensor.same_as is not None:
+        return True
+    if tensor.is_new or (caller.process is not None and tensor.device != "cpu"):
+        return True
+    got = (other for other in caller.span.tensors if other.role in INCOMING and other.at_ns <= tensor.at_ns)
+    return all(None is not other.bytes != tensor.bytes for other in got)
+
+
+def _maker_of(name: str | None, steps: list[Step]) -> tuple[int, str] | None:
+    """The position of the step that makes an ensemble's tensor, and that step's name for it."""
+    return next(((n, own) for n, step in enumerate(steps) for own, made in step.outputs.items() if made == name), None)
+
+
 class _Outliner:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace, places: Places, catalog: Catalog) -> None:
+        self._trace, self._places, self._catalog = trace, places, catalog
         self._hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
         trips = trace.round_trips
         self._on_trips = {hop for trip in trips for hop in (trip.download.hop, *trip.host_hops, *trip.carriers)}
-        self._callers = {node: self._passed_by(node) for node in trace.nodes if node.span.calls}
-        self._times: dict[Place, dict[tuple[int, int], TraceNode]] = defaultdict(dict)
+        self._times: dict[Place, list[tuple[int, int]]] = defaultdict(list)
+        self._unrun: Counter[Place] = Counter()  # of those times, the ones in which another request's call ran
+        self._on_gpu: set[Place] = set()
+        self._elsewhere: set[Place] = set()  # Another trace accounts for these, or they never ran.
 
     def run(self) -> Outline:
-        wires = [wire for node in self._trace.nodes for wire in self._wires_to(node)]
-        wires += self._wires_to_client()
-        trips = [(self._place(trip.uploader, trip.upload.asked_ns), trip) for trip in self._trace.round_trips]
+        trace, places = self._trace, self._places
+        called = {id(node.call) for node in places.nodes if node.ensemble is None}
+        for node in places.nodes:
+            self._note_times(node, called)
+        wires = [wire for node in places.nodes for wire in (*self._wires_to(node), *self._wires_to_client(node))]
         steps = self._steps(wires)
+        trips = [(places.at(trip.uploader, trip.upload.asked_ns), trip) for trip in trace.round_trips]
+        spent: dict[tuple[Place, str, str], int] = defaultdict(int)
+        for stretch in Paths(trace).of_trace():
+            spent[places.of_stretch(stretch), stretch.model, stretch.phase] += stretch.end_ns - stretch.start_ns
+        first = min((node.position or 0 for node in trace.observed if node.parent is None), default=0)
+        earlier = (node for node in trace.nodes if node.parent is None and (node.position or 0) < first)
         return Outline(
-            steps,
-            [wire for wire in wires if all(end is None or end in steps for end in wire[:2])],
+            all(node.counted for node in earlier),
+            {place: runs for place, runs in steps.items() if place not in self._elsewhere},
+            [
+                wire
+                for wire in wires
+                if all(end is None or end in steps for end in wire[:2])
+                and (wire.target or wire.source) not in self._elsewhere
+            ],
             [(place, trip) for place, trip in trips if place in steps],
+            spent,
         )
 
-    def _passed_by(self, caller: TraceNode) -> dict[int, int | None]:
-        """For each outgoing tensor, the incoming one that it is."""
-        passed: dict[int, int | None] = {}
-        latest: dict[tuple[object, ...], int] = {}
-        for index, tensor in sorted(enumerate(caller.span.tensors), key=lambda item: item[1].at_ns):
-            looks = (tensor.name, tensor.dtype, tensor.shape, tensor.bytes)
-            if tensor.role in INCOMING:
-                latest[looks] = index
-            elif tensor.same_as is None and (caller.process is None or tensor.device == "cpu"):
-                passed[index] = latest.get(looks)  # Its address may not be known.
-            else:
-                passed[index] = tensor.same_as
-        return passed
+    def _note_times(self, node: TraceNode, called: set[int]) -> None:
+        places, times = self._places, self._times
+        start_ns, end_ns = extent(node)
+        own = [places.at(node, end_ns + 1)]
+        if node in places.calls:
+            times[places.whole(node)].append((start_ns, end_ns))
+            times[places.queue_of(node)].append((start_ns - 2, start_ns - 2))
+            times[own[0]].append((end_ns, end_ns))
+            for first in places.volleys[node]:
+                own.append(places.at(node, first.start_ns))
+                times[own[-1]].append((first.start_ns - 1, first.start_ns - 1))
+            for outgoing in places.calls[node]:
+                if outgoing.call is None or id(outgoing.call) not in called:
+                    times[outgoing.place].append(outgoing[:2])
+                    self._unrun[outgoing.place] += outgoing.call is None
+        else:
+            times[own[0]].append((start_ns, end_ns))
+        if _works_on_gpu(node):
+            self._on_gpu.update(own)
+        if not node.reported and node.ensemble is not None and (not node.counted or self._follows_a_failure(node)):
+            self._elsewhere.add(own[0])
+        for position, step in enumerate(self._unopened(node)):
+            place = Place(step.model, WHOLE, path_of_step(own[0].path, position, step))
+            times[place].append((start_ns + 1, end_ns))
+            if self._declared_tensor(step.model, "").device != "cpu":
+                self._on_gpu.add(place)
 
-    def _place(self, node: TraceNode, at_ns: int) -> Place:
-        """The step in which the node's code works at that time."""
-        if node not in self._callers:
-            self._times[Place(node.model)][extent(node)] = node
-            return Place(node.model)
-        tensors = node.span.tensors
-        made = (tensors[index] for index, same in self._callers[node].items() if same is None)
-        following = next((tensor for tensor in made if tensor.at_ns >= at_ns), None)
-        call = None if following is None or following.call is None else node.span.calls[following.call]
-        place, until_ns = (
-            Place(node.model, call.model if call else AT_THE_END),
-            call.start_ns if call else node.span.end_ns,
-        )
-        self._times[place][until_ns - 1, until_ns] = node
-        return place
+    def _follows_a_failure(self, assumed: TraceNode) -> bool:
+        steps, failed = self._places.declared(assumed), set[str]()
+        beside = {n.position: n for n in self._trace.observed if n.parent is assumed.parent and n.call is assumed.call}
+        for position, step in enumerate(steps[: assumed.position]):
+            if not failed.isdisjoint(step.inputs.values()) or (position in beside and beside[position].span.error):
+                failed.update(step.outputs.values())
+        return assumed.position is not None and not failed.isdisjoint(steps[assumed.position].inputs.values())
+
+    def _unopened(self, node: TraceNode) -> list[Step]:
+        """The steps of an ensemble that answered a call, where no witness could tie a step to that call."""
+        is_unopened = not node.reported and node.call is not None and not node.call.error and node.ensemble is None
+        return self._catalog.ensembles.get(node.model, []) if is_unopened else []
+
+    def _declared_tensor(self, model: str, name: str) -> Tensor:
+        config = self._catalog.configs.get(model)
+        device = "gpu:0" if config and not config.is_python and config.kind == "GPU" else "cpu"
+        found = (one for one in (*config.outputs, *config.inputs) if one.name == name) if config else iter(())
+        declared, batch = next(found, None), (-1,) if config and config.max_batch_size else ()
+        dtype, shape = (declared.dtype, (*batch, *declared.dims)) if declared else ("", ())
+        return Tensor(name, "output", dtype, shape, None, device, 0)
+
+    def _declared_wire(self, path: Path, steps: list[Step], name: str | None) -> tuple[Place, Tensor] | None:
+        """Where an ensemble's config says that its tensor comes from, if that is a step."""
+        if (maker := _maker_of(name, steps)) is None:
+            return None
+        step = steps[maker[0]]
+        return Place(step.model, WHOLE, path_of_step(path, maker[0], step)), self._declared_tensor(step.model, maker[1])
 
     def _wires_to(self, node: TraceNode) -> Iterator[Wire]:
-        if _is_ensemble(node):
-            return
-        if node not in self._callers:
-            self._place(node, 0)
-        passed_on = set(self._callers.get(node, {}).values())
-        for index, tensor in enumerate(node.span.tensors):
-            if tensor.role in INCOMING and index not in passed_on:
-                yield from self._wire(node, index, self._place(node, tensor.at_ns))
+        places, tensors = self._places, node.span.tensors
+        if steps := self._unopened(node):
+            path = places.whole(node).path
+            inputs = {tensor.name: index for index, tensor in enumerate(tensors) if tensor.role == "input"}
+            for position, step in enumerate(steps):
+                target = Place(step.model, WHOLE, path_of_step(path, position, step))
+                for own, name in step.inputs.items():
+                    if made := self._declared_wire(path, steps, name):
+                        yield Wire(made[0], target, [made[1], self._declared_tensor(step.model, own)], "traced")
+                    elif name in inputs:
+                        yield from self._wire(node, inputs[name], target)
+        elif not _is_ensemble(node):
+            is_caller = node in places.calls
+            passed_on = {tensor.same_as for tensor in tensors} if is_caller else ()
+            # Of a caller's code, the next stretch that makes something is the first that can have used a tensor.
+            making_ns = [one.at_ns for one in tensors if one.role not in INCOMING and one.same_as is None]
+            making_ns += [outgoing.start_ns for outgoing in places.calls.get(node, ()) if outgoing.call is None]
+            unsure = [one for one in tensors if is_caller and not _is_explained(node, one)]
+            for index, tensor in enumerate(tensors):
+                if tensor.role in INCOMING and index not in passed_on:
+                    later = (at_ns for at_ns in making_ns if at_ns >= tensor.at_ns) if is_caller else ()
+                    may_pass = any(one.bytes == tensor.bytes and one.at_ns >= tensor.at_ns for one in unsure)
+                    for wire in self._wire(node, index, places.at(node, min(later, default=tensor.at_ns))):
+                        yield wire._replace(certainty="possible") if may_pass else wire
 
-    def _wires_to_client(self) -> Iterator[Wire]:
-        trace, sent = self._trace, {(hop.sender, hop.sent_index) for hop in self._trace.hops}
-        # Without the tap, an ensemble has no node, and its outputs are those that no step took.
-        for node in (node for node in trace.nodes if node.parent is None):
-            for index, tensor in enumerate(node.span.tensors):
-                if tensor.role == "output" and (node, index) not in sent:
-                    yield from self._wire(*trace.makers.get((node, index), (node, index)), None)
+    def _wires_to_client(self, node: TraceNode) -> Iterator[Wire]:
+        trace = self._trace
+        if node.parent is not None or (node.ensemble is not None and trace.error):
+            return
+        for index, tensor in enumerate(node.span.tensors):
+            if tensor.role == "output" and (node.ensemble is None or self._is_delivered(node, tensor.name)):
+                yield from self._wire(node, index, None)
+
+    def _is_delivered(self, step: TraceNode, name: str) -> bool:
+        """Without the tap an ensemble has no node, and only its config says which tensors are its outputs."""
+        steps, config = self._places.declared(step), self._catalog.configs.get(step.ensemble or "")
+        if not steps or config is None or step.position is None:
+            return False
+        return any(output.name == steps[step.position].outputs.get(name) for output in config.outputs)
+
+    def _is_from_client(self, node: TraceNode, tensor: Tensor) -> bool:
+        steps = self._places.declared(node)
+        if node.parent is not None or node.ensemble is None or not steps or node.position is None:
+            return node.parent is None and node.ensemble is None
+        return _maker_of(steps[node.position].inputs.get(tensor.name), steps) is None
 
     def _wire(self, node: TraceNode, index: int, target: Place | None) -> Iterator[Wire]:
         """Follows a tensor back to the step that made it. Yields nothing if part of the way was not seen."""
-        tensors_on_way: list[Tensor] = []
-        hops: list[Hop] = []
-        for _ in range(4 * MAX_STEPS):
+        places, way, hops = self._places, list[tuple[TraceNode, int]](), list[Hop]()
+        source: Place | None = None
+        certainty: Certainty = "observed"
+        for _ in range(_MAX_WAY):
             tensor = node.span.tensors[index]
-            tensors_on_way.insert(0, tensor)
-            if tensor.role not in INCOMING:
-                same = self._callers[node].get(index) if node in self._callers else None
-                if same is None:
-                    if not _is_ensemble(node):
-                        source = self._place(node, tensor.at_ns)
-                        yield Wire(source, target, tensors_on_way, not self._on_trips.isdisjoint(hops))
-                    return
-                index = same
-            elif hop := self._hops.get((node, index)):
+            way.insert(0, (node, index))
+            if hop := self._hops.get((node, index)):
                 hops.append(hop)
                 node, index = hop.sender, hop.sent_index
+            elif (node, index) in self._trace.makers:
+                node, index = self._trace.makers[node, index]
+            elif tensor.role == "input":
+                if not self._is_from_client(node, tensor):
+                    return
+                break
+            elif tensor.role == "call_output":
+                source = places.of_call[id(node.span.calls[tensor.call or 0])]
+                break
+            elif node in places.calls and tensor.same_as is not None:
+                index = tensor.same_as
             else:
-                if node.parent is None and tensor.role == "input" and target is not None:
-                    yield Wire(None, target, tensors_on_way, False)
-                return
+                source = places.at(node, tensor.at_ns)
+                if made := self._declared_wire(source.path, self._unopened(node), tensor.name):
+                    source, certainty = made[0], "traced"
+                elif node in places.calls and not _is_explained(node, tensor):
+                    certainty = "possible"
+                break
+        else:
+            return
+        tensors = [node.span.tensors[index] for node, index in way]
+        yield Wire(source, target, tensors, certainty, not self._on_trips.isdisjoint(hops), self._copy_ns(way))
 
-    def _steps(self, wires: list[Wire]) -> dict[Place, Step]:
+    def _copy_ns(self, way: list[tuple[TraceNode, int]]) -> int | None:
+        durations = [
+            copy.measured.duration_ns if copy.measured else None
+            for node, index in way
+            for copy in self._trace.copies.get(node, ())
+            if copy.direction in ("h2d", "d2h") and index in (copy.source, copy.target)
+            if copy.by != "model" or (copy.measured and copy.measured.phase in ("input", "output"))
+        ]
+        return None if not durations or None in durations else sum(filter(None, durations))
+
+    def _steps(self, wires: list[Wire]) -> dict[Place, Runs]:
         """A step stands right of those that it takes data from, and of those that had ended when it began."""
         sources: dict[Place | None, set[Place | None]] = defaultdict(set)
         for wire in wires:
             sources[wire.target].add(wire.source)
         firsts = {place: min(times) for place, times in self._times.items()}
-        steps: dict[Place, Step] = {}
+        steps: dict[Place, Runs] = {}
         for place in sorted(firsts, key=firsts.__getitem__)[:MAX_STEPS]:
-            earlier = (
-                step.column
-                for other, step in steps.items()
-                if other in sources[place] or (other.before is None and firsts[other][1] <= firsts[place][0])
-            )
+            feeding, start_ns = sources[place], firsts[place][0]
+            earlier = (runs.column for other, runs in steps.items() if other in feeding or firsts[other][1] <= start_ns)
             times = sorted(self._times[place])
             at_once = any(later[0] < sooner[1] for sooner, later in pairwise(times))
-            on_gpu = any(map(_works_on_gpu, set(self._times[place].values())))
-            steps[place] = Step(max(earlier, default=0) + 1, len(times), at_once, on_gpu)
+            count = len(times) - self._unrun[place]
+            steps[place] = Runs(max(earlier, default=0) + 1, count, at_once, place in self._on_gpu)
         return steps

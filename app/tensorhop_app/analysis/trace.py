@@ -125,6 +125,7 @@ class TraceNode(Entity, gc=True):  # A wrong batch can make nodes each other's p
     ahead: tuple[Ahead, ...] = ()
     parent: "TraceNode | None" = None
     call: Call | None = None
+    position: int | None = None  # among the declared steps of its ensemble
     known_calling_ns: int | None = None
 
     @property

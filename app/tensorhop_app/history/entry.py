@@ -44,6 +44,7 @@ class Entry:
     searchable: Searchable
     row: bytes
     packed: bytes  # the document
+    failed_models: list[str]
 
     @classmethod
     def of(cls, trace: Storable, pinned: bool) -> "Entry | None":
@@ -62,7 +63,13 @@ class Entry:
         except (TypeError, ValueError, OverflowError):
             log.debug("A trace could not be encoded", exc_info=True)
             return None
-        return cls(row.id, pinned, row.spans, trace.models, trace.model_ns, searchable, encoded, packed)
+        return cls(
+            row.id, pinned, row.spans, trace.models, trace.model_ns, searchable, encoded, packed, row.failed_models
+        )
+
+    def searchable_for(self, model: str) -> Searchable:
+        """A search for one model's errors also finds those that a caller handled."""
+        return self.searchable._replace(error=True) if model in self.failed_models else self.searchable
 
     @property
     def size(self) -> int:

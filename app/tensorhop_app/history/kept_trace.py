@@ -60,7 +60,7 @@ class KeptTrace(Struct, gc=False):
             and wanted.request_id in (None, row.request_id)
             and row.request_id.startswith(wanted.request_id_prefix or "")
             and wanted.round_trip in (None, bool(row.round_trips))
-            and wanted.error in (None, row.error is not None)
+            and wanted.error in (None, row.error is not None or model in row.failed_models)
             and (model is None or model in self.models)
             and (
                 wanted.version is None

@@ -6,6 +6,7 @@ from itertools import pairwise
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_phase
 from tensorhop_app.analysis.flows import follow_data
+from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Copy, RoundTrip, Trace, TraceNode
 from tensorhop_app.history.finished import FinishedTrace, models_in
 from tensorhop_app.rules.host_round_trip import advised_saving_ns
@@ -30,7 +31,14 @@ def render_row(finished: FinishedTrace) -> api.TraceRow:
         error=trace.error,
         partial=trace.weight == 0,
         incomplete=trace.incomplete,
+        failed_models=list(_failed_models(trace)),
     )
+
+
+@per_pattern
+def _failed_models(trace: Trace) -> list[str]:
+    by_spans = {node.model for node in trace.observed if node.span.error or (node.served and node.served.error)}
+    return sorted(by_spans.union(call.model for node in trace.observed for call in node.span.calls if call.error))
 
 
 def render_trace(finished: FinishedTrace) -> api.Trace:
@@ -131,6 +139,10 @@ def _span(
         timeline=[api.Stretch(part.phase, part.start_ns, part.end_ns - part.start_ns) for part in timeline],
         critical=[list(interval) for interval in critical],
         behind=[api.Ahead(*batch) for batch in node.ahead],
+        shared_calls=[
+            api.SharedCall(model, began_ns, max(0, ended_ns - began_ns), trace_id or None)
+            for began_ns, ended_ns, model, _, trace_id in (span.batch.shared_calls() if span.batch else ())
+        ],
     )
 
 

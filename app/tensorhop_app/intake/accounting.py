@@ -28,7 +28,7 @@ class Accounting:
         self._record, self._timeline, self._revisions = record, timeline, revisions
         self._patterns, self._on_trace = patterns, on_trace
         self._outliers, self._variants = Outliers(), Variants()
-        self._paths, self._outlines = PathTally(), OutlineTally(record.catalog)
+        self._paths, self._outlines = PathTally(), OutlineTally(record.catalog, timeline)
 
     def add(self, trace: Trace, received_ns: int) -> None:
         trace = self._patterns.follow(trace, self._record.catalog)
@@ -37,8 +37,8 @@ class Accounting:
         tally(trace, self._timeline, received_ns)
         versions = self._timeline.at(received_ns)
         self._paths.add(trace, versions, received_ns)
-        self._outlines.add(trace, versions[trace.nodes[0].version], received_ns)
         findings = tally_occurrences(trace, versions, self._variants)
+        self._outlines.add(trace, findings, received_ns)
         self._revisions.tally(trace, work_times, received_ns)
         self._on_trace(FinishedTrace(self._record, trace, received_ns, findings, False))
 

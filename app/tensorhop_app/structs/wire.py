@@ -92,6 +92,7 @@ class Tensor(Wire):
     at_ns: Count
     call: Count | None = None
     same_as: Count | None = None
+    is_new: bool = False  # Its content is that of none of the incoming tensors that are as large.
     count: Count = 1
     dlpack: bool = False
     links: Links = None
@@ -112,6 +113,7 @@ class Call(Wire):
     cached: bool = False
     shared: bool = False
     line: Text | None = None
+    site: Name = ""  # alike for calls that the same lines led to
     preferred_memory: Name | None = None
     preferred_line: Text | None = None
     waits: Intervals | None = None  # when the caller was waiting for it, if not all the while
@@ -163,6 +165,12 @@ class BatchWork(Wire):
     others: Intervals = ()  # spent on other requests alone
     # Made for the whole batch, and listed in another request's span: start, end and model.
     calls: Annotated[tuple[tuple[Count, Count, Name], ...], Meta(max_length=MAX_INTERVALS)] = ()
+    # Of each of those: its site, and the id of the trace that lists it, or "" if that was not recorded.
+    listed: Annotated[tuple[tuple[Name, Name], ...], Meta(max_length=MAX_INTERVALS)] = ()
+
+    def shared_calls(self) -> list[tuple[int, int, str, str, str]]:
+        listed = (*self.listed, *[("", "")] * len(self.calls))
+        return [(*call, *where) for call, where in zip(self.calls, listed, strict=False)]
 
 
 class WireSpan(Wire):
@@ -208,6 +216,8 @@ class Step(Wire):
     model: Name
     inputs: dict[Name, Name]
     outputs: dict[Name, Name]
+    # Where nested ensembles are spelled out: those that it came from, the outermost first, each with its position.
+    within: tuple[tuple[Name, Name], ...] = ()
 
 
 class MixinSettings(Wire):

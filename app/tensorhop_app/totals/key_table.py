@@ -14,10 +14,20 @@ MAX_KEYS = 200_000
 # each tensor.
 LIMITS = {
     "model": 2000, "tensor": 200, "shape": 32, "line": 200, "variant": 200, "text": 200, "size": 1024, "revision": 200,
+    "path": 400,
 }  # fmt: skip
 # A table that is so full takes no new key with these labels, which leaves the rest of it to findings. Even a full one
 # takes its models' exact counts.
-_SHED_FROM = {"shape": 0.4, "size": 0.6, "tensor": 0.75, "text": 1.0, "line": 1.0, "variant": 1.0, "revision": 1.0}
+_SHED_FROM = {
+    "shape": 0.4,
+    "size": 0.6,
+    "tensor": 0.75,
+    "text": 1.0,
+    "line": 1.0,
+    "variant": 1.0,
+    "path": 1.0,
+    "revision": 1.0,
+}
 _SHED_NOTHING_BELOW = min(_SHED_FROM.values())
 _SHED_AS = {"model": "models", "shape": "shapes", "size": "batch_sizes", "tensor": "tensors", "revision": "findings"}
 

@@ -19,6 +19,7 @@ Size = Annotated[int | str, "size"]
 Line = Annotated[str | None, "line"]
 Variant = Annotated[tuple[Hashable, ...] | str, "variant"]
 Revision = Annotated[str, "revision"]
+Path = Annotated[tuple[tuple[str, str, str], ...] | str, "path"]
 
 
 class Key(Struct, frozen=True, gc=False):
@@ -336,23 +337,36 @@ class EntryCopyTime(ModelKey, frozen=True):
 
 
 class Outlines(ModelKey, frozen=True):
-    """Counts the clients' requests that the next four keys stand for, and sums their nanoseconds."""
+    """Counts the clients' requests that the keys of steps and wires stand for, and sums their nanoseconds."""
 
 
 class Steps(ModelKey, frozen=True):
-    """Counts those that had this step, and sums its runs. `part` and `before` are an `outline.Place`."""
+    """Counts those that had this step, and sums its runs. `part`, `before` and `path` are a `places.Place`."""
 
     part: Model
     before: OptionalModel
     column: int
     at_once: bool
     on_gpu: bool
+    path: Path = ()
 
 
 class StepTime(ModelKey, frozen=True):
-    """Sums one model's nanoseconds on their critical paths."""
+    """Sums one model's nanoseconds on their critical paths, in one phase of one step."""
 
     part: Model
+    phase: str = ""
+    step: OptionalModel = None  # not `part` where a caller is charged for Triton's handling of its call
+    before: OptionalModel = None
+    path: Path = ()
+
+
+class StepErrors(ModelKey, frozen=True):
+    """Counts the errors that began in one step, and sums those that were recorded."""
+
+    part: Model
+    before: OptionalModel
+    path: Path
 
 
 class Wires(ModelKey, frozen=True):
@@ -367,6 +381,16 @@ class Wires(ModelKey, frozen=True):
     carried_on: str
     taken_on: str
     round_trip: bool
+    source_path: Path = ()
+    target_path: Path = ()
+    taken_as: OptionalTensorName = None
+    certainty: str = "possible"
+    dtype: Annotated[str | None, "text"] = None
+    shape: Shape = OTHER
+
+
+class WireCopies(Wires, frozen=True):
+    """Counts those whose copies to or from the host were timed, and sums their nanoseconds."""
 
 
 class StepTrips(ModelKey, frozen=True):
@@ -379,6 +403,17 @@ class StepTrips(ModelKey, frozen=True):
     cause: str
     tensor: OptionalTensorName
     line: Line
+    path: Path = ()
+
+
+class FoundIn(ModelKey, frozen=True, cache_hash=True):
+    """Counts the recorded requests to one pipeline in which a rule noted what `Occurrences` has under these labels."""
+
+    rule: str
+    tensor: OptionalTensorName
+    line: Line
+    variant: Variant
+    pipeline: Model
 
 
 class Occurrences(ModelKey, frozen=True, cache_hash=True):

@@ -1,72 +1,109 @@
 """Adds the steps and tensors of clients' requests to the totals."""
 
-from collections import defaultdict
+from collections import Counter
+from functools import lru_cache
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.critical_path import Paths
-from tensorhop_app.analysis.outline import Wire, outline_of
+from tensorhop_app.analysis.outline import Wire, errors_in, outline_of
+from tensorhop_app.analysis.patterns import per_pattern
+from tensorhop_app.analysis.places import Places
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.structs.wire import Tensor
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.histogram import bucket_of
+from tensorhop_app.totals.sheet import Sheet
 from tensorhop_app.totals.sums import Sums
+from tensorhop_app.totals.timeline import Timeline
 
-# An outline is costly, and one request's is much like the next one's.
-_IN_FULL, _PERIOD_NS = 4, 5_000_000_000
-_MAX_KINDS = 10_000
-_NOWHERE = (None, None)
+# An outline is costly. A server's first spans in each period, about all that default sampling records, get their own.
+_SPANS_IN_FULL, _PERIOD_NS = 1000, 5_000_000_000
+_RENEW_EVERY = 128
+_MAX_KINDS = 500
+_NOWHERE = (None, None, ())
 
 
 class OutlineTally:
-    """Outlines the first few similar requests of each period, and then ever fewer.
+    """Counts every recorded request. In a flood, it is counted with the outline of a recent one of its kind.
 
-    Each outline also stands for the requests that were skipped before it.
+    Requests are of one kind if they ran the same models in the same order, with the same errors, and took as long.
     """
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._period = 0
-        self._seen: dict[tuple[object, ...], int] = defaultdict(int)
-        self._passed_over: dict[tuple[object, ...], float] = defaultdict(float)
+    def __init__(self, catalog: Catalog, timeline: Timeline) -> None:
+        self._catalog, self._timeline = catalog, timeline
+        self._period = self._spans = 0
+        self._sheets: dict[tuple[object, ...], Sheet] = {}
+        self._uses: Counter[tuple[object, ...]] = Counter()
 
-    def add(self, trace: Trace, sums: Sums, now_ns: int) -> None:
-        if not trace.weight or trace.nodes[0].span.call_id or trace.nodes[0].span.rescheduled:
+    def add(self, trace: Trace, findings: list[keys.Occurrences], now_ns: int) -> None:
+        """This may flush the timeline."""
+        first = trace.nodes[0]
+        if first.span.call_id or first.span.rescheduled:
             return
+        sums = self._timeline.at(now_ns)[first.version]
+        for group in findings:
+            sums[_found_in(group, trace.model)].count += 1
+        if _has_errors(trace):
+            for (part, before, path), errors in errors_in(Places(trace)).items():
+                sums[keys.StepErrors(trace.model, part, before, path)].add(trace.weight * errors, errors)
         # A call whose callee cannot be joined is always so, and its time still belongs to the request.
-        if trace.incomplete and not any(node.is_unjoined for node in trace.nodes):
+        if not trace.weight or (trace.incomplete and not any(node.is_unjoined for node in trace.nodes)):
             return
-        if now_ns // _PERIOD_NS > self._period or len(self._seen) > _MAX_KINDS:
-            self._period = now_ns // _PERIOD_NS
-            self._seen.clear()
-            if len(self._passed_over) > _MAX_KINDS:
-                self._passed_over.clear()
-        kind = (trace.model, len(trace.nodes).bit_length(), trace.nodes[-1].model, bool(trace.round_trips))
-        seen = self._seen[kind] = self._seen[kind] + 1
-        self._passed_over[kind] += trace.weight
-        if seen <= _IN_FULL or seen.bit_count() == 1:
-            _add(trace, self._passed_over.pop(kind), self._catalog, sums)
+        if now_ns // _PERIOD_NS > self._period:
+            self._period, self._spans = now_ns // _PERIOD_NS, 0
+            self._sheets.clear()
+            self._uses.clear()
+        self._spans += len(trace.nodes)
+        if self._spans <= _SPANS_IN_FULL:
+            _add(trace, trace.weight, self._catalog, sums)
+        else:
+            self._timeline.add_row(now_ns, self._sheet_of(trace), [], trace.weight)
+
+    def _sheet_of(self, trace: Trace) -> Sheet:
+        version, models = trace.nodes[0].version, [node.model for node in trace.nodes]
+        duration = bucket_of(trace.end_ns - trace.start_ns)
+        kind = (trace.model, version, duration, trace.error is None, len(trace.round_trips), *models)
+        if kind not in self._sheets and len(self._sheets) >= _MAX_KINDS:
+            self._sheets.clear()
+            self._uses.clear()
+        if self._uses[kind] % _RENEW_EVERY == 0:
+            self._sheets[kind] = Sheet()
+            _add(trace, 1.0, self._catalog, self._sheets[kind].alike[version])
+        self._uses[kind] += 1
+        return self._sheets[kind]
+
+
+@per_pattern
+def _has_errors(trace: Trace) -> bool:
+    return any(node.span.error or any(call.error for call in node.span.calls) for node in trace.observed)
+
+
+@lru_cache(1024)
+def _found_in(group: keys.Occurrences, pipeline: str) -> keys.FoundIn:
+    return keys.FoundIn(group.model, group.rule, group.tensor, group.line, group.variant, pipeline)
 
 
 def _add(trace: Trace, weight: float, catalog: Catalog, sums: Sums) -> None:
-    model, outline = trace.model, outline_of(trace)
-    sums[keys.Outlines(model)].add(weight, weight * (trace.end_ns - trace.start_ns))
-    for place, step in outline.steps.items():
-        sums[keys.Steps(model, *place, step.column, step.at_once, step.on_gpu)].add(weight, weight * step.runs)
-    spent: dict[str, int] = defaultdict(int)
-    for stretch in Paths(trace).of_trace():
-        spent[stretch.model] += stretch.end_ns - stretch.start_ns
-    for part, spent_ns in spent.items():
-        sums[keys.StepTime(model, part)].add(0, weight * spent_ns)
+    model, outline = trace.model, outline_of(trace, Places(trace), catalog)
+    sums[keys.Outlines(model)].add(weight * outline.is_request, weight * (trace.end_ns - trace.start_ns))
+    for (part, before, path), runs in outline.steps.items():
+        sums[keys.Steps(model, part, before, runs.column, runs.at_once, runs.on_gpu, path)].add(
+            weight, weight * runs.times
+        )
+    for ((step, before, path), charged, phase), spent_ns in outline.spent.items():
+        sums[keys.StepTime(model, charged, phase, step, before, path)].add(0, weight * spent_ns)
     for wire in outline.wires:
-        made = wire.tensors_on_way[0]
-        source: tuple[str | None, str | None] = wire.source or _NOWHERE
-        target: tuple[str | None, str | None] = wire.target or _NOWHERE
-        key = keys.Wires(model, *source, *target, made.name, *_sides(wire), round_trip=wire.round_trip)
-        sums[key].add(weight * made.count, weight * made.count * (made.bytes or 0))
-    for place, trip in outline.trips:
+        made, taken = wire.tensors_on_way[0], wire.tensors_on_way[-1]
+        source, target, count = wire.source or _NOWHERE, wire.target or _NOWHERE, weight * taken.count
+        labels = (model, source[0], source[1], target[0], target[1], made.name, *_sides(wire), wire.round_trip)
+        more = (source[2], target[2], taken.name, wire.certainty, made.dtype or None)
+        sums[keys.Wires(*labels, *more, made.shape if made.dtype else keys.OTHER)].add(count, count * (made.bytes or 0))
+        if wire.copy_ns is not None:
+            sums[keys.WireCopies(*labels, *more)].add(count, weight * wire.copy_ns)
+    for (part, before, path), trip in outline.trips:
         inside = trip.download.hop is None and trip.download.node is trip.uploader
         variables = (catalog.ways[way].variable for way in trip.ways if way in catalog.ways)
         name = trip.download.tensor or next(variables, None)
-        returned = keys.StepTrips(model, *place, inside, trip.model, trip.cause, name, trip.line)
+        returned = keys.StepTrips(model, part, before, inside, trip.model, trip.cause, name, trip.line, path)
         sums[returned].add(weight, weight * (trip.bytes or 0))
 
 

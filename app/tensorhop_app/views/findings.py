@@ -74,6 +74,7 @@ def list_findings(window: Window) -> list[api.Finding]:
     in_order = sorted(groups.items(), key=lambda item: _position(item[1]))
     noted = [(found, members.get(fault, {})) for fault, group in in_order if (found := explained(fault[1], group))]
     _date(window, noted)
+    _place(window, noted)
     found_in = {(finding.model, finding.rule) for finding, _ in noted if finding.state == "active"}
     findings = [f for f, _ in noted if not any((f.model, cause) in found_in for cause in EXPLAINED_BY.get(f.rule, ()))]
     regressions = sorted(list_regressions(window), key=lambda one: one.regression.since)
@@ -112,6 +113,15 @@ def _date(window: Window, noted: list[tuple[api.Finding, _Members]]) -> None:
             dated.append((finding, Seen(finding.model, finding.last_seen, sum(members.values()))))
     for (finding, _), has_stopped in zip(dated, resolved(window, [seen for _, seen in dated]), strict=True):
         finding.state = "resolved" if has_stopped else "active"
+
+
+def _place(window: Window, noted: list[tuple[api.Finding, _Members]]) -> None:
+    """Gives each the pipelines in whose requests it was noted."""
+    pipelines: dict[keys.Occurrences, set[str]] = defaultdict(set)
+    for key, _, _ in window.totals.rows(keys.FoundIn):
+        pipelines[keys.Occurrences(key.model, key.rule, key.tensor, key.line, key.variant)].add(key.pipeline)
+    for finding, members in noted:
+        finding.pipelines = sorted({pipeline for key in members for pipeline in pipelines[key]})
 
 
 def _examples_of(window: Window, model: str, regression: api.Regression) -> list[str]:

@@ -1,99 +1,200 @@
 """Each model that clients call, with the outline that its requests have in the mean."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.steps import MeanStep, MeanSteps, id_of
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.window import Window, number
 
 _K = TypeVar("_K", bound=keys.ModelKey)
-_Place = tuple[str | None, str | None]
+_KINDS = (keys.Steps, keys.StepTime, keys.StepErrors, keys.Wires, keys.WireCopies, keys.StepTrips)
+# A caller's queue, or code of its own that handles no tensor, is a step if it has this much of a request's time.
+_LEAST_SHARE, _LEAST_NS = 0.01, 1_000_000
+_FOR_TRITON = 0.2  # Its handling of a caller's tensors, which every caller has, counts only so much towards that.
+_CERTAINTIES = ("observed", "traced", "possible")
+_Ends = tuple[MeanStep | None, MeanStep | None]
 
 
 def pipelines_view(window: Window) -> api.Pipelines:
+    rows: dict[str, dict[type[keys.Key], list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for kind in _KINDS:
+        for row in window.totals.rows(kind):
+            rows[row[0].model][kind].append(row)
+    summary = summary_view(window).models
+    users = Counter(model for row in summary for model in window.reached_from(row.model))
+    shared = {model for model, pipelines in users.items() if pipelines > 1}
     outlines = window.totals.by_model(keys.Outlines)
-    steps, wires = _by_model(window, keys.Steps), _by_model(window, keys.Wires)
-    trips, times = _by_model(window, keys.StepTrips), _by_model(window, keys.StepTime)
-    pipelines = []
-    for row in summary_view(window).models:
-        model, (requests, whole_ns) = row.model, (outlines[row.model].count or 1, outlines[row.model].sum)
-        own_steps = _steps(steps[model], requests)
-        ids = {place: step.id for place, step in own_steps.items()} | {(None, None): None}
-        traced = {key.part for key, _, _ in steps[model]} | {key.part for key, _, _ in times[model]}
-        pipelines.append(
-            api.Pipeline(
-                model=model,
-                requests=row.requests,
-                errors=row.errors,
-                rate=row.requests / window.seconds,
-                latency_ns=row.latency_ns,
-                # A request that has not ended has no trace, but it may be stuck in anything that it can call.
-                models=sorted({model, *traced, *(window.reached_from(model) if row.open_ns or not traced else ())}),
-                steps=list(own_steps.values()),
-                wires=[
-                    _wire(
-                        key, ids[key.source, key.source_before], ids[key.target, key.target_before], n, size, requests
-                    )
-                    for key, n, size in sorted(wires[model], key=lambda row: (row[0].tensor, -row[1]))
-                    if (key.source, key.source_before) in ids and (key.target, key.target_before) in ids
-                ],
-                round_trips=[
-                    _trip(key, own_steps[key.part, key.before].id, count, size, requests)
-                    for key, count, size in sorted(trips[model], key=lambda row: -row[2])
-                    if (key.part, key.before) in own_steps
-                ],
-                time=[
-                    api.TimeShare(key.part, spent_ns / whole_ns)
-                    for key, _, spent_ns in sorted(times[model], key=lambda row: -row[2])
-                    if whole_ns
-                ],
-            )
-        )
-    return api.Pipelines(pipelines)
-
-
-def _by_model(window: Window, kind: type[_K]) -> dict[str, list[tuple[_K, float, float]]]:
-    rows: dict[str, list[tuple[_K, float, float]]] = defaultdict(list)
-    for row in window.totals.rows(kind):
-        rows[row[0].model].append(row)
-    return rows
-
-
-def _steps(rows: Iterable[tuple[keys.Steps, float, float]], requests: float) -> dict[_Place, api.PipelineStep]:
-    by_place: dict[tuple[str, str | None], list[tuple[keys.Steps, float, float]]] = defaultdict(list)
-    for row in rows:
-        by_place[row[0].part, row[0].before].append(row)
-    steps: dict[_Place, api.PipelineStep] = {}
-    for (model, before), forms in by_place.items():
-        count = sum(count for _, count, _ in forms)
-        commonest, _, _ = max(forms, key=lambda form: form[1])
-        steps[model, before] = api.PipelineStep(
-            # No model's name holds a slash.
-            id=model if before is None else f"{model}/{before}",
-            model=model,
-            is_caller=before is not None,
-            column=commonest.column,
-            device="gpu" if commonest.on_gpu else "cpu",
-            share_of_requests=min(1.0, count / requests),
-            runs=number(sum(runs for _, _, runs in forms) / count),
-            at_once=commonest.at_once,
-        )
-    return dict(sorted(steps.items(), key=lambda item: (item[1].column, item[1].id)))
-
-
-def _wire(
-    key: keys.Wires, source: str | None, target: str | None, count: float, size: float, requests: float
-) -> api.PipelineWire:
-    sides = (key.made_on, key.carried_on, key.taken_on)
-    mean = round(size / count) or None
-    return api.PipelineWire(source, target, key.tensor, mean, number(count / requests), *sides, key.round_trip)
-
-
-def _trip(key: keys.StepTrips, step: str, count: float, size: float, requests: float) -> api.PipelineTrip:
-    mean = round(size / count) or None
-    return api.PipelineTrip(
-        step, key.inside, key.blamed, key.cause, key.tensor, key.line, mean, number(count / requests)
+    return api.Pipelines(
+        [_Picture(window, row, rows[row.model], outlines[row.model], shared).view() for row in summary]
     )
+
+
+class _Picture:
+    def __init__(
+        self,
+        window: Window,
+        row: api.SummaryRow,
+        rows: dict[type[keys.Key], list[Any]],
+        outlines: Total,
+        shared: set[str],
+    ) -> None:
+        self._window, self._row, self._all_rows = window, row, rows
+        self._recorded = outlines.count or 1
+        self._steps = steps = MeanSteps(window, row.model, self._rows(keys.Steps))
+        if window.sampled and row.requests and outlines.count and not window.version:
+            steps.correct(outlines.count, row.requests, shared)
+        self._by_model: dict[str, float] = defaultdict(float)
+        for key, _, spent_ns in self._rows(keys.StepTime):
+            if step := steps.find(key.step or key.part, key.before, key.path):
+                spent_ns *= step.scale
+                step.phases[key.phase] += spent_ns
+            self._by_model[key.part] += spent_ns
+        self._whole_ns = sum(self._by_model.values())
+        # A request that fails is recorded even if it was not sampled, up to a limit.
+        all_kept = not any(key.reason == "partial_limit" for key, _, _ in window.of_no_version.rows(keys.Dropped))
+        for failed, estimated, seen in self._rows(keys.StepErrors):
+            if step := steps.find(failed.part, failed.before, failed.path):
+                step.errors += seen if all_kept else max(seen, estimated)
+
+    def view(self) -> api.Pipeline:
+        window, row, wires, trips = self._window, self._row, list(self._wires()), list(self._trips())
+        touched = {end for wire in wires for end in (wire.source, wire.target)} | {trip.step for trip in trips}
+        shown = [step for step in self._steps.all() if step.id in touched or self._is_worth_a_box(step)]
+        columns = sorted({step.column for step in shown if step.kind != "group"})
+        views = {step: self._step(step, 1 + sum(column < step.column for column in columns)) for step in shown}
+        traced = {step.model for step in shown} | self._by_model.keys()
+        return api.Pipeline(
+            model=row.model,
+            requests=row.requests,
+            errors=row.errors,
+            rate=row.requests / window.seconds,
+            latency_ns=row.latency_ns,
+            # A request that has not ended has no trace, but it may be stuck in anything that it can call.
+            models=sorted({row.model, *traced, *(window.reached_from(row.model) if row.open_ns or not traced else ())}),
+            steps=[view for step, view in views.items() if step.kind != "group"],
+            wires=wires,
+            round_trips=trips,
+            time=[
+                api.TimeShare(model, spent_ns / self._whole_ns)
+                for model, spent_ns in sorted(self._by_model.items(), key=lambda item: -item[1])
+                if self._whole_ns
+            ],
+            groups=[view for step, view in views.items() if step.kind == "group"],
+        )
+
+    def _rows(self, kind: type[_K]) -> list[tuple[_K, float, float]]:
+        return self._all_rows[kind]
+
+    def _is_worth_a_box(self, step: MeanStep) -> bool:
+        spent_ns = sum(ns * (_FOR_TRITON if phase in ("inputs", "outputs") else 1) for phase, ns in step.phases.items())
+        takes_time = spent_ns >= max(_LEAST_SHARE * self._whole_ns, _LEAST_NS * step.requests)
+        return step.kind in ("model", "group") or takes_time or step.errors > 0
+
+    def _step(self, step: MeanStep, column: int) -> api.PipelineStep:
+        window, requests = self._window, step.requests or 1
+        in_all = step.requests > 0.999 * self._recorded
+        share = min(1.0, step.requests * (1 if in_all else step.scale) / self._recorded)
+        # Without the tap, an ensemble's step that has no mixin has no times, and so may well be on the critical path.
+        is_seen = (
+            step.model in window.catalog.instrumented or step.model in window.mean_queue_ns.keys() & self._tapped()
+        )
+        is_timed = self._whole_ns and (step.phases or is_seen or step.kind != "model")
+        config = window.catalog.configs.get(step.model)
+        return api.PipelineStep(
+            id=step.id,
+            model=step.model,
+            is_caller=step.kind in ("code", "queue"),
+            column=column,
+            device="gpu" if 2 * step.on_gpu >= requests else "cpu",
+            share_of_requests=share,
+            runs=number(step.runs * step.scale / (share * self._recorded or 1)),
+            at_once=2 * step.at_once >= requests,
+            kind=step.kind if step.kind != "group" else "ensemble" if config and config.steps else "caller",
+            group=id_of(step.group) or None,
+            share=sum(step.phases.values()) / self._whole_ns if is_timed else None,
+            phases={
+                phase: round(spent_ns / self._recorded)
+                for phase, spent_ns in sorted(step.phases.items(), key=lambda item: -item[1])
+                if phase
+            },
+            errors=number(step.errors),
+        )
+
+    def _tapped(self) -> set[str]:
+        return {key.model for key, _, _ in self._window.totals.rows(keys.Served)}
+
+    def _ends(self, key: keys.Wires) -> _Ends | None:
+        source = self._steps.find(key.source, key.source_before, key.source_path) if key.source else None
+        target = self._steps.find(key.target, key.target_before, key.target_path) if key.target else None
+        return None if (key.source and not source) or (key.target and not target) else (source, target)
+
+    def _wires(self) -> Iterator[api.PipelineWire]:
+        alike: dict[tuple[_Ends, tuple[Any, ...]], list[tuple[keys.Wires, float, float]]] = defaultdict(list)
+        for row in (*self._rows(keys.Wires), *self._rows(keys.WireCopies)):
+            if ends := self._ends(key := row[0]):
+                alike[
+                    ends, (key.tensor, key.taken_as, key.made_on, key.carried_on, key.taken_on, key.round_trip)
+                ].append(row)
+        for ((source, target), _), found in sorted(alike.items(), key=lambda item: _order(item[0][0], item[1][0][0])):
+            rows = [row for row in found if type(row[0]) is keys.Wires]
+            copies = [row for row in found if type(row[0]) is keys.WireCopies]
+            count, copied = (sum(row[1] for row in own) for own in (rows, copies))
+            if not count:
+                continue
+            key = max(rows, key=lambda row: row[1])[0]
+            rarer = min(filter(None, (target, source)), key=lambda step: step.requests * step.scale, default=None)
+            yield api.PipelineWire(
+                source=source.id if source else None,
+                target=target.id if target else None,
+                tensor=key.tensor,
+                bytes=round(sum(size for _, _, size in rows) / count) or None,
+                per_request=number(count * (rarer.scale if rarer else 1) / self._recorded),
+                made_on=key.made_on,
+                carried_on=key.carried_on,
+                taken_on=key.taken_on,
+                round_trip=key.round_trip,
+                taken_as=key.taken_as or key.tensor,
+                dtype=key.dtype,
+                shape=_usual_shape(rows),
+                certainty=min((row[0].certainty for row in rows), key=_CERTAINTIES.index),
+                copy_ns=round(sum(spent_ns for _, _, spent_ns in copies) / copied) if copied else None,
+            )
+
+    def _trips(self) -> Iterator[api.PipelineTrip]:
+        alike: dict[tuple[MeanStep, bool, str, str, str | None, str | None], Total] = defaultdict(Total)
+        for key, count, size in self._rows(keys.StepTrips):
+            if step := self._steps.find(key.part, key.before, key.path):
+                alike[step, key.inside, key.blamed, key.cause, key.tensor, key.line].add(count, size)
+        for labels, total in sorted(alike.items(), key=lambda item: -item[1].sum):
+            mean, per_request = round(total.sum / total.count) or None, total.count * labels[0].scale / self._recorded
+            yield api.PipelineTrip(labels[0].id, *labels[1:], mean, number(per_request))
+
+
+def _order(ends: _Ends, key: keys.Wires) -> tuple[str, int, float, str]:
+    source, target = ends
+    return (
+        key.tensor,
+        source.column if source else 0,
+        target.column if target else float("inf"),
+        target.id if target else "",
+    )
+
+
+def _usual_shape(rows: list[tuple[keys.Wires, float, float]]) -> list[int] | None:
+    """That of most of the tensors, or else -1 for each dimension in which they differ."""
+    shapes: dict[tuple[int, ...], float] = defaultdict(float)
+    for key, count, _ in rows:
+        if not isinstance(key.shape, str):
+            shapes[key.shape] += count
+    if not shapes:
+        return None
+    commonest = max(shapes, key=shapes.__getitem__)
+    others = [shape for shape in shapes if len(shape) == len(commonest)]
+    if 2 * shapes[commonest] > sum(count for _, count, _ in rows):
+        others = []
+    return [size if all(shape[axis] == size for shape in others) else -1 for axis, size in enumerate(commonest)]

@@ -21,6 +21,8 @@ def tree_from_mixins(
     spans = sorted(spans, key=_START_AND_ID)
     entries = [sent for sent in spans if sent.span.call_id is None]
     first, end_ns = (entries or spans)[0], max(sent.span.end_ns for sent in entries or spans)
+    # An ensemble answers as soon as one of its steps fails.
+    end_ns = min((sent.span.end_ns for sent in entries if sent.span.error and ensemble), default=end_ns)
     tree = Tree(trace_id, ensemble or first.process.model, first.span.weight, first.span.start_ns, end_ns, [])
     callees: dict[str | None, _Seen] = defaultdict(list)
     for sent in spans:

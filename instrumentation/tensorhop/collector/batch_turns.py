@@ -5,7 +5,7 @@ Code that reads one request's inputs, and some time later the next one's, has sp
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from tensorhop.collector.intervals import Interval, length, merged
 from tensorhop.common.facts import BRIEF_NS, RESPONSE_BUILT
@@ -18,6 +18,7 @@ class BatchCall(NamedTuple):
     model: str
     place: int  # of the request in whose span it is listed
     shared: bool
+    site: str = ""
 
 
 class _Division(NamedTuple):
@@ -32,8 +33,8 @@ class BatchTurns:
         self._events = reads
         self._division: _Division | None = None
 
-    def describe(self, place: int, end_ns: int) -> dict[str, Any]:
-        """For the request at `place`."""
+    def describe(self, place: int, end_ns: int, trace_ids: Mapping[int, str]) -> dict[str, Any]:
+        """For the request at `place`. `trace_ids` are those of the batch's recorded requests, by their places."""
         if self._division is None:
             self._division = _divide(self._turns(end_ns), self.calls)
         others = merged((stretch for owner, stretch in self._division.alone if owner != place), BRIEF_NS // 10)
@@ -42,6 +43,7 @@ class BatchTurns:
             **self._division.totals,
             "others": others[:MAX_INTERVALS],
             "calls": [(call.start_ns, call.end_ns, call.model[:MAX_NAME_LENGTH]) for call in unlisted],
+            "listed": [(call.site, trace_ids.get(call.place, "")) for call in unlisted],
         }
 
     def _turns(self, end_ns: int) -> list[tuple[int, Interval]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Sequence
 from tensorhop.collector.batch_turns import BatchTurns
 from tensorhop.collector.copy_sites import CopySite
 from tensorhop.collector.intervals import Interval
+from tensorhop.collector.sameness import Sameness
 from tensorhop.common.facts import BUILDS, DLPACK_CUDA, FrameFacts, Preference, Raiser, TensorFacts
 from tensorhop.probe.copies import CopyRecord
 
@@ -45,9 +46,11 @@ class BoundaryTensor:
 
     sent_ns = 0
     count = 1
+    same_as: int | None = None
+    is_new = False
 
     def __init__(self, facts: TensorFacts, role: str, at_ns: int, call: DraftCall | None = None) -> None:
-        self.name, self.dtype, self.shape, self.bytes, place, self.address, self.fingerprint = facts
+        self.name, self.dtype, self.shape, self.bytes, place, self.address, self.fingerprint, self.mark = facts
         self.device = device_name(place)
         self.role = role
         self.at_ns = at_ns
@@ -84,6 +87,7 @@ class DraftExecute:
         self.start_ns = start_ns
         self.idle_since_ns = idle_since_ns
         self.size = size
+        self.trace_ids: dict[int, str] = {}  # of its recorded requests, by their place in the batch
         self.spans: list[DraftSpan] = []  # only where there are copies to place
 
 
@@ -101,6 +105,7 @@ class DraftSpan:
         self.start_ns = execute.start_ns
         self.fields: dict[str, Any] = {}  # those that nothing here reads again, as they are sent
         self.tensors: list[BoundaryTensor] = []
+        self.sameness = Sameness()
         self.calls: dict[str, DraftCall] = {}
         self.uses: list[TensorUse] = []
         self.placed: list[PlacedCopy] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from tensorhop.collector.batch_turns import BatchCall, BatchTurns
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_TENSORS = 8000
 _FOLD_LOOKBACK = 16
+_looks = attrgetter("name", "role", "call", "dtype", "shape", "bytes", "device", "same_as")
 
 
 class FactReader:
@@ -70,6 +72,8 @@ class FactReader:
             "repeated_id": repeated_id,
             "request_id": request_id[:MAX_NAME_LENGTH],
         }
+        if weight and batch_size > 1:
+            span.execute.trace_ids[index] = span.fields["trace_id"]
         _add_tensors(span, inputs, "input", start_ns)
 
     def responded(self, span_id: str, at_ns: int, sent_ns: int, outputs: list[TensorFacts]) -> None:
@@ -184,20 +188,24 @@ def _add_tensors(
 ) -> None:
     for facts in described:
         seen = BoundaryTensor(facts, role, at_ns, call)
+        if seen.outgoing:
+            seen.same_as, seen.is_new = span.sameness.of_outgoing(seen.bytes, seen.mark)
         # GPU tensors stay apart: each has copies of its own.
-        if is_repeat and seen.device == "cpu" and _fold(seen, span.tensors):
-            continue
-        if len(span.tensors) >= MAX_TENSORS:
-            span.truncated = True
-            break
-        span.tensors.append(seen)
+        index = _fold(seen, span.tensors) if is_repeat and seen.device == "cpu" else None
+        if index is None:
+            if len(span.tensors) >= MAX_TENSORS:
+                span.truncated = True
+                break
+            index = len(span.tensors)
+            span.tensors.append(seen)
+        if not seen.outgoing:
+            span.sameness.came_in(index, seen.bytes, seen.mark)
 
 
-def _fold(seen: BoundaryTensor, earlier: list[BoundaryTensor]) -> bool:
-    """Counts a stream's like tensors in one."""
-    key = (seen.name, seen.role, seen.call, seen.dtype, seen.shape, seen.bytes, seen.device)
-    for other in reversed(earlier[-_FOLD_LOOKBACK:]):
-        if key == (other.name, other.role, other.call, other.dtype, other.shape, other.bytes, other.device):
-            other.count += 1
-            return True
-    return False
+def _fold(seen: BoundaryTensor, earlier: list[BoundaryTensor]) -> int | None:
+    """Counts a stream's like tensors in one, and returns its index."""
+    for index in reversed(range(len(earlier))[-_FOLD_LOOKBACK:]):
+        if _looks(earlier[index]) == _looks(seen):
+            earlier[index].count += 1
+            return index
+    return None

@@ -138,7 +138,7 @@ class Linker:
             at_boundary.setdefault((seen.outgoing, seen.name, seen.address), []).append(index)
         events, reported = [], 0
         for note in span.uses:
-            name, dtype, _, size, place, address, fingerprint = note.tensor
+            name, dtype, _, size, place, address, fingerprint, _ = note.tensor
             event = _Event(note.at_ns, ORIGIN, _stack(note.frames), "note", reported, size, {})
             reported += note.is_reported
             indexes = at_boundary.get((note.kind in BUILDS, name, address), [])

@@ -24,7 +24,7 @@ def encode_span(span: DraftSpan, links: Links | None) -> Item:
         "probed": span.probed,
         "idle_since_ns": execute.idle_since_ns,
         "batch_index": span.index,
-        "batch": execute.batch and execute.batch.describe(span.index, span.end_ns),
+        "batch": execute.batch and execute.batch.describe(span.index, span.end_ns, execute.trace_ids),
         "released_ns": span.copies and span.released_ns(),
         "tensors": _tensors(span, links),
         "calls": calls,
@@ -46,7 +46,6 @@ def _given(fields: Fields) -> Fields:
 
 def _tensors(span: DraftSpan, links: Links | None) -> list[Fields]:
     by_dlpack = {use.tensor[0] for use in span.uses if use.kind.endswith("dlpack")} if span.uses else ()
-    incoming: dict[tuple[int, int], int] = {}
     tensors = []
     for index, seen in enumerate(span.tensors):
         fields: Fields = {
@@ -64,10 +63,10 @@ def _tensors(span: DraftSpan, links: Links | None) -> list[Fields]:
             fields["count"] = seen.count
         if seen.name in by_dlpack:
             fields["dlpack"] = True
-        if seen.address and not seen.outgoing:
-            incoming[seen.address, seen.bytes] = index
-        elif seen.address and (seen.address, seen.bytes) in incoming:
-            fields["same_as"] = incoming[seen.address, seen.bytes]
+        if seen.same_as is not None:
+            fields["same_as"] = seen.same_as
+        if seen.is_new and span.calls:
+            fields["is_new"] = True
         if links and index in links.tensors:
             fields.update(links.tensors[index])
         tensors.append(fields)
@@ -86,7 +85,7 @@ def _call(call: DraftCall, execute: DraftExecute) -> Fields:
 def _notes(span: DraftSpan, links: Links | None) -> list[Fields]:
     notes = []
     for index, (kind, tensor, at_ns, end_ns, frames) in enumerate(use for use in span.uses if use.is_reported):
-        name, _, _, size, place, _, _ = tensor
+        name, _, _, size, place, *_ = tensor
         line = line_name(*frames[0][:2]) if frames else None
         note: dict[str, Any] = {"kind": kind, "tensor": name[:MAX_NAME_LENGTH], "at_ns": at_ns, "line": line}
         if end_ns:

@@ -27,8 +27,11 @@ RESPONSE_BUILT = -1  # among the places of the requests that a batch's code has 
 BRIEF_NS = 300_000
 
 Fact = Tuple[Any, ...]
-# Name, dtype, shape, bytes, place, address and fingerprint.
-TensorFacts = Tuple[str, str, Sequence[int], int, Tuple[int, int], int, int]
+# What tells a tensor from others: its address, a hash of samples of its content, and whether those samples differ.
+# A GPU is never read, so there the hash is 0.
+Mark = Tuple[int, int, bool]
+# Name, dtype, shape, bytes, place, address, fingerprint and mark.
+TensorFacts = Tuple[str, str, Sequence[int], int, Tuple[int, int], int, int, Optional[Mark]]
 # The fields of source/positions.py's Frame.
 FrameFacts = Tuple[str, int, int, int, int, int, int]
 # The file that raised an exception, and its type. The fixed text of its message is looked for there.

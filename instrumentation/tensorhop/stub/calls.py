@@ -41,6 +41,7 @@ class Calls:
         recorder, owner = self._recorder, call.owner
         batch_calls = owner.execute.calls
         if batch_calls is not None and len(batch_calls) < facts.MAX_CALLS:
+            call.site = recorder.lines.site()
             batch_calls.append(call)
         recorder.keep_if_placed_anew(owner, "call_input", call.model, inputs)
         if owner.weight is not None:
@@ -104,6 +105,7 @@ class Calls:
             "model": call.model,
             "start_ns": call.start_ns,
             "line": recorder.lines.current(),
+            "site": call.site or recorder.lines.site(),
             "shared": call.shared,
             "expected_spans": call.expected_spans,
             "cached": call.cached,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
+import zlib
 from types import CodeType, FrameType, ModuleType
 from typing import Dict
 
@@ -42,6 +43,16 @@ class Lines:
                 return line_name(name, frame.f_lineno)
             frame = frame.f_back
         return None
+
+    def site(self) -> str:
+        """Alike wherever the same lines of the user's led here, so a helper's one line does not hide its callers."""
+        numbers: list[int] = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and len(numbers) < MAX_FRAMES:
+            if self.name_of(frame.f_code.co_filename):
+                numbers.append(frame.f_lineno)
+            frame = frame.f_back
+        return f"{zlib.crc32(repr(numbers).encode()):x}"
 
     def frames(self) -> tuple[FrameFacts, ...]:
         """The user's, innermost first."""

@@ -278,7 +278,7 @@ class Recorder:
         if not _takes_note(tracked):
             return
         if self.probe is None and not end_ns:  # With no GPU, only the name is of use.
-            self._note(tracked, kind, (tensor.name(), "", (), 0, facts.ON_CPU, 0, 0), 0, 0)
+            self._note(tracked, kind, (tensor.name(), "", (), 0, facts.ON_CPU, 0, 0, None), 0, 0)
         else:
             self._note(tracked, kind, self.describe(tensor, kind in facts.BUILDS), start_ns or time_ns(), end_ns)
 
@@ -286,7 +286,7 @@ class Recorder:
         """A helper's upload of an array, which has no name."""
         tracked, _ = self.ownership.current()
         if _takes_note(tracked):
-            self._note(tracked, "to_cupy", ("", "", (), size, facts.ON_CPU, 0, 0), start_ns, end_ns)
+            self._note(tracked, "to_cupy", ("", "", (), size, facts.ON_CPU, 0, 0, None), start_ns, end_ns)
 
     def _note(self, tracked: Any, kind: str, tensor: TensorFacts, start_ns: int, end_ns: int) -> None:
         tracked.notes += 1
@@ -344,7 +344,8 @@ class Recorder:
     def _end(self, execute: TrackedExecute, batch: list[TrackedRequest], responses: Any, raised: Any, now: int) -> None:
         if execute.reads is not None:
             calls = [
-                (c.start_ns, c.end_ns or c.start_ns, c.model, c.owner.index, c.shared) for c in execute.calls or ()
+                (c.start_ns, c.end_ns or c.start_ns, c.model, c.owner.index, c.shared, c.site)
+                for c in execute.calls or ()
             ]
             self.write((facts.RETURNED, execute.start_ns, execute.reads, calls))
             execute.reads = execute.calls = None

@@ -7,12 +7,15 @@ import math
 import struct
 from typing import Any, Callable, Sequence
 
-from tensorhop.common.facts import DLPACK_CUDA, ON_CPU, TensorFacts
+from tensorhop.common.facts import DLPACK_CUDA, ON_CPU, Mark, TensorFacts
 from tensorhop.stub.dlpack import Capsules
 from tensorhop.stub.pb_utils import PbUtils
 
 _DLPACK_KINDS = {0: "INT", 1: "UINT", 2: "FP", 4: "BF", 6: "BOOL"}
 _NUMPY_KINDS = {"i": "INT", "u": "UINT", "f": "FP", "b": "BOOL"}
+# A mark reads all of a tensor up to this size, and of a larger one so many evenly spaced elements.
+_MARKED_BYTES, _MARKED_ELEMENTS = 4096, 256
+_MARKED_STRINGS = 16
 
 # Our own prototype: setting types on ctypes.pythonapi's would change it for the model's libraries too.
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -27,7 +30,7 @@ _DLTensorBytes = ctypes.c_char * _DL_TENSOR.size
 class Describer:
     """Takes the tensor class's own methods, so that our reads don't pass through our hooks.
 
-    `fingerprint` is given where there is a GPU. Elsewhere every tensor is on the CPU, and no address is of use.
+    `fingerprint` is given where there is a GPU. Elsewhere every tensor is on the CPU, and only marks have addresses.
     """
 
     def __init__(self, pb_utils: PbUtils, fingerprint: Callable[[int, int], int] | None) -> None:
@@ -45,14 +48,17 @@ class Describer:
         try:
             array = self._as_numpy(tensor)
         except Exception:
-            name, dtype, shape, size, _, address, _ = self._from_capsule(tensor, place)  # BF16 has no NumPy form.
+            name, dtype, shape, size, _, address, _, _ = self._from_capsule(tensor, place)  # BF16 has no NumPy form.
+            mark = (address, hash(ctypes.string_at(address, min(size, _MARKED_BYTES))), False) if address else None
         else:
             name, dtype, shape = tensor.name(), self._dtypes.get(array.dtype) or self._learn(array), array.shape
+            address = array.__array_interface__["data"][0]
             if dtype == "BYTES":
-                return name, dtype, shape, _serialized_size(array), place, 0, 0
-            size, address = array.nbytes, array.__array_interface__["data"][0] if self._fingerprint else 0
+                items = [item if type(item) is bytes else str(item).encode() for item in array.ravel().tolist()]
+                return name, dtype, shape, _serialized_size(items), place, 0, 0, _mark_of_strings(items, address)
+            size, mark = array.nbytes, _mark_of(array, address)
         fingerprint = self._fingerprint(address, size) if self._fingerprint and incoming and address else 0
-        return name, dtype, shape, size, place, address, fingerprint
+        return name, dtype, shape, size, place, address if self._fingerprint else 0, fingerprint, mark
 
     def _learn(self, array: Any) -> str:
         dtype = array.dtype
@@ -65,18 +71,31 @@ class Describer:
         name, shape = tensor.name(), tensor.shape()
         capsule = self._capsules.of(tensor, name, len(shape))
         if capsule is None:
-            return name, "UNKNOWN", shape, 0, place, 0, 0
+            return name, "UNKNOWN", shape, 0, place, 0, 0, None
         fields = _DLTensorBytes.from_address(_capsule_pointer(capsule, b"dltensor"))
         address, device_type, device_id, code, bits = _DL_TENSOR.unpack(fields)
         dtype = _wire_name(_DLPACK_KINDS.get(code, "UNKNOWN"), bits)
-        return name, dtype, shape, math.prod(shape) * ((bits + 7) // 8), (device_type, device_id), address, 0
+        size = math.prod(shape) * ((bits + 7) // 8)
+        return name, dtype, shape, size, (device_type, device_id), address, 0, (address, 0, False)
 
 
 def _wire_name(kind: str, bits: int) -> str:
     return "BOOL" if kind == "BOOL" or bits == 1 else f"{kind}{bits}"
 
 
-def _serialized_size(array: Any) -> int:
+def _serialized_size(items: list[bytes]) -> int:
     """Triton sends a string as four bytes of length and then its bytes."""
-    items = array.ravel().tolist()
-    return 4 * len(items) + sum(len(item if type(item) is bytes else str(item).encode()) for item in items)
+    return 4 * len(items) + sum(map(len, items))
+
+
+def _mark_of(array: Any, address: int) -> Mark:
+    # An odd step does not keep to one column of a tensor whose sizes are powers of two.
+    sample = (array if array.nbytes <= _MARKED_BYTES else array.flat[:: array.size // _MARKED_ELEMENTS | 1]).tobytes()
+    width = array.itemsize
+    return address, hash(sample), sample[width:] != sample[:-width]
+
+
+def _mark_of_strings(items: list[bytes], address: int) -> Mark:
+    width = _MARKED_BYTES // _MARKED_STRINGS
+    sample = b"\0".join([item[:: len(item) // width + 1] for item in items[:: len(items) // _MARKED_STRINGS + 1]])
+    return address, hash(sample), len(set(sample)) > 2

@@ -12,6 +12,7 @@ from tensorhop_app.structs.queries import TraceFilter
 
 _LATEST_S = 2**32 - 1
 _VERSION_OF_MODEL = "models[{model:String}] = {version:String}"
+_FAILED_IN_MODEL = "(error OR has(JSONExtract(row, 'failed_models', 'Array(String)'), {model:String}))"
 
 
 class TracesTable:
@@ -52,7 +53,7 @@ class TracesTable:
             ("request_id", "request_id = {request_id:String}", wanted.request_id),
             ("prefix", "startsWith(request_id, {prefix:String})", wanted.request_id_prefix),
             ("round_trip", "round_trip = {round_trip:Bool}", wanted.round_trip),
-            ("error", "error = {error:Bool}", wanted.error),
+            ("error", ("error" if wanted.model is None else _FAILED_IN_MODEL) + " = {error:Bool}", wanted.error),
             ("shortest", timed + " >= {shortest:Int64}", wanted.min_duration_ns),
             ("longest", timed + " <= {longest:Int64}", wanted.max_duration_ns),
             ("since", "received_ns >= {since:Int64}", wanted.since_ns),

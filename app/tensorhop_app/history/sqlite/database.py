@@ -82,7 +82,7 @@ class Database:
                 "INSERT INTO trace_models (model, seq, received_ns, source, request_id, duration_ns, round_trip,"
                 " error, version, model_ns) VALUES {}",
                 [
-                    (model, seq, *e.searchable, version, e.model_ns.get(model, 0))
+                    (model, seq, *e.searchable_for(model), version, e.model_ns.get(model, 0))
                     for seq, e in numbered
                     for model, version in e.models.items()
                 ],

@@ -1,5 +1,7 @@
 """Each model that clients call, as steps and the tensors between them."""
 
+from msgspec import field
+
 from tensorhop_app.structs.api.base import Amount, Answer, Percentiles
 
 
@@ -12,6 +14,11 @@ class PipelineStep(Answer):
     share_of_requests: float
     runs: Amount
     at_once: bool
+    kind: str
+    group: str | None
+    share: float | None
+    phases: dict[str, int]
+    errors: Amount
 
 
 class PipelineWire(Answer):
@@ -24,6 +31,11 @@ class PipelineWire(Answer):
     carried_on: str
     taken_on: str
     round_trip: bool
+    taken_as: str
+    dtype: str | None
+    shape: list[int] | None
+    certainty: str
+    copy_ns: int | None
 
 
 class PipelineTrip(Answer):
@@ -53,6 +65,7 @@ class Pipeline(Answer):
     wires: list[PipelineWire]
     round_trips: list[PipelineTrip]
     time: list[TimeShare]
+    groups: list[PipelineStep] = field(default_factory=list)
 
 
 class Pipelines(Answer):

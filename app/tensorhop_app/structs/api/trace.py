@@ -89,6 +89,15 @@ class Ahead(Answer):
     waited_ns: int
 
 
+class SharedCall(Answer):
+    """A call that was made for a request's whole batch, and is traced with another request of it."""
+
+    model: str
+    start_ns: int
+    duration_ns: int
+    trace_id: str | None
+
+
 class Spent(Answer):
     """The time on a critical path in one phase of one model."""
 
@@ -133,6 +142,7 @@ class Span(Answer):
     timeline: list[Stretch] = field(default_factory=list)
     critical: list[list[int]] = field(default_factory=list)
     behind: list[Ahead] = field(default_factory=list)
+    shared_calls: list[SharedCall] = field(default_factory=list)
 
 
 class RoundTrip(Answer, kw_only=True):
@@ -174,6 +184,7 @@ class TraceRow(Answer):
     error: str | None
     partial: bool
     incomplete: bool
+    failed_models: list[str] = field(default_factory=list)
 
 
 class TraceList(Answer):

@@ -18,6 +18,7 @@ const PHASES = {
   ensemble: "between steps",
   cache: "response cache",
   unseen: "not seen",
+  shared_call: "a call for the whole batch",
 };
 
 /** Where the time of each band goes, by model and phase: first what a slow request spends more on. */

@@ -1,12 +1,14 @@
-import { pageUrl, parameter } from "../core/address.js";
+import { navigate, onAddressChange, pageUrl, parameter } from "../core/address.js";
 import { apiUrl } from "../core/api.js";
 import { byId, html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { holdWhileInUse } from "../core/hold.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
-import { drawPipeline } from "../pipeline/picture.js";
+import { folded } from "../pipeline/groups.js";
+import { drawPipeline, usesGpu } from "../pipeline/picture.js";
 import { rank } from "../pipeline/ranking.js";
+import { stepTable } from "../pipeline/table.js";
 import { findingLink } from "../views/finding-link.js";
 import { drawHeadline } from "../views/headline.js";
 import { breakable } from "../views/names.js";
@@ -15,6 +17,8 @@ import { findingTitle } from "../views/wording.js";
 
 const holdOrder = holdWhileInUse(byId("ranking").parentElement, () => page.redraw());
 let worst = null;
+// What was last scrolled to. A refresh leaves the scrolling to the reader.
+let followed = null;
 
 function trouble({ pipeline, findings, level }) {
   if (findings.length)
@@ -29,7 +33,7 @@ const row = (entry, chosen) =>
     "li",
     { "data-key": entry.pipeline.model },
     viewLink(
-      { pipeline: entry.pipeline.model },
+      { pipeline: entry.pipeline.model, open: null },
       { class: "ranked", "aria-current": entry === chosen && "true" },
       html("span", { class: ["severity", entry.level], role: "img", "aria-label": entry.level }, icon(entry.level)),
       html("strong", {}, breakable(entry.pipeline.model)),
@@ -64,12 +68,49 @@ function heading({ model, requests, rate, errors, latency_ns: latency }) {
   ];
 }
 
+function toggledGroups() {
+  try {
+    return [...JSON.parse(parameter("open"))];
+  } catch {
+    return [];
+  }
+}
+
+function shownOf({ pipeline, findings }) {
+  const flagged = new Set(findings.filter((finding) => finding.severity !== "info").map((finding) => finding.model));
+  const toggled = toggledGroups();
+  return { pipeline: folded(pipeline, flagged, toggled), findings, toggled };
+}
+
+/** Within `frame` alone: the page itself stays where it is. */
+function scrollTo(element, frame) {
+  if (!element) return;
+  const [box, edge] = [element.getBoundingClientRect(), frame.getBoundingClientRect()];
+  if (box.left < edge.left || box.right > edge.right)
+    frame.scrollLeft += box.left - edge.left - (edge.width - box.width) / 2;
+  if (box.top < edge.top || box.bottom > edge.bottom)
+    frame.scrollTop += box.top - edge.top - (edge.height - box.height) / 2;
+}
+
+function follow(entry) {
+  const flagged = byId("picture").querySelector(".flagged");
+  const place = [...byId("ranking").children].findIndex((item) => item.querySelector("[aria-current]"));
+  const now = JSON.stringify([entry?.pipeline.model, flagged?.dataset.key, place, innerWidth]);
+  if (now === followed) return;
+  followed = now;
+  scrollTo(flagged, byId("picture"));
+  scrollTo(byId("ranking").children[place], byId("ranking"));
+}
+
 function drawChosen(entry) {
   patch(byId("pipeline-heading"), entry ? heading(entry.pipeline) : html("h2", {}, breakable(parameter("pipeline"))));
-  const drawn = entry?.pipeline.steps.length && drawPipeline(entry, byId("picture").clientWidth);
+  const shown = entry?.pipeline.steps.length && shownOf(entry);
+  const drawn = shown && drawPipeline(shown, byId("picture").clientWidth);
   const absent = entry ? "None of its requests has ended and been recorded" : "No client called it";
   patch(byId("picture"), drawn ? drawn.picture : empty(`${absent} in this window.`));
-  patch(byId("picture-notes"), drawn ? drawn.notes.join(" ") : null);
+  patch(byId("picture-notes"), drawn ? drawn.notes : null);
+  byId("step-table").hidden = !shown;
+  patch(byId("step-table"), shown ? stepTable(shown.pipeline, usesGpu(shown.pipeline)) : null);
   const items = entry?.findings.map((one) =>
     html("li", { "data-key": one.id }, findingLink(one, {}, prose(one.summary))),
   );
@@ -95,13 +136,24 @@ const page = startPage({
     // Until one is chosen the worst is shown. It gives way only to one of another level, so that it can be read.
     if (byName.get(worst)?.level !== ranked[0].level) worst = ranked[0].pipeline.model;
     const chosen = byName.get(parameter("pipeline") ?? worst);
-    const order = holdOrder(view, [...byName.keys()]).rows.filter((name) => byName.has(name));
+    const wanted = (parameter("find") ?? "").trim().toLowerCase();
+    const matches = (name) => byName.get(name)?.pipeline.models.some((model) => model.toLowerCase().includes(wanted));
+    const order = holdOrder(view, [...byName.keys()]).rows.filter(matches);
     patch(
       byId("ranking"),
-      order.map((name) => row(byName.get(name), chosen)),
+      order.length
+        ? order.map((name) => row(byName.get(name), chosen))
+        : html("li", {}, empty("No pipeline has such a model.")),
     );
     drawChosen(chosen);
+    follow(chosen);
   },
 });
 
+const search = byId("search");
+const fillSearch = () => (search.value = parameter("find") ?? "");
+fillSearch();
+onAddressChange(() => document.activeElement !== search && fillSearch());
+search.addEventListener("input", () => navigate({ find: search.value }, { replace: true }));
+search.addEventListener("keydown", (event) => event.key === "Enter" && byId("ranking").querySelector("a")?.click());
 addEventListener("resize", page.redraw);

@@ -1,46 +1,82 @@
 // Places a pipeline's steps in columns and lanes, and routes each tensor between them with as few crossings as it can.
+import { textWidth } from "../views/names.js";
+import { isUnknown, wireLines } from "./labels.js";
 
-const STEP = { width: 116, height: 78 };
-const CALLER = { width: 84, height: 54 };
+const STEP = { width: 112, height: 78 };
+const CALLER = { width: 88, height: 64 };
 const CLIENT = { width: 52, height: 54 };
-const [MARGIN, ROW_GAP, TRACK, LANE_PAD, LANE_GAP, TRIP_ROOM] = [12, 14, 20, 22, 26, 36];
-const [MIN_GAP, MAX_GAP, CHARACTER, BEND, BEND_STEP] = [72, 190, 6.8, 12, 7];
+const PORT = { width: 92, height: 60 };
+// A track has room for a wire, with a line of text above it and one below.
+const [MARGIN, ROW_GAP, TRACK, LANE_PAD, LANE_GAP, TRIP_ROOM] = [10, 14, 34, 22, 26, 36];
+const [MIN_GAP, MAX_GAP, BEND, BEND_STEP] = [28, 190, 8, 7];
 const SEARCHED_WIRES = 8;
-export const [FROM_CLIENT, TO_CLIENT] = ["/from", "/to"];
+const [FROM_CLIENT, TO_CLIENT] = ["/from", "/to"];
 
 /** Tensors that go the same way share one wire. */
 function bundle(wires) {
-  const bundles = new Map();
-  for (const wire of wires) {
-    const key = JSON.stringify([
+  const keyOf = (wire) =>
+    JSON.stringify([
       wire.source,
       wire.target,
       wire.made_on,
       wire.carried_on,
       wire.taken_on,
       wire.round_trip,
+      isUnknown(wire),
     ]);
-    const ends = { source: wire.source ?? FROM_CLIENT, target: wire.target ?? TO_CLIENT };
-    if (!bundles.has(key)) bundles.set(key, { ...wire, ...ends, key, tensors: [] });
-    bundles.get(key).tensors.push(wire);
-  }
-  return [...bundles.values()].map((wire) => {
-    wire.tensors.sort((a, b) => b.bytes - a.bytes);
-    return { ...wire, label: wire.tensors[0].tensor + (wire.tensors.length > 1 ? ` +${wire.tensors.length - 1}` : "") };
-  });
+  return [...Map.groupBy(wires, keyOf)].map(([key, tensors]) => ({
+    ...tensors[0],
+    source: tensors[0].source ?? FROM_CLIENT,
+    target: tensors[0].target ?? TO_CLIENT,
+    toClient: tensors[0].target === null,
+    key,
+    tensors: tensors.sort((a, b) => b.bytes - a.bytes),
+  }));
 }
 
-/** Requests differ, so a step's usual column may not be right of all that feeds it. What is fed by a later step loops. */
-function inColumns(steps, wires) {
-  const boxes = new Map([[FROM_CLIENT, { id: FROM_CLIENT, device: "cpu", column: 0, ...CLIENT }]]);
+/** Requests differ, so a step's usual column may not be right of all that feeds it. Returns them with such columns. */
+export function inOrder(steps, wires) {
+  const columns = new Map();
   for (const step of steps) {
-    const feeding = wires.filter((wire) => wire.target === step.id && boxes.has(wire.source));
-    const column = Math.max(step.column, ...feeding.map((wire) => boxes.get(wire.source).column + 1));
-    boxes.set(step.id, { id: step.id, device: step.device, step, column, ...(step.is_caller ? CALLER : STEP) });
+    const feeding = wires.filter((wire) => wire.target === step.id && columns.has(wire.source));
+    columns.set(step.id, Math.max(step.column, ...feeding.map((wire) => columns.get(wire.source) + 1)));
   }
-  const used = [...new Set([...boxes.values()].map((box) => box.column))].sort((a, b) => a - b);
-  for (const box of boxes.values()) box.column = used.indexOf(box.column);
-  return boxes.set(TO_CLIENT, { id: TO_CLIENT, device: "cpu", column: used.length, ...CLIENT });
+  const used = [...new Set(columns.values())].sort((a, b) => a - b);
+  return steps.map((step) => ({ ...step, column: used.indexOf(columns.get(step.id)) + 1 }));
+}
+
+/** The boxes of one row, and its wires with their ends. */
+function connect({ steps, ports, wires: given, isFirst, isLast }) {
+  const wires = bundle(given);
+  const [first, last] = [Math.min, Math.max].map((pick) => pick(...steps.map((step) => step.column)));
+  const boxes = new Map();
+  function add(id, column, size, more) {
+    const ends = ["source", "target"].map((end) => wires.filter((wire) => wire[end] === id).length);
+    boxes.set(id, { id, column, ...size, height: Math.max(size.height, Math.max(...ends) * TRACK + 4), ...more });
+  }
+  if (isFirst || wires.some((wire) => wire.source === FROM_CLIENT))
+    add(FROM_CLIENT, first - 1, CLIENT, { device: "cpu" });
+  for (const step of steps) add(step.id, step.column, step.is_caller ? CALLER : STEP, { device: step.device, step });
+  for (const port of ports)
+    add(port.id, port.side === "from" ? first - 1 : last + 1, PORT, { device: port.device, port });
+  if (isLast || wires.some((wire) => wire.toClient)) add(TO_CLIENT, last + 1, CLIENT, { device: "cpu" });
+  const start = Math.min(...[...boxes.values()].map((box) => box.column));
+  for (const box of boxes.values()) box.column -= start;
+  for (const wire of wires) {
+    [wire.from, wire.to] = [boxes.get(wire.source), boxes.get(wire.target)];
+    if (wire.to.column - wire.from.column > 1) wire.way = wire.carried_on === "gpu" ? "above" : "below";
+    wire.widths = new Map();
+  }
+  return { boxes, wires };
+}
+
+function labelWidth(wire) {
+  const isCut = wire.way === "cut";
+  if (!wire.widths.has(isCut)) {
+    const [above, below] = wireLines(wire);
+    wire.widths.set(isCut, Math.min(MAX_GAP, Math.max(textWidth(above, "600 11px"), textWidth(below, "10px")) + 6));
+  }
+  return wire.widths.get(isCut);
 }
 
 function placeAcross(boxes, wires, room) {
@@ -52,11 +88,12 @@ function placeAcross(boxes, wires, room) {
   }
   for (const wire of wires.filter((wire) => !wire.way || wire.way === "cut")) {
     const column = columns[wire.source === FROM_CLIENT ? wire.to.column - 1 : wire.from.column];
-    column.gap = Math.max(column.gap, labelWidth(wire) + 2 * BEND + (wire.way ? 2 * BEND_STEP : 0));
+    const beside = wires.filter((other) => other.from.column === wire.from.column || other.to === wire.to).length - 1;
+    column.gap = Math.max(column.gap, labelWidth(wire) + 2 * BEND + Math.min(4, beside + !!wire.way) * BEND_STEP);
   }
   columns.at(-1).gap = 0;
   const needed = columns.reduce((sum, column) => sum + column.width + column.gap, 2 * MARGIN);
-  const spare = Math.min(MAX_GAP / 2, Math.max(0, room - needed) / (columns.length - 1));
+  const spare = Math.min(MAX_GAP / 2, Math.max(0, room - needed) / Math.max(1, columns.length - 1));
   let x = MARGIN;
   for (const column of columns) {
     [column.left, column.right] = [x, x + column.width];
@@ -64,6 +101,11 @@ function placeAcross(boxes, wires, room) {
     x = column.right + column.gap + spare;
   }
   return { columns, width: Math.max(room, columns.at(-1).right + MARGIN) };
+}
+
+export function widthOf(row) {
+  const { boxes, wires } = connect(row);
+  return placeAcross(boxes, wires, 0).width;
 }
 
 /** Each lane has tracks for long wires above its steps and below them. Shorter wires lie nearer to the steps. */
@@ -87,7 +129,7 @@ function placeDown(columns, wires, { hasGpu, trips }) {
       return [own, Math.max(0, ...own.map((wire) => wire.level)) * TRACK];
     };
     const [[over, overRoom], [under, underRoom]] = [tracks("above"), tracks("below")];
-    const top = y + LANE_PAD + overRoom;
+    const top = y + (hasGpu ? LANE_PAD : LANE_PAD / 2) + overRoom;
     for (const stack of stacks) {
       let next = top + (tall - heightOf(stack)) / 2;
       // A dip starts at the bottom of its step, so no other step may stand there.
@@ -96,8 +138,8 @@ function placeDown(columns, wires, { hasGpu, trips }) {
         next += box.height + ROW_GAP;
       }
     }
-    for (const wire of over) wire.track = top - wire.level * TRACK + 6;
-    for (const wire of under) wire.track = top + tall + wire.level * TRACK;
+    for (const wire of over) wire.track = top - wire.level * TRACK + 14;
+    for (const wire of under) wire.track = top + tall + wire.level * TRACK - 12;
     const bottom = top + tall + underRoom + (device === "cpu" && trips.size ? TRIP_ROOM : 0) + LANE_PAD / 2;
     lanes[device] = { device, top: y, bottom, middle: top + tall / 2, below: top + tall + underRoom };
     y = bottom + LANE_GAP;
@@ -110,7 +152,7 @@ function spread(wires, end, port, heading) {
   for (const box of new Set(wires.map((wire) => wire[end]))) {
     const own = wires.filter((wire) => wire[end] === box).sort((a, b) => heading(a) - heading(b));
     for (const [index, wire] of own.entries()) {
-      const step = Math.min(TRACK, (box.height - 12) / own.length);
+      const step = Math.min(TRACK, (box.height - 4) / own.length);
       wire[port] = box.y + box.height / 2 + (index - (own.length - 1) / 2) * step;
       // Of wires that turn the same way, the outer one turns first.
       const down = heading(wire) > wire[port];
@@ -241,19 +283,10 @@ function untangle(wires, arrange) {
   }
 }
 
-/** `room` is the width at hand. A pipeline that needs more is wider. */
-export function layOut(pipeline, room) {
-  const bundles = bundle(pipeline.wires);
-  const boxes = inColumns(pipeline.steps, bundles);
-  for (const wire of bundles) {
-    [wire.from, wire.to] = [boxes.get(wire.source), boxes.get(wire.target)];
-    if (wire.to.column - wire.from.column > 1) wire.way = wire.carried_on === "gpu" ? "above" : "below";
-  }
-  const wires = bundles.filter((wire) => wire.to.column > wire.from.column);
-  const loops = bundles.filter((wire) => wire.to.column <= wire.from.column);
-  const trips = Map.groupBy(pipeline.round_trips, (trip) => trip.step);
-  const hasGpu =
-    [...boxes.values()].some((box) => box.device === "gpu") || wires.some((wire) => wire.carried_on === "gpu");
+/** One row of a pipeline. `room` is the width at hand, and a row that needs more is wider. */
+export function layOut(row, room, hasGpu) {
+  const { boxes, wires } = connect(row);
+  const trips = Map.groupBy(row.round_trips, (trip) => trip.step);
   let placed;
   const arrange = () => {
     const { columns, width } = placeAcross(boxes, wires, room);
@@ -264,12 +297,5 @@ export function layOut(pipeline, room) {
   };
   untangle(wires, arrange);
   arrange();
-  return { boxes, wires, loops, trips, ...placed };
+  return { boxes, wires, trips, ...placed };
 }
-
-export function labelOf({ label, way, target }) {
-  if (way !== "cut") return label;
-  return target === TO_CLIENT ? `${label} to the client` : `${label} from the client`;
-}
-
-const labelWidth = (wire) => Math.min(MAX_GAP, CHARACTER * labelOf(wire).length + 12);

@@ -2,67 +2,104 @@
 import { pageUrl } from "../core/address.js";
 import { html, icon, svg } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { breakable } from "../views/names.js";
-import { meter } from "../views/widgets.js";
+import { breakable, shortenable } from "../views/names.js";
+import { meter, viewLink } from "../views/widgets.js";
 import { cause } from "../views/wording.js";
-import { labelOf, layOut } from "./layout.js";
+import { describe, isRare, isUnknown, partOfCaller, runs, stepName, wireLines } from "./labels.js";
+import { layOut, widthOf } from "./layout.js";
 import { isOf } from "./ranking.js";
+import { wrap } from "./wrap.js";
 
 const LANE_NAMES = { gpu: "GPU", cpu: "Host" };
-const RARE = 0.95;
-// A picture that is a little too wide shrinks, and a wider one scrolls.
-const SMALLEST = 0.85;
+// A row that is a little too wide shrinks, and a wider one wraps. With room for less than two steps, it scrolls.
+const [SMALLEST, LEAST_ROOM] = [0.82, 600];
+const LONGEST_NAME = 28;
 const px = (value) => `${value}px`;
 const path = (points) => points.map(([x, y], index) => `${index ? "L" : "M"}${x} ${y}`).join("");
+const fitted = (name) => (name.length > LONGEST_NAME ? shortenable(name) : breakable(name));
 
-const often = (perRequest) => (perRequest < RARE ? `in ≈${format.percent(perRequest)} of requests` : null);
-
-function runs({ runs, at_once: atOnce, share_of_requests: share }) {
-  return format.dotted(runs >= 1.5 && `×${format.count(runs)} ${atOnce ? "at once" : "in turn"}`, often(share));
+/** A link that opens a closed group, or closes an open one. */
+function toggle(id, toggled, attributes, ...content) {
+  const next = toggled.includes(id) ? toggled.filter((other) => other !== id) : [...toggled, id];
+  return viewLink({ open: next.length ? JSON.stringify(next) : null }, attributes, content);
 }
 
-function box({ id, step, x, y, width, height }, { time, findings }) {
+function box({ id, step, port, x, y, width, height }, { pipeline, findings, toggled }) {
   const style = { left: px(x), top: px(y), width: px(width), height: px(height) };
+  if (port) {
+    const tip = format.dotted(`${port.side} ${stepName(port.stands)}`, partOfCaller(port));
+    const side = html("span", { class: "muted" }, port.side, port.is_caller && " the code of");
+    return html(
+      "div",
+      { class: "step port", style, "data-key": id, "data-tip": tip },
+      side,
+      html("span", {}, fitted(stepName(port.stands))),
+    );
+  }
   if (!step) return html("div", { class: "step client", style, "data-key": id }, "Client");
-  const worst = findings.find((finding) => finding.model === step.model && finding.severity !== "info");
-  const share = time.find((entry) => entry.model === step.model)?.share ?? 0;
-  const facts = step.is_caller
-    ? html("span", { class: "muted" }, "own code")
-    : [
-        html("span", { class: "muted" }, runs(step)),
-        html("span", { class: "time-share" }, meter(share), format.approximately(format.percent(share))),
-      ];
-  return html(
-    "a",
-    {
-      class: ["step", step.is_caller && "caller", step.at_once && "stacked", !step.is_caller && worst?.severity],
-      style,
-      href: pageUrl("graph", { model: step.model }),
-      "data-key": id,
-      "data-model": step.model,
-      "data-tip": format.lines(step.model, `≈${format.percent(share)} of the time, its queue included`, runs(step)),
-    },
-    html("strong", {}, breakable(step.model)),
-    facts,
-  );
+  const isFlagged = (finding) =>
+    finding.severity !== "info" &&
+    (step.models ?? [step.model]).includes(finding.model) &&
+    isAt(finding, step, pipeline);
+  const worst = findings.find(isFlagged);
+  const share = step.share === null ? "not timed" : format.approximately(format.percent(step.share));
+  const group = pipeline.groups.find((one) => one.id === step.group && one.model !== step.model);
+  const about = format.dotted(partOfCaller(step), step.holds && format.plural(step.holds, "step"), runs(step));
+  const attributes = {
+    class: [
+      "step",
+      step.is_caller && "caller",
+      step.at_once && !step.is_caller && "stacked",
+      step.models && "group",
+      worst?.severity,
+      worst && "flagged",
+    ],
+    style,
+    "data-key": id,
+    "data-model": step.model,
+    "data-tip": format.lines(
+      stepName(step),
+      group && `in ${stepName(group)}`,
+      about,
+      step.share !== null && `${share} of the time that requests wait`,
+      step.models && "Click to open",
+    ),
+  };
+  const under = step.is_caller ? shortenable(step.model) : about || (group && shortenable(`in ${stepName(group)}`));
+  const content = [
+    html("strong", {}, partOfCaller(step) ?? fitted(stepName(step))),
+    html("span", { class: "muted about" }, under, step.models && icon("chevron")),
+    html("span", { class: "time-share" }, step.share !== null && meter(step.share), share),
+  ];
+  return step.models
+    ? toggle(id, toggled, { ...attributes, "aria-expanded": "false" }, content)
+    : html("a", { ...attributes, href: pageUrl("graph", { model: step.model }) }, content);
 }
 
-const describe = ({ tensor, bytes, per_request: perRequest }) =>
-  format.dotted(tensor, bytes && format.bytes(bytes), often(perRequest));
+/** Of a model's several steps, a finding marks those that show it, or else the one that takes the most time. */
+function isAt(finding, step, { steps, round_trips: trips }) {
+  const own = steps.filter((other) => (other.models ?? [other.model]).includes(finding.model));
+  const shows = (one) =>
+    finding.rule === "failing_requests"
+      ? one.errors > 0
+      : trips.some((trip) => trip.step === one.id && isOf(finding, trip));
+  return own.some(shows) ? shows(step) : step === own.reduce((a, b) => (b.share > a.share ? b : a));
+}
 
 function wire({ key, points, round_trip: isTrip, carried_on: side, tensors }) {
   const [x, y] = points.at(-1);
-  const tone = isTrip ? "trip" : side;
+  const kind = isUnknown(tensors[0]) ? "unknown-origin" : isRare(tensors[0].per_request) && "rare";
   return svg(
     "g",
-    { class: ["tensor", tone, tensors[0].per_request < RARE && "rare"], "data-key": key },
+    { class: ["tensor", isTrip ? "trip" : side, kind], "data-key": key },
     svg("path", { class: "line", d: path(points) }),
     svg("path", { class: "head", d: `M${x - 7} ${y - 4}l7 4l-7 4z` }),
   );
 }
 
-const wireLabel = ({ key, run, tensors, round_trip: isTrip, ...rest }) =>
-  html(
+function wireLabel(one) {
+  const { key, run, tensors, round_trip: isTrip } = one;
+  return html(
     "span",
     {
       class: ["tensor-name", isTrip && "trip"],
@@ -70,8 +107,9 @@ const wireLabel = ({ key, run, tensors, round_trip: isTrip, ...rest }) =>
       "data-key": `name ${key}`,
       "data-tip": format.lines(tensors.map(describe)),
     },
-    labelOf(rest),
+    wireLines(one).map((line) => html("span", {}, line)),
   );
+}
 
 function tripLabel([id, [trip, ...more]], { boxes, lanes, width }, findings) {
   const { x, width: boxWidth } = boxes.get(id);
@@ -98,19 +136,20 @@ function tripLabel([id, [trip, ...more]], { boxes, lanes, width }, findings) {
   );
 }
 
-/** Returns the picture, and sentences for what it leaves out. */
-export function drawPipeline({ pipeline, findings }, room) {
-  const layout = layOut(pipeline, room);
-  const { boxes, wires, dips, loops, trips, lanes, width, height } = layout;
-  const size = { width: px(width), height: px(height), zoom: Math.max(SMALLEST, room / width) };
-  const picture = html(
+function drawRow(layout, index, zoom, shown) {
+  const { boxes, wires, dips, trips, lanes, width, height } = layout;
+  return html(
     "div",
-    { class: "drawing", style: size, "data-key": pipeline.model },
+    {
+      class: "drawing",
+      style: { width: px(width), height: px(height), zoom },
+      "data-key": `${shown.pipeline.model} ${index}`,
+    },
     Object.values(lanes).map(({ device, top, bottom }) =>
       html(
         "div",
         { class: ["lane-band", device], style: { top: px(top), height: px(bottom - top) } },
-        LANE_NAMES[device],
+        lanes.gpu && LANE_NAMES[device],
       ),
     ),
     svg(
@@ -125,16 +164,47 @@ export function drawPipeline({ pipeline, findings }, room) {
         ),
       ),
     ),
-    [...boxes.values()].map((one) => box(one, { ...pipeline, findings })),
+    [...boxes.values()].map((one) => box(one, shown)),
     wires.map(wireLabel),
-    [...trips].map((entry) => tripLabel(entry, layout, findings)),
+    [...trips].map((entry) => tripLabel(entry, layout, shown.findings)),
   );
-  const isStep = (model) => pipeline.steps.some((step) => step.model === model && !step.is_caller);
-  const between = pipeline.time.filter(({ model, share }) => !isStep(model) && share >= 0.005);
-  const shares = between.map(({ model, share }) => `${model} ≈${format.percent(share)}`).join(", ");
-  const notes = [
-    shares && `Time between the steps, in a caller's code and Triton's handling of its calls: ${shares}.`,
-    ...loops.map(({ label, from, to }) => `${label} loops back from ${from.step.model} to ${to.step.model}.`),
+}
+
+export const usesGpu = ({ steps, wires }) =>
+  steps.some((step) => step.device === "gpu") ||
+  wires.some((wire) => [wire.made_on, wire.carried_on, wire.taken_on].includes("gpu"));
+
+function notesOn({ pipeline, toggled }, loops) {
+  const { steps, wires, opened } = pipeline;
+  const nameOf = (id) => {
+    const step = steps.find((other) => other.id === id);
+    return step.is_caller ? `the code of ${step.model}` : stepName(step);
+  };
+  const rest = steps.reduce((left, step) => left - step.share, 1);
+  const where = steps.some((step) => step.share === null)
+    ? "in steps that are not timed, or between steps"
+    : "between the steps";
+  const sentences = [
+    rest >= 0.005 && rest < 1 && `≈${format.percent(rest)} of the time is ${where}.`,
+    wires.some(isUnknown) && "A dotted wire with ? is not known: a caller may only have passed that tensor on.",
+    ...loops.map(({ tensor, source, target }) => `${tensor} loops back from ${nameOf(source)} to ${nameOf(target)}.`),
   ];
-  return { picture, notes };
+  return [
+    opened.map((group) =>
+      toggle(group.id, toggled, { class: "button", "aria-expanded": "true" }, shortenable(`Close ${stepName(group)}`)),
+    ),
+    html("span", {}, [...new Set(sentences)].filter(Boolean).join(" ")),
+  ];
+}
+
+/** `shown` has the folded pipeline, its findings and the groups that are toggled. Returns the picture and its notes. */
+export function drawPipeline(shown, room) {
+  const { rows, loops } = wrap(shown.pipeline, room < LEAST_ROOM ? Infinity : room / SMALLEST);
+  const widest = Math.max(room, ...rows.map(widthOf));
+  const layouts = rows.map((row) => layOut(row, widest, usesGpu(shown.pipeline)));
+  const zoom = Math.max(
+    room < LEAST_ROOM ? SMALLEST : SMALLEST - 0.1,
+    room / Math.max(...layouts.map((layout) => layout.width)),
+  );
+  return { picture: layouts.map((layout, index) => drawRow(layout, index, zoom, shown)), notes: notesOn(shown, loops) };
 }

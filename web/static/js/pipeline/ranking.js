@@ -2,8 +2,9 @@
 
 const SEVERITIES = ["critical", "warning", "info"];
 
-/** A round trip in a shared model concerns only the pipelines that make it. */
-function concerns(finding, pipeline) {
+/** What occurs in a shared model concerns only the pipelines in whose requests it occurs, where that is known. */
+function concerns(finding, pipeline, all) {
+  if (all.some((other) => finding.pipelines.includes(other.model))) return finding.pipelines.includes(pipeline.model);
   if (finding.rule !== "host_round_trip") return pipeline.models.includes(finding.model);
   return pipeline.round_trips.some((trip) => isOf(finding, trip));
 }
@@ -17,12 +18,11 @@ const blinds = (problem, pipeline) =>
   !["no_gpu", "no_tap"].includes(problem.cause) &&
   (!problem.models.length || problem.models.some((model) => pipeline.models.includes(model)));
 
-function level(pipeline, findings, all, problems) {
+function level(pipeline, findings, explained, problems) {
   const worst = findings[0]?.severity;
   if (worst === "critical") return worst;
   // A failure can be counted before a trace explains it.
-  const explains = (finding) => finding.rule === "failing_requests" && concerns(finding, pipeline);
-  if (pipeline.errors > 0 && !all.some(explains)) return "warning";
+  if (pipeline.errors > 0 && !explained) return "warning";
   const seen = pipeline.steps.length > 0 && !problems.some((problem) => blinds(problem, pipeline));
   return worst ?? (seen ? "ok" : "question");
 }
@@ -34,8 +34,10 @@ export function rank(pipelines, findings, problems) {
   const first = (entry) => (entry.findings.length ? current.indexOf(entry.findings[0]) : current.length);
   return pipelines
     .map((pipeline) => {
-      const own = current.filter((finding) => concerns(finding, pipeline));
-      return { pipeline, findings: own, level: level(pipeline, own, findings, problems) };
+      const ever = findings.filter((finding) => concerns(finding, pipeline, pipelines));
+      const own = ever.filter((finding) => finding.state === "active");
+      const explained = ever.some((finding) => finding.rule === "failing_requests");
+      return { pipeline, findings: own, level: level(pipeline, own, explained, problems) };
     })
     .sort((a, b) => order(a) - order(b) || first(a) - first(b) || a.pipeline.model.localeCompare(b.pipeline.model));
 }

@@ -4,6 +4,7 @@ import { queueOf } from "./rows.js";
 const LOOK_OF = {
   own: "own",
   rest_of_batch: "others",
+  shared_call: "others",
   queue: "queued",
   batch_wait: "filling",
   inputs: "triton",

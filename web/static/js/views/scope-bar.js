@@ -61,6 +61,8 @@ export function wireScopeBar() {
     target: null,
     tensor: null,
     finding: null,
+    pipeline: null,
+    open: null,
   };
   byId("source").addEventListener("change", ({ target }) => choose({ ...reset, source: target.value }));
   byId("window").addEventListener("change", ({ target }) =>

@@ -74,6 +74,7 @@ const PHASES = {
   ensemble: "Waiting for its steps",
   cache: "In the response cache",
   unseen: "Not seen",
+  shared_call: "In its batch's call",
 };
 
 /** Of a span's timeline. */
