@@ -206,6 +206,15 @@ def test_versions_that_are_found_running_together_do_not_follow_each_other(
     assert [change["kind"] for change in service.hub.timeline(Scope())["changes"]] == ["seen", kind]
 
 
+def test_a_finding_is_not_resolved_by_requests_that_all_fail(service: Running) -> None:
+    traffic = GpuTraffic()
+    round_trip(service, traffic, times=10)
+    service.wait(30)
+    service.serve(traffic.callee, 40, error="no")
+    service.wait(5)
+    assert [finding["state"] for finding in service.findings("host_round_trip")] == ["active"]
+
+
 @pytest.mark.parametrize(
     ("later_requests", "weight", "state"),
     [(40, 1, "resolved"), (5, 1, "active"), (40, 16, "resolved"), (5, 16, "active")],

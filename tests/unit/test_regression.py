@@ -65,6 +65,8 @@ def calling(ms: float) -> Spans:
         (failing(0), failing(0.3), 60, "error_share"),
         (failing(0.2), failing(0.3), 60, None),
         (failing(0), failing(0.3, in_a_call=True), 60, None),
+        (failing(1, in_a_call=True), failing(1), 60, None),
+        (failing(0.2, in_a_call=True), failing(1), 60, "error_share"),
     ],
 )
 def test_what_counts_as_worse(service: Running, before: Spans, after: Spans, count: int, measure: str | None) -> None:

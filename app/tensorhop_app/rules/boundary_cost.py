@@ -1,19 +1,22 @@
 """Triton takes longer to hand a model its tensors, or to take them back, than the model takes to work on them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
-from tensorhop_app.structs.wire import Tensor
+from tensorhop_app.structs.wire import Call, Tensor
 
 NEEDS_GPU = False
 _SERIOUS_NS = 10_000_000
 _LARGE_BYTES = 2**20
 # The Python backend makes an object of each string, which takes about as long as copying this many bytes.
 _BYTES_PER_STRING = 512
+# A number takes longer than this to read or write as text, and far less as bytes.
+_TEXT_NS, _MANY_VALUES = 20, 10_000
 _VERBS = {
     "input": "hand {model} its input {tensor}",
     "output": "take the output {tensor} from {model}",
@@ -28,9 +31,12 @@ def concerns(trace: Trace) -> bool:
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
+    yield from _in_frontend(trace)
     if trace.end_ns - trace.start_ns < _SERIOUS_NS:
         return
     least_ns = max(_SERIOUS_NS, felt_ns(trace))
+    # The calls of one line are added up, so that it makes no difference on which side of the limit each falls.
+    carried: dict[tuple[TraceNode, str, str | None, str], list[tuple[Call, int, int]]] = defaultdict(list)
     for node in trace.observed:
         served = node.served
         if served is None or served.error is not None:
@@ -46,8 +52,24 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
                 ("call_input", served.arrived_ns - call.start_ns),
                 ("call_output", call.end_ns - served.end_ns),
             ):
-                if spent_ns >= max(least_ns, end_ns - start_ns):
-                    yield from _heaviest(caller, role, caller.span.calls.index(call), spent_ns)
+                carried[caller, call.model, call.line, role].append((call, spent_ns, end_ns - start_ns))
+    for (caller, _, _, role), each in carried.items():
+        calls, times_ns, works_ns = zip(*each, strict=True)
+        if sum(times_ns) >= max(least_ns, sum(works_ns)):
+            yield from _heaviest(caller, role, caller.span.calls.index(calls[0]), sum(times_ns))
+
+
+def _in_frontend(trace: Trace) -> Iterator[Occurrence]:
+    node = trace.nodes[0]
+    if (served := node.served) is None or served.parse_ns + served.encode_ns < _SERIOUS_NS:
+        return
+    for role, spent_ns in ("input", served.parse_ns), ("output", served.encode_ns):
+        tensors = (one for one in served.tensors if one.role == role)
+        tensor = max(tensors, key=lambda one: math.prod(one.shape), default=None)
+        if tensor is not None and spent_ns >= max(_SERIOUS_NS, felt_ns(trace)):
+            values = math.prod(tensor.shape)
+            if values >= _MANY_VALUES and spent_ns >= _TEXT_NS * values:
+                yield Occurrence(node, tensor.name, None, (role, None, "json"), spent_ns, spent_ns, values)
 
 
 def _burden(tensor: Tensor) -> int:
@@ -71,6 +93,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     if not group.is_usual(0.5, at_least=5):
         return None
     (role, callee, strings), amount = group.variant, group.median("amount")
+    if strings == "json":
+        return _of_json(group, role, amount or 0)
     what = _VERBS[role].format(model=group.model, tensor=group.tensor, callee=callee)
     summary = (
         f"Triton takes about {words.duration(group.median('cost_ns') or 0)} to {what} "
@@ -91,3 +115,19 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     else:
         advice = f"Send less, in a narrower type or cropped, or keep {group.tensor} on the GPU between the steps."
     return Finding("warning", summary, advice, cause="strings" if strings else "bytes")
+
+
+def _of_json(group: Group, role: str, values: int) -> Finding:
+    verb, call = (
+        ("parse", "InferInput(...).set_data_from_numpy(array, binary_data=True)")
+        if role == "input"
+        else ("encode", f'InferRequestedOutput("{group.tensor}", binary_data=True)')
+    )
+    return Finding(
+        "warning",
+        f"Triton's frontend takes about {words.duration(group.median('cost_ns') or 0)} to {verb} the {role} "
+        f"{group.tensor} of {group.model} ({values:,} values), as it does for JSON text or a compressed body.",
+        f"Have the client use gRPC, or uncompressed binary tensors. With tritonclient.http:\n    {call}",
+        saving_basis="The frontend's time. The client spends more on the same text.",
+        cause="frontend",
+    )

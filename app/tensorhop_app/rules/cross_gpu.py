@@ -49,6 +49,6 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         "warning",
         f"{group.tensor} ({words.size(group.median('amount'))}) moves from {first} in {sender} to {second} in "
         f"{group.model}.",
-        f"Put {sender} and {group.model} on one GPU, in both configs, and run a server for each GPU:\n"
-        f"    instance_group [{{ kind: KIND_GPU gpus: [{first.removeprefix('gpu:')}] }}]",
+        f"Put {sender} and {group.model} on one GPU, and run a server for each GPU. In the instance_group of both "
+        f"configs, keep the other fields and set:\n    gpus: [{first.removeprefix('gpu:')}]",
     )

@@ -51,7 +51,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         summary = f"{group.model} has a GPU instance, but no data goes to or from the GPU when it runs."
         advice = (
             "KIND_GPU moves nothing by itself: the code must use the device in args['model_instance_device_id']. "
-            "If the model is meant for the CPU, say so with instance_group [{ kind: KIND_CPU }]."
+            "If the model is meant for the CPU, set `kind: KIND_CPU` in its instance_group."
         )
         return Finding("warning", summary, advice) if group.is_usual(0.95, at_least=1) else None
     size = group.median("amount")

@@ -16,6 +16,7 @@ NEEDS_GPU = False
 _RULE = "failing_requests"
 _MAX_MESSAGE, _WORDS_OF_A_CAUSE = 300, 8
 _QUOTED, _DIGIT = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]"""), re.compile(r"\d")
+_WRONG_DTYPE = re.compile(r"input '([^']+)' data-type is '(\w+)', but model .* expects '(\w+)'")
 
 
 def concerns(trace: Trace) -> bool:
@@ -101,28 +102,56 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         advice = f"Return a tensor named {message} from {model}, or correct the output_map in {failed}/config.pbtxt."
     elif kind == "overload":
         summary = f"Triton refused {calls} to {model} in its queue: {message}"
-        advice = f"{model} cannot keep up. Give it more instances, or raise the limits in its queue policy."
+        advice = f"{model} cannot keep up. See what limits it, or raise the limits in its queue policy."
     else:
         sender = f", sent by {model}{at}" if kind == "bad_call" else ""
         summary = f"Triton refused {calls} to {failed}{sender}: {message}"
-        advice = _what_it_takes(failed, facts.catalog.configs.get(failed), facts.catalog.configs.get(model), kind)
+        advice = _what_it_takes(
+            failed, facts.catalog.configs.get(failed), facts.catalog.configs.get(model), kind, message
+        )
     if not reached_client:
         summary = f"{summary.rstrip('.')}. A caller handled it, and its client got an answer."
     severity: Severity = "info" if not reached_client else "critical" if (share or 0) >= 0.2 else "warning"
     return Finding(severity, summary, advice, cause=kind, counted=(count, share))
 
 
-def _what_it_takes(model: str, config: Config | None, senders: Config | None, kind: str) -> str:
+def _what_it_takes(model: str, config: Config | None, senders: Config | None, kind: str, message: str) -> str:
     if config is None:
         return f"No model called {model} is known to be loaded. Check the name, and the server's log for a failed load."
     batch = (-1,) if config.max_batch_size else ()
     inputs = ", ".join(f"{tensor.name} ({tensor.dtype} {list(batch + tensor.dims)})" for tensor in config.inputs)
     declared = f"{model} takes {inputs or 'no input'}, and gives {', '.join(t.name for t in config.outputs) or 'none'}."
+    if config.sequence_batching and "sequence" in message:
+        idle = words.duration(1000 * config.sequence_idle_us or 10**9)
+        return (
+            f"Give each request a sequence_id, and a sequence's first sequence_start=True. {model} forgets a sequence "
+            f"that has ended, or has been idle for {idle}; max_sequence_idle_microseconds sets that time."
+        )
     if kind == "bad_request":
         return f"{declared} Correct what the client sends."
     if senders is not None and senders.steps:
         return f"{declared} Correct the step before it, or the ensemble's input_map."
-    return (
-        f"{declared} A BLS output keeps its own name; to pass it on under another, without a copy:\n"
-        '    pb_utils.Tensor.from_dlpack("NAME", tensor.to_dlpack())'
-    )
+    return f"{declared} {_passing_on(model, config, message)}"
+
+
+def _passing_on(model: str, config: Config, message: str) -> str:
+    if wrong := _WRONG_DTYPE.search(message):
+        name, sent, wanted = wrong.groups()
+        if {sent, wanted} & {"BYTES", "BF16"}:
+            data_type = "STRING" if sent == "BYTES" else sent
+            return f"Send it a {wanted} tensor as {name}, or have {model} take `data_type: TYPE_{data_type}` there."
+        dtype = "bool_" if wanted == "BOOL" else wanted.lower().replace("fp", "float")
+        return (
+            f"Convert {name} from {sent}. For a GPU tensor, do that there and use from_dlpack. Otherwise:\n"
+            f'    pb_utils.Tensor("{name}", tensor.as_numpy().astype(np.{dtype}))'
+        )
+    if "shape" in message or "batch-size" in message:
+        return "Send it those shapes."
+    # DLPack has no strings.
+    lines = [
+        f'pb_utils.Tensor("{one.name}", tensor.as_numpy())'
+        if one.dtype == "BYTES"
+        else f'pb_utils.Tensor.from_dlpack("{one.name}", tensor.to_dlpack())'
+        for one in config.inputs[:8]
+    ]
+    return "\n    ".join(["A tensor keeps its own name. To pass it on under another:", *lines])

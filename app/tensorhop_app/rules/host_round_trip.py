@@ -48,6 +48,16 @@ _IDIOMS = {
     "cupy": ("CuPy", "tensorhop.to_cupy(tensor)", "tensorhop.to_tensor(name, array)"),
     None: ("PyTorch or CuPy", "from_dlpack", "pb_utils.Tensor.from_dlpack"),
 }
+# By a library that makes downloads itself: how it keeps a result on the GPU, and how the host's work gets there.
+_OWN_WAYS = {
+    "onnxruntime": (
+        "`session.run` always returns NumPy arrays. Use `session.io_binding()` with `bind_output(name, 'cuda')` and "
+        "`run_with_iobinding`, and give the OrtValue from `get_outputs()` to the next session's `bind_ortvalue_input`.",
+        "make that a node at the end of the first graph, or at the start of the next",
+    ),
+    "jax": ("Leave the result a JAX array, and pass it on with DLPack.", "do that with `jax.numpy`"),
+    "tensorflow": ("Leave the result a tf.Tensor, and pass it on with DLPack.", "do that with TensorFlow's operations"),
+}
 _STEERS = (
     "What is uploaded is other data, so leaving this copy out saves nothing by itself. To stay on the GPU, upload "
     "that data whole, once, and choose from it there."
@@ -151,9 +161,15 @@ def _advice(route: Route, plan: Plan, facts: Facts) -> str:
     if config is not None and not config.is_python:
         in_graph = route.cause in ("cpu_operation", "cpu_output")
         return " ".join(filter(None, (*parts, _IN_BACKEND.get(config.backend) if in_graph else None)))
+    calls = route.calls(facts.catalog)
+    if route.library in _OWN_WAYS:
+        keeping, working = _OWN_WAYS[route.library]
+        return " ".join(
+            [*parts, keeping, *([f"The work on the host is {words.listed(calls)}; {working}."] if calls else [])]
+        )
     if route.library is not None:
         parts.append(f"The download is made inside {route.library}: look for its option to return GPU tensors.")
-    if calls := route.calls(facts.catalog):
+    if calls:
         parts.append(f"The work on the host is {words.listed(calls)}; do that in {name}, on the GPU.")
     if route.cause in ("model_code", "cpu_step") and (route.uploader != route.model or route.cause == "cpu_step"):
         parts.append(f"Hand the result on with `{build}`, and read it with `{read}`.")

@@ -73,6 +73,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         "warning",
         f"{model} returns {name} with {actual}, but its config says {list(declared)}.",
         _shape_advice(model, str(name), tuple(declared), actual, batched=bool(config and config.max_batch_size)),
+        cause="shape",
     )
 
 
@@ -94,7 +95,7 @@ def _shape_advice(model: str, name: str, dims: tuple[int, ...], pattern: str, ba
             in_code += "; if it lacks only the first, `array[None]` adds that"
         # Triton takes no empty dims.
         in_config = f"`dims: {[-1] * (rank - first_listed)}`" if rank > first_listed else ""
-        if rank == first_listed:
+        if batched and rank == 1:  # It takes no scalars either, except as the items of a batch.
             in_config = "`dims: [1] reshape { shape: [] }`"
     advice = f"{in_code}. Or give it {in_config} in {file}." if in_config else f"{in_code}."
     return advice + (batch_note if batched else "")

@@ -61,6 +61,9 @@ def _risen(measure: str, before: Histogram, after: Histogram) -> Worse | None:
 def _fails_more(before: Profile, after: Profile) -> Worse | None:
     if min(before.spans, after.spans) < ENOUGH_SPANS or after.failures < _FAILURES:
         return None
+    # It may have failed as often before, for the errors of its calls. Only spans that went well have a time.
+    if before.time_ns.count / before.spans <= after.time_ns.count / after.spans + _FAILURE_RISE / 2:
+        return None
     old, new = before.failures / before.spans, after.failures / after.spans
     both = (before.failures + after.failures) / (before.spans + after.spans)
     deviation = sqrt(both * (1 - both) * (1 / before.spans + 1 / after.spans))

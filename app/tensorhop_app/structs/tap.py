@@ -119,6 +119,7 @@ class Occupancy(Wire):
     loaded_ns: Count = 0
     busy_ns: Count = 0  # in `execute`
     blocked_ns: Count = 0  # the part of that with a call open
+    clients_ns: Count = 0  # summed over its clients' open requests
     active_ns: Count = 0  # for which it had traffic
     instances: Count = 0
     clients: Count = 0  # the most requests of clients that were open at once

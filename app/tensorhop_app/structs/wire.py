@@ -208,6 +208,7 @@ class TensorConfig(Wire):
     dtype: Name
     dims: tuple[int, ...]
     ragged: bool = False
+    reshaped: bool = False
 
 
 class Step(Wire):
@@ -244,6 +245,10 @@ class Config(Wire):
     sequence_batching: bool = False
     queue_delay_us: Annotated[int, Meta(ge=0)] = 0
     instances: Count | None = None  # on each of its devices
+    slots: Count = 0  # for sequences in each instance, under the "oldest" strategy
+    sequence_idle_us: Annotated[int, Meta(ge=0)] = 0
+    rate_limited: bool = False
+    sets_threads: bool = False
     settings: MixinSettings = msgspec.field(default_factory=MixinSettings)
 
     @property

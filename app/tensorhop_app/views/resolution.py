@@ -31,22 +31,27 @@ def resolved(window: Window, findings: Sequence[Seen]) -> list[bool]:
     if not cuts_s:
         return [False] * len(findings)
     models = frozenset(seen.model for seen, start_s in zip(findings, starts_s, strict=True) if start_s is not None)
-    choice = Choice((keys.OwnTime, keys.Unrecorded), models, window.version)
+    choice = Choice((keys.OwnTime, keys.Unrecorded, keys.Served, keys.Requests), models, window.version)
     part = joined(window.history.series(window.origin, [*cuts_s, window.between.until_s], choice))
     from_each_cut = defaultdict(lambda: np.zeros(len(cuts_s)))  # type: ignore[var-annotated]
-    for key, counts in zip(part.keys, part.counts[::-1].cumsum(axis=0)[::-1].T, strict=True):
-        from_each_cut[key] += counts
+    failed = defaultdict(lambda: np.zeros(len(cuts_s)))  # type: ignore[var-annotated]
+    for into, values in (from_each_cut, part.counts), (failed, part.sums):
+        for key, since_cut in zip(part.keys, values[::-1].cumsum(axis=0)[::-1].T, strict=True):
+            into[key] += since_cut
     requests, unrecorded = window.totals.by_model(keys.OwnTime), window.totals.by_model(keys.Unrecorded)
 
     def has_stopped(seen: Seen, start_s: int) -> bool:
         model, cut = seen.model, cuts_s.index(start_s)
         after = float(from_each_cut[keys.OwnTime(model)][cut])
         recorded_after = after - float(from_each_cut[keys.Unrecorded(model)][cut])
+        # A request that fails may stop short of the fault.
+        counted = (keys.Served(model), keys.Requests(model))
+        went_well = 1 - max(float(failed[key][cut] / max(1, from_each_cut[key][cut])) for key in counted)
         recorded = requests[model].count - unrecorded[model].count
         # Some faults show in every request and others only in those recorded, and the sample rate may have changed.
         chances = (after, requests[model].count), (recorded_after, recorded)
-        return recorded_after >= ENOUGH_REQUESTS and all(
-            seen.traces * since >= EXPECTED * (whole - since) for since, whole in chances
+        return went_well * recorded_after >= ENOUGH_REQUESTS and all(
+            seen.traces * went_well * since >= EXPECTED * (whole - since) for since, whole in chances
         )
 
     return [at_s is not None and has_stopped(seen, at_s) for seen, at_s in zip(findings, starts_s, strict=True)]

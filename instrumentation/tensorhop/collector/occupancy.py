@@ -8,7 +8,7 @@ from typing import Any
 from tensorhop.common.wire import HEARTBEAT_S
 from tensorhop.tap.shared import LEVEL_COUNT_BITS, Shared
 
-_TIMES = ("loaded", "busy", "blocked")
+_TIMES = ("loaded", "busy", "blocked", "clients")
 _TIME_BITS = 64 - LEVEL_COUNT_BITS
 _LONGEST_PAUSE_NS = 3_000_000_000  # A model that rests for longer has no traffic, and not just slow traffic.
 
@@ -37,7 +37,7 @@ class Occupancy:
         if wants_all:
             self._next_all_ns = now_ns + int(HEARTBEAT_S * 1e9)
         for model, busy in enumerate(self._busy):
-            clients = max(levels["most_clients"][model], levels["clients"][model])
+            clients = max(levels["most_clients"][model], levels["clients"][model] % (1 << LEVEL_COUNT_BITS))
             is_active = clients or busy % (1 << LEVEL_COUNT_BITS) or busy != (before[model : model + 1] or [0])[0]
             if is_active or wants_all:
                 found = {f"{name}_ns": self._rise_ns(model, name, levels[name][model], now_ns) for name in _TIMES}

@@ -1,9 +1,11 @@
-/* How many of a model's instances are loaded, busy and blocked, added up over time. */
+/* How many of a model's instances are loaded, busy and blocked, and how many clients wait for it, added up over time. */
 #include "tap.h"
 
 /* A level is one word, so that its parts are never read apart: below, how many there are now; above, the sum of the
  * times at which one ended, less those at which one began. collector/occupancy.py makes nanoseconds of that. */
-static void shift(u64 *level, int64_t change, u64 now) { ADD(*level, change - (change * now << LEVEL_COUNT_BITS)); }
+static uint16_t shift(u64 *level, int64_t change, u64 now) {
+  return ADD(*level, change - (change * now << LEVEL_COUNT_BITS)) + change;
+}
 
 static int is_blocked(u64 activity) { return activity & EXECUTING && activity > EXECUTING; }
 
@@ -22,7 +24,7 @@ void occupancy_change(struct instance *instance, int change, u64 now) {
 void occupancy_begin(struct node *node, struct node *parent) {
   if (!HAS(node, STEP | CALLED)) {
     struct model *model = &shared->models[node->model];
-    u64 clients = ADD(model->clients, 1) + 1;
+    u64 clients = shift(&model->clients, 1, node->arrived_ns);
     if (clients > GET(model->most_clients)) SET(model->most_clients, clients);
   } else if (!HAS(node, STEP) && parent && (node->blocks = GET(parent->instance))) {
     occupancy_change(instance_numbered(node->blocks), CALLING, node->arrived_ns);
@@ -30,6 +32,7 @@ void occupancy_begin(struct node *node, struct node *parent) {
 }
 
 void occupancy_end(struct node *node) {
-  if (!HAS(node, STEP | CALLED)) ADD(shared->models[node->model].clients, -1);
-  else if (node->blocks) occupancy_change(instance_numbered(node->blocks), -CALLING, GET(node->ended_ns));
+  u64 ended = GET(node->ended_ns);
+  if (!HAS(node, STEP | CALLED)) shift(&shared->models[node->model].clients, -1, ended);
+  else if (node->blocks) occupancy_change(instance_numbered(node->blocks), -CALLING, ended);
 }

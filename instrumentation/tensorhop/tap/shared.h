@@ -16,8 +16,8 @@ enum histogram { LATENCY, CLIENT_LATENCY, QUEUE, COMPUTE, FIRST_RESPONSE, HISTOG
 struct model {
   u64 named;
   char name[NAME_BYTES];
-  u64 loaded, busy, blocked;  /* levels of its instances, as occupancy.c keeps them */
-  u64 clients, most_clients; /* its clients' open requests; and the most since the collector last looked */
+  u64 loaded, busy, blocked, clients; /* levels of its instances and of its clients' requests; see occupancy.c */
+  u64 most_clients;                   /* since the collector last looked */
   u64 requests, errors, refused, cancelled, from_clients, client_errors, sequence_starts, sequence_ends;
   /* Count and sum are one word, so that they are never read apart. The sum is of steps from the bucket's start. */
   u64 histograms[HISTOGRAMS][BUCKETS];
