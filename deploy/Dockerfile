@@ -22,7 +22,8 @@ ARG CUDA_PACKAGES="cupy-cuda12x==13.6.0"
 RUN python3 -m pip install --no-cache-dir "numpy<2" ${CUDA_PACKAGES}
 # The mixin and the probe need none of the service's dependencies.
 RUN --mount=from=wheel,source=/wheels,target=/wheels python3 -m pip install --no-cache-dir --no-deps /wheels/*.whl
-CMD ["tensorhop", "run", "--no-service", "--", "tritonserver", "--model-repository=/models"]
+# Around NVIDIA's entrypoint, which under AIP_MODE puts tritonserver before whatever command it is given.
+ENTRYPOINT ["sh", "-c", "[ $# -gt 0 ] || [ -n \"$AIP_MODE\" ] || set -- tritonserver --model-repository=/models; exec tensorhop run --no-service -- /opt/nvidia/nvidia_entrypoint.sh \"$@\"", "sh"]
 
 
 FROM python:3.11.9-slim-bookworm AS service

@@ -52,7 +52,7 @@ spec:
       containers:
         - name: triton
           image: registry.example/tensorhop-triton:0.1.0
-          args: [tensorhop, run, --no-service, --, tritonserver, --model-repository=/models]
+          args: [tritonserver, --model-repository=/models]
           env:
             - name: TENSORHOP_TOKEN
               valueFrom: { secretKeyRef: { name: tensorhop, key: token } }

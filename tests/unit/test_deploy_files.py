@@ -90,6 +90,19 @@ def test_the_dockerfile_copies_files_that_exist():
     assert copies and [name for names in copies for name in names.split() if not (ROOT / name).exists()] == []
 
 
+@pytest.mark.parametrize(
+    ("mode", "given", "passed_on"),
+    [("", [], ["tritonserver", "--model-repository=/models"]), ("", ["a b"], ["a b"]), ("PREDICTION", [], [])],
+)
+def test_the_image_runs_any_command_under_tensorhop(tmp_path, mode, given, passed_on):
+    (tmp_path / "tensorhop").write_text("#!/bin/sh\nprintf '%s\\n' \"$@\"\n")
+    (tmp_path / "tensorhop").chmod(0o700)
+    [entrypoint] = re.findall(r"^ENTRYPOINT (.+)$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
+    environment = {"PATH": f"{tmp_path}:/bin", "AIP_MODE": mode}
+    printed = subprocess.check_output([*json.loads(entrypoint), *given], env=environment, text=True)
+    assert printed.splitlines() == ["run", "--no-service", "--", "/opt/nvidia/nvidia_entrypoint.sh", *passed_on]
+
+
 def test_the_sidecar_starts_with_its_token_and_answers_the_cluster(monkeypatch):
     pod = yaml.safe_load((DEPLOY / "kubernetes/sidecar.yaml").read_text())["spec"]["template"]["spec"]
     [sidecar], [triton] = pod["initContainers"], pod["containers"]
