@@ -76,7 +76,8 @@ class Server:
 
     def read(self, statement: str, values: Mapping[str, Value], form: str) -> bytes:
         assert self._client is not None
-        settings = {"output_format_json_quote_64bit_integers": 0}
+        # Its progress headers keep the socket's timeout from ever firing.
+        settings = {"output_format_json_quote_64bit_integers": 0, "max_execution_time": _ANSWER_S}
         return self._client.raw_query(statement, dict(values), settings, form)
 
     def insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
