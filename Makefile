@@ -27,6 +27,8 @@ demo: $(VENV)/.demo-installed
 
 # A file stays with one worker, so its servers start once. With ARGS, pytest runs once, just as it is told.
 # The tests start hundreds of processes, each of which would compile what it imports anew under PYTHONDONTWRITEBYTECODE.
+# OpenBLAS's threads are a quarter of the CPU that a stub takes to start.
+test: export OPENBLAS_NUM_THREADS := 1
 test: $(VENV)/.dev-installed browser
 	@$(BIN)/python -m compileall -q app instrumentation
 	@env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -c 'import $(IMPORTED_OFTEN)'

@@ -1,10 +1,12 @@
 """A real tritonserver on loopback. It instruments nothing unless `env` or a model asks for that."""
 
+import functools
+import os
 import shutil
 import tempfile
 from pathlib import Path
 
-from tensorhop.cli.bundled_server import find_bundled_server
+from tensorhop.cli.bundled_server import find_bundled_server, stub_environment
 from tensorhop.cli.errors import CommandError
 from tensorhop.cli.loopback import answers, free_port
 from tensorhop.cli.process_group import ProcessGroup
@@ -15,7 +17,28 @@ from tests.support.wait import until
 FAULT = "tensorhop: internal fault"
 
 
+class InstalledServer:
+    """A folder with bin/, backends/ and caches/, such as /opt/tritonserver in NVIDIA's image."""
+
+    def __init__(self, root):
+        self.root = Path(root).absolute()
+
+    def prepare(self, scratch, environment):
+        command = [str(self.root / "bin/tritonserver"), f"--backend-directory={self.root / 'backends'}"]
+        command += [f"--cache-directory={self.root / 'caches'}"]
+        # From 26.04, clients may use shared memory only with this flag, which earlier releases refuse.
+        command += ["--allow-client-shm=true"] * (b"allow-client-shm" in _program(command[0]))
+        return command, stub_environment(environment)
+
+
+@functools.cache
+def _program(path):
+    return Path(path).read_bytes()
+
+
 def require_triton():
+    if "TRITON_HOME" in os.environ:
+        return InstalledServer(os.environ["TRITON_HOME"])
     try:
         return find_bundled_server()
     except CommandError as error:
