@@ -22,6 +22,7 @@ On a GPU, one d2d copy in the compute phase stands for the kernels, and:
     stage_input          Gathers a batch's host inputs in one pinned buffer, and uploads that.
     stage_output         Downloads a batch's outputs for pageable memory into one pinned buffer.
     cpu_operation        Downloads and uploads in the compute phase.
+    starts_on_cpu        Asks for its input on the CPU, and uploads in the compute phase.
     ends_on_cpu          Downloads in the compute phase, and asks for its output on the CPU.
     onnx                 Uploads host inputs in the compute phase, from a buffer of its own. It downloads there too if
                          Triton says that the output goes to the host, which it never says in an ensemble.

@@ -308,7 +308,7 @@ def _cause_on(hop: Hop) -> Cause:
         return "preferred_memory" if hop.call.preferred_memory == "cpu" else "pool_fallback"
     config = hop.receiver.config
     if config is None or not config.is_python:
-        return "cpu_step"
+        return "cpu_operation" if hop.receiver.is_compiled and hop.receiver.on_gpu else "cpu_step"
     return "pool_fallback" if config.gpu_inputs else "forced_cpu_input"
 
 

@@ -97,6 +97,8 @@ def _link_compiled_graph(tensors: list[Tensor], copies: list[MeasuredCopy]) -> N
     """A graph downloads in mid-compute only for an operation on the host, or for an output that it leaves there."""
     on_host = [n for n, tensor in enumerate(tensors) if tensor.device == "cpu" and not is_scalar(tensor.bytes)]
     inputs = [Link("tensor", n, "possible") for n in on_host if tensors[n].role == "input"]
+    # A graph that begins on the CPU has Triton download its inputs. With no other data there, they are what it uploads.
+    were_downloaded = all(tensors[link.index].held_on for link in inputs)
     downloads: list[int] = []
     came_back = False
     for index, copy in enumerate(copies):
@@ -108,7 +110,9 @@ def _link_compiled_graph(tensors: list[Tensor], copies: list[MeasuredCopy]) -> N
             # An input that is still on the host could be what is uploaded, and without phases so could any.
             certainty: Certainty = "possible" if inputs or copy.phase is None else "observed"
             links = [Link("copy", n, certainty) for n in downloads if copies[n].target is None]
-            copies[index], came_back = replace(copy, links=(*links, *inputs)[:64]), True
+            are_sure = were_downloaded and copy.phase == "compute" and not downloads
+            links += [replace(link, certainty="observed") for link in inputs] if are_sure else inputs
+            copies[index], came_back = replace(copy, links=tuple(links[:64])), True
     outputs = [n for n in on_host if tensors[n].role == "output"]
     for index in outputs:
         own = [n for n, copy in enumerate(copies) if copy.target == index and copy.direction == "d2h"]

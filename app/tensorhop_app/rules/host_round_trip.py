@@ -32,7 +32,7 @@ _ADVICE = {
     "preferred_memory": "Don't ask for this output on the CPU, and read it with `{read}`.",
     "model_code": "Keep the data on the GPU{at}.",
     "cpu_step": "Run {model} on the GPU, or move it before the first GPU step or after the last.",
-    "cpu_operation": "Find the operation of {model} that runs on the CPU, and replace it or move it to either end.",
+    "cpu_operation": "Find the operation of {model} that runs on the CPU, and replace it with one for the GPU.",
     "cpu_output": "Have {model} leave that output on the GPU.",
 }
 _IN_BACKEND = {

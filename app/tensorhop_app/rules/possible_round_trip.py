@@ -44,6 +44,9 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         return None
     doubt = next((way.doubt for way in route.known_ways(facts.catalog) if way.doubt in _DOUBTS and way.doubt), None)
     why, settle = _DOUBTS[doubt]
+    config = facts.catalog.configs.get(group.model)
+    if doubt is None and config is not None and not config.is_python:
+        settle = f"It is a round trip if an operation of {group.model} runs on the CPU, and its result goes to the GPU."
     size = words.size(group.median("amount"))
     summary = f"{route.sentence(facts.catalog)} {why}, so the download ({size}) may or may not come back."
     return Finding("info", summary, settle, cause=route.cause, certainty="possible", path=route.path(facts.catalog))

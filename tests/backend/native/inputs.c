@@ -42,6 +42,7 @@ void inputs_collect(struct batch *batch) {
   struct instance *instance = batch->instance;
   struct item *first = batch->items;
   bool from_host = all_on_host(batch), to_gpu = instance->on_gpu && !(first->settings.onnx && from_host);
+  to_gpu = to_gpu && !first->settings.starts_on_cpu;
   if (batch->count == 1 && first->pieces == 1) {
     batch->input = piece_of(first, 0);
     /* A lone input that is already in the right memory is used where it lies. */

@@ -13,7 +13,7 @@ static const struct field {
 } fields[] = {
     NUMBER(delay),       NUMBER(cancellable),  NUMBER(complete_later), NUMBER(no_statistics),
     NUMBER(reschedule),  NUMBER(stream),       NUMBER(gap),            NUMBER(pass_trace),
-    NUMBER(stage_input), NUMBER(stage_output), NUMBER(cpu_operation),  NUMBER(ends_on_cpu),
+    NUMBER(stage_input), NUMBER(stage_output), NUMBER(cpu_operation),  NUMBER(ends_on_cpu), NUMBER(starts_on_cpu),
     NUMBER(onnx),        WORD(fail),           WORD(final),            WORD(output),
     WORD(call),          {NULL, 0, false},
 };
