@@ -8,6 +8,7 @@ import httpx
 import numpy as np
 import pytest
 import tritonclient.http as http
+from tritonclient.http import InferRequestedOutput
 from tritonclient.utils import InferenceServerException, shared_memory
 
 from tests.support import native, tap_process
@@ -67,6 +68,12 @@ def write(path):
     queue = "dynamic_batching { default_queue_policy { max_queue_size: 1 } }\nmax_batch_size: 1\n"
     repository.model("narrow", "time.sleep(1)\n" + PASS_ON, config=ON_CPU + queue)
     native.ensemble(repository, "crowded", ["narrow"], batch=1)
+    late = "dynamic_batching { default_queue_policy { default_timeout_microseconds: 1000 } }\nmax_batch_size: 1\n"
+    repository.model("impatient", "time.sleep(0.3)\n" + PASS_ON, config=ON_CPU + late)
+    native.ensemble(repository, "timing_out", ["impatient"], batch=1)
+    native.model(repository, "wants_two", dims=(2,))
+    repository.ensemble("misfitting", ["alone", "wants_two"])
+    repository.model("sometimes", PASS_ON, outputs={"Y": "FP32", "EXTRA": "FP32"})
     native.model(repository, "hangs", stream=1, final="never")
     return repository
 
@@ -251,6 +258,50 @@ def test_a_full_queue_refuses_a_step(running):
     assert (counted["narrow"]["refused"], counted["crowded"]["errors"]) == (failures, failures)
 
 
+def causes(service, *models):
+    found = service.get("/api/v1/findings")["findings"]
+    return {
+        (one["model"], one["cause"]) for one in found if one["rule"] == "failing_requests" and one["model"] in models
+    }
+
+
+def test_a_step_that_never_ran_has_its_ensembles_cause(running):
+    triton, service = running
+    with ThreadPoolExecutor(6) as pool:
+        errors = [sent.exception() for sent in [pool.submit(triton.infer, "timing_out", ones(1, 3)) for _ in range(6)]]
+    steps = [trace["spans"][1] for trace in whole_traces(service, 6, "timing_out")]
+    assert 0 < sum("timeout expired" in str(error) for error in errors) == sum(step["refused"] for step in steps)
+    assert all("timeout expired" in step["error"] for step in steps if step["refused"])
+    until_equal(lambda: causes(service, "timing_out", "impatient"), {("impatient", "overload")})
+
+    assert "unexpected shape" in error_of(triton, "misfitting", ones(3))
+    assert until(lambda: causes(service, "misfitting", "wants_two")) == {("misfitting", "bad_call")}
+
+
+def test_refusals_before_a_request_is_made_are_counted_and_a_look_at_a_model_is_not(running):
+    triton, _ = running
+    with httpx.Client(base_url=f"{triton.url}/v2/models/", trust_env=False, timeout=60) as client:
+        assert client.get("unloaded").is_error and client.get("wants_two").is_success
+        for path in ("unloaded/generate", "unloaded/generate_stream", "giving_up/versions/7/generate"):
+            assert client.post(path, json={"X": "a" * 20_000}).is_error
+        assert client.get("unloaded").is_error
+        assert client.post("silent/infer", content=b"{}", headers={"Inference-Header-Content-Length": "99"}).is_error
+        assert client.post("gives_up/generate", content=b"{}", headers={"Content-Encoding": "gzip"}).is_error
+    counted = counted_nodes(running)
+    refused = {model: counted[model]["refused"] for model in ("unloaded", "giving_up", "silent", "gives_up")}
+    assert refused == {"unloaded": 2, "giving_up": 1, "silent": 1, "gives_up": 1}
+
+
+def test_an_output_may_be_left_out_unless_the_client_names_it(running):
+    triton, service = running
+    triton.infer("sometimes", X)
+    whole_traces(service, 1, "sometimes")
+    triton.infer("sometimes", X, outputs=[InferRequestedOutput("Y"), InferRequestedOutput("EXTRA")])
+    whole_traces(service, 2, "sometimes")
+    found = until(lambda: [one for one in service.get("/api/v1/findings")["findings"] if one["model"] == "sometimes"])
+    assert [(one["rule"], one["tensor"], one["count"]) for one in found] == [("output_mismatch", "EXTRA", 1)]
+
+
 def test_a_stream_has_each_response_and_a_step_for_each(running):
     triton, service = running
     assert len(stream(triton, "streaming")) == 3
@@ -291,7 +342,7 @@ def test_output_mismatch_covers_a_compiled_backend(running):
         return {finding["model"] for finding in findings if finding["rule"] == "output_mismatch"}
 
     until(lambda: mismatched() >= {"misshapen", "silent"})
-    assert mismatched() == {"misshapen", "silent"}
+    assert mismatched() - {"sometimes"} == {"misshapen", "silent"}
 
 
 def test_a_clients_system_shared_memory_is_named(running):

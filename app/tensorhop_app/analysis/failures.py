@@ -16,6 +16,10 @@ _WRAPPING = re.compile(
     r"|in ensemble '[^']*', |Model \S+ - Error when running inference: |TritonModelException: "
 )
 _FRAME = re.compile(r"^ +(\S.*\.py)\((\d+)\): ", re.MULTILINE)
+# A callee's own error comes back without these words.
+_REFUSED_CALL = re.compile(r"Model \S+ - Error when running inference: |Failed for execute the inference request")
+_UNEXPLAINED = "Triton ended the request before it ran."  # as tap/traces.c has it
+_MISFIT = re.compile(r"in ensemble '[^']*', .*\binputs?\b.* model '([^']+)'")
 _OVERLOAD = re.compile(r"Exceeds maximum queue size|Request timeout expired")
 
 
@@ -44,17 +48,26 @@ def failures_in(trace: Trace) -> Iterator[Failure]:
             # An ensemble's steps are cancelled with it.
             if node.parent is None or not node.parent.span.cancelled:
                 yield Failure(node, "cancelled", node.model, "", None, _reaches_client(node, failed))
-        elif not inner[node] and node not in callers:
+        elif not (inner[node] or node in callers or _ended_with_its_ensemble(node, text, failed)):
             yield _failure(node, text, trace, _reaches_client(node, failed))
-    callees = {node.call.id: node for node in trace.nodes if node.call and node.config and not node.ensemble}
+    callees = {node.call.id: node for node in trace.nodes if node.call and not node.ensemble}
     for node, call in lone_calls:
-        # Without a tap, a callee that has no span was either refused or is not instrumented.
-        callee = callees.get(call.id)
-        known = callee is not None and not callee.reported and callee.counted
-        message = _own_words(call.error or "")
-        kind: Kind = "cancelled" if "cancelled" in message.lower() else "error" if known else "bad_call"
-        at = callee if callee is not None and kind == "error" else node
-        yield Failure(at, kind, call.model, message, call.line if at is node else None, _reaches_client(node, failed))
+        callee, message = callees.get(call.id), _own_words(call.error or "")
+        failure = Failure(node, "bad_call", call.model, message, call.line, _reaches_client(node, failed))
+        if "cancelled" in message.lower():
+            yield failure._replace(kind="cancelled")
+        elif _OVERLOAD.search(message):
+            yield failure._replace(kind="overload")
+        elif callee is None or callee.config is None or _REFUSED_CALL.match(call.error or ""):
+            yield failure
+        elif callee.counted and not callee.reported:
+            yield failure._replace(node=callee, kind="error", line=None)
+        # Otherwise the callee failed, and its own trace says so.
+
+
+def _ended_with_its_ensemble(node: TraceNode, text: str, failed: dict[TraceNode, str]) -> bool:
+    """A step that was still waiting when another failed."""
+    return text == _UNEXPLAINED and any(other.parent is node.parent and failed[other] != text for other in failed)
 
 
 def _error_of(node: TraceNode) -> str | None:
@@ -83,6 +96,8 @@ def _failure(node: TraceNode, text: str, trace: Trace, reached_client: bool) -> 
         steps = (step for step in trace.observed if step.parent is node and step.span.missing)
         if step := next(steps, None):
             return failure._replace(node=step, kind="missing_output", message=step.span.missing[0])
+        if misfit := _MISFIT.search(text):  # Such a step is refused before it has a span.
+            return failure._replace(kind="bad_call", failed=misfit[1])
     elif served.refused and _OVERLOAD.search(text):
         return failure._replace(kind="overload")
     elif served.refused and parent is not None:

@@ -45,7 +45,7 @@ class BlindSpots:
             # In stored batches, a collector that did not know how far the one before it got says so in this way.
             self._timeline.add(now_ns, keys.Gap("collector_replaced"), 1)
             self._gap("collector_replaced", [earlier.heard_ns] if earlier else [])
-        elif earlier and earlier.tap.pid != tap.pid and not earlier.ended:
+        elif earlier and earlier.tap.pid != tap.pid and earlier.loaded and not earlier.ended:
             self._gap("collector_vanished", [earlier.heard_ns])
         elif earlier is state and batch.sequence > state.cursor.highest + 1:
             self._gap("report_lost", [state.heard_ns, now_ns])

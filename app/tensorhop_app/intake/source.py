@@ -121,8 +121,12 @@ class SourceIntake:
         if tap.id not in self._taps:
             if len(self._taps) >= _MAX_TAPS:
                 del self._taps[min(self._taps, key=lambda key: self._taps[key].heard_ns)]
-            self._taps[tap.id] = TapState(tap, stored_cursor(tap.id) or Cursor())
-        state = record.tap = self._taps[tap.id]
+            self._taps[tap.id] = TapState(tap, stored_cursor(tap.id) or Cursor(), first_heard_ns=now_ns)
+        state = self._taps[tap.id]
+        if record.tap is not None and not record.tap.gives_way_to(state, batch, now_ns):
+            state.heard_ns = now_ns
+            return state.cursor.admit(batch.sequence)
+        record.tap = state
         self.blind_spots.note_tap_batch(batch, state, now_ns)
         state.heard_ns = now_ns
         self._heard(now_ns)

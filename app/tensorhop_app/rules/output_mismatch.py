@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tensorhop_app.analysis.inputs_in_place import results_left_in_inputs
-from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
 NEEDS_GPU = False
@@ -17,7 +17,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         if not node.ran or config is None:
             continue
         access = {tensor.name: access for tensor, access in results_left_in_inputs(node)}
-        for name in span.missing:
+        for name in () if _may_leave_out(node) else span.missing:
             if access.get(name) != "copy":  # which is a lost write
                 yield Occurrence(node, name, variant=(_FAULTS[access.get(name, "unshared")], None, None))
         for declared in config.outputs:
@@ -29,6 +29,14 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
                 dims = (-1, *declared.dims) if config.max_batch_size else declared.dims
                 if dims != tensor.shape and not _fits(tensor.shape, dims):
                     yield Occurrence(node, tensor.name, variant=("shape", dims, _pattern(tensor.shape, dims)))
+
+
+def _may_leave_out(node: TraceNode) -> bool:
+    """Triton asks for every output if the caller names none, and a model need then give only some."""
+    given = {tensor.name for tensor in node.span.tensors if tensor.role == "output"}
+    declared = {tensor.name for tensor in node.config.outputs} if node.config else set()
+    is_named = node.ensemble is not None or (node.served is not None and node.served.names_outputs)
+    return bool(given) and not is_named and given | set(node.span.missing) == declared
 
 
 def _fits(shape: tuple[int, ...], dims: tuple[int, ...]) -> bool:

@@ -69,6 +69,7 @@ class ServedRequest(Wire):
     first_response_ns: Count | None = None
     response_ns: Annotated[tuple[Count, ...], Meta(max_length=5_000)] = ()
     missing: tuple[Name, ...] = ()
+    names_outputs: bool = False  # said only where some are missing
     tensors: Annotated[tuple[Tensor, ...], Meta(max_length=10_000)] = ()
     copies: Annotated[tuple[MeasuredCopy, ...], Meta(max_length=5_000)] = ()
     execution: Execution | None = None

@@ -1,9 +1,11 @@
 """Makes a tree of the requests that a tap saw, and of the spans that mixins sent for them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from tensorhop_app.analysis.tree import Branch, Tree
-from tensorhop_app.structs.tap import TapTree
+from tensorhop_app.structs.tap import ServedRequest, TapTree
 from tensorhop_app.structs.wire import Config, SentSpan
 
 
@@ -14,7 +16,7 @@ def tree_from_tap(seen: TapTree, spans: Mapping[str, list[SentSpan]], configs: M
     tree = Tree(root.id, root.model, seen.weight, root.arrived_ns, root.end_ns, branches)
     tree.incomplete = not seen.whole or root.caller is not None
     places: dict[str | None, int] = {}
-    for served in seen.requests:
+    for served in _with_steps_causes(seen.requests):
         branch = Branch(served.model, served, parent=places.get(served.parent_id))
         place = places[served.id] = len(branches)
         branches.append(branch)
@@ -37,6 +39,22 @@ def tree_from_tap(seen: TapTree, spans: Mapping[str, list[SentSpan]], configs: M
         if served.execution and served.error is None and len(runs) < served.execution.mixin_spans:
             tree.incomplete = True
     return tree
+
+
+def _with_steps_causes(requests: Sequence[ServedRequest]) -> Sequence[ServedRequest]:
+    """Triton tells only an ensemble why its step never ran. That error is the step's, unless another step gave it."""
+    unexplained = [served for served in requests if served.step and served.refused and not served.cancelled]
+    if not unexplained:
+        return requests
+    by_id, explained = {served.id: served for served in requests}, {}
+    for step in sorted(unexplained, key=lambda step: step.end_ns):
+        ensemble = step
+        while ensemble.step and ensemble.parent_id in by_id:
+            ensemble = by_id[ensemble.parent_id]
+        others = (other for other in requests if other.step and other.error and other.execution)
+        if ensemble.id not in explained and ensemble.error and not any(one.end_ns <= step.end_ns for one in others):
+            explained[ensemble.id] = by_id[step.id] = replace(step, error=ensemble.error)
+    return list(by_id.values())
 
 
 def _start_ns(sent: SentSpan) -> int:

@@ -11,6 +11,7 @@ from tensorhop_app.witnesses.processes import SILENT_AFTER_NS
 class TapState:
     tap: Tap
     cursor: Cursor
+    first_heard_ns: int = 0
     heard_ns: int = 0
     ended: bool = False
     loaded: set[str] = field(default_factory=set)
@@ -33,6 +34,15 @@ class TapState:
         if batch.lists_all:
             self.served_ns = {model: at_ns for model, at_ns in self.served_ns.items() if model in self.loaded}
             self.sample_rates = {model: rate for model, rate in self.sample_rates.items() if model in self.loaded}
+
+    def gives_way_to(self, other: "TapState", batch: TapBatch, now_ns: int) -> bool:
+        """Whether `other`, which sent `batch`, speaks for the server. Under mpirun, idle ranks have its name too."""
+        if self.tap.server != other.tap.server or self.tap.pid == other.tap.pid:
+            return True
+        if self.state(now_ns) in ("ended", "silent") or batch.increases.models:
+            return True
+        has_replaced_it = self.heard_ns <= other.first_heard_ns and bool(batch.configs or batch.failed)
+        return has_replaced_it or (not self.served_ns and len(batch.configs) > len(self.loaded))
 
     def state(self, now_ns: int) -> str:
         if self.ended:

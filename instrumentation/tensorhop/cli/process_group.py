@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -21,7 +20,6 @@ from tensorhop.common.processes import all_pids, command_line, group_of, is_aliv
 
 _PR_SET_PDEATHSIG = 1
 _COLLECTOR_GRACE_S = 3  # It ends by itself, once it has sent the last requests.
-_BACKEND_REGION = re.compile(r"/dev/shm/triton_python_backend_shm_region_[\w-]+$", re.MULTILINE)
 
 
 class ProcessGroup:
@@ -81,13 +79,12 @@ class ProcessGroup:
                 time.sleep(0.05)
 
     def _has_more_than_stubs(self) -> bool:
-        others = (pid for pid in self._members() if not _read_proc(pid, "comm").startswith("triton_python_b"))
-        return not all(map(_is_collector, others))
+        return not all(_is_stub(pid) or _is_collector(pid) for pid in self._members())
 
     def _kill(self) -> None:
         self._stopped = True
         # A killed Triton cannot remove its stubs' shared memory, which would stay allocated until a reboot.
-        regions = {region for pid in self._members() for region in _BACKEND_REGION.findall(_read_proc(pid, "maps"))}
+        regions = [region for pid in self._members() if _is_stub(pid) for region in command_line(pid)[2:3]]
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
@@ -95,10 +92,15 @@ class ProcessGroup:
         while self._members() and time.monotonic() < deadline:
             time.sleep(0.01)
         for region in regions:
-            Path(region).unlink(missing_ok=True)
+            Path("/dev/shm", Path(region).name).unlink(missing_ok=True)
 
     def _members(self) -> list[int]:
         return [pid for pid in all_pids() if group_of(pid) == self.process.pid and is_alive(pid)]
+
+
+def _is_stub(pid: int) -> bool:
+    """Its arguments are its model's file and then its shared memory."""
+    return "".join(command_line(pid)[:1]).endswith("triton_python_backend_stub")
 
 
 def _is_collector(pid: int) -> bool:
@@ -110,10 +112,3 @@ def _death_signal_request() -> Callable[[], object] | None:
         return None
     # Looked up before the fork: the child of a threaded process must not take the loader's lock.
     return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
-
-
-def _read_proc(pid: int, name: str) -> str:
-    try:
-        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
-    except OSError:
-        return ""

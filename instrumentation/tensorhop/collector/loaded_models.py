@@ -7,7 +7,7 @@ import struct
 import time
 from typing import Callable
 
-from tensorhop.common.model_configs import ModelConfigs, parsed
+from tensorhop.common.model_configs import ModelConfigs, parsed, statistics_by_name
 from tensorhop.common.wire import describe_config
 
 _LENGTH = struct.Struct("=I")
@@ -34,12 +34,13 @@ class LoadedModels:
 
     def poll(self, on_batches: Callable[[str, int, int, int], None]) -> None:
         began = time.monotonic()
-        statistics = parsed(self._ask(""))
+        versions = (parsed(self._ask("/")) or {}).get("model_stats")
+        if versions is None:
+            versions = statistics_by_name(self._ask(""), lambda model: self._ask(f"/{model}"))
         self.statistics_s = time.monotonic() - began
-        if statistics is None:
+        if versions is None:
             return
         self.has_answered = True
-        versions = statistics.get("model_stats", [])
         self.configs.refresh({version["name"] for version in versions})
         before, self.executions = self.executions, {}
         for version in versions:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections import deque
+from collections import Counter, deque
 from typing import Callable, Hashable, Iterator
 
 from tensorhop.common.wire import SCALAR_BYTES
@@ -27,12 +27,12 @@ class ServerAttribution:
     def __init__(self) -> None:
         self.complete_since_ns = 0
         self._all: deque[_Copy] = deque()
-        # By the thread or the stub that made them, and by their target: times, in order, and copies.
+        # By the thread or the stub that made them, and by their two addresses: times, in order, and copies.
         self._index: dict[Hashable, tuple[list[int], list[_Copy]]] = {}
 
     def add(self, record: CopyRecord, stub: tuple[str, str] | None) -> None:
         """`stub` is the model and instance, for a copy by a stub that has no mixin to report it."""
-        copy = _Copy(record, (stub,) if stub else (record.thread, ("to", record.target)))
+        copy = _Copy(record, (stub,) if stub else (record.thread, ("to", record.target), ("from", record.source)))
         self._all.append(copy)
         for key in copy.keys:
             times, copies = self._index.setdefault(key, ([], []))
@@ -71,7 +71,19 @@ class ServerAttribution:
                 if execution.size == 1:
                     own = self._between((request.model, execution.instance), execution.start_ns, until_ns)
                     _Claims(request, execution).take_from_stub(own)
+        self._claim_inputs_on_any_thread([request for request in tree.requests if request.returns])
+        for request in tree.requests:
             request.copies.sort(key=lambda copy: copy["asked_ns"])
+
+    def _claim_inputs_on_any_thread(self, executed: list[Request]) -> None:
+        """DALI copies on threads of its own. A buffer that two steps read could be either's."""
+        inputs = [(request, one) for request in executed for one in request.tensors if one.role == "input" and one.size]
+        readers = Counter(tensor.address for _, tensor in inputs)
+        for request, tensor in inputs:
+            if readers[tensor.address] == 1:
+                until_ns = min(request.returns[-1], request.end_ns)
+                for copy in self._between(("from", tensor.address), request.start_ns, until_ns):
+                    _claim(request, copy, tensor, "input")
 
     def _between(self, key: Hashable, start_ns: int, end_ns: int) -> list[_Copy]:
         times, copies = self._index.get(key, ([], []))

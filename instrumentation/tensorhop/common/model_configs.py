@@ -42,3 +42,15 @@ class ModelConfigs(Generic[_T]):
             described, known = self._describe(config), self.described.pop(name, None)
             self.described[name], self._texts[name] = described, text
             self.changed |= described != known
+
+
+def statistics_by_name(index: bytes, statistics_of: Callable[[str], bytes]) -> list[Any] | None:
+    """For a Triton that cannot give all of its statistics at once, as under --model-namespacing.
+
+    `index` lists its models. It cannot be asked about a name that two of them share.
+    """
+    models = parsed(index)
+    if not isinstance(models, list):
+        return None
+    answers = [parsed(statistics_of(name)) for name in {one["name"] for one in models if one.get("state") == "READY"}]
+    return [version for answer in answers if answer for version in answer["model_stats"]] or None

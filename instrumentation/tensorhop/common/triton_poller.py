@@ -10,7 +10,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, Callable, Collection, Dict, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from tensorhop.common.model_configs import REREAD_EACH_POLL, ModelConfigs, parsed
+from tensorhop.common.model_configs import REREAD_EACH_POLL, ModelConfigs, parsed, statistics_by_name
 from tensorhop.common.urls import without_url_secrets
 from tensorhop.common.wire import MAX_ERROR_LENGTH, MAX_NAME_LENGTH, describe_config
 
@@ -65,7 +65,7 @@ class TritonPoller:
     def _read(self, tapped: Collection[str] | None) -> Snapshot:
         ready = self._ask("/health/ready") is not None
         try:
-            versions = parsed(self._request("/models/stats"))["model_stats"] if tapped is None else []
+            versions = self._statistics() if tapped is None else []
         except _Refused as error:
             # It answers, but may keep them to itself, as under PyTriton.
             self.pause_s = _LIST_WHILE_STARTING_S * ready
@@ -90,6 +90,16 @@ class TritonPoller:
             "failed": failed,
             "counted": tapped is None,
         }
+
+    def _statistics(self) -> Any:
+        try:
+            return parsed(self._request("/models/stats"))["model_stats"]
+        except _Refused:
+            index = self._ask("/repository/index", "POST") or b""
+            versions = statistics_by_name(index, lambda name: self._ask(f"/models/{quote(name, safe='')}/stats") or b"")
+            if versions is None:
+                raise
+            return versions
 
     def _refresh(self, loaded: set[str], ready: bool, tapped: bool) -> None:
         # A Triton that has been away may have come back as another release, with other configs.

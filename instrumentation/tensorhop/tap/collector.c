@@ -66,7 +66,14 @@ static void transmit(const void *data, size_t bytes) {
     data = (text)data + sent;
 }
 
-/* A model's name asks for its config, and no name for the statistics. Each way, a length comes first. */
+/* A model's name asks for its config. After a slash it asks for its statistics, and a slash alone for everyone's. */
+static error ask_server(text question, void **message) {
+  if (!*question) return SERVER(ServerModelIndex)(server, INDEX_READY, message);
+  if (*question == '/') return SERVER(ServerModelStatistics)(server, question + 1, -1, message);
+  return SERVER(ServerModelConfig)(server, question, -1, 1, message);
+}
+
+/* Each way, a length comes first. */
 static int answer(void) {
   u32 length;
   char name[MAX_QUESTION + 1] = "";
@@ -75,9 +82,7 @@ static int answer(void) {
   text json = NULL;
   size_t bytes = 0;
   pthread_mutex_lock(&lock);
-  int known = server && is_on() &&
-              succeeded(length ? SERVER(ServerModelConfig)(server, name, -1, 1, &message)
-                               : SERVER(ServerModelStatistics)(server, "", -1, &message));
+  int known = server && is_on() && succeeded(ask_server(name, &message));
   pthread_mutex_unlock(&lock);
   length = known && succeeded(SERVER(MessageSerializeToJson)(message, &json, &bytes)) ? bytes : 0;
   transmit(&length, sizeof length);

@@ -44,6 +44,7 @@ enum node_flag {
   HAS_CONTEXT = 1 << 17,
   MIXIN_RECORDS = 1 << 18,
   LOST_FACTORY = 1 << 19, /* a response factory of its own does not lead to it */
+  NAMES_OUTPUTS = 1 << 20,
 };
 
 /* One request in one model, from its arrival until it and all that it began have ended. */

@@ -45,6 +45,7 @@ class Flag:
     CANCELLED = 1 << 10
     CACHED = 1 << 12
     STREAMED = 1 << 13
+    NAMES_OUTPUTS = 1 << 20
 
 
 class Header(NamedTuple):

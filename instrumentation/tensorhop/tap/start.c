@@ -11,6 +11,7 @@
 
 struct shared *shared;
 int tap_on, tap_began;
+static const void *creator; /* the code that asked for the server */
 
 u64 now_ns(void) {
   struct timespec now;
@@ -91,7 +92,9 @@ static void start(void) {
   if (shared->on) probe_start();
   if (!collector_start(file)) return turn_off("Its collector could not be started with TENSORHOP_TAP_PYTHON", "");
   if (!GET(shared->on)) return;
+  find_frontend(creator);
   watch_client_regions();
+  watch_http_methods();
   watch_loads();
   pthread_atfork(NULL, NULL, in_forked_child);
   snprintf(pid, sizeof pid, "%d", getpid());
@@ -102,6 +105,7 @@ static void start(void) {
 
 EXPORT error TRITONSERVER_ServerNew(void **server, void *options) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  SET(creator, __builtin_return_address(0));
   pthread_once(&once, start);
   error failure = SERVER(ServerNew)(server, options);
   if (failure) return failure;

@@ -8,7 +8,7 @@ static __thread struct building {
   void *request, *allocator, *user;
   u64 model, began_ns;
   struct context context;
-  int from_frontend, by_callback, asked_of_decoupled, has_id;
+  int from_frontend, by_callback, has_id, names_outputs;
 } building;
 
 /* A request that Triton refuses has no trace to ask for its id, and may have been deleted by then. */
@@ -38,9 +38,17 @@ EXPORT error TRITONSERVER_ServerModelTransactionProperties(void *server, text na
                                                            void **reserved) {
   error failure = SERVER(ServerModelTransactionProperties)(server, name, version, flags, reserved);
   if (!is_on() || !is_in_frontend(__builtin_return_address(0))) return failure;
-  building = (struct building){.model = model_number(name, !failure)};
+  building = (struct building){.model = model_number(name, !failure), .from_frontend = 1};
   if (failure) refuse(building.model, failure);
-  else building.asked_of_decoupled = (*flags & TRANSACTION_DECOUPLED) != 0;
+  return failure;
+}
+
+/* The generate endpoints ask this first, and so does a client that only wants to know. */
+EXPORT error TRITONSERVER_ServerModelMetadata(void *server, text name, int64_t version, void **metadata) {
+  error failure = SERVER(ServerModelMetadata)(server, name, version, metadata);
+  if (!is_on() || !is_serving_a_post() || !is_in_frontend(__builtin_return_address(0))) return failure;
+  building = (struct building){.model = model_number(name, !failure), .from_frontend = 1};
+  if (failure) refuse(building.model, failure);
   return failure;
 }
 
@@ -65,6 +73,12 @@ EXPORT error TRITONSERVER_InferenceRequestSetId(void *request, text id) {
   return SERVER(InferenceRequestSetId)(request, id);
 }
 
+/* Triton takes a request that names no output for one that names all. */
+EXPORT error TRITONSERVER_InferenceRequestAddRequestedOutput(void *request, text name) {
+  if (request == building.request) building.names_outputs = 1;
+  return SERVER(InferenceRequestAddRequestedOutput)(request, name);
+}
+
 /* A model that never asks whether it was cancelled answers as usual, so only this shows that nobody got the answer. */
 EXPORT error TRITONSERVER_InferenceRequestCancel(void *request) {
   struct node *node = bound_node(key_of(request));
@@ -81,8 +95,7 @@ EXPORT error TRITONSERVER_InferenceRequestDelete(void *request) {
 /* A frontend that reads an error while it has a request half built is about to send that error to its client. */
 EXPORT text TRITONSERVER_ErrorMessage(error failure) {
   text message = SERVER(ErrorMessage)(failure);
-  int gives_up = building.from_frontend || (building.asked_of_decoupled && strstr(message, "decoupled"));
-  if (gives_up && is_in_frontend(__builtin_return_address(0))) refuse(building.model, failure);
+  if (building.from_frontend && is_in_frontend(__builtin_return_address(0))) refuse(building.model, failure);
   return message;
 }
 
@@ -206,6 +219,7 @@ static struct node *find_caller(const struct building *built, void *trace, u64 *
 
 static struct node *begin(const struct building *built, void *trace) {
   u64 id = 0, caller = NO_MODEL, flags = built->from_frontend ? FROM_FRONTEND : 0;
+  if (built->names_outputs) flags |= NAMES_OUTPUTS;
   succeeded(SERVER(InferenceTraceId)(trace, &id));
   struct node *parent = find_caller(built, trace, &caller, &flags);
   struct node *node = node_begin(id, built->model, parent, caller, flags, now_ns());

@@ -2,7 +2,6 @@
 #include "tap.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,9 +11,8 @@ static struct triton api;
 static uintptr_t frontend_start, frontend_end;
 static struct dl_phdr_info core, frontend;
 
-static int note_object(struct dl_phdr_info *object, size_t size, void *count) {
-  (void)size;
-  if (!(*(int *)count)++ && strstr(program_invocation_short_name, "tritonserver")) frontend = *object;
+static int note_core(struct dl_phdr_info *object, size_t size, void *unused) {
+  (void)size, (void)unused;
   text slash = strrchr(object->dlpi_name, '/');
   if (core.dlpi_phdr || strncmp(slash ? slash + 1 : object->dlpi_name, "libtritonserver", 15)) return 0;
   core = *object;
@@ -29,19 +27,8 @@ static void *find(void *library, text name) {
   return found;
 }
 
-static void note_frontend_bounds(void) {
-  for (int i = 0; i < frontend.dlpi_phnum; i++) {
-    const ElfW(Phdr) *segment = &frontend.dlpi_phdr[i];
-    if (segment->p_type != PT_LOAD) continue; /* These come in the order of their addresses. */
-    if (!frontend_end) frontend_start = frontend.dlpi_addr + segment->p_vaddr;
-    frontend_end = frontend.dlpi_addr + segment->p_vaddr + segment->p_memsz;
-  }
-}
-
 static void find_all(void) {
-  int count = 0;
-  dl_iterate_phdr(note_object, &count);
-  note_frontend_bounds();
+  dl_iterate_phdr(note_core, NULL);
   void *library = core.dlpi_phdr ? dlopen(core.dlpi_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 #define FIND_IN_SERVER(result, name, ...) api.server.name = find(library, "TRITONSERVER_" #name);
 #define FIND_IN_BACKEND(result, name, ...) api.backend.name = find(library, "TRITONBACKEND_" #name);
@@ -65,6 +52,22 @@ static const ElfW(Phdr) *segment_of(const struct dl_phdr_info *object, u32 type,
   }
   return NULL;
 }
+
+static int note_frontend(struct dl_phdr_info *object, size_t size, void *code) {
+  (void)size;
+  if (!segment_of(object, PT_LOAD, (uintptr_t)code)) return 0;
+  frontend = *object;
+  for (int i = 0; i < frontend.dlpi_phnum; i++) {
+    const ElfW(Phdr) *segment = &frontend.dlpi_phdr[i];
+    if (segment->p_type != PT_LOAD) continue; /* These come in the order of their addresses. */
+    if (!frontend_end) frontend_start = frontend.dlpi_addr + segment->p_vaddr;
+    frontend_end = frontend.dlpi_addr + segment->p_vaddr + segment->p_memsz;
+  }
+  return 1;
+}
+
+/* Whatever made the server takes its clients' requests: tritonserver, or the bindings of a Python that embeds it. */
+void find_frontend(const void *code) { dl_iterate_phdr(note_frontend, (void *)code); }
 
 int is_in_frontend(const void *code) { return frontend_start <= (uintptr_t)code && (uintptr_t)code < frontend_end; }
 

@@ -42,6 +42,7 @@ void turn_off(text reason, text detail);
 u64 now_ns(void);
 
 /* symbols.c */
+void find_frontend(const void *code);
 int is_in_frontend(const void *code);
 int redirect_in_core(text name, void *ours);
 int redirect_in_frontend(text name, void *ours);
@@ -169,6 +170,10 @@ struct context {
   int recorded;
 };
 int context_read(text key, text value, struct context *context);
+
+/* http_methods.c */
+void watch_http_methods(void);
+int is_serving_a_post(void);
 
 /* regions.c */
 void watch_client_regions(void);

@@ -1,17 +1,9 @@
 /* Triton's trace objects, which follow a request into ensembles. A request has room for one, so a user's is shared. */
 #include "tap.h"
 
-#include <stdio.h>
-
 enum { TRACERS = 8, OWN_TRACES = 4 * NODES };
 
 __thread struct submission *submitting;
-
-/* The last error that this thread read from a response. An ensemble reads a step's just before it is released. */
-static __thread struct {
-  u64 model;
-  char message[TEXT_BYTES];
-} consumed;
 
 /* The ids of traces that only we asked for. */
 static u64 own_ids[OWN_TRACES];
@@ -45,20 +37,11 @@ static void on_start(void *trace, u64 at_ns) {
   log_inputs(node, own->request, node->arrived_ns);
 }
 
-/* A step that no backend ran was an ensemble, came from the cache, or was refused. */
+/* A step that no backend ran was an ensemble, came from the cache, or was refused. Only its ensemble's error says why. */
 static void explain_unexecuted(struct node *node, int had_end) {
-  int has_error = had_end && consumed.model == node->model + 1;
-  if (has_error) consumed.model = 0; /* or the model's next request to end on this thread would get it too */
-  if (has_error)
-    node_fail(node, consumed.message, 0);
-  else if (HAS(node, HAS_STEPS))
-    return;
-  else if (!had_end)
-    node_fail(node, "Triton refused the request.", TURNED_AWAY);
-  else if (node->thread == (u64)pthread_self())
-    MARK(node, CACHED);
-  else
-    node_fail(node, "Triton ended the request before it ran.", 0);
+  if (HAS(node, HAS_STEPS)) return;
+  if (had_end && node->thread == (u64)pthread_self()) MARK(node, CACHED);
+  else node_fail(node, "Triton ended the request before it ran.", had_end ? 0 : TURNED_AWAY);
 }
 
 static void on_end(void *trace, int had_end) {
@@ -169,15 +152,3 @@ u64 trace_id_of_request(void *request) {
 }
 
 struct node *node_of_request(void *request) { return node_find(trace_id_of_request(request)); }
-
-EXPORT error TRITONSERVER_InferenceResponseError(void *response) {
-  error failure = SERVER(InferenceResponseError)(response);
-  text model;
-  int64_t version;
-  consumed.model = 0;
-  if (failure && is_on() && succeeded(SERVER(InferenceResponseModel)(response, &model, &version))) {
-    consumed.model = model_number(model, 0) + 1;
-    snprintf(consumed.message, sizeof consumed.message, "%s", SERVER(ErrorMessage)(failure));
-  }
-  return failure;
-}

@@ -196,6 +196,7 @@ def _request_to_wire(request: Request, salt: int) -> dict[str, Any]:
         sent = {tensor.name for tensor in request.tensors if tensor.role == "output"}
         if not sent.issuperset(request.requested):
             fields["missing"] = [name[:MAX_NAME_LENGTH] for name in request.requested if name not in sent]
+            fields["names_outputs"] = bool(flags & Flag.NAMES_OUTPUTS)
     return fields
 
 

@@ -9,7 +9,7 @@ enum { API_MAJOR = 1, OLDEST_SERVER_MINOR = 25, OLDEST_BACKEND_MINOR = 16 };
 enum { MEMORY_CPU, MEMORY_PINNED, MEMORY_GPU };
 enum { REQUEST_START, QUEUE_START, COMPUTE_START, INPUT_END, OUTPUT_START, COMPUTE_END, REQUEST_END };
 enum { LEVEL_DEPRECATED = 3, LEVEL_TIMESTAMPS = 4 };
-enum { RESPONSE_FINAL = 1, TRANSACTION_DECOUPLED = 2, PARAMETER_STRING = 0, SEQUENCE_START = 1, SEQUENCE_END = 2 };
+enum { RESPONSE_FINAL = 1, INDEX_READY = 1, PARAMETER_STRING = 0, SEQUENCE_START = 1, SEQUENCE_END = 2 };
 
 typedef void *error;
 typedef const char *text;
@@ -28,6 +28,8 @@ typedef void (*response_fn)(void *response, u32 flags, void *user);
   X(error, ServerNew, void **, void *)                                                                                \
   X(error, ServerDelete, void *)                                                                                      \
   X(error, ServerModelConfig, void *, text, int64_t, u32, void **)                                                    \
+  X(error, ServerModelIndex, void *, u32, void **)                                                                    \
+  X(error, ServerModelMetadata, void *, text, int64_t, void **)                                                       \
   X(error, ServerModelStatistics, void *, text, int64_t, void **)                                                     \
   X(error, ServerModelTransactionProperties, void *, text, int64_t, u32 *, void **)                                   \
   X(error, ServerInferAsync, void *, void *, void *)                                                                  \
@@ -35,6 +37,7 @@ typedef void (*response_fn)(void *response, u32 flags, void *user);
   X(error, InferenceRequestNew, void **, void *, text, int64_t)                                                       \
   X(error, InferenceRequestDelete, void *)                                                                            \
   X(error, InferenceRequestCancel, void *)                                                                            \
+  X(error, InferenceRequestAddRequestedOutput, void *, text)                                                          \
   X(error, InferenceRequestSetId, void *, text)                                                                       \
   X(error, InferenceRequestSetStringParameter, void *, text, text)                                                    \
   X(error, InferenceRequestSetResponseCallback, void *, void *, void *, response_fn, void *)                          \
