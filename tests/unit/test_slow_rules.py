@@ -94,7 +94,8 @@ def test_nor_is_one_without_a_tap_whose_models_all_do():
 def test_without_the_tap_the_verdict_says_what_it_cannot_see_and_a_refused_call_still_shows():
     healthy = hub_with(Stub("top").batch(span(0, 1))).findings(Scope())["verdict"]
     assert healthy["level"] == "ok" and healthy["unseen"][0].startswith("Without the tap, stuck requests")
-    refused = call("inner", 0, 1, error="unexpected inference input 'Y'", line="top/1/model.py:9")
+    error = "Model inner - Error when running inference: unexpected inference input 'Y'"
+    refused = call("inner", 0, 1, error=error, line="top/1/model.py:9")
     hub = hub_with(Stub("inner").batch(), Stub("top").batch(span(0, 1, calls=[refused], error="failed")))
     (finding,) = hub.findings(Scope())["findings"]
     assert (finding["model"], finding["cause"], finding["line"]) == ("top", "bad_call", "top/1/model.py:9")
