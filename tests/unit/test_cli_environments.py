@@ -55,6 +55,16 @@ def test_a_packed_environment_needs_the_package_and_its_hook(tmp_path, names, st
     assert (check.name, check.state) == ("EXECUTION_ENV_PATH of inner", state)
 
 
+@pytest.mark.parametrize(("minor", "state"), [(sys.version_info[1], "ok"), (99, "problem")])
+def test_the_python_on_path_must_be_the_version_that_the_stub_is_built_for(tmp_path, minor, state):
+    for path in ("bin/tritonserver", "backends/python/triton_python_backend_stub"):
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).write_text(f"\0libpython3.{minor}.so.1.0\0")
+        (tmp_path / path).chmod(0o700)
+    environment = {"PATH": f"{Path(sys.executable).parent}:{tmp_path / 'bin'}"}
+    assert check_stub_environment(environment, ["tritonserver"]).state == state
+
+
 @pytest.mark.parametrize(("content", "words"), [(None, "No such file"), (b"\x1f\x8b\x08 cut", "not a whole tar")])
 def test_an_unreadable_archive_is_a_problem(tmp_path, content, words):
     archive = tmp_path / "env.tar.gz"

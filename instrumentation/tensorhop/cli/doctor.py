@@ -64,7 +64,7 @@ def _check_server() -> Iterator[Check]:
         else:
             environment = stub_environment(environment)
             yield Check("Triton", "ok", "The demo extra's server, for `tensorhop run --model-repository DIR`.")
-    yield check_stub_environment(environment)
+    yield check_stub_environment(environment, [installed] if installed else [])
 
 
 def _check_tap() -> Check:

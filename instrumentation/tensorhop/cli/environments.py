@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tensorhop import __version__
 from tensorhop.cli.checks import Check
-from tensorhop.common import pbtxt
+from tensorhop.common import pbtxt, server_flags
 
 _INSTALL = "-m pip install --no-deps` with the tensorhop wheel"
 _ENV_PARAMETER = "EXECUTION_ENV_PATH"
@@ -26,13 +26,27 @@ print(json.dumps([tensorhop.__version__, hook]))
 _PACKED_FILE = re.compile(r"(?:\./)?lib/python[\d.]+/site-packages/(tensorhop/__init__\.py|tensorhop_auto\.pth)")
 
 
-def check_stub_environment(environment: Mapping[str, str]) -> Check:
-    """The stub takes its packages from the first python3 on the server's PATH."""
+def check_stub_environment(environment: Mapping[str, str], command: Sequence[str] = ()) -> Check:
+    """The stub takes its packages from the first python3 on the server's PATH, but only those for its own version."""
     name = "Stub environment"
     python = shutil.which("python3", path=environment.get("PATH"))
     if python is None:
         return Check(name, "problem", "There is no python3 on PATH.", "Put the models' Python first on PATH.")
-    return _check_python(name, python, environment)
+    version = _stubs_python_version(command, environment)
+    if version and not Path(python).with_name(f"python{version}").exists():
+        detail = f"Triton's Python backend is built for Python {version}, and {python} is another version."
+        return Check(name, "problem", detail, f"Put a Python {version} that has tensorhop first on PATH.")
+    return _check_python(name, str(Path(python).with_name(f"python{version}")) if version else python, environment)
+
+
+def _stubs_python_version(command: Sequence[str], environment: Mapping[str, str]) -> str | None:
+    server = shutil.which("".join(command[:1]), path=environment.get("PATH"))
+    if server is None or not server_flags.is_tritonserver(command):
+        return None
+    folders = [Path(server).resolve().parents[1] / "backends", *server_flags.values(command, "--backend-directory")]
+    stub = Path(folders[-1], "python", "triton_python_backend_stub")
+    linked = re.search(rb"libpython(3\.\d+)\.so", stub.read_bytes()) if stub.is_file() else None
+    return linked[1].decode() if linked else None
 
 
 def check_execution_environments(repositories: Sequence[str]) -> Iterator[Check]:

@@ -111,7 +111,7 @@ def _warn(options: argparse.Namespace, command: list[str], environment: dict[str
     if options.no_check:
         return
     for check in [
-        check_stub_environment(environment),
+        check_stub_environment(environment, command),
         *check_execution_environments(server_flags.repositories(command)),
     ]:
         if check.state != "ok":
