@@ -9,8 +9,8 @@
 static struct ring *ring;
 
 void probe_start(void) {
-  text path = getenv("_TENSORHOP_PROBE_LIBRARY");
-  void *library = path ? dlopen(path, RTLD_NOW) : NULL;
+  text path = getenv("_TENSORHOP_PROBE_LIBRARY") ?: getenv("CUDA_INJECTION64_PATH");
+  void *library = path && strstr(path, "libtensorhop_probe") ? dlopen(path, RTLD_NOW) : NULL;
   struct ring *(*attach)(void) = library ? dlsym(library, "tensorhop_probe_attach") : NULL;
   struct ring *attached = attach ? attach() : NULL;
   dlerror();
