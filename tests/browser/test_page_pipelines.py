@@ -7,8 +7,9 @@ from playwright.sync_api import expect
 from tensorhop.common.wire import EVENTS_PATH
 from tensorhop_app.structs.api.problems import problem
 from tests.browser.chromium import LAPTOP
-from tests.browser.legibility import flaws
+from tests.browser.legibility import PHONE, flaws
 from tests.support.batches import tensor
+from tests.support.released import RELEASED
 from tests.support.replay import RECORDINGS
 from tests.support.service import Service
 from tests.support.tap_batches import Tapped, served
@@ -109,7 +110,8 @@ def test_loops_fold_parallel_calls_stack_and_the_page_stays_live(open_tab, servi
     expect(step(page, "again")).to_contain_text("×5 in turn")
     expect(step(page, "again")).to_contain_text("≈40%")
     left, right, again = (step(page, model).bounding_box() for model in ("left", "right", "again"))
-    assert left["x"] == right["x"] < again["x"] and abs(left["y"] - right["y"]) > left["height"]
+    assert left["x"] == right["x"] and abs(left["y"] - right["y"]) > left["height"]
+    assert again["x"] > left["x"] or again["y"] > max(left["y"], right["y"])
     expect(page.locator(".lane-band")).to_have_text([""])
     expect(page.locator("#step-table .chip")).to_have_count(0)
     expect(page.locator("#ranking .ok")).to_have_count(1)
@@ -148,3 +150,100 @@ def test_every_edge_of_an_ensemble_has_its_tensors_the_first_too(open_tab):
         expect(panel.locator("[data-key=Tensors]")).to_contain_text(first["tensors"][0]["name"])
         expect(panel).not_to_contain_text("No tensor was seen")
         tab.page.close()
+
+
+def chain(name, models, error=None):
+    """An ensemble's request, and its config. With an `error`, the last step fails."""
+    names = [f"T{number}" for number in range(len(models) + 1)]
+    steps = [
+        {"model": m, "inputs": {"IN": a}, "outputs": {"OUT": b}}
+        for m, a, b in zip(models, names, names[1:], strict=False)
+    ]
+
+    def tensors(taken, given, at_ms, end_ms):
+        ends = (taken, "input", at_ms), (given, "output", end_ms)
+        return [tensor(name, role, at_ms=ms, shape=(1, 3, 224, 224)) for name, role, ms in ends]
+
+    end_ms = 10 * len(models)
+    top = served(name, 0, end_ms, execution=None, has_steps=True, tensors=tensors("T0", names[-1], 0, end_ms))
+    inner = [
+        served(model, 10 * n, 10 * n + 9, parent=top, step=True, tensors=tensors("IN", "OUT", 10 * n, 10 * n + 9))
+        for n, model in enumerate(models)
+    ]
+    for request in (top, inner[-1]) if error else ():
+        request["error"] = error
+    return [top, *inner], {"backend": "ensemble", "steps": steps}
+
+
+def test_pipelines_fit_are_found_and_have_only_their_own_errors(open_tab):
+    long = "a_model_with_a_name_that_goes_on_and_on_" + "x" * 40
+    five = [long, "second", "third", "fourth", "shared"]
+    chains = {
+        "five": chain("five", five),
+        "wide": chain("wide", [f"step_{n}" for n in range(11)] + ["shared"], "Bad input"),
+    }
+    chains |= {f"z{n:02}": chain(f"z{n:02}", ["second"]) for n in range(30)}
+    tapped = Tapped(**{name: config for name, (_, config) in chains.items()})
+    rises = {
+        "models": {name: {"requests": 1, "from_clients": 1, "client_errors": int(name == "wide")} for name in chains}
+    }
+    with Service(["--recording", RECORDINGS / "streams.jsonl.gz"]) as service:
+        service.http.post(
+            EVENTS_PATH, content=tapped.batch(*(tree for tree, _ in chains.values()), rises=rises)
+        ).raise_for_status()
+        tab = open_tab(service.url)
+        page = tab.visit("/?pipeline=five")
+        expect(page.locator(".step[data-model]")).to_have_count(5)
+        expect(page.locator(".drawing")).to_have_count(1)
+        assert page.locator("#picture").evaluate("(picture) => picture.scrollWidth <= picture.clientWidth")
+        assert step(page, long).evaluate(
+            "(box) => box.scrollWidth <= box.clientWidth && box.scrollHeight <= box.clientHeight"
+        )
+        expect(page.locator(".tensor-name").first).to_contain_text("588 KiBFP32[1,3,224,224]")
+        expect(page.locator("#step-table tbody tr").nth(1)).to_contain_text("IN FP32[1,3,224,224] 588 KiB")
+        expect(page.locator("#ranking .critical, #ranking .warning")).to_have_count(1)
+        expect(page.locator(".flagged")).to_have_count(0)
+
+        choose(page, "wide")
+        expect(page.locator(".flagged")).to_have_attribute("data-model", "shared")
+        expect(page.locator(".flagged")).to_be_in_viewport(ratio=1)
+        page.set_viewport_size(PHONE)
+        page.locator("#picture").scroll_into_view_if_needed()
+        expect(page.locator(".flagged")).to_be_in_viewport(ratio=0.9)
+        page.set_viewport_size(LAPTOP)
+
+        page.get_by_role("searchbox").fill("THIRD")
+        expect(page.locator("#ranking strong")).to_have_text(["five"])
+        tab.visit("/?pipeline=z29")
+        expect(page.locator("#ranking [aria-current]")).to_be_in_viewport(ratio=0.9)
+        page.locator("#source").select_option("streams")
+        expect(page.locator("#pipeline-heading h2")).not_to_have_text("z29")
+
+        tab.visit("/graph")
+        expect(page.locator("#canvas a[data-model]").first).to_be_attached()
+        page.evaluate("history.pushState(null, '', '?model=z29'), dispatchEvent(new Event('addresschange'))")
+        expect(page.locator("#canvas [data-model=z29]:not([data-target])")).to_be_in_viewport()
+
+        tab.expects_failed_requests = True
+        expect(tab.visit("/no/such/<b>page").locator("h1")).to_have_text("This page is not here")
+        page.get_by_role("main").get_by_role("link", name="Pipelines").click()
+        expect(page.locator("#ranking")).to_be_visible()
+        assert service.http.get("/api/v1/nothing", headers={"Accept": "text/html"}).json()
+        page.close()
+
+
+def test_a_nested_ensemble_opens_and_a_refused_request_was_in_no_queue(open_tab):
+    with Service(["--recording", RELEASED / "5c4cd6f" / "tap.jsonl.gz"]) as service:
+        tab = open_tab(service.url)
+        page = tab.visit("/?pipeline=twice")
+        expect(page.locator(".step.group")).to_have_count(0)  # Each holds the step that fails.
+        page.get_by_role("link", name="Close cleanup").first.click()
+        expect(page.locator(".step.group")).to_contain_text("2 steps")
+        page.locator(".step.group").click()
+        expect(step(page, "trim").first).to_be_visible()
+
+        [refused] = [row for row in service.get("/api/v1/traces", error=True)["traces"] if row["model"] == "scale"]
+        tab.visit(f"/traces/{refused['id']}")
+        expect(page.locator(".spent")).to_contain_text("Being refused")
+        expect(page.locator("main")).not_to_contain_text("In the queue", use_inner_text=True)
+        page.close()

@@ -79,7 +79,7 @@ def phases(page, model, *times_ms):
 def test_a_wait_is_never_drawn_as_own_code(tab, service):
     page = open_request(tab, service, model="batched")
     assert phases(page, "batched", 25, 50, 75) == [{"others"}, {"own"}, {"waiting"}]
-    legend = ["Own code", "Waiting for a callee", "Others in its batch", "Critical path"]
+    legend = ["Own code", "Waiting for a callee", "Others in its batch", "Critical path", "The whole call"]
     expect(page.locator("#legend li:visible")).to_have_text(legend)
 
     open_request(tab, service, request_id="second")
@@ -218,3 +218,11 @@ def test_long_names_keep_the_end_at_which_they_differ(tab, service):
     page.get_by_label("Find a model or tensor").fill("layer_11")
     expect(page.locator(f".edge[data-target={FAMILY[1]}] .tensor-name")).to_have_text(TENSORS[1])
     assert lost(page, "#canvas") == []
+
+
+def test_a_link_to_a_call_in_a_folded_loop_opens_it(tab, service):
+    page = open_request(tab, service, model="looping")
+    page.locator("#waterfall [data-loop]").click()
+    page.locator("#waterfall a.row-label").last.click()
+    page.reload()
+    expect(page.locator("#waterfall .selected")).to_be_in_viewport()

@@ -299,3 +299,15 @@ def test_the_top_bar_fits_a_laptop_and_a_phone_and_signs_out(tab, past):
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     assert page.request.get(f"{tab.base}/api/v1/findings").status == 401
+
+
+def test_changes_that_share_a_mark_each_have_their_own_server(tab, past):
+    def two_changes(answer):
+        change = {"at": past.deploy, "kind": "source", "version": "1", "previous_version": None}
+        answer["changes"] = [change | {"model": "a", "sources": ["one"]}, change | {"model": "b", "sources": ["two"]}]
+
+    for name in "one", "two":
+        serve(past, ConstructedServer(past.service, name))
+    tab.alter("timeline", two_changes)
+    page = tab.visit(f"/timeline?{past.range}")
+    expect(page.locator(".changes .what")).to_have_text("a: code changed on one, b: code changed on two")

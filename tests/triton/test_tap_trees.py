@@ -134,9 +134,12 @@ def test_a_thousand_concurrent_requests_give_exactly_their_trees_and_counts(runn
     calls = {(edge["source"], edge["target"]): edge["calls"] for edge in edges if edge["kind"] == "bls"}
     assert calls == {("caller", "inner"): 1000, ("caller", "last"): 1000, ("relay", "last"): 1000}
     # Every tensor of every request was followed across every edge.
-    steps = {(edge["source"], edge["target"]): edge["bytes"] for edge in edges if edge["ensemble"] == "pipeline"}
+    steps = {
+        (edge["source"], edge["target"]): edge["bytes"] for edge in edges if edge["ensemble"] in ("pipeline", "nested")
+    }
     assert steps == dict.fromkeys(
-        [("pipeline", "first"), ("first", "caller"), ("caller", "last"), ("last", "leaf")], 2002000
+        [("pipeline", "first"), ("first", "caller"), ("caller", "nested"), ("nested", "last"), ("last", "leaf")],
+        2002000,
     )
     assert [(row["model"], row["requests"]) for row in service.get("/api/v1/summary")["models"]] == [("pipeline", 1000)]
     assert service.get("/api/v1/status")["dropped"] == {}

@@ -96,7 +96,7 @@ def serve_ensemble(middle, batch=None):
 
 def test_an_ensemble_of_other_backends_shows_its_cpu_step_from_configs_alone():
     graph = serve_ensemble(backend("onnxruntime", "CPU"))
-    assert edge_of(graph, "first", "middle")["causes"] == {"cpu_step": 10}
+    assert edge_of(graph, "inner", "middle")["causes"] == {"cpu_step": 10}
     assert sum(edge["round_trips"] for edge in graph["edges"]) == 10
     (node,) = (node for node in graph["nodes"] if node["model"] == "first")
     assert [node[key] for key in ("backend", "device", "queue_ns", "batch_sizes")] == [
@@ -127,7 +127,7 @@ def test_a_python_step_between_two_tensorrt_steps(output, links, causes):
         for n in range(10)
     ]
     graph = serve_ensemble(backend("python", "CPU"), Stub("middle").batch(*spans))
-    assert edge_of(graph, "first", "middle")["causes"] == causes
+    assert edge_of(graph, "inner", "middle")["causes"] == causes
     assert sum(edge["round_trips"] for edge in graph["edges"]) == sum(causes.values())
 
 

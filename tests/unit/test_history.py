@@ -352,3 +352,19 @@ def test_a_server_that_is_forgotten_keeps_its_history_and_its_place_in_the_metri
     assert service.requests(source="pod:1") == {"model": 3}
     assert b'tensorhop_requests_total{model="model"} 3.0' in service.hub.metrics()
     assert [source["gone"] for source in service.hub.sources()["sources"]] == [False]
+
+
+def test_a_search_for_a_models_errors_finds_those_that_its_caller_handled(service: Running) -> None:
+    stub = Stub("caller")
+    for request_id, error in ("handled", "no"), ("fine", None):
+        service.send(
+            stub, span(0, 9, calls=[call(HOSTILE, 1, 2, expected_spans=0, error=error)], request_id=request_id)
+        )
+    service.wait(2)
+    service.restart()
+
+    def found(**wanted: Any) -> list[str]:
+        return [row["request_id"] for row in service.hub.traces(Scope(), TraceFilter(**wanted))["traces"]]
+
+    assert (found(model=HOSTILE, error=True), found(model=HOSTILE, error=False)) == (["handled"], ["fine"])
+    assert found(model="caller", error=True) == found(error=True) == []

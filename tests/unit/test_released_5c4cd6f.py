@@ -22,8 +22,13 @@ ANSWERS = json.loads(gzip.decompress((FOLDER / "answers.json.gz").read_bytes()))
 CALLED = {"caller": 6, "pipeline": 4, "router": 4, "twice": 4}
 # Prose, and what depends on how long ago the store was written.
 NOT_COMPARED = re.compile(r"\.verdict\.|\.(advice|fix|summary|title|way) was|vm%3A\S*\.(seconds|since|until|rate) was")
-# The release gave 0 for copies that it could not see.
-CORRECTED = re.compile(r"summary\?source=mixins\.models\[\d\]\.(round_trips|host_bytes|copy_ns) was 0, and is None")
+# The release gave 0 for copies that it could not see, and put a refused request in the queue. It also gave each edge
+# of `cleanup` all of that ensemble's requests, although half of them fail in its first step.
+CORRECTED = re.compile(
+    r"summary\?source=mixins\.models\[\d\]\.(round_trips|host_bytes|copy_ns) was 0, and is None"
+    r"|graph\S*\.edges\[\d\]\.(calls was (8|12), and is [48]|rate |calls_per_request was 1,)"
+    r"|phase was 'queue', and is 'refused'"
+)
 
 
 @pytest.fixture(scope="module")

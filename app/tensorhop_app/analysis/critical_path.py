@@ -28,8 +28,10 @@ Phase = Literal[
     "cache",
     "unseen",
     "shared_call",
+    "refused",
 ]
 _MAX_DEPTH = 50
+_TIMED_OUT = "Request timeout expired"  # Of the requests that Triton refuses, only such a one has been in the queue.
 _START, _END = itemgetter(0), itemgetter(1)
 # Witnesses note an end a little after what it sets off, and a wait that is shorter than this may be none.
 _SLACK_NS = 1_000_000
@@ -183,6 +185,8 @@ class Paths:
         served, model = node.served, node.model
         if served is not None and served.execution is None:
             phase: Phase = "ensemble" if served.has_steps else "cache" if served.cached else "queue"
+            if served.refused and _TIMED_OUT not in (served.error or ""):
+                phase = "refused"
             steps = self._children[node] if self._descends else ()
             gave_up = (served.cancelled or served.error is not None) and not any(step.span.error for step in steps)
             return self._steps(steps, self._as(model, phase, node), is_cut_short or gave_up or served.cancelled)

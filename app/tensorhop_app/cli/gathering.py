@@ -37,6 +37,7 @@ def gather(traffic: Input, missing: Sequence[api.Problem] = ()) -> Report:
         until=until.strftime(_MOMENT),
         window_s=traffic.window_s,
         problems=problems,
+        pipelines=traffic.pipelines().pipelines,
         errors=errors,
         open_requests=[request for tap in status.taps for request in tap.open],
     )

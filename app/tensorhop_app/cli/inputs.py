@@ -37,6 +37,8 @@ class Input(Protocol):
 
     def summary(self) -> api.Summary: ...
 
+    def pipelines(self) -> api.Pipelines: ...
+
     def status(self) -> api.Status: ...
 
     def traces(self, limit: int, error: bool | None = None) -> list[api.TraceRow]:
@@ -101,6 +103,9 @@ class LiveInput:
     def summary(self) -> api.Summary:
         return self._client.get("summary", api.Summary, **self._query)
 
+    def pipelines(self) -> api.Pipelines:
+        return self._client.get("pipelines", api.Pipelines, **self._query)
+
     def status(self) -> api.Status:
         return self._client.get("status", api.Status, **self._query)
 
@@ -139,6 +144,9 @@ class RecordedInput:
 
     def summary(self) -> api.Summary:
         return self._reader.summary(self._scope)
+
+    def pipelines(self) -> api.Pipelines:
+        return self._reader.pipelines(self._scope)
 
     def status(self) -> api.Status:
         return self._reader.status(self._scope)

@@ -37,7 +37,8 @@ _TAP_GONE_NS = 15_000_000_000
 _MAX_CITED = 20_000
 _SECOND_NS = 1_000_000_000
 _MIXIN_WAIT_NS = 10 * _SECOND_NS
-_OUTAGE_NS = 60 * _SECOND_NS
+# Longer than the time between two batches, and than that between two polls while requests come.
+_OUTAGE_NS, _POLLS_OUTAGE_NS = 15 * _SECOND_NS, 3 * _SECOND_NS
 _T = TypeVar("_T")
 
 
@@ -89,7 +90,7 @@ class SourceIntake:
         self._learn(batch)
         if not state.cursor.admit(batch.sequence):
             return False
-        self._clock.follow(now_ns - batch.sent_ns)
+        self._clock.follow(batch.sent_ns, now_ns)
         at_ns = self._clock.local(batch.made_ns, now_ns)
         # One that is first heard as it unloads must not seem to follow what has replaced it.
         if not state.announced and (batch.sequence == 1 or not batch.last):
@@ -138,7 +139,7 @@ class SourceIntake:
         if tap.state.state == "on":
             record.server_probe, record.server_lost_copies = tap.probe, tap.lost_copies
             self._joining.ensembles.configs_read(None)
-        self._clock.follow(now_ns - batch.sent_ns)
+        self._clock.follow(batch.sent_ns, now_ns)
         revisions = self._revisions
         revisions.heard_its_start |= batch.sequence == 1
         for tree in batch.trees:
@@ -184,7 +185,8 @@ class SourceIntake:
         tapped = tap is not None and tap.tap.state.state == "on" and now_ns - tap.heard_ns < _TAP_GONE_NS
         if before is None or not counted or tapped or self._tap_samples_for_mixins():
             return
-        with self._counting(self._polls, now_ns, now_ns, bool(snapshot.server)) as versions:
+        outage_ns = _POLLS_OUTAGE_NS if record.recent_polls and record.recent_polls[-1][1] else _OUTAGE_NS
+        with self._counting(self._polls, now_ns, now_ns, bool(snapshot.server), outage_ns) as versions:
             increases = tally_statistics(before, now, versions)
         recent = (poll for poll in record.recent_polls if now_ns - poll[0] < RECENT_POLLS_S * _SECOND_NS)
         record.recent_polls = (*recent, (now_ns, increases))
@@ -237,10 +239,12 @@ class SourceIntake:
         _remember(catalog.rewrites, batch.rewrites)
 
     @contextlib.contextmanager
-    def _counting(self, cursor: Cursor, made_ns: int, at_ns: int, has_unseen: bool) -> Iterator[ByVersion]:
-        """Where a batch's counts go. The first after an outage has those of all of it, and few are current."""
+    def _counting(
+        self, cursor: Cursor, made_ns: int, at_ns: int, has_unseen: bool, outage_ns: int = _OUTAGE_NS
+    ) -> Iterator[ByVersion]:
+        """Where a batch's counts go. One that has those of a whole outage does not say when in it they fell."""
         gap_ns, cursor.made_ns = cursor.made_ns and made_ns - cursor.made_ns, max(cursor.made_ns, made_ns)
-        if gap_ns < _OUTAGE_NS or not has_unseen:
+        if gap_ns < outage_ns or not has_unseen:
             yield self._timeline.at(at_ns)
         else:
             yield (versions := by_version())

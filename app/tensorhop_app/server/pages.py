@@ -50,4 +50,9 @@ def add_pages(app: FastAPI) -> None:
         text = templates.get_template(template).render(root="../", section="traces", trace_id=trace_id)
         return HTMLResponse(text, status)
 
+    def missing_page(path: str) -> Response:
+        root = "../" * (path.count("/") - 1) or "./"
+        return HTMLResponse(templates.get_template("missing_page.html").render(root=root, section=None, path=path), 404)
+
+    app.state.missing_page = missing_page
     app.mount("/static", StaticFiles(directory=web_dir() / "static"), name="static")

@@ -29,6 +29,10 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
         path = request.scope["path"]
+        wants_a_page = "text/html" in request.headers.get("accept", "") and not path.startswith("/api/")
+        if error.status_code == 404 and wants_a_page:
+            page: Response = request.app.state.missing_page(path)
+            return page
         sentences = {
             "Not Found": f"There is nothing at {path}.",
             "Method Not Allowed": f"{path} takes no {request.method}.",

@@ -30,5 +30,6 @@ class Report(Struct):
     until: str | None = None
     window_s: float | None = None
     problems: list[api.Problem] = field(default_factory=list)
+    pipelines: list[api.Pipeline] = field(default_factory=list)
     errors: list[ErrorGroup] = field(default_factory=list)
     open_requests: list[api.OpenRequest] = field(default_factory=list)

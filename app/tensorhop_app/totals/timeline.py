@@ -26,8 +26,8 @@ class _Rows(NamedTuple):
     values: list[float]
 
 
-def _share(whole: float, number: int) -> float:
-    return whole * (number + 1) // _SPREAD_OVER - whole * number // _SPREAD_OVER
+def _share(whole: float, number: int, parts: int) -> float:
+    return whole * (number + 1) // parts - whole * number // parts
 
 
 class Timeline:
@@ -65,11 +65,12 @@ class Timeline:
 
     def spread(self, versions: ByVersion, since_ns: int, until_ns: int) -> None:
         """Adds whole counts evenly over that time, for want of knowing when in it they fell."""
-        for number in range(_SPREAD_OVER):
-            into = self.at(since_ns + (until_ns - since_ns) * (number + 1) // _SPREAD_OVER)
+        parts = max(1, min(_SPREAD_OVER, until_ns // 10**9 - since_ns // 10**9))
+        for number in range(parts):
+            into = self.at(since_ns + (until_ns - since_ns) * (number + 1) // parts)
             for version, sums in versions.items():
                 for key, cell in sums.items():
-                    count, total = _share(cell.count, number), _share(cell.sum, number)
+                    count, total = _share(cell.count, number, parts), _share(cell.sum, number, parts)
                     if isinstance(key, HistogramKey) and cell.count:
                         total = cell.sum * count / cell.count
                     if count or total:

@@ -1,6 +1,6 @@
 """Loads, new versions and edits, from the servers' records of what they began to run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tensorhop_app.history.protocol import MAX_LOADS_READ
 from tensorhop_app.structs import api
@@ -48,10 +48,10 @@ def in_order(load: Load) -> tuple[int, int, str]:
     return load.at_s, len(load.version), load.version
 
 
-def list_changes(window: Window, model: str | None) -> tuple[list[api.ModelChange], int | None]:
+def list_changes(window: Window, of_models: Collection[str] | None) -> tuple[list[api.ModelChange], int | None]:
     """The oldest first; and if the window has more loads than are read, the time from which the list is whole."""
     since_s, until_s = window.between
-    loads = window.history.loads(window.origin, [model] if model else None, until_s)
+    loads = window.history.loads(window.origin, None if of_models is None else sorted(of_models), until_s)
     models = {load.model for load in loads if load.at_s >= since_s}
     changes: list[api.ModelChange] = []
     latest: dict[tuple[object, ...], tuple[int, api.ModelChange]] = {}

@@ -8,6 +8,7 @@ from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.ensemble_edges import Feed, feeds_in
 from tensorhop_app.views.window import Window, listed_shape, number
 
 
@@ -90,14 +91,27 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
 def _edges(window: Window) -> list[api.Edge]:
     totals = window.totals
     tensors: dict[Edge, _Tensors] = defaultdict(lambda: defaultdict(dict))
+    feeds = feeds_in(window)
+    declared, feeds_by_input = {feed.edge for feed in feeds}, {(feed.edge, feed.tensor) for feed in feeds}
+    # A trace follows a tensor from step to step, under the outermost ensemble. The graph has an edge in each.
+    nested: dict[tuple[str | None, str], tuple[str, str]] = {}
     for hop, count, size in totals.rows(keys.Hops):
+        edge = Edge(hop.source, hop.target, hop.ensemble)
+        if hop.ensemble is not None and edge not in declared:
+            edge = _within(edge, hop.tensor, feeds, window)
+            nested[hop.source, hop.target] = edge.source, edge.target
         placed = _Placed(hop.direction, hop.tensor, hop.dtype, hop.from_device, hop.device)
-        tensors[Edge(hop.source, hop.target, hop.ensemble)][placed][hop.shape] = Total(count, size)
+        tensors[edge][placed].setdefault(hop.shape, Total()).add(count, size)
+        # On its way to a nested ensemble's step, it crossed the edge into that ensemble too.
+        is_nested = edge.source == edge.ensemble != hop.ensemble
+        if is_nested and (into := _way_into(edge, hop, window)) in feeds_by_input:
+            placed = placed._replace(name=into[1])
+            tensors[into[0]][placed].setdefault(hop.shape, Total()).add(count, size)
     calls = {Edge(*edge): count for edge, count in window.calls.items()}
-    calls |= _ensemble_edges(window, tensors)
+    calls |= _ensemble_edges(window, feeds, tensors)
     trips: dict[tuple[str | None, str], _Trips] = defaultdict(list)
     for trip, count, _ in totals.rows(keys.RoundTrips):
-        trips[trip.source, trip.target].append((trip, count))
+        trips[nested.get((trip.source, trip.target), (trip.source, trip.target))].append((trip, count))
 
     edges = []
     for edge in sorted(calls, key=lambda edge: (edge.source, edge.target, edge.ensemble or "")):
@@ -126,34 +140,44 @@ def _edges(window: Window) -> list[api.Edge]:
     return edges
 
 
-def _ensemble_edges(window: Window, tensors: dict[Edge, _Tensors]) -> dict[Edge, float]:
-    """From the configs. A tensor that no trace followed across its edge is given as the step last got it."""
-    if not window.catalog.ensembles:
-        return {}
+def _way_into(edge: Edge, hop: keys.Hops, window: Window) -> tuple[Edge, str]:
+    """With the nested ensemble's own name for the tensor."""
+    steps = window.catalog.configs[edge.source].steps
+    name = next((step.inputs.get(hop.tensor, "") for step in steps if step.model == edge.target), "")
+    return Edge(hop.source, edge.source, hop.ensemble), name
+
+
+def _within(edge: Edge, tensor: str, feeds: list[Feed], window: Window) -> Edge:
+    """The edge of a nested ensemble on which that tensor arrives."""
+    inner = window.reached_from(edge.ensemble or "")
+    found = [one.edge for one in feeds if (one.edge.target, one.tensor) == (edge.target, tensor)]
+    return min((one for one in found if one.ensemble in inner), key=lambda one: one.source != edge.source, default=edge)
+
+
+def _ensemble_edges(window: Window, feeds: list[Feed], tensors: dict[Edge, _Tensors]) -> dict[Edge, float]:
+    """A tensor that no trace followed across its edge is given as the step last got it."""
     inputs: dict[tuple[str, str], list[tuple[keys.Tensors, float, float]]] = defaultdict(list)
-    for key, count, size in window.totals.rows(keys.Tensors):
+    for key, count, size in window.totals.rows(keys.Tensors) if feeds else ():
         if key.role == "input":
             inputs[key.model, key.tensor].append((key, count, size))
-    calls = {}
-    for ensemble, steps in window.catalog.ensembles.items():
-        requests = window.requests.get(ensemble, (0, None))[0]
-        made_by = {name: step.model for step in steps for name in step.outputs.values()}
-        for step in steps:
-            config = window.catalog.configs.get(step.model)
-            for own, name in step.inputs.items():
-                edge = Edge(made_by.get(name, ensemble), step.model, ensemble)
-                calls[edge] = requests
-                if any(placed.name == own for placed in tensors[edge]):
-                    continue
-                seen = inputs[step.model, own] if requests else []
-                # The step may serve others too.
-                share = min(1.0, requests / sum(count for _, count, _ in seen)) if seen else 0
-                for key, count, size in seen:
-                    placed = _Placed("request", own, key.dtype, None, key.device)
-                    tensors[edge][placed][key.shape] = Total(count * share, size * share)
-                for declared in config.inputs if config and not seen else ():
-                    if declared.name == own:
-                        tensors[edge][_Placed("request", own, declared.dtype, None, None)][declared.dims] = Total()
+    by_tensor: dict[tuple[Edge, str], float] = defaultdict(float)
+    for edge, own, runs in feeds:
+        by_tensor[edge, own] += runs
+    calls: dict[Edge, float] = {}
+    for (edge, own), runs in by_tensor.items():
+        calls[edge] = max(calls.get(edge, 0), runs)
+        if any(placed.name == own for placed in tensors[edge]):
+            continue
+        config, seen = window.catalog.configs.get(edge.target), inputs[edge.target, own] if runs else []
+        # The step may serve others too.
+        share = min(1.0, runs / sum(count for _, count, _ in seen)) if seen else 0
+        for key, count, size in seen:
+            tensors[edge][_Placed("request", own, key.dtype, None, key.device)][key.shape] = Total(
+                count * share, size * share
+            )
+        for declared in config.inputs if config and not seen else ():
+            if declared.name == own:
+                tensors[edge][_Placed("request", own, declared.dtype, None, None)][declared.dims] = Total()
     return calls
 
 

@@ -55,16 +55,18 @@ class _Columns:
 
 def timeline_view(window: Window, model: str | None, by: By | None) -> api.Timeline:
     steps = window.steps(MAX_POINTS)
-    changes, changes_since = list_changes(window, model)
-    groups = _groups(window, model, by)
+    models = window.reached_from(model) if model else None
+    changes, changes_since = list_changes(window, models)
+    groups = _groups(window, model, models, by)
     series, sampled = [], False
-    for source, version in groups[:MAX_SERIES]:
+    for source, version, shown in groups[:MAX_SERIES]:
         origin = Origin((source,)) if source and not window.recording else window.origin
         # Calls are kept under their caller, and say how often a model that nobody else sees was called.
-        choice = Choice(_OF_A_MODEL, (model,), version, (keys.Calls,)) if model else Choice(_OF_CLIENTS, None, version)
+        choice = Choice(_OF_A_MODEL, (shown,), version, (keys.Calls,)) if shown else Choice(_OF_CLIENTS, None, version)
         columns = _Columns(joined(window.history.series(origin, steps.cuts_s, choice)))
         sampled |= bool(columns.of(keys.Sampled))
-        series.append(_series(window, columns, steps, model, source, version))
+        series.append(_series(window, columns, steps, shown, source, version))
+        series[-1].model = None if shown == model else shown
     # Where there are too many, those that changed something matter more than a fleet's restarts.
     telling_last = sorted(changes, key=lambda change: change.kind not in ("load", "seen"))
     return api.Timeline(
@@ -81,23 +83,28 @@ def timeline_view(window: Window, model: str | None, by: By | None) -> api.Timel
     )
 
 
-def _groups(window: Window, model: str | None, by: By | None) -> list[tuple[str | None, str | None]]:
-    """Each series' source and version. The latest come first."""
+def _groups(
+    window: Window, model: str | None, models: set[str] | None, by: By | None
+) -> list[tuple[str | None, str | None, str | None]]:
+    """Each series' source, version and model. The latest come first."""
     if by == "source":
         sources = [source for source in window.sources if model is None or model in source.catalog.configs]
-        return [(one.name, window.version) for one in sorted(sources, key=lambda s: (s.gone and -s.last_ns, s.name))]
-    if by == "version" and window.version is None:
-        choice = Choice((keys.Failures,), (model,) if model else None)
-        parts = window.history.series(window.origin, window.between, choice)
-        revisions = {key.revision for part in parts for key in part.keys if isinstance(key, keys.Failures)}
-        loads = window.history.first_loads(window.origin, window.between.until_s)
-        ran = {
-            load.version
-            for load in loads
-            if model in (None, load.model) and (load.revision in revisions or not revisions)
-        }
-        return [(None, version) for version in sorted(ran, key=lambda version: (len(version), version), reverse=True)]
-    return [(None, window.version)]
+        in_order = sorted(sources, key=lambda source: (source.gone and -source.last_ns, source.name))
+        return [(source.name, window.version, model) for source in in_order]
+    if by != "version" or window.version is not None:
+        return [(None, window.version, model)]
+    parts = window.history.series(window.origin, window.between, Choice((keys.Failures,), models))
+    revisions = {key.revision for part in parts for key in part.keys if isinstance(key, keys.Failures)}
+    ran: dict[str, set[str]] = defaultdict(set)
+    for load in window.history.first_loads(window.origin, window.between.until_s):
+        if (models is None or load.model in models) and (load.revision in revisions or not revisions):
+            ran[load.model].add(load.version)
+    # Where only a callee has several versions, its caller's one would get the blame for them.
+    changed = sorted(name for name, versions in ran.items() if len(versions) > 1)
+    found: list[tuple[str, str | None]] = [(version, name) for name in changed for version in ran[name]]
+    if not changed or not set(changed).isdisjoint([model] if model else window.totals.by_model(keys.EntryLatency)):
+        found = [(version, model) for version in (ran[model] if model else set().union(*ran.values()))]
+    return [(None, *one) for one in sorted(found, key=lambda one: (len(one[0]), one[0]), reverse=True)]
 
 
 def _series(

@@ -14,7 +14,7 @@ _LEADING = ("silent_server", "failed_load")
 def verdict_of(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> api.Verdict:
     problems = problems_in(window)
     verdict = _verdict(window, findings, healthy, problems)
-    # That no GPU was seen is in the text, where it matters.
+    # Without a GPU there are no copies to miss.
     unseen = (problem for problem in problems if problem.hides and problem.cause != "no_gpu")
     verdict.unseen = [f"{problem.title}." for problem in unseen if problem.title not in verdict.text]
     if verdict.level == "ok" and any(problem.severity != "info" for problem in problems):
@@ -85,4 +85,6 @@ def _copies(window: Window, findings: list[api.Finding], healthy: api.Healthy, b
     if healthy.on_gpu:
         names = list(dict.fromkeys(row.tensor for row in healthy.on_gpu))
         return f"No host round trips: {', '.join(names[:3])}{' and more' if names[3:] else ''} stayed on the GPU"
-    return "No host round trips" if any(window.totals.rows(keys.Copies)) else "No tensor was seen on a GPU"
+    if any(window.totals.rows(keys.Copies)):
+        return "No host round trips"
+    return "No tensor was seen on a GPU" if window.gpu_seen else "No problem was found"

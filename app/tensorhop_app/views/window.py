@@ -203,8 +203,8 @@ class Window:
         callees: dict[str, set[str]] = defaultdict(set)
         for caller, callee in self.calls:
             callees[caller].add(callee)
-        for ensemble, steps in self.catalog.ensembles.items():
-            callees[ensemble].update(step.model for step in steps)
+        for ensemble in self.catalog.ensembles:
+            callees[ensemble].update(step.model for step in self.catalog.configs[ensemble].steps)
         return callees
 
     @cached_property

@@ -21,6 +21,7 @@ from tensorhop.common.server import COLLECTOR_LOCK, Server, remove_folder
 from tensorhop.masking.masker import Masker
 
 TICK_S = 0.2
+_AFTER_S = 0.005
 _HURRIED_TICK_S = 0.01  # while batches wait for the one before
 FLUSH_S = 2.0
 # As tap/collector.c passes them, and as stub/collector_watch.py does.
@@ -106,7 +107,9 @@ def main(by_tap: bool, server_pid: int) -> None:
     next_tick = 0.0
     while server.is_running():
         if time.monotonic() >= next_tick:
-            next_tick = time.monotonic() + TICK_S
+            # In step with the clock, so that each second's counts are read as it ends.
+            next_tick = time.monotonic() + TICK_S - (time.time() - _AFTER_S) % TICK_S
+            next_tick += TICK_S * (next_tick - time.monotonic() < _AFTER_S)
             collector.tick(closing=False)
         else:
             collector.send(closing=False)

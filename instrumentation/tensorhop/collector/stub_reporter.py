@@ -12,6 +12,7 @@ from tensorhop.collector.drafts import DraftSpan
 from tensorhop.collector.fact_reader import FactReader
 from tensorhop.collector.links import Links
 from tensorhop.collector.outbox import Item, Outbox
+from tensorhop.collector.seconds import Seconds
 from tensorhop.collector.sender import Parcel, Senders, to_json
 from tensorhop.collector.span_encoding import encode_span
 from tensorhop.collector.usage import Usage
@@ -60,6 +61,7 @@ class StubReporter:
         self._sender = senders.to(identity["url"], identity["token"])
         # Without the tap every tick's news is sent, since the service joins spans by waiting for them.
         self._cadence = Cadence() if self.is_led else None
+        self._seconds = Seconds()
         self._parcel: Parcel | None = None
         self._snapshot: Snapshot | None = None  # for the next batch
         self.is_sending_snapshot = False
@@ -87,6 +89,7 @@ class StubReporter:
 
     def has_backlog(self) -> bool:
         is_pressed = self.outbox.is_crowded or self.has_ended or (self.is_sending_snapshot and not self.outbox.is_empty)
+        is_pressed |= len(self._seconds.waiting) > 1
         return is_pressed and not (self._sender.is_failing or self.is_finished)
 
     def models_involved(self) -> list[str]:
@@ -116,6 +119,7 @@ class StubReporter:
         for span, links in finished:
             self._hold(span, links)
         self.has_served = state["counters"] != previous["counters"] and not closing
+        self._note_second(closing)
         self.is_writing = state["at_ns"] != previous["at_ns"] and not closing
         has_news = state["counters"] != previous["counters"] or not self.outbox.is_empty
         # A tree that was not sampled does not wait long for a partial span.
@@ -147,6 +151,16 @@ class StubReporter:
         if self._copies is not None:
             self._copies.close()
         os.close(self._journal.file)
+
+    def _note_second(self, closing: bool) -> None:
+        """Counters only rise, so those that wait can be dropped. A tap that leads the stub counts for it."""
+        seconds = self._seconds
+        if closing:
+            seconds.waiting.clear()
+        elif not self.is_led and seconds.has_one_ended():
+            counters = self._counters()
+            if counters != (seconds.waiting[-1][1] if seconds.waiting else self._sent[0]):
+                seconds.keep(counters)
 
     def _drop(self, reason: str, spans: int = 1) -> None:
         if spans:
@@ -199,7 +213,9 @@ class StubReporter:
         items = [] if is_repeat or snapshot else self.outbox.take_batch()
         self._is_due = is_repeat or not self.outbox.is_empty or (self.has_ended and snapshot is not None)
         last = self._sent_last = self.has_ended and not self._is_due
-        counters = self._counters()
+        waiting = self._seconds.waiting
+        made_ns, counters = waiting.pop(0) if waiting else (time.time_ns(), self._counters())
+        self._is_due |= bool(waiting)
         # A stub that has stopped writing is frozen or dead, and must be seen to fall silent.
         has_heartbeat = time.monotonic() >= self._next_heartbeat and state["at_ns"] != self._sent[1]
         if not (items or snapshot or is_repeat or last or has_heartbeat or counters != self._sent[0]):
@@ -210,8 +226,8 @@ class StubReporter:
         )
         notes["sequence"] += not is_repeat
         notes["awaits_answer"] = True
-        of_server = {"snapshot": snapshot, "usage": usage.take() if usage and not is_repeat else None}
-        return self._parcel_of(items, counters, last and state["last"], of_server)
+        of_server = {"snapshot": snapshot, "usage": usage.take() if usage and not (is_repeat or waiting) else None}
+        return self._parcel_of(items, made_ns, counters, last and state["last"], of_server)
 
     def _counters(self) -> dict[str, Any]:
         own, notes = self._state["counters"], self._notes
@@ -227,13 +243,15 @@ class StubReporter:
             "unattributed_bytes": {direction: totals[1] for direction, totals in notes["unattributed"].items()},
         }
 
-    def _parcel_of(self, items: list[Item], counters: dict[str, Any], last: bool, of_server: dict[str, Any]) -> Parcel:
+    def _parcel_of(
+        self, items: list[Item], made_ns: int, counters: dict[str, Any], last: bool, of_server: dict[str, Any]
+    ) -> Parcel:
         changing = self._state["process"]
         overhead = {**changing["overhead"], "background_ns": changing["overhead"]["background_ns"] + self._cpu_ns}
         head: dict[str, Any] = {
             "version": BATCH_VERSION,
             "sequence": self._notes["sequence"],
-            "made_ns": time.time_ns(),
+            "made_ns": made_ns,
             "last": last,
             "process": {**self._process, **changing, "overhead": overhead, "sends_snapshots": not self.is_led},
             "counters": counters,

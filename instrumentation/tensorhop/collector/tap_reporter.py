@@ -19,6 +19,7 @@ from tensorhop.collector.loaded_models import LoadedModels
 from tensorhop.collector.occupancy import Occupancy
 from tensorhop.collector.outbox import Item, Outbox
 from tensorhop.collector.probe_rings import Reading
+from tensorhop.collector.seconds import Seconds
 from tensorhop.collector.sender import Parcel, Senders, to_json
 from tensorhop.collector.tap_sampling import TapSampling
 from tensorhop.collector.usage import Usage
@@ -71,6 +72,7 @@ class TapReporter:
         self._sequence: int = notes.get("sequence", 0)
         self._head: bytes | None = notes.get("head")  # of the batch that is on its way
         self._parcel = self._head and Parcel(self._head, {}, 0)
+        self._seconds = Seconds(notes.get("seconds", ()))
         self._cadence, self._log_written = Cadence(), 0
         self._is_due = self._sent_last = self._has_changed = False
         self._next_poll = self._next_heartbeat = 0.0
@@ -90,7 +92,7 @@ class TapReporter:
         return bool(self._shared.header().on)
 
     def has_backlog(self) -> bool:
-        return self._outbox.is_crowded and not self._sender.is_failing
+        return (self._outbox.is_crowded or len(self._seconds.waiting) > 1) and not self._sender.is_failing
 
     def collect(self, readings: list[Reading], usual_copies: Mapping[str, float], closing: bool) -> None:
         pressing = closing
@@ -110,6 +112,11 @@ class TapReporter:
         log_written = self._shared.header().log_written
         has_news = log_written != self._log_written or not self._outbox.is_empty or self._models.configs.changed
         self._has_changed |= has_news
+        if self._seconds.has_one_ended() and not closing:
+            self._increases.read()
+            if increases := self._increases.take():
+                self._seconds.keep(increases)
+                pressing = self._has_changed = True
         if self._cadence.is_due(time.monotonic(), has_news) or pressing or self._outbox.is_crowded:
             self._log_written, self._is_due = log_written, True
             self._increases.read()
@@ -162,9 +169,11 @@ class TapReporter:
             names |= names_in(request.error)
 
     def _next_parcel(self, closing: bool) -> Parcel | None:
-        items, increases = self._outbox.take_batch(), self._increases.take()
+        items, waiting = self._outbox.take_batch(), self._seconds.waiting
+        is_current = not waiting
+        made_ns, increases = (time.time_ns(), self._increases.take()) if is_current else waiting.pop(0)
         configs, trees = self._models.configs, self._trees
-        self._is_due = not self._outbox.is_empty
+        self._is_due = not self._outbox.is_empty or bool(waiting) or (closing and not is_current)
         self._sent_last = closing and not self._is_due
         lists_all = configs.changed or time.monotonic() >= self._next_heartbeat
         has_changed = trees.open != self._sent_open or self._failed.reasons != self._sent_failed
@@ -178,18 +187,18 @@ class TapReporter:
         head = {
             "version": TAP_BATCH_VERSION,
             "sequence": self._sequence,
-            "made_ns": time.time_ns(),
+            "made_ns": made_ns,
             "last": self._sent_last,
             "tap": self._describe(),
             "rises": increases,
             "lists_all": lists_all,
             "configs": {name: config for name, config in configs.described.items() if lists_all or name in wanted},
             "config_lines": self._lines_of_configs() if lists_all else {},
-            "occupancy": self._occupancy.take(),
+            **({} if waiting else {"occupancy": self._occupancy.take()}),
             "failed": self._failed.reasons,
             "open": trees.open,
             "open_count": trees.open_count,
-            "usage": self._usage.take() if self.is_on else None,
+            "usage": self._usage.take() if self.is_on and not waiting else None,
         }
         self._head = to_json(head)
         return Parcel(self._head, {"trees": [item.json for item in items]}, sum(item.spans for item in items))
@@ -210,6 +219,7 @@ class TapReporter:
             "sequence": self._sequence,
             "head": self._head,
             "increases": self._increases.notes(),
+            "seconds": self._seconds.waiting,
             "executions": self._models.executions,
             "notices_read": self._shared.header().notices_read,
             "spans_in_hand": in_flight + self._outbox.spans + self._trees.waiting_spans(),

@@ -8,7 +8,7 @@ from markupsafe import Markup, escape
 from msgspec.structs import asdict
 
 from tensorhop_app import units
-from tensorhop_app.export.reports import literal, wording
+from tensorhop_app.export.reports import literal, step_table, wording
 from tensorhop_app.export.reports.graph_layout import NODE_HEIGHT, lay_out
 from tensorhop_app.structs import api
 from tensorhop_app.structs.report import Report
@@ -34,11 +34,13 @@ def render(report: Report) -> str:
         prose=_prose,
         in_call_order=_in_call_order,
         by_way=_by_way,
+        step_rows=step_table.step_rows,
     )
     environment.tests["possible"] = wording.is_possible
     environment.tests["resolved"] = wording.is_resolved
     environment.globals.update(
         certainties=wording.CERTAINTIES,
+        step_headings=step_table.HEADINGS,
         question=wording.QUESTION,
         resolution=wording.RESOLVED,
         extent=wording.extent(report),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tensorhop_app import units
-from tensorhop_app.export.reports import markup, wording
+from tensorhop_app.export.reports import markup, step_table, wording
 from tensorhop_app.structs import api
 from tensorhop_app.structs.report import Report
 
@@ -16,19 +16,21 @@ def render(report: Report) -> str:
     ]
     still_open = [[each.model, each.state, units.duration(each.age_ns)] for each in report.open_requests]
     idle = [markup.code(node.model) for node in report.graph.nodes if not node.requests]
+    columns = None if report.summary.gpu_seen else _HEADINGS.index("Round trips")
     current = [finding for finding in report.findings if not wording.is_resolved(finding)]
     return markup.document(
         [
             "### tensorhop report",
             *(f"> **{problem.severity.capitalize()}:** {markup.prose(problem.text)}" for problem in report.problems),
             markup.prose(report.verdict.text),
-            markup.table(_HEADINGS, map(_row, report.summary.models)),
+            markup.table(_HEADINGS[:columns], (_row(row)[:columns] for row in report.summary.models)),
             markup.table(["Model that was called", "Requests kept", "Error"], errors),
             markup.table(["Still open in", "State", "For"], still_open),
             f"No requests for {', '.join(idle)}." if idle else "",
             *findings("Findings", wording.certain(current), with_fix=True),
             *questions(current),
             *findings("Resolved", list(filter(wording.is_resolved, report.findings)), with_fix=False),
+            *map(_steps, report.pipelines),
             markup.prose(f"{wording.extent(report)} Read from `{report.input}` by tensorhop {report.version}."),
         ]
     )
@@ -46,6 +48,16 @@ def findings(title: str, found: list[api.Finding], with_fix: bool) -> Iterator[s
 
 def questions(found: list[api.Finding]) -> Iterator[str]:
     return findings(wording.QUESTIONS, list(filter(wording.is_possible, found)), with_fix=True)
+
+
+def _steps(pipeline: api.Pipeline) -> str:
+    rows = [
+        [name, "; ".join(takes), "; ".join(gives), ": ".join(time), errors]
+        for name, takes, gives, time, errors in step_table.step_rows(pipeline)
+    ]
+    return (
+        f"#### The steps of {markup.code(pipeline.model)}\n\n{markup.table(step_table.HEADINGS, rows)}" if rows else ""
+    )
 
 
 def _row(row: api.SummaryRow) -> list[str]:

@@ -14,11 +14,11 @@ class PipelineStep(Answer):
     share_of_requests: float
     runs: Amount
     at_once: bool
-    kind: str
-    group: str | None
-    share: float | None
-    phases: dict[str, int]
-    errors: Amount
+    kind: str = "model"
+    group: str | None = None
+    share: float | None = None
+    phases: dict[str, int] = field(default_factory=dict)
+    errors: Amount | None = None
 
 
 class PipelineWire(Answer):
@@ -31,11 +31,11 @@ class PipelineWire(Answer):
     carried_on: str
     taken_on: str
     round_trip: bool
-    taken_as: str
-    dtype: str | None
-    shape: list[int] | None
-    certainty: str
-    copy_ns: int | None
+    taken_as: str | None = None
+    dtype: str | None = None
+    shape: list[int] | None = None
+    certainty: str = "possible"
+    copy_ns: int | None = None
 
 
 class PipelineTrip(Answer):

@@ -14,6 +14,7 @@ class Series(Answer):
     latency_ns: list[Percentiles | None]
     host_bytes: list[int]
     round_trips: list[Amount]
+    model: str | None = None
 
 
 class ModelChange(Answer):

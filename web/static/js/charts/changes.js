@@ -19,7 +19,10 @@ const TEXTS = {
 const describe = (change) => TEXTS[change.kind]?.(change) ?? `${change.model}: ${change.kind}`;
 const isPlain = (change) => change.kind === "load";
 
-function gather({ changes, since, until }) {
+const where = ({ sources }) => (sources.length > 2 ? format.plural(sources.length, "server") : sources.join(" and "));
+
+function gather({ changes, since, until }, namesServers) {
+  const text = (change) => (namesServers ? `${describe(change)} on ${where(change)}` : describe(change));
   const groups = [];
   // A model that was already loaded when the service started did not change.
   for (const change of changes.filter(({ kind, at }) => kind !== "seen" && at >= since && at < until)) {
@@ -28,13 +31,12 @@ function gather({ changes, since, until }) {
   }
   return groups.map((group) => {
     const telling = group.every(isPlain) ? group : group.filter((change) => !isPlain(change));
-    const texts = group.toSorted((a, b) => isPlain(a) - isPlain(b)).map(describe);
+    const texts = group.toSorted((a, b) => isPlain(a) - isPlain(b)).map(text);
     return {
       at: telling[0].at,
       last: telling.at(-1).at,
       plain: group.every(isPlain),
       texts: texts.length > NAMED ? [...texts.slice(0, NAMED), `and ${texts.length - NAMED} more`] : texts,
-      sources: [...new Set(group.flatMap((change) => change.sources))],
     };
   });
 }
@@ -63,7 +65,7 @@ function comparisonUrl(mark, marks, timeline, scope) {
 
 /** The oldest first. `flag()` makes the element that stands on a chart. */
 export function marksOf(timeline, scope) {
-  const marks = gather(timeline);
+  const marks = gather(timeline, scope.shown.length > 1);
   return marks.map((mark) => {
     const href = comparisonUrl(mark, marks, timeline, scope);
     const tip = format.lines(format.time(mark.at), mark.texts, href && "Click to compare before and after");
@@ -79,20 +81,14 @@ export function marksOf(timeline, scope) {
   });
 }
 
-export function changeList(marks, timeline, scope) {
-  const row = ({ at, texts, sources, plain, href }) =>
+export function changeList(marks, timeline) {
+  const row = ({ at, texts, plain, href }) =>
     html(
       "li",
       { "data-key": at },
       html("i", { class: ["flag", plain && "plain"] }),
       muted(format.time(at)),
-      html(
-        "span",
-        { class: "what" },
-        texts.join(", "),
-        scope.shown.length > 1 &&
-          muted(` on ${sources.length > 1 ? format.plural(sources.length, "server") : sources[0]}`),
-      ),
+      html("span", { class: "what" }, texts.join(", ")),
       href && html("a", { class: "more", href }, "Compare before and after", icon("request")),
     );
   const leftOut = [

@@ -6,7 +6,8 @@ const whole = (timeline, key) => sum(timeline.series.map((series) => sum(series[
 // A step without a request has no share of anything, which is a gap and not a zero.
 const perRequest = (series, key) => series.requests.map((n, step) => (n > 0 ? series[key][step] / n : null));
 const percentile = (series, name) => series.latency_ns.map((found) => found?.[name] ?? null);
-const nameOf = (series, by) => (by === "source" ? series.source : `Version ${series.version}`);
+const nameOf = (series, by) =>
+  by === "source" ? series.source : `${series.model ? `${series.model}, version` : "Version"} ${series.version}`;
 
 export const hasRequests = (timeline) => whole(timeline, "requests") > 0;
 

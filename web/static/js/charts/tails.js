@@ -18,6 +18,7 @@ const PHASES = {
   ensemble: "between steps",
   cache: "response cache",
   unseen: "not seen",
+  refused: "being refused",
   shared_call: "a call for the whole batch",
 };
 

@@ -122,6 +122,7 @@ export function createGraph(frame, canvas) {
     draw(next) {
       const otherSource = shown?.source !== next.source;
       const otherSearch = shown?.search !== next.search;
+      const otherSelection = JSON.stringify(shown?.selection) !== JSON.stringify(next.selection);
       shown = next;
       const key = topologyKey(next.graph);
       if (key !== topology || otherSource) {
@@ -130,8 +131,14 @@ export function createGraph(frame, canvas) {
         canvas.style.setProperty("--callee", `${placed.sizes.callee}px`);
 
         const worst = next.graph.nodes.reduce((a, b) => (b.round_trips > a.round_trips ? b : a));
-        const focus = next.selection.model ?? (worst.round_trips > 0 ? worst.model : null);
-        viewport.setContent(placed, placed.cards.get(focus) ?? { x: 0, y: 0, width: 0, height: 0 }, otherSource);
+        const busiest = next.graph.nodes.reduce((a, b) => (b.requests > a.requests ? b : a));
+        const focus = cardBox(next.selection.model) ?? cardBox((worst.round_trips > 0 ? worst : busiest).model);
+        viewport.setContent(placed, focus, otherSource);
+      }
+      if (otherSelection) {
+        const { models, edges } = picked(next.graph, next.selection);
+        const [box] = [...models.map(cardBox), ...edges.map(labelBox)];
+        if (box) viewport.reveal(box);
       }
       matches = next.search?.trim() ? findMatches(next.graph, next.search) : null;
       if (matches && (otherSearch || otherSource || position() < 0)) goTo(matches[0]);

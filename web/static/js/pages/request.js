@@ -10,7 +10,7 @@ import { followFlows } from "../trace/flows.js";
 import { heading } from "../trace/heading.js";
 import { copyInspector, rowInspector } from "../trace/inspector.js";
 import { drawJourney } from "../trace/journey.js";
-import { buildTree, everyRow, visibleRows } from "../trace/rows.js";
+import { buildTree, everyRow, loopsAround, visibleRows } from "../trace/rows.js";
 import { createScale, drawAxis, extent, wireZoom } from "../trace/time-axis.js";
 import { tripCard } from "../trace/trips.js";
 import { drawWaterfall } from "../trace/waterfall.js";
@@ -30,7 +30,10 @@ function render() {
   const { trace, tree, flows, causes, bounds } = shown;
   const copy = trace.spans.flatMap((span) => span.copies).find((other) => String(other.id) === parameter("copy"));
   const row = everyRow(tree).find((other) => !other.loop && other.key === parameter("row"));
-  shown.address = location.search;
+  const isNewRow = row && row.key !== shown.rowKey;
+  [shown.address, shown.rowKey] = [location.search, row?.key];
+  for (const [loop, place] of isNewRow ? loopsAround(tree, row.key) : [])
+    opened.set(loop, Math.max(opened.get(loop) ?? 0, LOOP_PAGE * Math.ceil((place + 1) / LOOP_PAGE)));
 
   // The panel comes first, because it decides how wide the charts are.
   byId("inspector").hidden = !copy && !row;
@@ -41,6 +44,7 @@ function render() {
   scale = createScale(bounds, byId("axis").clientWidth);
   patch(byId("axis"), drawAxis(scale));
   patch(byId("waterfall"), drawWaterfall(visibleRows(tree, opened), trace, scale, row?.key));
+  if (isNewRow) byId("waterfall").querySelector(".selected")?.scrollIntoView({ block: "nearest" });
   for (const entry of byId("legend").children) entry.hidden = !byId("waterfall").querySelector(entry.dataset.explains);
   patch(byId("journey"), drawJourney(flows, causes, scale, copy));
   drawTrips("trips", "Round trips", trace.round_trips);

@@ -41,7 +41,7 @@ function drawCharts(timeline, scope) {
     scope.window !== "all" && scope.sources.length > 0 && viewLink({ window: "all" }, {}, "Show everything");
   byId("charts").hidden = !any;
   patch(byId("nothing"), !any && empty("No requests in this window. ", wider));
-  patch(byId("changes"), changeList(marks, timeline, scope));
+  patch(byId("changes"), changeList(marks, timeline));
   patch(
     byId("covered"),
     any &&

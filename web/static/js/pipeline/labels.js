@@ -47,6 +47,6 @@ export function wireLines({ tensors, way, toClient }) {
   const end = way === "cut" && (toClient ? "to the client" : "from the client");
   return [
     format.dotted(end ? `${name} ${end}` : name, first.bytes && format.bytes(first.bytes)),
-    format.dotted(typeOf(first), copyTime(first)),
+    format.dotted(typeOf(first), first.per_request >= 1.5 && `×${format.count(first.per_request)}`, copyTime(first)),
   ];
 }

@@ -2,7 +2,7 @@
 import { textWidth } from "../views/names.js";
 import { isUnknown, wireLines } from "./labels.js";
 
-const STEP = { width: 112, height: 78 };
+const STEP = { width: 106, height: 78 };
 const CALLER = { width: 88, height: 64 };
 const CLIENT = { width: 52, height: 54 };
 const PORT = { width: 92, height: 60 };
@@ -89,7 +89,7 @@ function placeAcross(boxes, wires, room) {
   for (const wire of wires.filter((wire) => !wire.way || wire.way === "cut")) {
     const column = columns[wire.source === FROM_CLIENT ? wire.to.column - 1 : wire.from.column];
     const beside = wires.filter((other) => other.from.column === wire.from.column || other.to === wire.to).length - 1;
-    column.gap = Math.max(column.gap, labelWidth(wire) + 2 * BEND + Math.min(4, beside + !!wire.way) * BEND_STEP);
+    column.gap = Math.max(column.gap, labelWidth(wire) + BEND + 2 + Math.min(4, beside + !!wire.way) * BEND_STEP);
   }
   columns.at(-1).gap = 0;
   const needed = columns.reduce((sum, column) => sum + column.width + column.gap, 2 * MARGIN);

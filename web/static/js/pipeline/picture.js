@@ -12,7 +12,7 @@ import { wrap } from "./wrap.js";
 
 const LANE_NAMES = { gpu: "GPU", cpu: "Host" };
 // A row that is a little too wide shrinks, and a wider one wraps. With room for less than two steps, it scrolls.
-const [SMALLEST, LEAST_ROOM] = [0.82, 600];
+const [SMALLEST, LEAST_ROOM] = [0.8, 600];
 const LONGEST_NAME = 28;
 const px = (value) => `${value}px`;
 const path = (points) => points.map(([x, y], index) => `${index ? "L" : "M"}${x} ${y}`).join("");
@@ -83,7 +83,7 @@ function isAt(finding, step, { steps, round_trips: trips }) {
     finding.rule === "failing_requests"
       ? one.errors > 0
       : trips.some((trip) => trip.step === one.id && isOf(finding, trip));
-  return own.some(shows) ? shows(step) : step === own.reduce((a, b) => (b.share > a.share ? b : a));
+  return own.some(shows) ? shows(step) : step.id === own.reduce((a, b) => (b.share > a.share ? b : a)).id;
 }
 
 function wire({ key, points, round_trip: isTrip, carried_on: side, tensors }) {

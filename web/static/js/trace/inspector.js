@@ -125,8 +125,8 @@ export function rowInspector(row) {
       facts([
         span?.error_line && ["Error began at", code(breakable(span.error_line))],
         call && ["The whole call", format.duration(call.duration_ns)],
-        span?.queue_ns > 0 && ["In the queue", format.duration(span.queue_ns)],
-        span && ["In the model", format.duration(span.duration_ns)],
+        span?.queue_ns > 0 && [span.refused ? "Refused after" : "In the queue", format.duration(span.queue_ns)],
+        span && !span.refused && ["In the model", format.duration(span.duration_ns)],
         span?.timeline.length > 0 && ["On the critical path", format.duration(totalOf(criticalOf(span)))],
         span?.backend && ["Backend", span.backend],
         span && ["Instance", instance ? breakable(instance) : format.UNKNOWN],
@@ -142,6 +142,12 @@ export function rowInspector(row) {
         call?.line && ["Called from", code(breakable(call.line))],
         call?.preferred_memory && ["Asked for", call.preferred_memory],
         call?.shared && ["Belongs to", "the whole batch"],
+        call?.elsewhere && [
+          "Traced with",
+          call.trace_id
+            ? html("a", { href: traceUrl(call.trace_id) }, "another request of the batch")
+            : "a request that was not recorded",
+        ],
       ]),
     ),
     span && timeSections(span),
@@ -150,7 +156,7 @@ export function rowInspector(row) {
         "Tensors in the model",
         span.tensors.filter((tensor) => tensor.call_id == null),
       ),
-    call &&
+    call?.id &&
       tensorList(
         `As ${caller.model} saw them`,
         caller.tensors.filter((tensor) => tensor.call_id === call.id),

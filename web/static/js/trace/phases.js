@@ -10,6 +10,7 @@ const LOOK_OF = {
   inputs: "triton",
   outputs: "triton",
   cache: "triton",
+  refused: "triton",
   copies: "copying",
 };
 

@@ -38,11 +38,14 @@ export function buildTree(spans) {
         children: served.toSorted(byStart).map((step) => spanRow(step)),
       });
     });
+    const shared = (span.shared_calls ?? []).map((made, at) =>
+      row(`shared-${span.id}-${at}`, made.model, { call: { ...made, shared: true, elsewhere: true }, caller: span }),
+    );
     const others = [...byCall.values()].flat().map((child) => spanRow(child));
     return row(`span-${span.id}`, span.model, {
       span,
       call,
-      children: foldLoops(span, [...calls, ...others].sort(byStart)),
+      children: foldLoops(span, [...calls, ...shared, ...others].sort(byStart)),
     });
   }
 
@@ -95,6 +98,13 @@ export const spansUnder = (row) =>
   everyRow(row.children)
     .map((entry) => entry.span)
     .filter(Boolean);
+
+/** Each loop around the row with that key, with the place in it of the call that leads there. */
+export const loopsAround = (rows, key) =>
+  everyRow(rows)
+    .filter((entry) => entry.loop)
+    .map((loop) => [loop.key, loop.children.findIndex((child) => everyRow([child]).some((one) => one.key === key))])
+    .filter(([, place]) => place >= 0);
 
 /** The rows on screen, each with its depth. `opened` says how many calls of each loop to show. */
 export function visibleRows(rows, opened, depth = 0) {

@@ -74,6 +74,7 @@ const PHASES = {
   ensemble: "Waiting for its steps",
   cache: "In the response cache",
   unseen: "Not seen",
+  refused: "Being refused",
   shared_call: "In its batch's call",
 };
 
