@@ -156,8 +156,13 @@ def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[
 
 
 async def _await_execute(recorder: Recorder, tracked: TrackedExecute | None, coroutine: Any) -> Any:
+    profiling = recorder.profiling
+    if profiling is not None:
+        profiling.coroutine = coroutine
     if tracked is not None:
         tracked.is_async = True
+        if profiling is not None and recorder.recorded:
+            profiling.follow_awaits(tracked, recorder.write)
         if recorder.ownership.tracking:
             recorder.ownership.enter(tracked.requests)
     try:

@@ -69,7 +69,9 @@ def examples(out, scratch):
     args = (LARGE_POOL, f"--model-repository={PYTORCH_EXAMPLES}")
     shown = (*PIPELINES, "torch_pipeline")
     # The tap lists every loaded model, and these would stand idle in the demo's graph.
-    models = shutil.copytree(models_dir(), scratch / "models", ignore=shutil.ignore_patterns("rag*", "__pycache__"))
+    models = shutil.copytree(
+        models_dir(), scratch / "models", ignore=shutil.ignore_patterns("rag*", "search*", "__pycache__")
+    )
     with watched(models, out / "examples.log", oracle.env, args) as (triton, service):
         _send_images(triton, 3, shown)
         with recording(service, out / "examples.jsonl.gz"):

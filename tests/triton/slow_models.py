@@ -113,6 +113,8 @@ def write(path):
 
     native.model(repository, "never_ends", stream=2, gap=READ_GAP_US, final="never")
     python("waits", f'list(bls("never_ends", get(request)).exec(decoupled=True))\n{PASS_ON}')
+    hangs = f"if get(request).as_numpy()[0]: threading.Event().wait()  # for ever\ntime.sleep(0.02)\n{PASS_ON}"
+    python("hangs", hangs, config=instances(2))
     native.model(repository, "calls_itself", call="calls_itself")
     native.model(repository, "long_stream", stream=60, gap=1_000_000)
     repository.source("stalls", STREAM, config=ON_CPU + DECOUPLED)

@@ -23,12 +23,15 @@ from tests.support.triton import Triton, require_triton
 from tests.support.wait import until
 
 ROOT = Path(__file__).parents[2]
-RAG_FAULTS = {
+DEMO_FAULTS = {
     ("rag_embed", "batch_delay"),
     ("rag_embed", "failing_requests"),
     ("rag_retrieve", "slow_tail"),
     ("rag_rerank", "serial_batch"),
     ("rag_generate", "slow_tail"),
+    ("search_encode", "padding"),
+    ("search_encode", "non_finite"),
+    ("search_rerank", "slow_python"),
 }
 PROBE = "tensorhop/probe/libtensorhop_probe.so"
 
@@ -105,7 +108,7 @@ def test_the_installed_demo_shows_the_graph_and_ctrl_c_leaves_nothing(wheel, tmp
             return {(found["model"], found["rule"]) for found in http.get("/api/v1/findings").json()["findings"]}
 
         until(lambda: live_callers() >= set(PIPELINES), timeout=180, interval=0.5)
-        until(lambda: findings() >= RAG_FAULTS, timeout=180, interval=0.5)
+        until(lambda: findings() >= DEMO_FAULTS, timeout=180, interval=0.5)
         until(lambda: [triton["state"] for triton in http.get("/api/v1/status").json()["tritons"]] == ["up"])
         [recording] = [s for s in http.get("/api/v1/sources").json()["sources"] if s["kind"] == "recording"]
         assert "NVIDIA" in recording["gpu"]

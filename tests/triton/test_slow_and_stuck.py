@@ -75,7 +75,7 @@ def run(tmp_path_factory):
             grpc_stream(triton, cancel=True) as (streaming, _),
         ):
             # These age while the other tests run.
-            for model in ("waits", "waits", "calls_itself", "long_stream"):
+            for model in ("waits", "waits", "calls_itself", "long_stream", "hangs"):
                 streaming.async_stream_infer(model, grpc_inputs(X["X"]))
             yield Pipelines(repository, triton, service, client)
 
@@ -241,6 +241,12 @@ def test_a_hang_is_found_with_what_it_waits_for_and_a_long_stream_is_left_alone(
     assert run.finding("calls_itself", "stuck_request")["cause"] == "deadlock"
     assert run.findings("waits") == run.findings("long_stream") == []
     assert "stuck" in run.service.get("/api/v1/findings")["verdict"]["text"]
+
+
+def test_a_hang_in_one_of_two_instances_is_found_at_its_line(run):
+    run.send("hangs", [number(0)] * 5)
+    finding = run.finding("hangs", "stuck_request", line=run.repository.line_of("hangs", "# for ever"))
+    assert "in threading.Event.wait" in finding["summary"] and "py-spy" not in finding["fix"]
 
 
 def test_the_phases_of_every_request_add_up_to_its_duration(run):

@@ -6,7 +6,7 @@ from tensorhop_app.cli.judging import judge
 from tensorhop_app.structs import api
 from tests.support.summaries import MS, entry, finding, work
 
-ROUND_TRIPS, HOST_BYTES, COPY_TIME, P99, FIRST_RESPONSE, ERROR_RATE = LIMITS
+ROUND_TRIPS, HOST_BYTES, COPY_TIME, P99, FIRST_RESPONSE, ERROR_RATE, _ = LIMITS
 CLEAN = 'max_round_trips = 0\nmax_host_bytes = "4 MiB"\n[models.detect]\nmax_copy_time = "1.5 ms"\n'
 
 

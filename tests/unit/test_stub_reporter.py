@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from tensorhop.collector import sender, stub_reporter
+from tensorhop.collector.line_sampler import LineSampler
 from tensorhop.collector.stub_reporter import StubReporter
 from tensorhop.collector.transport import DELIVERED, REFUSED, RETRY
 from tensorhop.common import faults, journal
@@ -53,7 +54,7 @@ class Reported(Stub):
 
     def replace_collector(self, transport):
         self.reporter = StubReporter(
-            os.getpid(), journal.Journal(os.open(self._link, os.O_RDWR)), transport, Masker(os.getpid())
+            os.getpid(), journal.Journal(os.open(self._link, os.O_RDWR)), transport, Masker(os.getpid()), LineSampler()
         )
 
     def serve(self, request_ids, **options):

@@ -21,6 +21,7 @@ _REFUSED_CALL = re.compile(r"Model \S+ - Error when running inference: |Failed f
 _UNEXPLAINED = "Triton ended the request before it ran."  # as tap/traces.c has it
 _MISFIT = re.compile(r"in ensemble '[^']*', .*\binputs?\b.* model '([^']+)'")
 _OVERLOAD = re.compile(r"Exceeds maximum queue size|Request timeout expired")
+_DEAD_STUB = re.compile(r"Stub process '([^']*)' is not healthy")
 
 
 class Failure(NamedTuple):
@@ -68,6 +69,12 @@ def failures_in(trace: Trace) -> Iterator[Failure]:
 def _ended_with_its_ensemble(node: TraceNode, text: str, failed: dict[TraceNode, str]) -> bool:
     """A step that was still waiting when another failed."""
     return text == _UNEXPLAINED and any(other.parent is node.parent and failed[other] != text for other in failed)
+
+
+def dead_instance(error: str) -> str | None:
+    """The one that this error says has no stub."""
+    found = _DEAD_STUB.search(error)
+    return found[1] if found else None
 
 
 def _error_of(node: TraceNode) -> str | None:

@@ -27,13 +27,15 @@ _PARTS = ("tensors", "calls", "copies", "notes")
 _OF_THE_BATCH = ("batch", "batch_size", "batch_index")
 _IDS = ("trace_id", "call_id", "parent_id", "request_id", "otel_trace_id")
 _node = _fields_of(TraceNode, "span", "process", "config", "served", "parent", "call", "ahead")
-_span = _fields_of(WireSpan, *_PARTS, *_OF_THE_BATCH, *_IDS, "weight", "responses", "repeated_id")
+_span = _fields_of(
+    WireSpan, *_PARTS, *_OF_THE_BATCH, *_IDS, "weight", "responses", "repeated_id", "lines", "lines_weight"
+)
 _process = _fields_of(Process, "server", "instance", "pid", "sample_rate", "probe", "config", "overhead")
 _served = _fields_of(ServedRequest, *_PARTS, *_IDS, "responses", "execution")
 _execution = _fields_of(Execution, *_OF_THE_BATCH, "instance", "times", "mixin_spans")
 _call = _fields_of(Call, "responses", "waits")
 _copy = _fields_of(MeasuredCopy, "thread")
-_note, _tensor = _fields_of(Note), _fields_of(Tensor)
+_note, _tensor = _fields_of(Note), _fields_of(Tensor, "non_finite", "padding", "spare")
 
 
 def key_of(trace: Trace) -> bytes:

@@ -19,7 +19,7 @@ def mixins_span(served: ServedRequest, span: WireSpan) -> WireSpan:
         # A stream gives the same name again and again, in order.
         if alike := by_name.get((seen.role, seen.name)):
             own = places[index] = alike.pop(0) if len(alike) > 1 else alike[0]
-            tensors[own] = replace(tensors[own], memory=seen.memory)
+            tensors[own] = _with_what_the_tap_saw(tensors[own], seen)
     copies = [
         replace(copy, by="server", source=places.get(_tensor_of(copy)), target=None)  # type: ignore[arg-type]
         for copy in served.copies
@@ -35,6 +35,21 @@ def mixins_span(served: ServedRequest, span: WireSpan) -> WireSpan:
         rescheduled=False,
         tensors=tuple(tensors),
         copies=(*span.copies, *copies),
+    )
+
+
+def _with_what_the_tap_saw(own: Tensor, seen: Tensor) -> Tensor:
+    if seen.values is None and seen.padded_by is None:
+        return replace(own, memory=seen.memory)
+    return replace(
+        own,
+        memory=seen.memory,
+        values=seen.values,
+        partly=seen.partly,
+        non_finite=seen.non_finite,
+        padded_by=seen.padded_by,
+        padding=seen.padding,
+        spare=seen.spare,
     )
 
 

@@ -66,6 +66,7 @@ LIMITS = (
     Limit("max_first_response", LATENCY, readings.first_response, "p99 first response", *_TIME),
     # Above 1 is refused: whoever writes 5 means 5%, and would get a limit that nothing breaks.
     Limit("max_error_rate", ERRORS, readings.error_rate, "error rate", *_SHARE, 1),
+    Limit("max_non_finite", ERRORS, readings.non_finite, "share with NaN or infinity", *_SHARE, 1),
 )
 LIMIT_BY_KEY = {limit.key: limit for limit in LIMITS}
 

@@ -17,7 +17,7 @@ from tensorhop.cli.public import (
     tell,
 )
 from tensorhop_app import resources
-from tensorhop_app.cli.traffic import ask_questions, send_frames
+from tensorhop_app.cli.traffic import ask_questions, search, send_frames
 
 _LOG_LINES_SHOWN = 5
 
@@ -72,7 +72,7 @@ class LiveExamples:
                 tell(f"Triton is ready at {self.url}, and receives synthetic frames and questions.{_where_to_look()}")
                 sending = True
                 # Threads of their own, so that Ctrl-C does not wait for a request in flight.
-                for client in (send_frames, ask_questions):
+                for client in (send_frames, ask_questions, search):
                     threading.Thread(target=self._send, args=(client,), name="demo-traffic", daemon=True).start()
 
     def _send(self, client: Callable[[int, threading.Event], None]) -> None:

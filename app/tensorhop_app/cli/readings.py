@@ -55,6 +55,16 @@ def error_rate(seen: Observed) -> Reading:
     return Reading(rate)
 
 
+def non_finite(seen: Observed) -> Reading:
+    row = seen.row
+    if row.non_finite is None or row.unchecked:
+        note = (
+            "its outputs were not all looked at: they are on a GPU, TENSORHOP_TENSOR_CHECKS is 0, or none was recorded."
+        )
+        return Reading(row.non_finite, note, row.unchecked)
+    return Reading(row.non_finite, allows_for="no_tap")
+
+
 def _time(seen: Observed, known: api.Percentiles | None, buckets: Buckets, open_ns: list[int]) -> Reading:
     """A request that is still open takes at least as long as it has taken."""
     row, value = seen.row, known.p99 if known else None

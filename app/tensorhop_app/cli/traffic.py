@@ -1,4 +1,4 @@
-"""The demo's clients: synthetic camera frames for each vision pipeline in turn, and questions for the RAG pipeline."""
+"""The demo's clients: synthetic camera frames for each vision pipeline in turn, and questions for the other two."""
 
 import contextlib
 import http.client
@@ -45,6 +45,17 @@ def send_frames(port: int, stop: threading.Event) -> None:
             image.set_data_from_numpy(synthetic_frame(random))
             client.infer(pipeline, [image], request_id=f"frame-{number}")
             if stop.wait(_PAUSE_S):
+                return
+
+
+def search(port: int, stop: threading.Event) -> None:
+    """Every tenth query is empty."""
+    with triton.InferenceServerClient(f"127.0.0.1:{port}", network_timeout=120) as client:
+        for number in itertools.count(1):
+            query = triton.InferInput("QUERY", [1], "BYTES")
+            query.set_data_from_numpy(np.array(["" if number % 10 == 5 else _QUESTIONS[number % 3]], object))
+            client.infer("search", [query], request_id=f"search-{number}")
+            if stop.wait(_THINKING_S):
                 return
 
 

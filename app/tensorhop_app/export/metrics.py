@@ -39,6 +39,12 @@ _COUNTERS = {
     "tensor_bytes": _Counter(
         keys.Tensors, ("model", "tensor", "role", "device"), "Bytes at model boundaries.", summed=True
     ),
+    "checked_tensors": _Counter(keys.NonFinite, ("model", "tensor", "role"), "Float tensors that were looked at."),
+    "non_finite_tensors": _Counter(
+        keys.NonFinite, ("model", "tensor", "role"), "Those with NaN, or an infinity that is no mask.", summed=True
+    ),
+    "masked_elements": _Counter(keys.Padding, ("model", "tensor"), "Elements of inputs with a mask or a length."),
+    "padding_elements": _Counter(keys.Padding, ("model", "tensor"), "Those that are padding.", summed=True),
     "copy_bytes": _Counter(
         keys.Copies, ("model", "direction", "evidence"), "Bytes copied to, from or on a GPU.", summed=True
     ),
@@ -80,7 +86,9 @@ _number: Callable[[float], str] = floatToGoString
 
 def render_metrics(window: Window) -> bytes:
     """Not by prometheus_client's generate_latest, which takes several times as long, while ingest waits."""
-    return "".join([*_counters(window), *_histograms(window), *_gauges(window), *_machines(window)]).encode()
+    return "".join(
+        [*_counters(window), *_histograms(window), *_gauges(window), *_machines(window), *_health(window)]
+    ).encode()
 
 
 def _counters(window: Window) -> Iterator[str]:
@@ -148,6 +156,21 @@ def _machines(window: Window) -> Iterator[str]:
     for name, text in ("busy", "The share of time in which it runs kernels."), ("memory_bytes", "Its used memory."):
         values: dict[tuple[str, ...], float] = {key: n for key, gpu in gpus if (n := getattr(gpu, name)) is not None}
         yield from _family(f"gpu_{name}", "gauge", text, ["server", "gpu"], values)
+
+
+def _health(window: Window) -> Iterator[str]:
+    shared, waiting, dead = (defaultdict[tuple[str, ...], float](float) for _ in range(3))
+    for reading in filter(None, (source.health_reading for source in window.sources if not source.has_ended)):
+        for stub in (process for process in reading.processes if process.model):
+            shared[stub.model,] += stub.shared_bytes
+            dead[stub.model,] += 0
+        for model, (_, size) in reading.waiting.items():
+            waiting[model,] += size
+        for death in reading.dead:
+            dead[death.model,] += 1
+    yield from _family("shared_memory_bytes", "gauge", "Its stubs' regions in /dev/shm.", ["model"], shared)
+    yield from _family("waiting_bytes", "gauge", "The inputs of the requests in its queue.", ["model"], waiting)
+    yield from _family("dead_stubs", "gauge", "Its stubs that have died.", ["model"], dead)
 
 
 def _label_values(labels: tuple[str, ...]) -> Callable[[keys.Key], tuple[str, ...]]:

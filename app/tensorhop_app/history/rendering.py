@@ -6,6 +6,7 @@ from itertools import pairwise
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_phase
 from tensorhop_app.analysis.flows import follow_data
+from tensorhop_app.analysis.lines import ranked_lines
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Copy, RoundTrip, Trace, TraceNode
 from tensorhop_app.history.finished import FinishedTrace, models_in
@@ -143,6 +144,7 @@ def _span(
             api.SharedCall(model, began_ns, max(0, ended_ns - began_ns), trace_id or None)
             for began_ns, ended_ns, model, _, trace_id in (span.batch.shared_calls() if span.batch else ())
         ],
+        lines=ranked_lines(span.lines),
     )
 
 
@@ -179,6 +181,10 @@ def _tensors(node: TraceNode, trace: Trace) -> list[api.Tensor]:
                 flow=trace.flows[node].get(index),
                 zero_copy=(tensor.dlpack or tensor.device != "cpu") and not moved and "mixin" in node.witnesses,
                 memory=tensor.memory,
+                non_finite=tensor.non_finite if tensor.values else None,
+                values=tensor.values,
+                partly_read=tensor.partly,
+                padding=tensor.padding if tensor.padded_by else None,
             )
         )
     return tensors

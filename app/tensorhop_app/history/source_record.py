@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tensorhop_app.analysis.catalog import Catalog, merged_catalog
-from tensorhop_app.structs.wire import Config, ProbeState, Snapshot, Usage
+from tensorhop_app.structs.wire import Config, HealthReading, ProbeState, Snapshot, Usage
+from tensorhop_app.witnesses.health import Health
 from tensorhop_app.witnesses.processes import SILENT_AFTER_NS, ProcessState
 from tensorhop_app.witnesses.tap_state import TapState
 
@@ -25,6 +26,8 @@ class SourceRecord:
     processes: dict[str, ProcessState] = field(default_factory=dict)
     snapshot: Snapshot | None = None
     recent_polls: tuple[tuple[int, dict[str, int]], ...] = ()  # the time of each, and the new requests that it found
+    health_reading: HealthReading | None = None  # the latest
+    health: Health = field(default_factory=Health)
     tap: TapState | None = None
     usage: Usage | None = None  # the latest
     # Of the probe in tritonserver.

@@ -15,6 +15,7 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.history.archive import Archive, SourceRow
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.structs.wire import Config, ProbeState, Rewrite, Way
+from tensorhop_app.witnesses.health import Health
 from tensorhop_app.witnesses.processes import ProcessState
 from tensorhop_app.witnesses.tap_state import TapState
 
@@ -43,6 +44,7 @@ class _Summary(Struct, omit_defaults=True):
     gpu: str | None = None
     tap: TapState | None = None
     tapped: bool | None = None
+    health: Health = Health()
 
 
 class _State(Struct):
@@ -59,7 +61,7 @@ def row_of(source: SourceRecord, with_state: bool) -> tuple[SourceRow, dict[int,
     models = _encode(_Models(catalog.configs, catalog.instrumented, frozenset(source.present_models())))
     cited = _encode(_Cited(catalog.code, catalog.ways, catalog.rewrites))
     numbers = [int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "big") >> 1 for text in (models, cited)]
-    summary = _encode(_Summary(source.gpu, source.tap if with_state else None, source.is_tapped))
+    summary = _encode(_Summary(source.gpu, source.tap if with_state else None, source.is_tapped, source.health))
     state = zlib.compress(_encode(_state_of(source)), 1) if with_state else b""
     row = SourceRow(source.name, source.first_ns, source.last_ns, numbers[0], numbers[1], summary, state)
     return row, dict(zip(numbers, (models, cited), strict=True))
@@ -104,7 +106,7 @@ class SourceReader:
             summary = _decoded(row.summary, _Summary)
             record = SourceRecord(row.name, "live", summary.gpu, None, row.first_ns, row.last_ns)
             record.catalog, record.tap, record.stored_present = catalogs[row.models, row.cited], summary.tap, present
-            record.stored_tapped = summary.tapped
+            record.stored_tapped, record.health = summary.tapped, summary.health
             if row.state:
                 state = _decoded(zlib.decompress(row.state), _State)
                 record.processes = {process.process.id: process for process in state.processes}

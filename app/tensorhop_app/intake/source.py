@@ -21,12 +21,13 @@ from tensorhop_app.intake.statistics import Statistics, tally_statistics
 from tensorhop_app.structs.cursor import Cursor
 from tensorhop_app.structs.loads import Load
 from tensorhop_app.structs.tap import TapBatch
-from tensorhop_app.structs.wire import Batch, Config, Counters, Process, Snapshot, Usage
+from tensorhop_app.structs.wire import Batch, Config, Counters, Process, Snapshot
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import ByVersion, by_version
 from tensorhop_app.totals.tap_counters import tally_tap_counters
 from tensorhop_app.totals.timeline import Timeline
 from tensorhop_app.totals.usage import tally_usage
+from tensorhop_app.witnesses.health import HealthWatch
 from tensorhop_app.witnesses.processes import ProcessState
 from tensorhop_app.witnesses.tap_state import TapState
 
@@ -65,7 +66,8 @@ class SourceIntake:
         self._revisions = Revisions(record.name, self.catalog, timeline, on_load)
         self._polled_ns: dict[tuple[str, str], tuple[int, bool]] = {}
         self._clock = ServerClock()
-        accounting = Accounting(record, timeline, self._revisions, patterns, on_trace)
+        self._health = HealthWatch()
+        accounting = Accounting(record, timeline, self._revisions, self._health, patterns, on_trace)
         self._joining = Joining(record, timeline, self._clock, accounting)
         self.blind_spots = BlindSpots(record, timeline)
         self._taps: dict[str, TapState] = {}
@@ -100,9 +102,10 @@ class SourceIntake:
             )
         increase = state.advance(batch)
         self.blind_spots.note_batch(batch, increase, at_ns)
+        self._health.served(process.model, 0 if process.sampled_by_tap else increase.requests)
         with self._counting(state.cursor, batch.made_ns, at_ns, increase.requests > len(batch.spans)) as versions:
             self._count(process, increase, versions)
-            self._count_usage(batch.usage, versions)
+            self._count_usage(batch, versions)
         if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
             self.catalog.unloaded_ns[process.model] = batch.made_ns
         else:
@@ -147,12 +150,14 @@ class SourceIntake:
             for served in tree.requests:
                 if served.version:
                     revisions.served(served.model, served.version, now_ns)
+        for model, increase in batch.increases.models.items():
+            self._health.served(model, increase.requests)
         unseen = sum(increase.requests for increase in batch.increases.models.values()) > sum(
             len(t.requests) for t in batch.trees
         )
         with self._counting(state.cursor, batch.made_ns, self._clock.local(batch.made_ns, now_ns), unseen) as versions:
             tally_tap_counters(batch.increases, versions, lambda model: revisions.only_version(model, now_ns))
-            self._count_usage(batch.usage, versions)
+            self._count_usage(batch, versions)
         return True
 
     def knows_tap(self, tap_id: str) -> bool:
@@ -265,10 +270,13 @@ class SourceIntake:
         for direction, copies in increase.unattributed_copies.items():
             versions[""][keys.Unattributed(direction)].add(copies, increase.unattributed_bytes.get(direction, 0))
 
-    def _count_usage(self, usage: Usage | None, versions: ByVersion) -> None:
-        if usage is not None:
-            self.record.usage = usage
-            tally_usage(usage, versions[""])
+    def _count_usage(self, batch: Batch | TapBatch, versions: ByVersion) -> None:
+        if batch.usage is not None:
+            self.record.usage = batch.usage
+            tally_usage(batch.usage, versions[""])
+        if batch.health is not None:
+            self._health.read(batch.health, batch.made_ns)
+            self.record.health_reading, self.record.health = batch.health, self._health.now()
 
     def _note_polled(
         self,

@@ -4,13 +4,17 @@ from tensorhop_app.rules import (
     batch_delay,
     boundary_cost,
     chatty_calls,
+    crashed,
     cross_gpu,
     expected_gpu,
     failing_requests,
     gpu_tensor_as_numpy,
     host_round_trip,
     lost_write,
+    memory_growth,
+    non_finite,
     output_mismatch,
+    padding,
     pool_fallback,
     possible_round_trip,
     queueing,
@@ -26,18 +30,22 @@ from tensorhop_app.rules import (
 from tensorhop_app.rules.base import Rule
 
 RULES: dict[str, Rule] = {
+    "crashed": crashed,
     "stuck_request": stuck_request,
     "lost_write": lost_write,
     "regression": regression,
     "pool_fallback": pool_fallback,
     "gpu_tensor_as_numpy": gpu_tensor_as_numpy,
     "failing_requests": failing_requests,
+    "non_finite": non_finite,
+    "memory_growth": memory_growth,
     "host_round_trip": host_round_trip,
     "expected_gpu": expected_gpu,
     "output_mismatch": output_mismatch,
     "repeated_upload": repeated_upload,
     "sync_stall": sync_stall,
     "cross_gpu": cross_gpu,
+    "padding": padding,
     "chatty_calls": chatty_calls,
     "batch_delay": batch_delay,
     "serial_batch": serial_batch,
@@ -51,7 +59,7 @@ RULES: dict[str, Rule] = {
 # These read only what all traces of a pattern have in common, and are asked once for each.
 PER_PATTERN = {
     "cross_gpu", "expected_gpu", "gpu_tensor_as_numpy", "lost_write", "output_mismatch", "pool_fallback",
-    "possible_round_trip", "regression", "stuck_request",
+    "possible_round_trip", "regression", "stuck_request", "non_finite", "memory_growth",
 }  # fmt: skip
 # A finding is left out where the same model has one that gives its cause.
 EXPLAINED_BY = {"queueing": ("serial_batch",), "slow_python": ("serial_batch",)}

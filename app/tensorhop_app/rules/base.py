@@ -1,14 +1,16 @@
 """What a rule is given, and what it gives."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.structs.wire import Certainty, CitedLine
+from tensorhop_app.structs.api import ProfileLine
+from tensorhop_app.structs.wire import Certainty, CitedLine, Death
 from tensorhop_app.totals.histogram import Histogram
+from tensorhop_app.witnesses.health import FirstFailure
 
 Severity = Literal["critical", "warning", "info"]
 MIB = 2**20
@@ -70,6 +72,9 @@ class Facts:
     callees: dict[str, set[str]]  # by their BLS caller
     passed_over: float  # requests that were amiss, and came too fast to be recorded
     faults: dict[tuple[Any, ...], Group] = field(default_factory=dict)  # by model, rule, tensor, line and fault
+    deaths: dict[str, list[tuple[str, Death, FirstFailure | None]]] = field(default_factory=dict)  # with their servers
+    # Given a model and whether its slow tail is meant, the line that takes the time.
+    leading_line: Callable[[str, bool], ProfileLine | None] = lambda model, of_slow_tail: None
 
 
 class Edit(NamedTuple):
@@ -90,6 +95,7 @@ class Finding(NamedTuple):
     path: tuple[CitedLine, ...] = ()
     saving_is_upper_bound: bool = False
     counted: tuple[float, float | None] | None = None  # a count and a share that are better than the group's
+    line: str | None = None  # where the group has none, since the line does not tell one finding from another
 
 
 class Rule(Protocol):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tensorhop_app.analysis.failures import failures_in
+from tensorhop_app.analysis.failures import dead_instance, failures_in
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence, Severity
@@ -28,6 +28,8 @@ def concerns(trace: Trace) -> bool:
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node, kind, failed, message, line, reached_client in failures_in(trace):
+        if dead_instance(message):
+            continue
         message = message[:_MAX_MESSAGE]
         # One line that raises is one cause, whatever values its message quotes.
         cause = "" if kind == "error" and line else _gist(message)
@@ -67,6 +69,7 @@ def _count(group: Group, facts: Facts) -> float:
         return group.count
     others = [other for key, other in facts.faults.items() if key[1] == _RULE and other is not group]
     passes_on = any(facts.requests.get(callee, (0, None))[1] != 0 for callee in facts.callees.get(failed, ()))
+    passes_on |= any(key[:2] == (failed, "crashed") for key in facts.faults)
     is_only_cause = not passes_on and not any(failed in (other.model, other.variant[0][1]) for other in others)
     if kind == "error" and is_only_cause and errors and errors - group.seen <= facts.passed_over:
         return errors

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.slow_line import with_slow_line
 
 NEEDS_GPU = False
 _SLOW_NS = 20_000_000
@@ -31,10 +32,10 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     if not group.is_usual(0.5, at_least=3):
         return None
     each = "a request" if facts.single_share.get(group.model, 0) >= 0.5 else "a batch"
-    return Finding(
+    finding = Finding(
         "info",
         f"{group.model} spends {words.duration(group.median('cost_ns') or 0)} {each} in its own code, most of the "
         "request's time. Copies are not the problem.",
-        "Profile its stub, whose pid is on the status page, or under PyTriton your own program:\n"
-        "    py-spy record --native --pid PID -o profile.svg",
+        None,
     )
+    return with_slow_line(finding, facts.leading_line(group.model, False))

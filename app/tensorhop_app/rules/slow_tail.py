@@ -9,6 +9,7 @@ from tensorhop_app.analysis.streams import pace_of
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.slow_line import citing, where
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.witnesses.outliers import tensor_bytes
 
@@ -47,6 +48,14 @@ def _is_inherited(node: TraceNode, gap: tuple[int, int], trace: Trace) -> bool:
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
+    finding, line = _explain(group, facts), facts.leading_line(group.model, True)
+    if finding is None or line is None:
+        return finding
+    doing = "computing" if line.on_cpu >= 0.5 else "waiting"
+    return citing(finding, line, f"The extra time is spent {doing} at {where(line)}.", finding.advice)
+
+
+def _explain(group: Group, facts: Facts) -> Finding | None:
     (cause,), model = group.variant, group.model
     requests = facts.requests.get(model, (0, None))[0]
     # The tap keeps every slow request, but a stall need not make a long stream slow.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.slow_line import citing, where
 from tensorhop_app.structs.tap import OpenRequest
 from tensorhop_app.witnesses.tap_state import TapState
 
@@ -45,7 +46,9 @@ def groups_of(taps: Iterable[TapState], longest_ns: Callable[[OpenRequest], int]
             stuck[request.model, kind].append((request, callers, behind - (request.state == "queued")))
     for (model, kind), found in stuck.items():
         request, callers, behind = max(found, key=lambda one: one[0].quiet_ns)
-        group = Group(model, None, None, Detailed((kind,), (request.responses, callers, behind)), len(found))
+        group = Group(
+            model, None, None, Detailed((kind,), (request.responses, callers, behind, request.held_at)), len(found)
+        )
         group.measures["cost_ns"].add(0, len(found), len(found) * request.quiet_ns)
         yield group
 
@@ -60,11 +63,14 @@ def _callers(request: OpenRequest, by_id: dict[str, OpenRequest]) -> tuple[str, 
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
-    (kind,), (responses, callers, behind) = group.variant
+    (kind,), (responses, callers, behind, held_at) = group.variant
     model, quiet = group.model, words.duration(group.median("cost_ns") or 0)
     config = facts.catalog.configs.get(model)
-    stack = "Look at its stub, whose pid is on the status page:\n    py-spy dump --native --pid PID"
-    if config is not None and not config.is_python:
+    stack = "No thread was seen in its code. Seeing the line takes the mixin, with TENSORHOP_PROFILE left on."
+    if held_at is not None:
+        stack = "Bound the work at this line." if held_at.running else "Give the wait at this line a time limit."
+        stack += " Only a new stub frees this request: restart tritonserver."
+    elif config is not None and not config.is_python:
         stack = "Look at tritonserver's threads, for instance with `gdb -p PID -batch -ex 'thread apply all bt'`."
     final = (
         "A decoupled model must end every request, on error paths too:\n"
@@ -97,4 +103,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     unproven = kind == "running" and not facts.requests.get(model, (0, None))[0]
     if unproven:
         summary += f" No request of {model} has finished, so it may only be slow."
-    return Finding("warning" if unproven else "critical", summary, advice, cause=kind)
+    finding = Finding("warning" if unproven else "critical", summary, advice, cause=kind)
+    if held_at is None:
+        return finding
+    return citing(finding, held_at, f"It {'computes' if held_at.running else 'waits'} at {where(held_at)}.", stack)

@@ -128,6 +128,11 @@ async def latency(request: Request, scope: TheScope, model: str) -> Response:
     return await _answer(request, lambda reader: reader.latency(scope, model))
 
 
+@_read("/api/v1/profile", api.Profile)
+async def profile(request: Request, scope: TheScope, model: str) -> Response:
+    return await _answer(request, lambda reader: reader.profile(scope, model))
+
+
 @_read("/api/v1/summary", api.Summary)
 async def summary(request: Request, scope: TheScope) -> Response:
     return await _answer(request, lambda reader: reader.summary(scope))

@@ -11,6 +11,8 @@ from tensorhop_app.structs.wire import (
     Counts,
     Direction,
     GpuNumber,
+    HealthReading,
+    HeldAt,
     Id,
     MeasuredCopy,
     Name,
@@ -144,6 +146,7 @@ class OpenRequest(Wire):
     parent_id: Id | None = None
     responses: Count = 0
     let_go: bool = False  # Its backend has nothing left to answer it with.
+    held_at: HeldAt | None = None
 
 
 class Tap(Wire):
@@ -174,4 +177,5 @@ class TapBatch(Wire, tag_field="version", tag=TAP_BATCH_VERSION):
     open: Annotated[tuple[OpenRequest, ...], Meta(max_length=1000)] = ()
     open_count: Count = 0
     usage: Usage | None = None
+    health: HealthReading | None = None
     last: bool = False

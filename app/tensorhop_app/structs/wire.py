@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from tensorhop.common.wire import BATCH_VERSION, MAX_GPUS, MAX_INTERVALS, MAX_LINKS, MAX_WEIGHT
+from tensorhop.common.wire import BATCH_VERSION, MAX_GPUS, MAX_INTERVALS, MAX_LINES, MAX_LINKS, MAX_WEIGHT
 
 MAX_COUNT, MAX_TENSORS = 2**62, 10_000
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
@@ -13,6 +13,7 @@ Id = Annotated[str, Meta(min_length=1, max_length=64)]
 Name = Annotated[str, Meta(max_length=1024)]
 Text = Annotated[str, Meta(max_length=4096)]
 GpuNumber = Annotated[int, Meta(ge=0, lt=MAX_GPUS)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 Direction = Literal["h2d", "d2h", "d2d", "p2p"]
 Certainty = Literal["observed", "traced", "possible"]
 Counts = Annotated[dict[Name, Count], Meta(max_length=2000)]
@@ -100,6 +101,14 @@ class Tensor(Wire):
     # From the tap: the kind of Triton's buffer, and its device if that is not where the model had the tensor.
     memory: Literal["cpu", "pinned", "gpu", "system_shm", "cuda_shm"] | None = None
     held_on: Device | None = None
+    # Of floats that were looked at: the worst among them, whether some were not read, and how many are not finite.
+    values: Literal["finite", "masked", "infinite", "nan"] | None = None
+    partly: bool = False
+    non_finite: Count = 0
+    # Of an input that a mask or a length goes with: its name, the share of padding, and the share that no row needs.
+    padded_by: Name | None = None
+    padding: Share = 0.0
+    spare: Share = 0.0
 
 
 class Call(Wire):
@@ -173,6 +182,25 @@ class BatchWork(Wire):
         return [(*call, *where) for call, where in zip(self.calls, listed, strict=False)]
 
 
+class LineTime(Wire):
+    """The time of a request's execute at one of the model's lines, outside BLS calls, as samples estimate it."""
+
+    line: Text
+    code: Text
+    call: Name | None = None  # the library's function under it
+    cpu_ns: Count = 0
+    wait_ns: Count = 0
+
+
+class HeldAt(Wire):
+    """The line at which a stub stands."""
+
+    line: Text
+    code: Text
+    call: Name | None = None
+    running: bool = False
+
+
 class WireSpan(Wire):
     id: Id
     trace_id: Id
@@ -201,6 +229,8 @@ class WireSpan(Wire):
     notes: Annotated[tuple[Note, ...], Meta(max_length=5_000)] = ()
     error_line: Text | None = None
     batch: BatchWork | None = None
+    lines: Annotated[tuple[LineTime, ...], Meta(max_length=MAX_LINES)] = ()
+    lines_weight: Annotated[float, Meta(ge=1, le=MAX_WEIGHT)] = 1.0  # the recorded requests that they stand for
 
 
 class TensorConfig(Wire):
@@ -404,6 +434,37 @@ class Usage(Wire):
     gpus: Annotated[tuple[GpuUsage, ...], Meta(max_length=MAX_GPUS)] = ()
 
 
+class HeldMemory(Wire):
+    """Of tritonserver, whose `model` is empty, or of a stub."""
+
+    pid: Count
+    model: Name = ""
+    instance: Name = ""
+    private_bytes: Count = 0  # resident, and neither a file's nor shared
+    shared_bytes: Count = 0  # of a stub's region in /dev/shm
+    kept: HeldAt | None = None  # a BLS call whose outputs the code keeps, with the callee as its `call`
+
+
+class Death(Wire):
+    """Of a stub that Triton still counts on."""
+
+    pid: Count
+    model: Name
+    instance: Name
+    at_ns: Count  # by when
+    status: Annotated[int, Meta(ge=0, le=2**16)]  # as `waitpid` gives it
+    line: HeldAt | None = None
+
+
+class HealthReading(Wire):
+    processes: Annotated[tuple[HeldMemory, ...], Meta(max_length=20_000)] = ()
+    # By model, the requests in its queue and their bytes.
+    waiting: Annotated[dict[Name, tuple[Count, Count]], Meta(max_length=5000)] = {}
+    dead: Annotated[tuple[Death, ...], Meta(max_length=20_000)] = ()
+    free_bytes: Count | None = None  # under its container's limit, or else on the machine
+    free_shared_bytes: Count | None = None
+
+
 class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     sequence: Count
     made_ns: Count
@@ -417,4 +478,5 @@ class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     rewrites: dict[Name, Rewrite] = {}
     snapshot: Snapshot | None = None
     usage: Usage | None = None
+    health: HealthReading | None = None
     last: bool = False

@@ -15,11 +15,13 @@ MAX_KEYS = 200_000
 LIMITS = {
     "model": 2000, "tensor": 200, "shape": 32, "line": 200, "variant": 200, "text": 200, "size": 1024, "revision": 200,
     "path": 400,
+    "sampled_line": 1000,
 }  # fmt: skip
 # A table that is so full takes no new key with these labels, which leaves the rest of it to findings. Even a full one
 # takes its models' exact counts.
 _SHED_FROM = {
     "shape": 0.4,
+    "sampled_line": 0.6,
     "size": 0.6,
     "tensor": 0.75,
     "text": 1.0,

@@ -20,6 +20,7 @@ Line = Annotated[str | None, "line"]
 Variant = Annotated[tuple[Hashable, ...] | str, "variant"]
 Revision = Annotated[str, "revision"]
 Path = Annotated[tuple[tuple[str, str, str], ...] | str, "path"]
+SampledLine = Annotated[tuple[str, str, str | None] | str, "sampled_line"]  # its name, its code and the call under it
 
 
 class Key(Struct, frozen=True, gc=False):
@@ -255,6 +256,24 @@ class PathTime(ModelKey, frozen=True):
     phase: str
 
 
+class LineTime(ModelKey, frozen=True):
+    """Sums the nanoseconds at one line, of which it counts those on a CPU. A batch's are shared among its requests.
+
+    `revision` is the model's version and the digest of its code. `slow` is for the requests of a slow tail.
+    """
+
+    revision: Revision
+    slow: bool
+    place: SampledLine
+
+
+class Profiled(ModelKey, frozen=True):
+    """Counts the requests that `LineTime` stands for."""
+
+    revision: Revision
+    slow: bool
+
+
 class Batches(ModelKey, frozen=True):
     """Counts executions with so many requests."""
 
@@ -269,6 +288,27 @@ class Tensors(ModelKey, frozen=True):
     dtype: Text
     shape: Shape
     device: str
+
+
+class NonFinite(ModelKey, frozen=True):
+    """Counts the float tensors that were looked at, and sums those with NaN or an infinity that is no mask."""
+
+    role: str
+    tensor: TensorName
+    pipeline: Model
+
+
+class Padding(ModelKey, frozen=True):
+    """Counts the elements of an input that a mask or a length goes with, and sums those that are padding."""
+
+    tensor: TensorName
+    pipeline: Model
+
+
+class Answers(ModelKey, frozen=True):
+    """Counts clients' requests by their answers' `values`: finite, faulty, or unseen."""
+
+    values: str
 
 
 class Hops(Key, frozen=True):

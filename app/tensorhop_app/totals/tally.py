@@ -10,6 +10,7 @@ from tensorhop_app.analysis.streams import Pace, pace_of
 from tensorhop_app.analysis.trace import Edge, Hop, RoundTrip, Trace, TraceNode
 from tensorhop_app.structs.wire import Tensor
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.health import tally_values
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.sheet import Sheet
 from tensorhop_app.totals.sums import ByVersion, Sums
@@ -120,6 +121,7 @@ def _tally_data(trace: Trace, weight: float, versions: ByVersion) -> None:
     if trace.model in trace.tree.unseen_ensembles:
         _tally_ensemble_inputs(trace, weight, of_node[first])
     tally_unmeasured(trace, weight, of_node)
+    tally_values(trace, weight, of_node)
     if trace.gpu or trace.tree.fragment:
         _tally_copies(trace, weight, of_node)
 

@@ -14,7 +14,9 @@ from tensorhop_app.structs.api.findings import SEVERITIES
 from tensorhop_app.structs.queries import Page, TraceFilter
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.health import deaths_by_model, growth_groups
 from tensorhop_app.views.paging import Place, paged
+from tensorhop_app.views.profile import Profiles
 from tensorhop_app.views.regressions import list_regressions
 from tensorhop_app.views.resolution import Seen, resolved
 from tensorhop_app.views.stuck import stuck_groups
@@ -59,6 +61,9 @@ def list_findings(window: Window) -> list[api.Finding]:
     facts = _facts(window)
     groups, members = _groups(window, facts)
     groups.update({(one.model, "stuck_request", None, None, one.variant[0]): one for one in stuck_groups(window)})
+    groups.update({(one.model, "memory_growth", None, None, one.variant[0]): one for one in growth_groups(window)})
+    for model in facts.deaths:
+        groups.setdefault((model, "crashed", None, None, ()), Group(model, None, None, ()))
     facts.faults.update(groups)
     alike: Counter[str] = Counter()
 
@@ -75,6 +80,9 @@ def list_findings(window: Window) -> list[api.Finding]:
     noted = [(found, members.get(fault, {})) for fault, group in in_order if (found := explained(fault[1], group))]
     _date(window, noted)
     _place(window, noted)
+    for crash in (finding for finding, _ in noted if finding.rule == "crashed" and finding.model in facts.deaths):
+        firsts = [first.trace_id for _, _, first in facts.deaths[crash.model] if first]
+        crash.state, crash.examples = "active", firsts[:EXAMPLES] or crash.examples
     found_in = {(finding.model, finding.rule) for finding, _ in noted if finding.state == "active"}
     findings = [f for f, _ in noted if not any((f.model, cause) in found_in for cause in EXPLAINED_BY.get(f.rule, ()))]
     regressions = sorted(list_regressions(window), key=lambda one: one.regression.since)
@@ -202,6 +210,8 @@ def _facts(window: Window) -> Facts:
         totals.histograms(keys.QueueTime),
         callees,
         sum(spans for key, spans, _ in window.of_no_version.rows(keys.Dropped) if key.reason == "partial_limit"),
+        deaths=deaths_by_model(window),
+        leading_line=Profiles(window).leading_line,
     )
 
 
@@ -216,7 +226,7 @@ def _finding(key: str, rule: str, group: Group, finding: Finding) -> api.Finding
         certainty=finding.certainty,
         model=group.model,
         tensor=group.tensor,
-        line=group.line,
+        line=group.line or finding.line,
         path=[api.PathStep(step.line, step.code) for step in finding.path],
         summary=finding.summary,
         count=number(count),

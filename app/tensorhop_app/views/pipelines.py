@@ -25,6 +25,10 @@ def pipelines_view(window: Window) -> api.Pipelines:
     for kind in _KINDS:
         for row in window.totals.rows(kind):
             rows[row[0].model][kind].append(row)
+    for values in window.totals.rows(keys.NonFinite):
+        rows[values[0].pipeline][keys.NonFinite].append(values)
+    for padding in window.totals.rows(keys.Padding):
+        rows[padding[0].pipeline][keys.Padding].append(padding)
     summary = summary_view(window).models
     users = Counter(model for row in summary for model in window.reached_from(row.model))
     shared = {model for model, pipelines in users.items() if pipelines > 1}
@@ -148,6 +152,7 @@ class _Picture:
                 continue
             key = max(rows, key=lambda row: row[1])[0]
             rarer = min(filter(None, (target, source)), key=lambda step: step.requests * step.scale, default=None)
+            taken_as, given = key.taken_as or key.tensor, self._share(keys.NonFinite, source, "output", key.tensor)
             yield api.PipelineWire(
                 source=source.id if source else None,
                 target=target.id if target else None,
@@ -158,12 +163,23 @@ class _Picture:
                 carried_on=key.carried_on,
                 taken_on=key.taken_on,
                 round_trip=key.round_trip,
-                taken_as=key.taken_as or key.tensor,
+                taken_as=taken_as,
                 dtype=key.dtype,
                 shape=_usual_shape(rows),
                 certainty=min((row[0].certainty for row in rows), key=_CERTAINTIES.index),
                 copy_ns=round(sum(spent_ns for _, _, spent_ns in copies) / copied) if copied else None,
+                non_finite=self._share(keys.NonFinite, target, "input", taken_as) if given is None else given,
+                padding=self._share(keys.Padding, target, "input", taken_as),
             )
+
+    def _share(
+        self, kind: type[keys.NonFinite | keys.Padding], step: MeanStep | None, role: str, name: str
+    ) -> float | None:
+        total = Total()
+        for key, count, part in self._all_rows[kind] if step else ():
+            if step and (key.model, getattr(key, "role", "input"), key.tensor) == (step.model, role, name):
+                total.add(count, part)
+        return total.sum / total.count if total.count else None
 
     def _trips(self) -> Iterator[api.PipelineTrip]:
         alike: dict[tuple[MeanStep, bool, str, str, str | None, str | None], Total] = defaultdict(Total)

@@ -17,6 +17,7 @@ from tensorhop_app.views.paging import Place, cursor_at, paged, place_of
 from tensorhop_app.views.pipelines import pipelines_view
 from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.problems.searches import search_problems
+from tensorhop_app.views.profile import profile_view
 from tensorhop_app.views.status import status_view
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.timeline import By, timeline_view
@@ -71,6 +72,9 @@ class Reader:
 
     def latency(self, scope: Scope, model: str) -> api.Latency:
         return latency_view(self._window(scope), model)
+
+    def profile(self, scope: Scope, model: str) -> api.Profile:
+        return profile_view(self._window(scope), model)
 
     def summary(self, scope: Scope) -> api.Summary:
         return summary_view(self._whole_window(scope))

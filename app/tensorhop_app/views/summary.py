@@ -34,12 +34,15 @@ def summary_view(window: Window) -> api.Summary:
     latency_buckets = _buckets(window, keys.ClientLatency, keys.EntryLatency)
     first_response_buckets = _buckets(window, keys.FirstResponse, keys.UntappedFirstResponse)
     still_open = _open_requests(window)
+    answers: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for answer, count, _ in totals.rows(keys.Answers):
+        answers[answer.model][answer.values] += count
 
     def row(model: str) -> api.SummaryRow:
         def mean(cell: Total, known: bool = True) -> api.Amount | None:
             return number(cell.sum / recorded[model]) if recorded.get(model, 0) > 0 and known else None
 
-        own = tapped.get(model, Total())
+        own, answered = tapped.get(model, Total()), sum(answers[model].values())
         # Without the tap, errors are known only for all of a model's requests together.
         all_requests, errors = window.counts.untapped_requests.get(model, (0, 0)) if model in untapped else (0, 0)
         errors_known = errors == 0 or (errors is not None and all_requests == untapped[model])
@@ -58,6 +61,8 @@ def summary_view(window: Window) -> api.Summary:
             first_response_buckets=first_response_buckets[model],
             open_ns=[request.age_ns for request in still_open[model]],
             unanswered_ns=[request.age_ns for request in still_open[model] if not request.responses],
+            non_finite=answers[model]["faulty"] / answered if answered > answers[model]["unseen"] else None,
+            unchecked=answers[model]["unseen"] / answered if answered else 1.0,
         )
 
     rows = [row(model) for model in sorted({*tapped, *untapped, *still_open})]

@@ -35,7 +35,7 @@ def _verdict(
     failed = {model: errors for model, (_, errors) in window.requests.items() if errors}
     failing = [finding for finding in findings if finding.rule == "failing_requests"]
     # Counts are exact, but a trace can be late or lost, and without the tap a refused request has none.
-    if failed and not failing and "failing_requests" not in resolved:
+    if failed and not failing and not resolved & {"failing_requests", "crashed"}:
         model = max(failed, key=lambda model: failed[model])
         requests = window.requests[model][0]
         text = f"{failed[model]:,.0f} of {requests:,.0f} requests to {model} failed; no trace shows why yet."
@@ -67,6 +67,9 @@ def _start_with(problems: list[api.Finding]) -> str:
         amount = f"{'up to' if worst.saving_is_upper_bound else 'about'} {words.duration(worst.saving_ns)}"
         return f"{lead} {worst.model}, where a fix saves {amount} a request."
     symptom = {
+        "crashed": ", whose process has died",
+        "non_finite": ", which gives NaN or infinity",
+        "memory_growth": ", whose memory grows",
         "stuck_request": ", where a request is stuck",
         "regression": ", which has got worse",
         "failing_requests": ", where requests fail",

@@ -10,6 +10,7 @@ from tensorhop.collector.intervals import Interval
 from tensorhop.collector.sameness import Sameness
 from tensorhop.common.facts import BUILDS, DLPACK_CUDA, FrameFacts, Preference, Raiser, TensorFacts
 from tensorhop.probe.copies import CopyRecord
+from tensorhop.tap.looks import Look
 
 # The stub copies GPU outputs some time after execute, and longer after for large ones.
 _OUTPUT_GRACE_NS = 100_000_000
@@ -48,6 +49,7 @@ class BoundaryTensor:
     count = 1
     same_as: int | None = None
     is_new = False
+    looks: tuple[Look, ...] = ()  # one for each tensor that it stands for, as far as they were looked at
 
     def __init__(self, facts: TensorFacts, role: str, at_ns: int, call: DraftCall | None = None) -> None:
         self.name, self.dtype, self.shape, self.bytes, place, self.address, self.fingerprint, self.mark = facts
@@ -89,11 +91,13 @@ class DraftExecute:
         self.size = size
         self.trace_ids: dict[int, str] = {}  # of its recorded requests, by their place in the batch
         self.spans: list[DraftSpan] = []  # only where there are copies to place
+        self.awaited: list[tuple[int, str | None]] = []  # when its coroutine was seen to wait, and at which line
 
 
 class DraftSpan:
     weight: float | None = None  # None: it only ran beside a recorded request; 0: a partial trace
     end_ns = responses = 0
+    thread = 0  # that ended it
     error: str | None = None
     raisers: Sequence[Raiser] = ()
     truncated = probed = exported = False

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import weakref
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence
 
 from tensorhop.collector.batch_turns import BatchCall, BatchTurns
 from tensorhop.collector.drafts import BoundaryTensor, DraftCall, DraftExecute, DraftSpan, TensorUse
 from tensorhop.common import faults
 from tensorhop.common.facts import BRIEF_NS, MAX_NOTES, Fact, FrameFacts, Preference, TensorFacts
 from tensorhop.common.wire import MAX_INTERVALS, MAX_NAME_LENGTH
+from tensorhop.tap.looks import Look
 
 if TYPE_CHECKING:
     from tensorhop.collector.stub_copies import StubCopies
@@ -40,6 +41,9 @@ class FactReader:
                     raise
         finished, self._finished = self._finished, []
         return finished
+
+    def open_spans(self) -> Iterable[DraftSpan]:
+        return self._open.values()
 
     def began(
         self,
@@ -91,6 +95,15 @@ class FactReader:
         if span is not None and len(span.uses) < MAX_NOTES:
             span.uses.append(TensorUse(kind, tensor, at_ns, end_ns, frames))
 
+    def looked(self, span_id: str, role: str, looks: dict[str, tuple[int, ...]]) -> None:
+        """At the tensors of the fact before."""
+        span = self._open.get(span_id)
+        for seen in reversed(span.tensors) if span is not None else ():
+            if not looks:
+                break
+            if seen.role == role and seen.name in looks:
+                seen.looks += (Look._make(looks.pop(seen.name)),)
+
     def ended(self, span_id: str, is_recorded: bool, end_ns: int, outcome: dict[str, Any] | None = None) -> None:
         """`outcome` has those fields of the span that only its end shows."""
         span = self._open.pop(span_id, None)
@@ -99,7 +112,7 @@ class FactReader:
         span.end_ns = max(end_ns, span.start_ns)
         if is_recorded and outcome is not None:
             span.error, span.responses = outcome.pop("error"), outcome.pop("responses")
-            span.raisers = outcome.pop("raisers") or ()
+            span.raisers, span.thread = outcome.pop("raisers") or (), outcome.pop("thread")
             span.truncated |= outcome.pop("truncated")
             span.fields.update(outcome)
             self._finished.append(span)
@@ -152,6 +165,11 @@ class FactReader:
             execute.loop_ran = (*earlier[:-1], (min(start_ns, earlier[-1][0]), end_ns))
         elif len(earlier) < MAX_INTERVALS:
             execute.loop_ran = (*earlier, (start_ns, end_ns))
+
+    def awaited(self, execute_ns: int, at_ns: int, line: str | None) -> None:
+        execute = self._executes.get(execute_ns)
+        if execute is not None:
+            execute.awaited.append((at_ns, line))
 
     def open(self, at_ns: int, requests: int) -> None:
         if self._copies is not None and requests > len(self._open):

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from tensorhop.common import processes
 
 _SCAN_EVERY_S = 1.0
-_INSTANCE_ARGUMENT = 8
+_REGION_ARGUMENT, _INSTANCE_ARGUMENT = 2, 8
 
 
 class StubProcess(NamedTuple):
     model: str
     instance: str
+    region: str  # the name of its shared memory
     descendants: list[int]
 
 
@@ -26,11 +27,11 @@ class Family:
 
     def stubs(self) -> dict[int, StubProcess]:
         """By pid, as of a second ago at most."""
-        began = time.monotonic()
+        began, own_s = time.monotonic(), time.thread_time()
         if began >= self._next_scan:
             self._scan()
             # On a host with thousands of processes, looking must not take more than a hundredth of a core.
-            self._next_scan = began + max(_SCAN_EVERY_S, 100 * (time.monotonic() - began))
+            self._next_scan = began + max(_SCAN_EVERY_S, 100 * (time.thread_time() - own_s))
         return self._stubs
 
     def _scan(self) -> None:
@@ -40,7 +41,7 @@ class Family:
             children.setdefault(parent, []).append(pid)
         known, self._stubs = self._stubs, {}
         for pid in children.pop(self._server_pid, ()):
-            names = known[pid][:2] if pid in known else _stub_names(processes.command_line(pid))
+            names = known[pid][:3] if pid in known else _stub_names(processes.command_line(pid))
             descendants = children.pop(pid, [])
             for descendant in descendants:
                 descendants += children.pop(descendant, ())
@@ -48,9 +49,9 @@ class Family:
                 self._stubs[pid] = StubProcess(*names, descendants)
 
 
-def _stub_names(command: list[str]) -> tuple[str, str] | None:
-    """Its model and its instance. None for another child, or for one that has not become a stub yet."""
+def _stub_names(command: list[str]) -> tuple[str, str, str] | None:
+    """Its model, instance and region. None for another child, or for one that has not become a stub yet."""
     if not command[0].endswith("triton_python_backend_stub") or len(command) <= _INSTANCE_ARGUMENT:
         return None
     folders = command[1].split("/")
-    return folders[-3] if len(folders) >= 3 else "", command[_INSTANCE_ARGUMENT]
+    return folders[-3] if len(folders) >= 3 else "", command[_INSTANCE_ARGUMENT], command[_REGION_ARGUMENT]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections import deque
-from typing import Any, Iterator
+from collections import Counter, deque
+from typing import Any, Callable, Dict, Iterator, Optional
 
 from tensorhop.collector.counter_increases import CounterIncreases
 from tensorhop.collector.probe_rings import Reading, server_state, settled_ns
@@ -12,12 +13,17 @@ from tensorhop.collector.server_attribution import ServerAttribution
 from tensorhop.common.server import has_gpu
 from tensorhop.common.wire import MAX_TREE_SPANS
 from tensorhop.probe import states
-from tensorhop.tap.shared import Flag, Record, RequestSlot, Shared
-from tensorhop.tap.trees import Tree, read_tree
+from tensorhop.tap.shared import EXECUTION, INPUT, Flag, Record, RequestSlot, Shared
+from tensorhop.tap.trees import Request, Tree, read_tree
 
 _SECOND_NS = 1_000_000_000
 _COPIES_WAIT_NS, _COPIES_KEPT_NS, _COPIES_KEPT_AT_MOST_NS = 7 * _SECOND_NS, 2 * _SECOND_NS, 120 * _SECOND_NS
 _MAX_WAITING, _MAX_TREES_AT_ONCE, _MAX_EARLY_RECORDS, _LISTED_OPEN = 10_000, 2000, 200_000, 100
+_PAST_THE_QUEUE = Flag.EXECUTED | Flag.HAS_STEPS | Flag.ANSWERED
+_QUIET_NS = 10 * _SECOND_NS  # No request counts as stuck before twice this time.
+
+# Given a model and an instance, the line at which its stub stands.
+HeldAt = Callable[[str, str], Optional[Dict[str, Any]]]
 
 
 def _clock_offset_ns() -> int:
@@ -28,13 +34,16 @@ def _clock_offset_ns() -> int:
 
 
 class FinishedTrees:
-    def __init__(self, shared: Shared, increases: CounterIncreases) -> None:
+    def __init__(self, shared: Shared, increases: CounterIncreases, held_at: HeldAt) -> None:
         self.probe = states.WAITING
         self.lost_copies = 0
         self.open_count = 0
         self.open: list[dict[str, Any]] = []
+        self.waiting: dict[str, tuple[int, int]] = {}  # by model, the requests in its queue and their bytes
+        self._latest: dict[str, Request] = {}  # by model
         self._shared = shared
         self._increases = increases
+        self._held_at = held_at
         self._attribution = ServerAttribution()
         # An earlier collector may have read copies of requests that are still open.
         self._attribution.complete_since_ns = time.time_ns() if shared.header().collectors > 1 else 0
@@ -58,6 +67,7 @@ class FinishedTrees:
                 self._increases.drop("trace_limit", len(tree.requests) - MAX_TREE_SPANS)
                 tree = Tree(tree.requests[:MAX_TREE_SPANS], False)
             self._waiting.append(tree)
+            self._latest.update({request.model: request for request in tree.requests if request.executions})
         self._add_copies(readings)
         now_ns = time.time_ns()
         while self._waiting:
@@ -102,7 +112,6 @@ class FinishedTrees:
         old = [(index, node) for index, node in oldest_first if now_ns - node.arrived_ns > _SECOND_NS]
         unanswered = [node for _, node in old if not node.flags & Flag.ANSWERED]
         self.open_count = len(unanswered)
-        self.open = [self._describe(node, nodes, now_ns) for node in unanswered[:_LISTED_OPEN]]
         # What is known of a tree that has ended is kept until its notice has surely been taken.
         header = self._shared.header()
         early = {} if header.notices_read == header.notices_written else dict(self._early)
@@ -113,6 +122,27 @@ class FinishedTrees:
                 early[node.chain] = (records, whole)
                 room -= len(records)
         self._early = early
+        self.open = [self._describe(node, nodes, now_ns) for node in unanswered[:_LISTED_OPEN]]
+        queued = Counter(node.model for node in nodes.values() if not node.flags & _PAST_THE_QUEUE)
+        self.waiting = {
+            self._shared.name_of(model): (count, count * self._input_bytes(model, nodes))
+            for model, count in queued.items()
+        }
+        held_at = functools.lru_cache(None)(self._held_at)
+        for node, described in zip(unanswered, self.open):
+            if described["quiet_ns"] >= _QUIET_NS and (run := next(self._early_records(node, nodes, EXECUTION), None)):
+                described["held_at"] = held_at(described["model"], run[5])
+
+    def _early_records(self, node: RequestSlot, nodes: dict[int, RequestSlot], kind: int) -> Iterator[Record]:
+        records, _ = self._early.get(nodes.get(node.root, node).chain, ([], True))
+        return (record for record in records if record[1] == node.id and record[3] == kind)
+
+    def _input_bytes(self, model: int, nodes: dict[int, RequestSlot]) -> int:
+        """Of one that is running or has run, since a step's inputs are seen only then."""
+        running = next((node for node in nodes.values() if node.model == model and node.flags & Flag.EXECUTED), None)
+        size = sum(record[4][2] for record in self._early_records(running, nodes, INPUT)) if running else 0
+        latest = self._latest.get(self._shared.name_of(model))
+        return size or sum(tensor.size for tensor in (latest.tensors if latest else ()) if tensor.role == "input")
 
     def _describe(self, node: RequestSlot, nodes: dict[int, RequestSlot], now_ns: int) -> dict[str, Any]:
         salt, parent = self._shared.header().salt, nodes.get(node.parent, node)

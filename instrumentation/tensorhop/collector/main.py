@@ -39,12 +39,17 @@ class _Collector:
         family = Family(server.pid)
         self._rings = ProbeRings(server.pid, family)
         masker, usage = Masker(server.pid), Usage(server.pid, family)
-        self._tap = TapReporter(_MEMORY_FILE, connection, server, self._senders, masker, usage) if connection else None
-        self._stubs = Stubs(server, folder or "", self._senders, masker, usage)
+        self._stubs = stubs = Stubs(server, folder or "", self._senders, masker, usage)
+        self._tap = None
+        if connection is not None:
+            self._tap = TapReporter(_MEMORY_FILE, connection, server, self._senders, masker, usage, stubs.held_at)
 
     def tick(self, closing: bool) -> None:
         # Where the tap is off, a stub may have been quicker to start a collector for the stubs.
-        self.has_lock = self.has_lock or self._take_lock()
+        if not self.has_lock and self._take_lock():
+            self.has_lock = True
+            with faults.contained():
+                self._stubs.sampler.start(self._folder or "")
         tap = self._tap if self._tap is not None and self._tap.is_on else None
         readings = []
         with faults.contained():

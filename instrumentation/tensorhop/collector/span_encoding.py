@@ -11,6 +11,7 @@ from tensorhop.collector.outbox import Item
 from tensorhop.collector.sender import to_json
 from tensorhop.common.model_files import line_name
 from tensorhop.common.wire import MAX_INTERVALS, MAX_NAME_LENGTH
+from tensorhop.tap.looks import Looked, add_non_finite, add_padding
 
 
 def encode_span(span: DraftSpan, links: Links | None) -> Item:
@@ -69,7 +70,12 @@ def _tensors(span: DraftSpan, links: Links | None) -> list[Fields]:
             fields["is_new"] = True
         if links and index in links.tensors:
             fields.update(links.tensors[index])
+        for look in (*seen.looks, None)[: seen.count] if seen.looks else ():
+            add_non_finite(fields, look)
         tensors.append(fields)
+    add_padding(
+        [Looked(own, seen.looks[0]) for own, seen in zip(tensors, span.tensors) if seen.looks and not seen.outgoing]
+    )
     return tensors
 
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 import time
 from typing import Any
 
 from tensorhop.collector.cadence import Cadence
 from tensorhop.collector.drafts import DraftSpan
 from tensorhop.collector.fact_reader import FactReader
+from tensorhop.collector.health import Health
+from tensorhop.collector.line_sampler import LineSampler
+from tensorhop.collector.line_times import LineTimes
 from tensorhop.collector.links import Links
 from tensorhop.collector.outbox import Item, Outbox
 from tensorhop.collector.seconds import Seconds
@@ -18,12 +22,13 @@ from tensorhop.collector.span_encoding import encode_span
 from tensorhop.collector.usage import Usage
 from tensorhop.common import faults
 from tensorhop.common.journal import Identity, Journal, Notes, State
-from tensorhop.common.model_files import ModelFiles
+from tensorhop.common.model_files import ModelFiles, line_name, name_within
 from tensorhop.common.processes import is_alive
 from tensorhop.common.triton_poller import Snapshot
 from tensorhop.common.wire import BATCH_VERSION, HEARTBEAT_S
 from tensorhop.masking.masker import OTHER, Masker
 
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 _FIRST_NOTES: Notes = {
     "read": 0,
     "sequence": 0,
@@ -36,11 +41,12 @@ _FIRST_NOTES: Notes = {
 
 
 class StubReporter:
-    def __init__(self, pid: int, journal: Journal, senders: Senders, masker: Masker) -> None:
+    def __init__(self, pid: int, journal: Journal, senders: Senders, masker: Masker, sampler: LineSampler) -> None:
         identity: Identity = journal.identity.read()
         self._pid, self._journal, self._process = pid, journal, identity["process"]
         self.model: str = self._process["model"]
-        self._masker = masker
+        self.instance: str = self._process.get("instance", "")
+        self._masker, self._repository = masker, identity["repository"]
         self._unnamed_calls: dict[str, int] = {}  # by callee, those that were made while it was no known name
         self.url = identity["url"]
         self.outbox = Outbox(identity["buffer_bytes"])
@@ -52,6 +58,7 @@ class StubReporter:
         self.was_taken_over = self._written_notes is not None
         self._drop("collector_ended", self._notes["spans_in_hand"])
         self._files = ModelFiles(os.path.join(identity["working_folder"], identity["repository"]), identity["files"])
+        self._line_times = LineTimes(pid, sampler, self._files.code)
         self._copies = None
         if identity["has_gpu"]:
             from tensorhop.collector.stub_copies import StubCopies  # A host without a GPU never loads the analysis.
@@ -95,6 +102,19 @@ class StubReporter:
     def models_involved(self) -> list[str]:
         return [self.model, *self._state["counters"]["calls"]]
 
+    def held_at(self) -> dict[str, Any] | None:
+        return self._line_times.held_at(self._state)
+
+    def tell(self, health: Health) -> None:
+        """What only the stub's journal shows of its memory and of its death."""
+        line, callee = self._state["kept"] or (None, "")
+        health.kept[self._pid] = {**self._line_times.cited(line), "call": self._callee(callee)} if line else None
+        if self.has_ended and not self._state["last"]:
+            frames = _FRAME.findall(self._journal.last_words().rpartition("Fatal Python error")[2])
+            lines = (line_name(name_within(self._repository, path), number) for path, number in frames)
+            line = next(filter(None, lines), None)
+            health.deaths.note(self._pid, self.model, self.instance, self._line_times.cited(line) if line else None)
+
     def carry(self, snapshot: Snapshot) -> None:
         self._snapshot, self._is_due = snapshot, True
 
@@ -113,6 +133,7 @@ class StubReporter:
         closing = self.has_ended = closing or state["last"]
         self._state, read, self._notes["read"] = state, self._notes["read"], state["end"]
         spans = self._reader.read(self._journal.facts_since(read, state))
+        self._line_times.give_to(spans, self._reader.open_spans(), state)
         finished: list[tuple[DraftSpan, Links | None]] = [(span, None) for span in spans]
         if self._copies is not None:
             finished = self._copies.finish(spans, state, closing)
@@ -226,7 +247,9 @@ class StubReporter:
         )
         notes["sequence"] += not is_repeat
         notes["awaits_answer"] = True
-        of_server = {"snapshot": snapshot, "usage": usage.take() if usage and not (is_repeat or waiting) else None}
+        of_server: dict[str, Any] = {"snapshot": snapshot}
+        if usage is not None and not (is_repeat or waiting):
+            of_server.update(usage=usage.take(), health=usage.health.take())
         return self._parcel_of(items, made_ns, counters, last and state["last"], of_server)
 
     def _counters(self) -> dict[str, Any]:

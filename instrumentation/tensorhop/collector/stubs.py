@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from typing import Any
 
+from tensorhop.collector.line_sampler import LineSampler
 from tensorhop.collector.probe_rings import Reading
 from tensorhop.collector.sender import Senders
 from tensorhop.collector.server_poll import ServerPoll
@@ -32,6 +34,7 @@ class Stubs:
         self._masker = masker
         self._usage = usage
         self._is_tapped = False
+        self.sampler = LineSampler()
         self._reporters: dict[str, StubReporter] = {}  # by the name of the link to each one's journal
         self._server_reports: dict[str, ServerReports] = {}  # by service
         self._deliveries: dict[str, SnapshotDelivery] = {}  # by service
@@ -47,7 +50,9 @@ class Stubs:
         self._find_journals()
         for reporter in self._reporters.values():
             with faults.contained():
-                reporter.collect(closing)
+                if not reporter.has_ended:
+                    reporter.collect(closing)
+                    reporter.tell(self._usage.health)
         carriers = {reporter.url: reporter for reporter in self._reporters.values() if reporter.can_carry_copies}
         for url, reporter in carriers.items() if unclaimed is not None else ():
             self._server_reports.setdefault(url, ServerReports()).pass_on(unclaimed or [], reporter.outbox)
@@ -73,6 +78,12 @@ class Stubs:
         """For each model, the most that one of its stubs has in a sampled request."""
         reporters = sorted(self._reporters.values(), key=lambda reporter: reporter.usual_copies)
         return {reporter.model: reporter.usual_copies for reporter in reporters}
+
+    def held_at(self, model: str, instance: str) -> dict[str, Any] | None:
+        """The line at which that instance stands. Two versions' instances can have one name, and one is idle."""
+        reporters = (one for one in self._reporters.values() if (one.model, one.instance) == (model, instance))
+        found = [line for reporter in reporters if (line := reporter.held_at())]
+        return found[0] if len(found) == 1 else None
 
     def _deliver_snapshots(self) -> None:
         """To every service that no tap tells of the server."""
@@ -112,7 +123,7 @@ class Stubs:
             if is_alive(pid):
                 faults.warn_once(name, f"the journal of the stub {pid} cannot be read: {error.strerror}.")
             return
-        self._reporters[name] = StubReporter(pid, Journal(file), self._senders, self._masker)
+        self._reporters[name] = StubReporter(pid, Journal(file), self._senders, self._masker, self.sampler)
 
     def _remove_link(self, name: str) -> None:
         with contextlib.suppress(OSError):

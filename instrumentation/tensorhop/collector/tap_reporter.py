@@ -14,7 +14,7 @@ from tensorhop.collector.cadence import Cadence
 from tensorhop.collector.config_lines import config_lines
 from tensorhop.collector.counter_increases import CounterIncreases
 from tensorhop.collector.failed_loads import FailedLoads
-from tensorhop.collector.finished_trees import FinishedTrees
+from tensorhop.collector.finished_trees import FinishedTrees, HeldAt
 from tensorhop.collector.loaded_models import LoadedModels
 from tensorhop.collector.occupancy import Occupancy
 from tensorhop.collector.outbox import Item, Outbox
@@ -47,16 +47,18 @@ class TapReporter:
         senders: Senders,
         masker: Masker,
         usage: Usage,
+        held_at: HeldAt,
     ) -> None:
         chosen, shared = settings.read({}), Shared(memory_file)
         self._shared, self._salt = shared, shared.header().salt
         self._masker, self._usage = masker, usage
         self._sampling = TapSampling(shared, chosen.sample)
+        shared.set_looks(settings.tensor_checks_wanted())
         self._notes = Slot(memory_file, 0)
         notes = self._notes.read() or {}
         self._increases = CounterIncreases(shared, notes.get("increases"))
         self._models = LoadedModels(connection, notes.get("executions", {}))
-        self._trees = FinishedTrees(shared, self._increases)
+        self._trees = FinishedTrees(shared, self._increases, held_at)
         self._server, self._occupancy = server, Occupancy(shared)
         self._failed = FailedLoads(shared, server, lambda text: masker.mask(text, ()))
         self._config_lines: dict[str, tuple[dict[str, Any], object]] = {}  # each with the config that it is of
@@ -139,6 +141,7 @@ class TapReporter:
         began = time.monotonic()
         self._next_poll = began + (_POLL_S if self._models.configs.described else 0)
         self._trees.look_at_open()
+        self._usage.health.waiting = self._trees.waiting
         if began >= self._next_statistics:
             self._models.poll(self._increases.add_batches)
             self._masker.learn_models(self._models.configs.described)
@@ -177,7 +180,15 @@ class TapReporter:
         self._sent_last = closing and not self._is_due
         lists_all = configs.changed or time.monotonic() >= self._next_heartbeat
         has_changed = trees.open != self._sent_open or self._failed.reasons != self._sent_failed
-        if not (items or increases or closing or lists_all or has_changed or self._occupancy.has_news):
+        if not (
+            items
+            or increases
+            or closing
+            or lists_all
+            or has_changed
+            or self._occupancy.has_news
+            or self._usage.health.deaths.has_news
+        ):
             return None
         if lists_all:
             configs.changed, self._next_heartbeat = False, time.monotonic() + HEARTBEAT_S
@@ -199,6 +210,7 @@ class TapReporter:
             "open": trees.open,
             "open_count": trees.open_count,
             "usage": self._usage.take() if self.is_on and not waiting else None,
+            "health": self._usage.health.take() if self.is_on and not waiting else None,
         }
         self._head = to_json(head)
         return Parcel(self._head, {"trees": [item.json for item in items]}, sum(item.spans for item in items))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tensorhop.collector import cores
 from tensorhop.collector.family import Family, StubProcess
 from tensorhop.collector.gpus import Gpus
+from tensorhop.collector.health import Health
 from tensorhop.common import faults, processes
 from tensorhop.common.wire import MAX_NAME_LENGTH
 
@@ -25,6 +26,7 @@ class _Totals(NamedTuple):
 class Usage:
     def __init__(self, server_pid: int, family: Family) -> None:
         self._pid, self._family = server_pid, family
+        self.health = Health(server_pid, family)  # which travels with it
         self._gpus: Gpus | None = None
         self._totals: dict[int, _Totals] = {}
         self._read_ns = self._next_ns = self._limits_ns = self._idle_ns = 0
@@ -50,7 +52,7 @@ class Usage:
         elapsed_ns, is_first, self._read_ns = now_ns - self._read_ns, not self._read_ns, now_ns
         idle_before_ns, self._idle_ns = self._idle_ns, cores.idle_ns(self._cpus)
         before, self._totals = self._totals, {}
-        members = {self._pid: StubProcess("", "", []), **self._family.stubs()}
+        members = {self._pid: StubProcess("", "", "", []), **self._family.stubs()}
         rows = [self._row(pid, member, before.get(pid), elapsed_ns) for pid, member in members.items()]
         if is_first:
             return None

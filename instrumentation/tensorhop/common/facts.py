@@ -8,11 +8,11 @@ from __future__ import annotations
 from typing import Any, Optional, Sequence, Tuple
 
 # Of one request
-BEGAN, RESPONDED, NOTED, ENDED = "began", "responded", "noted", "ended"
+BEGAN, RESPONDED, NOTED, LOOKED, ENDED = "began", "responded", "noted", "looked", "ended"
 # Of one of its calls
 CALLED, ANSWERED, WAITED = "called", "answered", "waited"
 # Of one execute
-RETURNED, LOOP_RAN = "returned", "loop_ran"
+RETURNED, LOOP_RAN, AWAITED = "returned", "loop_ran", "awaited"
 # Of the stub
 OPEN, TURNED, RESTED, GAP = "open", "turned", "rested", "gap"
 

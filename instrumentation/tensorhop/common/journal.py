@@ -18,6 +18,7 @@ from tensorhop.common.slot import MARSHAL_VERSION, Slot
 # a packed environment can hold another release than the collector is.
 SUFFIX = ".journal-1"
 CAPACITY = 4 * 2**20
+_LAST_WORDS_AT = 2**29
 _LENGTH = struct.Struct("=I")
 
 
@@ -45,6 +46,8 @@ class State(TypedDict):
     end: int
     counters: dict[str, Any]  # as in a batch
     process: dict[str, Any]  # the rest of the batch's field
+    threads: dict[str, Any]  # what stub/profiling.py knows of the model's threads, if profiling is on
+    kept: tuple[str, str] | None  # the line and the callee of a BLS call whose outputs the code keeps
     last: bool
 
 
@@ -75,6 +78,14 @@ class Journal:
         os.pwrite(self.file, data, self.end - self.start)
         self.end += len(data)
         return True
+
+    def file_for_last_words(self) -> int:
+        """Nothing else writes at the file's own position."""
+        os.lseek(self.file, _LAST_WORDS_AT, os.SEEK_SET)
+        return self.file
+
+    def last_words(self) -> str:
+        return os.pread(self.file, 2**16, _LAST_WORDS_AT).partition(b"\0")[0].decode(errors="replace")
 
     def facts_since(self, position: int, state: State) -> list[Fact]:
         size = state["end"] - position

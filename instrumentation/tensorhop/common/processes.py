@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 from typing import NamedTuple
 
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGILL)
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -51,6 +53,12 @@ def all_pids() -> list[int]:
 
 def is_alive(pid: int) -> bool:
     return _stat_fields(pid)[:1] not in ([], ["Z"])
+
+
+def exit_status(pid: int) -> int | None:
+    """As `waitpid` would give it. None unless the process has ended, and its parent has not collected it."""
+    fields = _stat_fields(pid)
+    return int(fields[49]) if fields[:1] == ["Z"] else None
 
 
 def is_frozen(pid: int) -> bool:

@@ -57,6 +57,7 @@ SETTINGS = {
     "TENSORHOP_DISABLED": _Setting(_switch, "0", "1 or 0"),
     "TENSORHOP_PROBE": _Setting(_switch, "1", "1 or 0"),
     "TENSORHOP_BUFFER_MB": _Setting(_megabytes, "4", "a number above 0, up to 1024"),
+    "TENSORHOP_PROFILE": _Setting(_switch, "1", "1 or 0"),
 }
 
 

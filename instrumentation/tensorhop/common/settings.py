@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     disabled: bool
     probe: bool
     buffer_bytes: int
+    profile: bool
 
 
 def read(parameters: dict[str, Any]) -> Settings:
@@ -46,7 +47,16 @@ def probe_wanted(environment: Mapping[str, str]) -> bool:
 
 def tap_wanted(environment: Mapping[str, str]) -> bool:
     """A value that is not understood leaves the server alone, as it does a model."""
-    tap = environment.get("TENSORHOP_TAP", "").strip().lower()
-    if tap and tap not in SWITCHES:
-        faults.warn_once("TENSORHOP_TAP", "TENSORHOP_TAP must be 1 or 0. It is taken as 0.")
-    return SWITCHES.get(tap or "1", False) and not _of(environment).disabled
+    return _is_on("TENSORHOP_TAP", environment) and not _of(environment).disabled
+
+
+def tensor_checks_wanted() -> bool:
+    """Not a model's parameter, since one model's output is the next one's input."""
+    return _is_on("TENSORHOP_TENSOR_CHECKS", os.environ)
+
+
+def _is_on(name: str, environment: Mapping[str, str]) -> bool:
+    text = environment.get(name, "").strip().lower()
+    if text and text not in SWITCHES:
+        faults.warn_once(name, f"{name} must be 1 or 0. It is taken as 0.")
+    return SWITCHES.get(text or "1", False)

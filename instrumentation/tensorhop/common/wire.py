@@ -18,6 +18,7 @@ MAX_WEIGHT = setting_values.MAX_WEIGHT
 # A count, an index or a flag. Reading one is not a round trip.
 SCALAR_BYTES = 16
 MAX_LINKS = 64
+MAX_LINES = 24  # the costliest of one span
 MAX_GPUS = 64
 MAX_INTERVALS = 256
 MAX_TREE_SPANS = 10_000

@@ -23,7 +23,7 @@ _OFFSETS = {
 def enable_lines(library: ctypes.CDLL) -> bool:
     """Copies get source lines only if this returns true. An unknown interpreter just goes without."""
     try:
-        layout = _checked_layout()
+        layout = checked_layout()
     except (OSError, OverflowError, ValueError, KeyError, struct.error):
         return False
     packed = (ctypes.c_int64 * len(layout))(*layout)
@@ -33,7 +33,7 @@ def enable_lines(library: ctypes.CDLL) -> bool:
     return bool(library.tensorhop_probe_set_frames(packed if found == expected else None))
 
 
-def _checked_layout() -> tuple[int, ...]:
+def checked_layout() -> tuple[int, ...]:
     """Follows the offsets through /proc, where a wrong one is an error and not a crash."""
     version = sys.version_info[:2]
     thread_frame, cframe_frame, back, code, instruction = _OFFSETS[version]
@@ -53,6 +53,6 @@ def _checked_layout() -> tuple[int, ...]:
         os.close(memory)
     position = words[instruction // 8] - id(this_code) - bytecode if bytecode else words[instruction // 8] & 0xFFFFFFFF
     codes = (words[code // 8], caller_code)
-    if codes != (id(this_code), id(enable_lines.__code__)) or not 0 <= position < len(this_code.co_code):
+    if codes != (id(this_code), id(sys._getframe(1).f_code)) or not 0 <= position < len(this_code.co_code):
         raise ValueError("frames are laid out differently")
     return thread_frame, cframe_frame, back, code, instruction, bytecode, 2 if version == (3, 10) else 1, filename

@@ -64,6 +64,7 @@ class Calls:
             call.expected_spans = 0  # It went without the context that its callee's span would need.
             self._record(call, [])
         if call.recorded:
+            recorder.kept_outputs.watch(call, tensors)
             recorder.write(
                 (facts.ANSWERED, owner.id, call.id, call.end_ns, error, recorder.describe_all(tensors, True))
             )
@@ -99,12 +100,12 @@ class Calls:
             owner.truncated = True
             return recorder.counts.drop("call_limit")
         owner.calls += 1
-        call.id, call.recorded = call.id or new_id(), True
+        call.id, call.recorded, call.line = call.id or new_id(), True, recorder.lines.current()
         fields = {
             "id": call.id,
             "model": call.model,
             "start_ns": call.start_ns,
-            "line": recorder.lines.current(),
+            "line": call.line,
             "site": call.site or recorder.lines.site(),
             "shared": call.shared,
             "expected_spans": call.expected_spans,

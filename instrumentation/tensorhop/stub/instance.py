@@ -26,8 +26,10 @@ from tensorhop.stub.heap import keep_freed_memory
 from tensorhop.stub.hooks.requests import track_ownership
 from tensorhop.stub.lead import ask_to_be_led, has_tap
 from tensorhop.stub.lines import Lines
+from tensorhop.stub.looks import Looks
 from tensorhop.stub.ownership import Ownership
 from tensorhop.stub.probe_control import ProbeControl
+from tensorhop.stub.profiling import Profiling
 from tensorhop.stub.publisher import Publisher
 from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.registry import Registry
@@ -95,8 +97,18 @@ class Instance:
         ownership = Ownership(
             functools.partial(track_ownership, self._hooked, can_batch=config.get("max_batch_size", 0) > 0)
         )
+        profiling = Profiling.create(lines, folder) if chosen.profile else None
+        looks = Looks.create(self._hooked.pb_utils) if not led and settings.tensor_checks_wanted() else None
         self.recorder = Recorder(
-            described, self._hooked.pb_utils, self._sampler, ownership, lines, self._probe, server.may_trace
+            described,
+            self._hooked.pb_utils,
+            self._sampler,
+            ownership,
+            lines,
+            self._probe,
+            server.may_trace,
+            profiling,
+            looks,
         )
         self._hooked.attach(self.recorder, Calls(args["model_name"], self.recorder, self._registry))
         self._collector = CollectorWatch(server, folder, self._tapped)

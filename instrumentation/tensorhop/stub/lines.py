@@ -6,8 +6,8 @@ import itertools
 import os
 import sys
 import zlib
-from types import CodeType, FrameType, ModuleType
-from typing import Dict
+from types import CodeType, CoroutineType, FrameType, ModuleType
+from typing import Any, Dict
 
 from tensorhop.common.facts import FrameFacts
 from tensorhop.common.model_files import MAX_FRAMES, line_name, name_within
@@ -36,7 +36,9 @@ class Lines:
         self._positions: dict[tuple[int, int], tuple[FrameFacts, CodeType]] = {}
 
     def current(self) -> str | None:
-        frame: FrameType | None = sys._getframe(1)
+        return self.at(sys._getframe(1))
+
+    def at(self, frame: FrameType | None) -> str | None:
         while frame is not None:
             name = self.name_of(frame.f_code.co_filename)
             if name:
@@ -53,6 +55,14 @@ class Lines:
                 numbers.append(frame.f_lineno)
             frame = frame.f_back
         return f"{zlib.crc32(repr(numbers).encode()):x}"
+
+    def awaited_by(self, coroutine: Any) -> str | None:
+        """The innermost line at which it is suspended."""
+        line = None
+        while type(coroutine) is CoroutineType and (frame := coroutine.cr_frame) is not None:
+            line = line_name(self.name_of(frame.f_code.co_filename), frame.f_lineno) or line
+            coroutine = coroutine.cr_await
+        return line
 
     def frames(self) -> tuple[FrameFacts, ...]:
         """The user's, innermost first."""

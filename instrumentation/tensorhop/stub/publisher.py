@@ -12,6 +12,7 @@ from typing import Any, Callable
 from tensorhop.common import facts, faults
 from tensorhop.common.journal import SUFFIX, Identity, Journal, Notes, State
 from tensorhop.stub import overhead
+from tensorhop.stub.last_words import write_stack_on_a_crash
 from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.threads import UnlistedThread, stay_unlisted
 
@@ -35,6 +36,8 @@ class Publisher:
             raise OSError(ctypes.get_errno(), "no file for the journal")
         self._journal = Journal(file)
         self._journal.identity.write(identity)
+        if recorder.profiling is not None:
+            write_stack_on_a_crash(self._journal.file_for_last_words())
         self._has_gap = False
         self._started_ns = time.monotonic_ns()
         self.publish(False)
@@ -87,12 +90,15 @@ class Publisher:
             "background_ns": background_ns,
             "age_ns": time.monotonic_ns() - self._started_ns,
         }
+        profiling, open_requests = recorder.profiling, len(recorder.untracked) + len(recorder.ownership.open)
         state: State = {
             "at_ns": now,
             "start": journal.start,
             "end": journal.end,
             "counters": recorder.counts.read(),
             "process": {**self._process, "overhead": times},
+            "threads": profiling.upkeep(recorder.counts.requests, open_requests) if profiling else {},
+            "kept": recorder.kept_outputs.find(),
             "last": last,
         }
         journal.state.write(state)

@@ -14,7 +14,9 @@ from tensorhop.common.wire import GAVE_UP
 from tensorhop.stub.cancellation import WORTH_ASKING_NS, ask_before_returning
 from tensorhop.stub.counts import Counts
 from tensorhop.stub.error_lines import ErrorLines
+from tensorhop.stub.kept_outputs import KeptOutputs
 from tensorhop.stub.lines import Lines
+from tensorhop.stub.looks import Looks
 from tensorhop.stub.neighbours import Neighbours
 from tensorhop.stub.origins import UNNAMED, Origins
 from tensorhop.stub.overhead import charge
@@ -22,6 +24,7 @@ from tensorhop.stub.ownership import Ownership
 from tensorhop.stub.pb_utils import FINAL, PbUtils, error_message, text_of
 from tensorhop.stub.placements import Placements
 from tensorhop.stub.probe_control import ProbeControl
+from tensorhop.stub.profiling import Profiling
 from tensorhop.stub.sampler import Sampler
 from tensorhop.stub.tensors import Describer
 from tensorhop.stub.tracebacks import describe
@@ -43,6 +46,8 @@ class Recorder:
         lines: Lines,
         probe: ProbeControl | None,
         traced: bool,
+        profiling: Profiling | None = None,
+        looks: Looks | None = None,
     ) -> None:
         """Without a `sampler` the tap leads: it decides what is recorded, and sees all requests' tensors itself."""
         self.led = sampler is None
@@ -50,10 +55,12 @@ class Recorder:
         self.ownership = ownership
         self.lines = lines
         self.probe = probe
+        self.profiling = profiling
         self.facts: list[Fact] = []
         self.write = self.facts.append
         self.counts = Counts()
         self.recorded: set[TrackedRequest] = set()  # of those that are open
+        self.kept_outputs = KeptOutputs(pb_utils.as_numpy)
         self.error_lines = ErrorLines(lines)
         self.describe = Describer(pb_utils, probe.fingerprint if probe else None).describe
         self.placements = Placements(pb_utils.device) if probe and not self.led else None
@@ -68,6 +75,7 @@ class Recorder:
         # Reentrant, since the garbage collector can run the model's code at any point.
         self._tracking_late = threading.RLock()
         self._pb_utils = pb_utils
+        self._looks = looks
         self._origin_of = Origins(pb_utils, sampler, traced).origin_of
         self._neighbours = Neighbours(probe, ownership, self.recorded, self.write) if probe else None
         self._output_names = {output["name"] for output in config["outputs"]}
@@ -201,6 +209,8 @@ class Recorder:
             return
         outputs = self.describe_all(tensors, False)
         self.write((facts.RESPONDED, tracked.id, at_ns, sent_ns, outputs))
+        if self._looks is not None and tracked.weight:
+            self.write(self._looks.at(tracked.id, tensors, outputs, (tracked.responses - 1) * len(tensors)))
         if not (self.decoupled or tracked.error):
             absent, request = self._output_names.difference([output[0] for output in outputs]), tracked.request()
             if absent and request is not None:
@@ -227,7 +237,7 @@ class Recorder:
             line, raisers = self.error_lines.origin_of(error)
             self.keep(tracked)
         if tracked.id:
-            self.recorded.discard(tracked)
+            self._forget(tracked, now)
             outcome = {
                 "error": error,
                 "error_line": line,
@@ -238,6 +248,7 @@ class Recorder:
                 "cancelled": tracked.cancelled,
                 "rescheduled": tracked.rescheduled,
                 "truncated": tracked.truncated,
+                "thread": threading.get_ident(),
             }
             self.write((facts.ENDED, tracked.id, tracked.weight is not None, now, outcome))
 
@@ -330,16 +341,24 @@ class Recorder:
             tracked.passed_over = True
             return self.counts.drop("buffer_full")
         tracked.weight, tracked.id = weight, tracked.id or new_id()
-        request, request_id, inputs = tracked.request(), "", []
+        request, request_id, tensors = tracked.request(), "", []
         if request is not None:
-            request_id = text_of(self._pb_utils.request_id, request)
-            inputs = self.describe_all(self._pb_utils.inputs(request), True)
-        execute = tracked.execute
+            request_id, tensors = text_of(self._pb_utils.request_id, request), self._pb_utils.inputs(request)
+        execute, inputs = tracked.execute, self.describe_all(tensors, True)
         where = execute.start_ns, execute.idle_since_ns, execute.size, tracked.index
         self.write((facts.BEGAN, tracked.id, *where, weight, tracked.origin[2:], request_id, inputs))
+        if self._looks is not None and weight:
+            self.write(self._looks.at(tracked.id, tensors, inputs))
         self.recorded.add(tracked)
+        if weight and self.profiling is not None:
+            self.profiling.opened(tracked)
         if tracked.ended:  # Asked second, since another thread may close it at any point.
-            self.recorded.discard(tracked)
+            self._forget(tracked, time_ns())
+
+    def _forget(self, tracked: TrackedRequest, now: int) -> None:
+        self.recorded.discard(tracked)
+        if self.profiling is not None:
+            self.profiling.closed(tracked, now)
 
     def _end(self, execute: TrackedExecute, batch: list[TrackedRequest], responses: Any, raised: Any, now: int) -> None:
         if execute.reads is not None:
@@ -365,7 +384,7 @@ class Recorder:
         """Left open after a fault, these would be taken for the owners of later requests' work."""
         for tracked in batch:
             if self.ownership.closed(tracked, time_ns()):
-                self.recorded.discard(tracked)
+                self._forget(tracked, time_ns())
                 self.counts.drop("fault")
                 self.write((facts.ENDED, tracked.id, False, tracked.execute.start_ns))
 

@@ -48,6 +48,7 @@ void log_inputs(struct node *node, void *request, u64 at_ns) {
     log_tensor(node, INPUT, at_ns,
                WORDS(dtype, (uintptr_t)address, bytes, memory, device, is_in_client_region(address)), name, shape,
                rank);
+    if (node->weight) look_at_input(node, input, i, count);
   }
 }
 

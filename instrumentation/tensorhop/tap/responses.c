@@ -84,6 +84,7 @@ EXPORT error TRITONBACKEND_ResponseSend(void *response, u32 flags, error failure
     u64 now = now_ns();
     u32 outputs = 0;
     if (!failure) succeeded(SERVER(InferenceResponseOutputCount)(response, &outputs));
+    if (node->weight) look_at_outputs(node, response, outputs);
     if (outputs && GET(node->outputs) <= MAX_OUTPUTS) log_write(node, RESPONSE, now, WORDS((uintptr_t)response), NULL);
     if (failure) node_fail_with(node, failure, 0);
     if (!HAS(node, BY_CALLBACK)) node_responded(node, outputs, flags, now);

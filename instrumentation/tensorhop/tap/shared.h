@@ -59,7 +59,7 @@ struct node {
   u64 chain; /* on a root: the position of the tree's latest record */
 };
 
-enum record_kind { BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED };
+enum record_kind { BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED, LOOK };
 
 /* Words and then text follow. */
 struct record {
@@ -76,6 +76,7 @@ struct load_line {
 struct shared {
   u64 magic, on, salt, collectors;
   u64 sample; /* the server's setting, once its first collector has read it */
+  u64 looks;  /* whether the values of sampled tensors are looked at; from the collector too */
   u64 log_written, notices_written, notices_read;
   u64 untracked, over_limit, ring_full;
   u64 model_count, load_lines_written;

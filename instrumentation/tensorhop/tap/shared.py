@@ -26,7 +26,7 @@ COUNTS = (
 LEVELS = ("loaded", "busy", "blocked", "clients", "most_clients")
 LEVEL_COUNT_BITS, LOAD_LINES, LOAD_LINE_BYTES = 16, 256, 1024
 NO_MODEL = 2**64 - 1
-BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED = range(10)
+BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED, LOOK = range(11)
 
 
 class Flag:
@@ -54,6 +54,7 @@ class Header(NamedTuple):
     salt: int
     collectors: int
     sample: int
+    looks: int
     log_written: int
     notices_written: int
     notices_read: int
@@ -166,6 +167,9 @@ class Shared:
 
     def set_sample(self, setting: int) -> None:
         self._header[Header._fields.index("sample")] = setting
+
+    def set_looks(self, wanted: bool) -> None:
+        self._header[Header._fields.index("looks")] = wanted
 
     def take_notice(self) -> int:
         """The chain of the next tree to report, or 0."""

@@ -127,6 +127,7 @@ static u32 log_delivered(struct node *node, void *response, u64 now) {
     log_write(node, BUFFER, now,
               WORDS(output, (uintptr_t)address, bytes, memory, device, is_in_client_region(address), memory, device),
               NULL);
+    if (i + 1 == count && node->weight) look_at_outputs(node, response, count);
     if (i + 1 == count) log_write(node, RESPONSE, now, WORDS((uintptr_t)response), NULL);
   }
   return count;

@@ -81,6 +81,10 @@ void log_began(struct node *node, u64 version, u64 call_id, text request_id);
 void log_inputs(struct node *node, void *request, u64 at_ns);
 void log_report(struct node *root);
 
+/* log_looks.c: only for a sampled request */
+void look_at_input(struct node *node, void *input, u32 number, u32 count);
+void look_at_outputs(struct node *node, void *response, u32 count);
+
 /* nodes.c: whoever is given a node holds it, and must drop it */
 struct node *node_begin(u64 id, u64 model, struct node *parent, u64 caller, u64 flags, u64 now);
 struct node *node_find(u64 id);

@@ -6,10 +6,10 @@ from typing import Any, Callable, NamedTuple
 
 from tensorhop.common.wire import MAX_ERROR_LENGTH, MAX_GPUS, MAX_NAME_LENGTH
 from tensorhop.tap import shared
+from tensorhop.tap.looks import DTYPES, Look, Looked, add_non_finite, add_padding
 from tensorhop.tap.settings import WEIGHT_ONE
 from tensorhop.tap.shared import Flag, Record
 
-_DTYPES = "UNKNOWN BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES BF16".split()  # noqa: SIM905
 _KINDS = ("AUTO", "CPU", "GPU", "MODEL")
 _PINNED, _GPU = 1, 2
 _RARE_FLAGS = Flag.STEP | Flag.PARENT_GUESSED | Flag.CANCELLED | Flag.CACHED | Flag.HAS_STEPS | Flag.STREAMED
@@ -23,12 +23,13 @@ class Buffer:
     """A tensor, and where Triton held it. Its address stays in this process."""
 
     address = size = made_ns = 0
+    look: Look | None = None
     device = held_on = memory = "cpu"  # for an output, `device` is where its backend had it
 
     def __init__(self, role: str, name: str, at_ns: int, dtype: int, shape: tuple[int, ...]) -> None:
         self.role = role
         self.name = name[:MAX_NAME_LENGTH]
-        self.dtype = _DTYPES[dtype] if dtype < len(_DTYPES) else _DTYPES[0]
+        self.dtype = DTYPES[dtype] if dtype < len(DTYPES) else DTYPES[0]
         self.shape = [size if size < 2**62 else -1 for size in shape]
         self.at_ns = at_ns
 
@@ -93,6 +94,11 @@ class Request:
             tensor = self._outputs[words[0]]
             tensor.place(*words[1:6])
             tensor.device, tensor.made_ns = _device(*words[6:8]), at_ns
+        elif kind == shared.LOOK:
+            for tensor in reversed(self._unsent.get(words[0], []) if words[0] else self.tensors):
+                if tensor.name == text:
+                    tensor.look = Look._make(words[1:])
+                    break
         elif kind == shared.RESPONSE:
             # A response that was deleted unsent can leave outputs under a pointer that is used again.
             for tensor in {tensor.name: tensor for tensor in self._unsent.pop(words[0], ())}.values():
@@ -239,10 +245,12 @@ def _tensors_to_wire(request: Request) -> list[dict[str, Any]]:
     """A stream's like tensors are counted in one, unless copies refer to them."""
     tensors: list[dict[str, Any]] = []
     recent: dict[tuple[Any, ...], dict[str, Any]] = {}
+    inputs: list[Looked] = []
     for tensor in request.tensors:
         key = (tensor.name, tensor.role, tensor.dtype, tensor.size, tensor.memory, *tensor.shape)
         if key in recent:
             recent[key]["count"] = recent[key].get("count", 1) + 1
+            add_non_finite(recent[key], tensor.look)
             continue
         fields = {
             "name": tensor.name,
@@ -256,7 +264,11 @@ def _tensors_to_wire(request: Request) -> list[dict[str, Any]]:
         }
         if tensor.held_on != tensor.device:
             fields["held_on"] = tensor.held_on
+        add_non_finite(fields, tensor.look)
+        if tensor.look is not None and tensor.role == "input":
+            inputs.append(Looked(fields, tensor.look))
         tensors.append(fields)
         if tensor.device == tensor.held_on == "cpu" and not request.copies:
             recent[key] = fields
+    add_padding(inputs)
     return tensors

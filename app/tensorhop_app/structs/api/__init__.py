@@ -20,6 +20,7 @@ from tensorhop_app.structs.api.graph import Edge, EdgeTensor, Graph, Node, Sourc
 from tensorhop_app.structs.api.latency import Band, Bucket, Latency, Rates, Streams
 from tensorhop_app.structs.api.pipelines import Pipeline, Pipelines, PipelineStep, PipelineTrip, PipelineWire, TimeShare
 from tensorhop_app.structs.api.problems import Problem
+from tensorhop_app.structs.api.profile import LineChange, Profile, ProfileChange, ProfileLine
 from tensorhop_app.structs.api.status import (
     FailedModel,
     Instance,
@@ -75,6 +76,7 @@ __all__ = [
     "Healthy",
     "Instance",
     "Latency",
+    "LineChange",
     "Liveness",
     "ModelChange",
     "Node",
@@ -92,6 +94,9 @@ __all__ = [
     "Placement",
     "Probe",
     "Problem",
+    "Profile",
+    "ProfileChange",
+    "ProfileLine",
     "Rates",
     "Refusal",
     "Regression",

@@ -36,6 +36,8 @@ class PipelineWire(Answer):
     shape: list[int] | None = None
     certainty: str = "possible"
     copy_ns: int | None = None
+    non_finite: float | None = None
+    padding: float | None = None
 
 
 class PipelineTrip(Answer):

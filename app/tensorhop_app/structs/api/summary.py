@@ -27,6 +27,8 @@ class SummaryRow(Answer):
     first_response_buckets: Buckets = field(default_factory=list)
     open_ns: list[int] = field(default_factory=list)
     unanswered_ns: list[int] = field(default_factory=list)
+    non_finite: float | None = None
+    unchecked: float = 1.0
 
 
 class ModelWork(Answer):

@@ -4,6 +4,7 @@ from msgspec import field
 
 from tensorhop_app.structs.api.base import Answer, PathStep
 from tensorhop_app.structs.api.problems import Problem
+from tensorhop_app.structs.api.profile import ProfileLine
 
 
 class Call(Answer):
@@ -35,6 +36,10 @@ class Tensor(Answer):
     flow: int | None
     zero_copy: bool
     memory: str | None = None
+    non_finite: int | None = None
+    values: str | None = None
+    partly_read: bool = False
+    padding: float | None = None
 
 
 class Copy(Answer, kw_only=True):
@@ -143,6 +148,7 @@ class Span(Answer):
     critical: list[list[int]] = field(default_factory=list)
     behind: list[Ahead] = field(default_factory=list)
     shared_calls: list[SharedCall] = field(default_factory=list)
+    lines: list[ProfileLine] = field(default_factory=list)
 
 
 class RoundTrip(Answer, kw_only=True):

@@ -20,10 +20,10 @@ const drawChart = createPlacementChart();
 const hold = holdWhileInUse(byId("panel"), () => page.redraw());
 const selection = () => ({ model: parameter("model"), target: parameter("target"), tensor: parameter("tensor") });
 
-function drawPanel({ graph, detail, recent }, scope) {
+function drawPanel({ graph, detail, profile, recent }, scope) {
   const chosen = selection();
   const content = chosen.model
-    ? detailPanel(chosen, detail, graph)
+    ? detailPanel(chosen, detail, graph, profile)
     : recentPanel(hold(JSON.stringify(scope.query), recent.traces));
   // A new key makes a new element, which starts scrolled to its top.
   patch(byId("panel"), html("div", { "data-key": JSON.stringify(chosen) }, content));
@@ -43,6 +43,10 @@ const page = startPage({
     graph: apiUrl("graph", scope.query),
     findings: apiUrl("findings", scope.query),
     detail: parameter("model") && apiUrl("detail", { ...scope.query, ...selection() }),
+    profile:
+      parameter("model") &&
+      !(parameter("target") || parameter("tensor")) &&
+      apiUrl("profile", { ...scope.query, model: parameter("model") }),
     recent: !parameter("model") && apiUrl("traces", { ...scope.query, limit: RECENT_REQUESTS }),
   }),
   draw(answers, scope) {

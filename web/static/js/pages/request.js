@@ -14,6 +14,8 @@ import { buildTree, everyRow, loopsAround, visibleRows } from "../trace/rows.js"
 import { createScale, drawAxis, extent, wireZoom } from "../trace/time-axis.js";
 import { tripCard } from "../trace/trips.js";
 import { drawWaterfall } from "../trace/waterfall.js";
+import { healthTable } from "../views/health.js";
+import { requestLines } from "../views/lines.js";
 
 const LOOP_PAGE = 50;
 const opened = new Map();
@@ -41,6 +43,12 @@ function render() {
   patch(byId("heading"), heading(trace, tree));
   byId("breakdown").hidden = !trace.breakdown.length;
   patch(byId("breakdown"), breakdown(trace.breakdown));
+  const lines = requestLines(trace.spans);
+  byId("lines").hidden = !lines.length;
+  patch(byId("lines").lastElementChild, lines);
+  const health = healthTable(trace.spans);
+  byId("health").hidden = !health;
+  patch(byId("health").lastElementChild, health);
   scale = createScale(bounds, byId("axis").clientWidth);
   patch(byId("axis"), drawAxis(scale));
   patch(byId("waterfall"), drawWaterfall(visibleRows(tree, opened), trace, scale, row?.key));

@@ -4,6 +4,7 @@ import { html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { placement as placementText } from "../graph/cards.js";
 import { findingList } from "../views/finding-link.js";
+import { profileSections } from "../views/lines.js";
 import {
   badge,
   closeLink,
@@ -218,7 +219,7 @@ function neighbours(model, graph) {
   return [list("Callers", into, (edge) => edge.source), list("Callees", from, (edge) => edge.target)];
 }
 
-export function detailPanel(selection, detail, graph) {
+export function detailPanel(selection, detail, graph, profile) {
   const { model, target, tensor } = selection;
   const node = !target && graph.nodes.find((other) => other.model === model);
   const edges = graph.edges.filter((edge) => edge.source === model && edge.target === target);
@@ -232,6 +233,7 @@ export function detailPanel(selection, detail, graph) {
         edges.map((edge) => edgeFacts(edge, graph)),
       ),
     detail.findings.length > 0 && section("Findings", findingList(detail.findings)),
+    profileSections(profile),
     node && !tensor && neighbours(model, graph),
     placement(detail),
     detail.tensors.length > 0 &&

@@ -1,5 +1,6 @@
 // What a pipeline's steps and wires are called, in its picture and in its table.
 import * as format from "../core/format.js";
+import { MUCH_PADDING } from "../views/health.js";
 
 const RARE = 0.95;
 
@@ -29,12 +30,24 @@ export const UNKNOWN_ORIGIN = "Not known: the caller may only have passed it on.
 
 export const typeOf = (wire) => (wire.dtype ? format.tensorType(wire) : "");
 
+/** What is amiss in its values, with a tone. */
+export function healthOf({ non_finite: faulty, padding }) {
+  if (faulty > 0) return { tone: "critical", text: `NaN or ∞ in ${format.percent(faulty)}` };
+  return padding >= MUCH_PADDING ? { tone: "warning", text: `${format.percent(padding)} padding` } : null;
+}
+
+export const worstHealth = (tensors) => {
+  const found = tensors.map(healthOf).filter(Boolean);
+  return found.find(({ tone }) => tone === "critical") ?? found[0];
+};
+
 export const describe = (wire) =>
   format.dotted(
     wire.tensor,
     typeOf(wire),
     wire.bytes && format.bytes(wire.bytes),
     copyTime(wire),
+    healthOf(wire)?.text,
     often(wire.per_request),
     wire.certainty === "traced" && "by its ensemble's config",
     isUnknown(wire) && UNKNOWN_ORIGIN,
@@ -47,6 +60,10 @@ export function wireLines({ tensors, way, toClient }) {
   const end = way === "cut" && (toClient ? "to the client" : "from the client");
   return [
     format.dotted(end ? `${name} ${end}` : name, first.bytes && format.bytes(first.bytes)),
-    format.dotted(typeOf(first), first.per_request >= 1.5 && `×${format.count(first.per_request)}`, copyTime(first)),
+    format.dotted(
+      worstHealth(tensors)?.text ?? typeOf(first),
+      first.per_request >= 1.5 && `×${format.count(first.per_request)}`,
+      copyTime(first),
+    ),
   ];
 }

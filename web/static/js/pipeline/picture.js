@@ -5,7 +5,7 @@ import * as format from "../core/format.js";
 import { breakable, shortenable } from "../views/names.js";
 import { meter, viewLink } from "../views/widgets.js";
 import { cause } from "../views/wording.js";
-import { describe, isRare, isUnknown, partOfCaller, runs, stepName, wireLines } from "./labels.js";
+import { describe, isRare, isUnknown, partOfCaller, runs, stepName, wireLines, worstHealth } from "./labels.js";
 import { layOut, widthOf } from "./layout.js";
 import { isOf } from "./ranking.js";
 import { wrap } from "./wrap.js";
@@ -102,7 +102,7 @@ function wireLabel(one) {
   return html(
     "span",
     {
-      class: ["tensor-name", isTrip && "trip"],
+      class: ["tensor-name", isTrip && "trip", worstHealth(tensors) && `holds-${worstHealth(tensors).tone}`],
       style: { left: px(run.from + 4), top: px(run.y - 16), "max-width": px(Math.max(40, run.to - run.from + 4)) },
       "data-key": `name ${key}`,
       "data-tip": format.lines(tensors.map(describe)),

@@ -6,7 +6,7 @@ import { lookOnPath } from "../trace/phases.js";
 import { breakable } from "../views/names.js";
 import { badge, code, deviceChip, muted, mutedLine, table } from "../views/widgets.js";
 import { phaseOnPath } from "../views/wording.js";
-import { copyTime, describe, isUnknown, partOfCaller, runs, stepName, typeOf } from "./labels.js";
+import { copyTime, describe, healthOf, isUnknown, partOfCaller, runs, stepName, typeOf } from "./labels.js";
 
 const LEAST_PHASE = 0.05;
 
@@ -22,6 +22,7 @@ function tensors(wires, { name, side, note }, hasGpu) {
       typeOf(wire) && code(typeOf(wire)),
       " ",
       muted(format.dotted(wire.bytes && format.bytes(wire.bytes), note(wire))),
+      healthOf(wire) && [" ", badge(healthOf(wire).tone, healthOf(wire).text)],
     );
   return alike.size > 0 && html("ul", { class: "step-tensors" }, [...alike.values()].map(entry));
 }

@@ -2,6 +2,7 @@
 import { traceUrl } from "../core/address.js";
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { healthBadges } from "../views/health.js";
 import { breakable } from "../views/names.js";
 import { badge, closeLink, code, deviceChip, facts, muted, notice, section, tripBadge } from "../views/widgets.js";
 import * as wording from "../views/wording.js";
@@ -75,6 +76,7 @@ const tensorEntry = (tensor) =>
       code(format.tensorType(tensor)),
       muted(format.bytes(tensor.bytes), tensor.count > 1 && ` × ${format.count(tensor.count)}`),
     ),
+    html("div", { class: "row" }, healthBadges(tensor)),
     ![null, "cpu", "gpu"].includes(tensor.memory) && muted(`Triton's buffer: ${wording.memory(tensor.memory)}`),
   );
 

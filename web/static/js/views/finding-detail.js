@@ -72,6 +72,7 @@ export const findingDetail = (finding, answer) =>
     ),
     finding.certainty &&
       section(isPossible(finding) ? "What was seen" : "The way", pathList(finding), certaintyLine(finding)),
+    !finding.certainty && finding.path.length > 0 && section("The line", pathList(finding)),
     fix(finding),
     section(
       "Evidence",

@@ -23,6 +23,9 @@ export const pathList = ({ path, certainty }) =>
   path?.length > 0 &&
   html(
     "ol",
-    { class: ["path", certainty === "possible" && "possible"], "aria-label": "Source lines, from download to upload" },
+    {
+      class: ["path", certainty === "possible" && "possible"],
+      "aria-label": certainty ? "Source lines, from download to upload" : "Source lines",
+    },
     path.map(step),
   );

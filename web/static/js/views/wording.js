@@ -35,6 +35,10 @@ const rule = words({
   regression: "Regression",
   queueing: "Requests queue",
   unbatched_shapes: "Shapes prevent batching",
+  non_finite: "NaN or infinity",
+  padding: "Computes on padding",
+  memory_growth: "Memory grows",
+  crashed: "Dead process",
   slow_python: "Slow model code",
 });
 

@@ -1,0 +1,107 @@
+"""The line that takes a model's time, on a real Triton."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.support.repository import ON_CPU
+from tests.support.service import Service
+from tests.support.tapped import X, stream, whole_traces
+from tests.support.triton import Triton
+from tests.support.wait import until
+from tests.triton import costly_models
+
+REQUESTS = 20
+PASS_ON = 'return renamed(get(request), "Y")'
+CALLER = f"""
+first(bls("sleeps", get(request)).exec())
+time.sleep(0.03)  # own
+{PASS_ON}"""
+TAIL = f"""
+time.sleep(0.015)  # usual
+if get(request).as_numpy()[0]: time.sleep(0.25)  # rare
+{PASS_ON}"""
+UNPROFILED = ON_CPU + 'parameters { key: "TENSORHOP_PROFILE" value: { string_value: "0" } }'
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    repository = costly_models.write(tmp_path_factory.mktemp("models"))
+    repository.model("caller", CALLER, mixin=True)
+    repository.model("tail", TAIL, mixin=True)
+    repository.model("unprofiled", f"time.sleep(0.03)\n{PASS_ON}", config=UNPROFILED, mixin=True)
+    for version, added in (1, ""), (2, "time.sleep(0.04)\n"):
+        both = ON_CPU + "version_policy { all {} }"
+        repository.model("versioned", f"{added}time.sleep(0.02)\n{PASS_ON}", config=both, version=version, mixin=True)
+    with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url}, grpc=True, tap=True) as triton:
+
+        def drive(model):
+            for number in range(60 if model == "tail" else REQUESTS):
+                if model == "streams":
+                    stream(triton, model)
+                elif model == "tail":
+                    triton.infer(model, {"X": np.array([number > 20 and number % 10 == 9], "f")}, str(number))
+                else:
+                    triton.infer(model, X, model_version=str(1 + number % 2) if model == "versioned" else "")
+
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(drive, ["tail", *costly_models.MODELS, "caller", "unprofiled", "versioned"]))
+        yield repository, service
+
+
+def profile(service, model):
+    whole_traces(service, REQUESTS, model)
+    return service.get("/api/v1/profile", model=model)
+
+
+def finding(service, model, rule):
+    def found():
+        return [f for f in service.get("/api/v1/findings")["findings"] if (f["model"], f["rule"]) == (model, rule)]
+
+    return until(found)[0]
+
+
+@pytest.mark.parametrize("model", costly_models.MODELS)
+def test_the_top_line_and_whether_it_computes(run, model):
+    repository, service = run
+    top, *others = profile(service, model)["lines"]
+    assert top["line"] == repository.line_of(model, "# top") and top["code"].endswith("# top")
+    assert (top["on_cpu"] > 0.5) == costly_models.MODELS[model][0]
+    assert sum(line["share"] for line in others if line["code"].endswith("# idle")) < 0.1
+
+
+def test_the_finding_names_the_line_and_the_library_under_it(run):
+    repository, service = run
+    whole_traces(service, REQUESTS, "library")
+    found = finding(service, "library", "slow_python")
+    assert found["line"] == repository.line_of("library", "# top") and "difflib" in found["path"][0]["code"]
+    assert "computing at" in found["summary"] and "in difflib.SequenceMatcher.ratio" in found["summary"]
+
+
+def test_time_in_a_call_is_the_callees(run):
+    repository, service = run
+    lines = profile(service, "caller")["lines"]
+    assert lines[0]["line"] == repository.line_of("caller", "# own")
+    assert sum(line["share"] for line in lines if "exec()" in line["code"]) < 0.1
+
+
+def test_a_slow_tail_and_one_slow_request_name_the_rare_line(run):
+    repository, service = run
+    rare = repository.line_of("tail", "# rare")
+    (trace,) = whole_traces(service, 1, "tail", request_id="59")
+    assert trace["spans"][0]["lines"][0]["line"] == rare
+    assert finding(service, "tail", "slow_tail")["line"] == rare
+
+
+def test_what_changed_between_two_versions(run):
+    repository, service = run
+    change = profile(service, "versioned")["change"]
+    added, kept = change["lines"][0], next(line for line in change["lines"] if line["code"] == "time.sleep(0.02)")
+    assert (change["previous_version"], change["version"]) == ("1", "2")
+    assert (added["line"], added["before_ns"]) == (repository.line_of("versioned", "sleep(0.04)", 2), 0)
+    assert kept["before_ns"] and kept["after_ns"]
+
+
+def test_it_can_be_turned_off(run):
+    assert profile(run[1], "unprofiled") == {"lines": [], "change": None}
