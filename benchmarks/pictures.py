@@ -12,7 +12,7 @@ from tests.support.repository import Repository
 from tests.support.service import Service
 from tests.support.triton import Triton
 
-_SETTLE_S = 12
+_SETTLE_S = 8
 _PAIRS = 15
 
 
@@ -52,7 +52,7 @@ def main() -> None:
             for some in [[one] for one in pipelines] if options.predict else [pipelines]:
                 send_to_all(triton, some, options.requests)
             deadline = time.monotonic() + _SETTLE_S
-            while (flaws := flaws_in(service, pipelines, is_quiet=True)) and time.monotonic() < deadline:
+            while (flaws := flaws_in(service, triton, pipelines)) and time.monotonic() < deadline:
                 time.sleep(1)
             sampled = service.get("/api/v1/graph")["sampled"]
             print(

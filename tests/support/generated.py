@@ -15,6 +15,7 @@ import numpy as np
 from tritonclient.utils import InferenceServerException
 
 from tests.support.repository import DECOUPLED, ON_CPU, Repository
+from tests.support.tapped import statistics
 
 TENSORS = {"X": ("FP32", [-1, 16])}, {"Y": ("FP32", [-1, 16])}
 LEAVES = {"tiny": 2, "small": 5, "medium": 12, "large": 28, "echo": 3}  # with their milliseconds
@@ -27,8 +28,7 @@ _HELPERS = """
 def note(*fact):
     FACTS.append(fact)
 
-def write(pipeline, began):
-    note("whole", time.perf_counter() - began)
+def write(pipeline):
     with open(os.path.join(os.path.dirname(__file__), "..", "..", "..", pipeline + ".truth"), "a") as file:
         file.write(json.dumps(FACTS) + "\\n")
     FACTS.clear()
@@ -168,7 +168,6 @@ class TritonPythonModel:
     random = __import__("random").Random(1)
 
     async def execute(self, requests):
-        entered = time.perf_counter()
         QUICK[0] = json.loads(requests[0].parameters()).get("quick")
         try:
             v = get(requests[0]).as_numpy(), "client"
@@ -176,7 +175,7 @@ class TritonPythonModel:
             note("wire", v[1], "client")
             return [respond(tensor("Y", v[0]))]
         finally:
-            write("{self.name}", entered)
+            write("{self.name}")
 """
         repository.source(self.name, code, *TENSORS)
 
@@ -184,13 +183,12 @@ class TritonPythonModel:
         code = f"""{_HELPERS}
 class TritonPythonModel:
     def execute(self, requests):
-        entered = time.perf_counter()
         v = made(np.concatenate([get(request).as_numpy()[0] for request in requests]) * 3 + 1, (None, "client"))
 {indent(self._call("medium") + self._call(), " " * 8)}
         made(None, v)
         note("wire", "code", "client")
         note("batch", len(requests))
-        write("{self.name}", entered)
+        write("{self.name}")
         return [respond(tensor("Y", v[0][None, n : n + 1] + 1)) for n in range(len(requests))]
 """
         batching = "max_batch_size: 4\ndynamic_batching { max_queue_delay_microseconds: 5000 }\n"
@@ -226,13 +224,15 @@ class TritonPythonModel:
         """Of each execute."""
         return [json.loads(line) for line in self._truth.read_text().splitlines()]
 
-    def flaws(self, picture, graph, is_quiet):
+    def flaws(self, picture, graph, statistics):
         """Where the answers differ from the truth.
 
-        A busy machine can hold a model up just outside what that times itself. So unless it `is_quiet`, a model's own
-        code is only required to have at least the time that it took.
+        A model cannot time all of its own code. That has at least the time that the model did measure, and at most
+        what Triton's `statistics` leave for it.
         """
-        self._is_quiet = is_quiet
+        self._executing = {
+            model: (own["compute_infer"]["ns"] + own["fail"]["ns"]) / 1e9 for model, own in statistics.items()
+        }
         if picture is None or picture["requests"] != self.sent or not picture["steps"]:
             return [f"{self.sent} requests were sent, and it has {picture and picture['requests']}"]
         steps = {step["id"]: step for step in picture["steps"] + picture["groups"]}
@@ -262,9 +262,8 @@ class TritonPythonModel:
             own[model] += seconds
         for step in picture["steps"]:
             drawn[step["model"]] += step["phases"].get("own", 0)
-        if not self._is_quiet:
-            own = Counter({model: max(own[model], drawn[model] * self.sent / 1e9) for model in own})
-        yield from _share_flaws(own, drawn)
+        own = {m: min(max(drawn[m] * self.sent / 1e9, own[m]), self._executing[m]) for m in own}
+        yield from _share_flaws(Counter(own), drawn)
         calls = [
             edge["calls"]
             for edge in graph["edges"]
@@ -275,7 +274,6 @@ class TritonPythonModel:
 
     def _caller_flaws(self, picture, steps, graph):
         wires, calls, spent, having, errors = Counter(), Counter(), Counter(), Counter(), Counter()
-        whole = 0
         for facts in self.facts():
             requests = next((fact[1] for fact in facts if fact[0] == "batch"), 1)
             having.update(dict.fromkeys({fact[1] for fact in facts if fact[0] == "time"} - {"code"}, requests))
@@ -284,15 +282,14 @@ class TritonPythonModel:
                     wires[_inner(fields[0], -1), _inner(fields[1], 0)] += 1
                 elif kind == "time":
                     spent[fields[0]] += requests * fields[1]
-                elif kind == "whole":
-                    whole += requests * fields[0]
                 elif kind != "batch":
                     (calls if kind == "call" else errors)[fields[0]] += 1
             having.update(
                 {fact[2][:-3] for fact in facts if fact[0] == "wire" and fact[2].endswith(" in")}
                 - {f[1] for f in facts if f[0] == "time"}
             )
-        true = set(wires)
+        # Where a step's span came too late, a wire ends at its ensemble.
+        true = {*wires, *((source, target.partition("//")[0]) for source, target in wires)}
         for step in having:
             inner = [f"{step}//{part}" for part in GROUPS.get(step.partition("#")[0], ())]
             true.update(pairwise(inner))
@@ -312,8 +309,8 @@ class TritonPythonModel:
             drawn[top] += sum(ns for phase, ns in step["phases"].items() if top != "code" or phase == "own")
             drawn_errors[top] += step["errors"]
         # Beside its work, a caller's code has the moments between its calls, of which only the longer are drawn.
-        most = whole - sum(seconds for step, seconds in spent.items() if step != "code")
-        spent["code"] = min(max(drawn["code"] * self.sent / 1e9, spent["code"]), most if self._is_quiet else 1e9)
+        most = self._executing[self.name] - sum(seconds for step, seconds in spent.items() if step != "code")
+        spent["code"] = min(max(drawn["code"] * self.sent / 1e9, spent["code"]), most)
         yield from _share_flaws(spent, drawn)
         if +drawn_errors != errors:
             yield f"its errors are {dict(+drawn_errors)}, and were {dict(errors)}"
@@ -338,7 +335,7 @@ def send_to_all(triton, pipelines, requests):
         list(pool.map(lambda pipeline: pipeline.send(triton, requests), pipelines))
 
 
-def flaws_in(service, pipelines, is_quiet=False):
+def flaws_in(service, triton, pipelines):
     pictures = defaultdict(lambda: None, {row["model"]: row for row in service.get("/api/v1/pipelines")["pipelines"]})
-    graph = service.get("/api/v1/graph")
-    return [flaw for pipeline in pipelines for flaw in pipeline.flaws(pictures[pipeline.name], graph, is_quiet)]
+    graph, counted = service.get("/api/v1/graph"), statistics(triton)
+    return [flaw for pipeline in pipelines for flaw in pipeline.flaws(pictures[pipeline.name], graph, counted)]

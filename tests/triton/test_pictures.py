@@ -145,7 +145,7 @@ def on_path(found):
 
 
 def test_generated_pipelines_are_drawn_as_they_ran(run):
-    until_equal(lambda: flaws_in(run.service, run.generated), [])
+    until_equal(lambda: flaws_in(run.service, run.triton, run.generated), [])
 
 
 def test_a_wire_follows_the_data_and_not_its_name_and_shape(run):

@@ -42,8 +42,8 @@ def test_only_memory_and_content_make_two_tensors_the_same(size):
     varied, twin = np.random.default_rng(0).random((2, size))
     got = [varied, np.zeros(size), twin, twin.copy()]
     for index, array in enumerate(got):
-        sameness.came_in(index, *mark(array))
-    assert [sameness.of_outgoing(*mark(array))[0] for array in got] == [0, 1, 2, 3]
+        sameness.came_in(index, *mark(array), is_input=False)
+    assert [sameness.of_outgoing(*mark(array))[0] for array in got] == [0, 1, None, 3]
     assert sameness.of_outgoing(*mark(varied.copy())) == (0, False)
     assert sameness.of_outgoing(*mark(np.zeros(size))) == sameness.of_outgoing(*mark(twin.copy())) == (None, False)
     varied += 1
@@ -108,3 +108,14 @@ def test_both_reports_have_each_steps_tensors_and_time():
     report = gather(RecordedInput(gpu_recording()))
     for text in html.render(report), markdown.render(report).replace("\\", ""):
         assert "FRAME FP32[3,720,1280], 10.5 MiB, on the CPU, copy " in text and "Triton handling inputs" in text
+
+
+def test_a_loop_of_thousands_of_calls_is_one_step():
+    calls = [call("leaf", n, n + 0.5, expected_spans=0) for n in range(2000)]
+    ends = ("call_input", 0, 4), ("call_output", 0.5, 8)
+    tensors = [tensor("X", role, at_ms=n + ms, shape=(size,), call=n) for n in range(2000) for role, ms, size in ends]
+    service = Running(lambda: None)
+    service.send(Stub("top"), span(0, 2000, tensors, calls))
+    service.wait()
+    [pipeline] = [one for one in service.hub.pipelines(Scope())["pipelines"] if one["model"] == "top"]
+    assert [(step["id"], step["runs"]) for step in pipeline["steps"] if not step["is_caller"]] == [("leaf", 2000)]

@@ -3,6 +3,7 @@
 A caller is seen through where it is known to pass a tensor on unchanged. Otherwise the tensor leaves its own code.
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -78,14 +79,31 @@ def _works_on_gpu(node: TraceNode) -> bool:
     return any(tensor.device != "cpu" for tensor in made) or any(copy.by == "model" for copy in node.span.copies)
 
 
-def _is_explained(caller: TraceNode, tensor: Tensor) -> bool:
-    """False for an outgoing tensor that the caller's code may have made, or may just have passed on."""
-    if tensor.role in INCOMING or tensor.same_as is not None:
-        return True
-    if tensor.is_new or (caller.process is not None and tensor.device != "cpu"):
-        return True
-    got = (other for other in caller.span.tensors if other.role in INCOMING and other.at_ns <= tensor.at_ns)
-    return all(None is not other.bytes != tensor.bytes for other in got)
+def _unexplained(caller: TraceNode) -> set[int]:
+    """The indexes of the outgoing tensors that the caller's code may have made, or may just have passed on."""
+    found, sizes = set(), set[int | None]()
+    for index, tensor in sorted(enumerate(caller.span.tensors), key=lambda item: item[1].at_ns):
+        is_known = tensor.same_as is not None or tensor.is_new or (caller.process and tensor.device != "cpu")
+        if tensor.role in INCOMING:
+            sizes.add(tensor.bytes)
+        elif not is_known and not sizes.isdisjoint((tensor.bytes, None)):
+            found.add(index)
+    return found
+
+
+def _tritons_copies(trace: Trace) -> dict[tuple[TraceNode, int | None], list[int | None]]:
+    """The times of those to and from the host, by the tensor that each moved."""
+    found = defaultdict(list)
+    for node, copies in trace.copies.items():
+        for copy in copies:
+            seen = copy.measured
+            if copy.direction in ("h2d", "d2h") and (
+                copy.by != "model" or (seen and seen.phase in ("input", "output"))
+            ):
+                found[node, copy.target if copy.source is None else copy.source].append(
+                    seen.duration_ns if seen else None
+                )
+    return found
 
 
 def _maker_of(name: str | None, steps: list[Step]) -> tuple[int, str] | None:
@@ -99,6 +117,8 @@ class _Outliner:
         self._hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
         trips = trace.round_trips
         self._on_trips = {hop for trip in trips for hop in (trip.download.hop, *trip.host_hops, *trip.carriers)}
+        self._unexplained = {caller: _unexplained(caller) for caller in places.calls}
+        self._copies = _tritons_copies(trace)
         self._times: dict[Place, list[tuple[int, int]]] = defaultdict(list)
         self._unrun: Counter[Place] = Counter()  # of those times, the ones in which another request's call ran
         self._on_gpu: set[Place] = set()
@@ -197,23 +217,31 @@ class _Outliner:
                         yield Wire(made[0], target, [made[1], self._declared_tensor(step.model, own)], "traced")
                     elif name in inputs:
                         yield from self._wire(node, inputs[name], target)
+        elif node in places.calls:
+            yield from self._wires_to_code(node)
         elif not _is_ensemble(node):
-            is_caller = node in places.calls
-            passed_on = {tensor.same_as for tensor in tensors} if is_caller else ()
-            # Of a caller's code, the next stretch that makes something is the first that can have used a tensor.
-            making_ns = [one.at_ns for one in tensors if one.role not in INCOMING and one.same_as is None]
-            making_ns += [outgoing.start_ns for outgoing in places.calls.get(node, ()) if outgoing.call is None]
-            unsure = [one for one in tensors if is_caller and not _is_explained(node, one)]
             for index, tensor in enumerate(tensors):
-                if tensor.role in INCOMING and index not in passed_on:
-                    later = (at_ns for at_ns in making_ns if at_ns >= tensor.at_ns) if is_caller else ()
-                    may_pass = any(one.bytes == tensor.bytes and one.at_ns >= tensor.at_ns for one in unsure)
-                    for wire in self._wire(node, index, places.at(node, min(later, default=tensor.at_ns))):
-                        yield wire._replace(certainty="possible") if may_pass else wire
+                if tensor.role == "input":
+                    yield from self._wire(node, index, places.at(node, tensor.at_ns))
+
+    def _wires_to_code(self, caller: TraceNode) -> Iterator[Wire]:
+        """Of a caller's code, the next stretch that makes something is the first that can have used a tensor."""
+        places, tensors = self._places, caller.span.tensors
+        passed_on = {tensor.same_as for tensor in tensors}
+        making_ns = [one.at_ns for one in tensors if one.role not in INCOMING and one.same_as is None]
+        making_ns = sorted(making_ns + [one.start_ns for one in places.calls[caller] if one.call is None])
+        last_unsure_ns = {tensors[index].bytes: tensors[index].at_ns for index in sorted(self._unexplained[caller])}
+        for index, tensor in enumerate(tensors):
+            if tensor.role in INCOMING and index not in passed_on:
+                later = bisect_left(making_ns, tensor.at_ns)
+                target = places.at(caller, making_ns[later] if later < len(making_ns) else tensor.at_ns)
+                may_pass = last_unsure_ns.get(tensor.bytes, -1) >= tensor.at_ns
+                for wire in self._wire(caller, index, target):
+                    yield wire._replace(certainty="possible") if may_pass else wire
 
     def _wires_to_client(self, node: TraceNode) -> Iterator[Wire]:
         trace = self._trace
-        if node.parent is not None or (node.ensemble is not None and trace.error):
+        if node.parent is not None or node.span.call_id or (node.ensemble is not None and trace.error):
             return
         for index, tensor in enumerate(node.span.tensors):
             if tensor.role == "output" and (node.ensemble is None or self._is_delivered(node, tensor.name)):
@@ -229,7 +257,7 @@ class _Outliner:
     def _is_from_client(self, node: TraceNode, tensor: Tensor) -> bool:
         steps = self._places.declared(node)
         if node.parent is not None or node.ensemble is None or not steps or node.position is None:
-            return node.parent is None and node.ensemble is None
+            return node.parent is None and node.ensemble is None and node.span.call_id is None
         return _maker_of(steps[node.position].inputs.get(tensor.name), steps) is None
 
     def _wire(self, node: TraceNode, index: int, target: Place | None) -> Iterator[Wire]:
@@ -258,7 +286,7 @@ class _Outliner:
                 source = places.at(node, tensor.at_ns)
                 if made := self._declared_wire(source.path, self._unopened(node), tensor.name):
                     source, certainty = made[0], "traced"
-                elif node in places.calls and not _is_explained(node, tensor):
+                elif index in self._unexplained.get(node, ()):
                     certainty = "possible"
                 break
         else:
@@ -267,13 +295,7 @@ class _Outliner:
         yield Wire(source, target, tensors, certainty, not self._on_trips.isdisjoint(hops), self._copy_ns(way))
 
     def _copy_ns(self, way: list[tuple[TraceNode, int]]) -> int | None:
-        durations = [
-            copy.measured.duration_ns if copy.measured else None
-            for node, index in way
-            for copy in self._trace.copies.get(node, ())
-            if copy.direction in ("h2d", "d2h") and index in (copy.source, copy.target)
-            if copy.by != "model" or (copy.measured and copy.measured.phase in ("input", "output"))
-        ]
+        durations = [duration_ns for tensor in way for duration_ns in self._copies.get(tensor, ())]
         return None if not durations or None in durations else sum(filter(None, durations))
 
     def _steps(self, wires: list[Wire]) -> dict[Place, Runs]:

@@ -15,17 +15,17 @@ from tensorhop_app.totals.sheet import Sheet
 from tensorhop_app.totals.sums import Sums
 from tensorhop_app.totals.timeline import Timeline
 
-# An outline is costly. A server's first spans in each period, about all that default sampling records, get their own.
-_SPANS_IN_FULL, _PERIOD_NS = 1000, 5_000_000_000
-_RENEW_EVERY = 128
+# An outline costs twice the rest of a request's analysis. A server's first spans in each period all get their own.
+_SPANS_IN_FULL, _PERIOD_NS = 1500, 60_000_000_000
+_RENEW_EVERY, _RENEW_IN_A_FLOOD_EVERY = 8, 128
 _MAX_KINDS = 500
 _NOWHERE = (None, None, ())
 
 
 class OutlineTally:
-    """Counts every recorded request. In a flood, it is counted with the outline of a recent one of its kind.
+    """Counts every recorded request. Past a budget, it is counted with the outline of a recent one of its kind.
 
-    Requests are of one kind if they ran the same models in the same order, with the same errors, and took as long.
+    Requests are of one kind if they ran the same models from the same lines, took as long, and all failed or none did.
     """
 
     def __init__(self, catalog: Catalog, timeline: Timeline) -> None:
@@ -45,8 +45,7 @@ class OutlineTally:
         if _has_errors(trace):
             for (part, before, path), errors in errors_in(Places(trace)).items():
                 sums[keys.StepErrors(trace.model, part, before, path)].add(trace.weight * errors, errors)
-        # A call whose callee cannot be joined is always so, and its time still belongs to the request.
-        if not trace.weight or (trace.incomplete and not any(node.is_unjoined for node in trace.nodes)):
+        if not trace.weight or _lacks_a_span(trace):
             return
         if now_ns // _PERIOD_NS > self._period:
             self._period, self._spans = now_ns // _PERIOD_NS, 0
@@ -61,11 +60,20 @@ class OutlineTally:
     def _sheet_of(self, trace: Trace) -> Sheet:
         version, models = trace.nodes[0].version, [node.model for node in trace.nodes]
         duration = bucket_of(trace.end_ns - trace.start_ns)
-        kind = (trace.model, version, duration, trace.error is None, len(trace.round_trips), *models)
+        kind: tuple[object, ...] = (
+            trace.model,
+            version,
+            duration,
+            trace.error is None,
+            len(trace.round_trips),
+            *models,
+        )
+        kind += tuple([call.site for call in trace.nodes[0].span.calls])
         if kind not in self._sheets and len(self._sheets) >= _MAX_KINDS:
             self._sheets.clear()
             self._uses.clear()
-        if self._uses[kind] % _RENEW_EVERY == 0:
+        uses = self._uses[kind]
+        if uses % (_RENEW_EVERY if uses < _RENEW_IN_A_FLOOD_EVERY else _RENEW_IN_A_FLOOD_EVERY) == 0:
             self._sheets[kind] = Sheet()
             _add(trace, 1.0, self._catalog, self._sheets[kind].alike[version])
         self._uses[kind] += 1
@@ -75,6 +83,15 @@ class OutlineTally:
 @per_pattern
 def _has_errors(trace: Trace) -> bool:
     return any(node.span.error or any(call.error for call in node.span.calls) for node in trace.observed)
+
+
+def _lacks_a_span(trace: Trace) -> bool:
+    """A call whose callee cannot be joined always lacks one, and its time still belongs to the request."""
+    if trace.incomplete:
+        return not any(node.is_unjoined for node in trace.nodes)
+    # The service waits only briefly for the span of a failed caller, without which its steps would be others.
+    callers = (node for node in trace.nodes if node.process is None and node.span.calls) if _has_errors(trace) else ()
+    return any(node.served and node.served.execution and node.served.execution.mixin_spans for node in callers)
 
 
 @lru_cache(1024)

@@ -217,7 +217,7 @@ def _add_tensors(
             index = len(span.tensors)
             span.tensors.append(seen)
         if not seen.outgoing:
-            span.sameness.came_in(index, seen.bytes, seen.mark)
+            span.sameness.came_in(index, seen.bytes, seen.mark, role == "input")
 
 
 def _fold(seen: BoundaryTensor, earlier: list[BoundaryTensor]) -> int | None:

@@ -108,8 +108,14 @@ function drawComparison(answer, chosen, scope) {
   const [, lead, reasons] = answer.verdict.text.match(/^(.*?\.)(?: (.*))?$/s);
   return [
     recorded ? notice("recording", covered) : html("p", { class: "muted" }, covered),
-    verdict({ level: TONES[answer.verdict.level], text: lead, unseen: answer.verdict.unseen }, null, "h2"),
+    verdict({ level: TONES[answer.verdict.level], text: lead }, null, "h2"),
     reasons && html("p", { id: "reasons" }, reasons),
+    answer.verdict.unseen.length > 0 &&
+      html(
+        "ul",
+        { class: "caveats muted" },
+        answer.verdict.unseen.map((text) => html("li", {}, text)),
+      ),
     comparison.models.length > 0 && card("Each request, before → after", modelTable(comparison)),
     comparable && html("p", { id: "tally", class: "muted" }, `${counts.filter(Boolean).join(", ")}.`),
     comparable &&

@@ -12,7 +12,7 @@ import { stepTable } from "../pipeline/table.js";
 import { findingLink } from "../views/finding-link.js";
 import { drawHeadline } from "../views/headline.js";
 import { breakable } from "../views/names.js";
-import { empty, facts, prose, viewLink } from "../views/widgets.js";
+import { empty, facts, notice, prose, viewLink } from "../views/widgets.js";
 import { findingTitle } from "../views/wording.js";
 
 const holdOrder = holdWhileInUse(byId("ranking").parentElement, () => page.redraw());
@@ -114,8 +114,10 @@ function drawChosen(entry) {
   const items = entry?.findings.map((one) =>
     html("li", { "data-key": one.id }, findingLink(one, {}, prose(one.summary))),
   );
+  const unseen = entry?.level === "question" && entry.unseen.map(({ title }) => `${title}.`).join(" ");
   patch(
     byId("pipeline-findings"),
+    unseen && notice("info", [html("strong", {}, "Not all of it was seen. "), unseen], null, "question"),
     items?.length > 0 &&
       html("section", { class: "card", "aria-label": "Findings" }, html("ul", { class: "finding-list" }, items)),
   );

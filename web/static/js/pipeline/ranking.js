@@ -18,12 +18,12 @@ const blinds = (problem, pipeline) =>
   !["no_gpu", "no_tap"].includes(problem.cause) &&
   (!problem.models.length || problem.models.some((model) => pipeline.models.includes(model)));
 
-function level(pipeline, findings, explained, problems) {
+function level(pipeline, findings, explained, unseen) {
   const worst = findings[0]?.severity;
   if (worst === "critical") return worst;
   // A failure can be counted before a trace explains it.
   if (pipeline.errors > 0 && !explained) return "warning";
-  const seen = pipeline.steps.length > 0 && !problems.some((problem) => blinds(problem, pipeline));
+  const seen = pipeline.steps.length > 0 && !unseen.length;
   return worst ?? (seen ? "ok" : "question");
 }
 
@@ -37,7 +37,8 @@ export function rank(pipelines, findings, problems) {
       const ever = findings.filter((finding) => concerns(finding, pipeline, pipelines));
       const own = ever.filter((finding) => finding.state === "active");
       const explained = ever.some((finding) => finding.rule === "failing_requests");
-      return { pipeline, findings: own, level: level(pipeline, own, explained, problems) };
+      const unseen = problems.filter((problem) => blinds(problem, pipeline));
+      return { pipeline, findings: own, unseen, level: level(pipeline, own, explained, unseen) };
     })
     .sort((a, b) => order(a) - order(b) || first(a) - first(b) || a.pipeline.model.localeCompare(b.pipeline.model));
 }

@@ -19,6 +19,8 @@ const heading = (kind, title) =>
     closeLink({ row: null, copy: null }),
   );
 
+const isUntimed = (copy) => copy.evidence === "measured" && copy.duration_ns == null;
+
 export const copyInspector = (copy, cause) => [
   heading("Copy", format.dotted(wording.direction(copy.direction), copy.tensor)),
   html(
@@ -31,10 +33,10 @@ export const copyInspector = (copy, cause) => [
       ],
       ["From, to", [deviceChip(copy.from_device), " → ", deviceChip(copy.to_device)]],
       ["Size", format.bytes(copy.bytes)],
-      ["Transfer", copyTime(copy)],
-      ["Waited before", format.duration(copy.wait_ns)],
-      ["Speed", speed(copy)],
-      copy.direction !== "d2d" && ["Host memory", memoryKind(copy)],
+      ["Transfer", isUntimed(copy) ? "Not timed" : copyTime(copy)],
+      !isUntimed(copy) && ["Waited before", format.duration(copy.wait_ns)],
+      !isUntimed(copy) && ["Speed", speed(copy)],
+      !isUntimed(copy) && copy.direction !== "d2d" && ["Host memory", memoryKind(copy)],
       ["Made by", copy.library ? ["the library ", code(copy.library)] : wording.copier(copy.by)],
       ["In", breakable(copy.model)],
       copy.shared && ["Belongs to", "the whole batch"],
@@ -45,9 +47,12 @@ export const copyInspector = (copy, cause) => [
         { class: "muted" },
         "Not measured: the tensor was seen on one device and then on another, so when it moved is not known exactly. ",
       ),
-    copy.evidence === "measured" &&
-      copy.duration_ns == null &&
-      html("p", { class: "muted" }, "Not timed. The copies of a CUDA graph or of a batch have no times of their own."),
+    isUntimed(copy) &&
+      html(
+        "p",
+        { class: "muted" },
+        "The driver made it together with others, as in a CUDA graph, so it has no time of its own.",
+      ),
     copy.estimated &&
       html("p", { class: "muted" }, "The time is the helper's wall time, which includes waiting for earlier kernels."),
   ),
