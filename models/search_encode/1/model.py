@@ -5,8 +5,6 @@ import triton_python_backend_utils as pb_utils
 
 from tensorhop import TensorHopMixin
 
-LAYERS = 4
-
 
 class TritonPythonModel(TensorHopMixin):
     def initialize(self, args):
@@ -14,10 +12,9 @@ class TritonPythonModel(TensorHopMixin):
 
     def encode(self, ids, mask):
         states = self.embeddings[ids]
-        for _ in range(LAYERS):
-            # Not by `@`, whose pool of threads would spin on the cores that the other examples need.
-            weights = np.exp(np.einsum("id,jd->ij", states, states)) * mask
-            states = np.einsum("ij,jd->id", weights / (weights.sum(axis=1, keepdims=True) + 1e-9), states)
+        # Not by `@`, whose pool of threads would spin on the cores that the other examples need.
+        weights = np.exp(np.einsum("id,jd->ij", states, states)) * mask
+        states = np.einsum("ij,jd->id", weights / (weights.sum(axis=1, keepdims=True) + 1e-9), states)
         with np.errstate(invalid="ignore"):
             return (states * mask[:, None]).sum(axis=0, keepdims=True) / mask.sum()
 
