@@ -19,7 +19,7 @@ from tests.support.triton import FAULT, infer, require_triton
 from tests.support.wait import until
 
 APP = """
-import sys
+import sys, time
 
 import numpy as np
 from pytriton.model_config import ModelConfig, Tensor
@@ -30,6 +30,7 @@ def double(requests):
     if any(request["X"].min() < 0 for request in requests):
         raise ValueError("a negative number")
     print("parameters:", *(sorted(request.parameters) for request in requests), flush=True)
+    time.sleep(0.03)
     return [{"Y": 2 * request["X"]} for request in requests]
 
 
@@ -65,7 +66,7 @@ def test_its_requests_are_counted_and_traced_and_its_refusal_of_statistics_is_no
             (failed,) = [trace for trace in traces if trace["error"]]
             for trace in (trace for trace in traces if trace is not failed):
                 (span,) = trace["spans"]
-                assert span["witnesses"] == ["tap", "mixin"] and span["phases"]["compute_ns"] > 0
+                assert span["witnesses"] == ["tap", "mixin"] and span["phases"]["compute_ns"] > 0 and not span["lines"]
                 assert [(tensor["name"], tensor["shape"]) for tensor in span["tensors"]] == [
                     ("X", [1, 3]),
                     ("Y", [1, 3]),

@@ -5,7 +5,10 @@ from tensorhop_app.rules.base import Finding
 from tensorhop_app.structs.api import ProfileLine
 from tensorhop_app.structs.wire import CitedLine, HeldAt
 
-NOT_SAMPLED = "No line was sampled. That takes the mixin, with TENSORHOP_PROFILE left on, and a recorded request."
+NOT_SAMPLED = (
+    "No line was sampled. That takes the mixin with TENSORHOP_PROFILE left on, and code in the model's own folder, "
+    "which PyTriton and vLLM do not have."
+)
 _DOMINANT = 0.3
 
 

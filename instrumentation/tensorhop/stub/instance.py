@@ -97,7 +97,9 @@ class Instance:
         ownership = Ownership(
             functools.partial(track_ownership, self._hooked, can_batch=config.get("max_batch_size", 0) > 0)
         )
-        profiling = Profiling.create(lines, folder) if chosen.profile else None
+        # PyTriton's stub only waits for the user's program, so its lines would lead nowhere.
+        is_proxy = "workspace-path" in config.get("parameters", {})
+        profiling = Profiling.create(lines, folder) if chosen.profile and not is_proxy else None
         looks = Looks.create(self._hooked.pb_utils) if not led and settings.tensor_checks_wanted() else None
         self.recorder = Recorder(
             described,
