@@ -118,7 +118,4 @@ def write(path):
     native.model(repository, "calls_itself", call="calls_itself")
     native.model(repository, "long_stream", stream=60, gap=1_000_000)
     repository.source("stalls", STREAM, config=ON_CPU + DECOUPLED)
-
-    native.model(repository, "four", delay=30_000, instances=4)
-    native.model(repository, "sixteen", delay=30_000, instances=16)
     return repository

@@ -23,7 +23,7 @@ def write(path):
     repository.model("echo", ECHO, outputs={"Y": ("FP32", [4])})
     repository.model("wrong_dtype", 'return tensor("Y", np.ones(4))')
     repository.model("wrong_shape", 'return tensor("Y", np.ones(5, "f"))', outputs={"Y": ("FP32", [4])})
-    repository.model("missing", ECHO, outputs={"Y": "FP32", "Z": "FP32"})
+    repository.model("missing", "return []", outputs={"Z": "FP32"})
     repository.model("in_place", "return []", outputs={"X": "FP32"})
     loop = 'return [first(bls("echo", get(request)).exec()) for _ in range({})][-1]'
     repository.model("chatty", loop.format(40))
@@ -89,9 +89,10 @@ def test_slow_python_names_the_model_that_works_not_the_one_that_waits(findings)
 
 def test_queueing(findings):
     found = findings("queueing")
-    assert "always busy" in found["crowded"]["summary"]
-    assert "blocked on BLS" in found["blocked"]["summary"] and "decoupled" in found["blocked"]["fix"]
-    assert "one_client" not in found  # just as busy, but nothing waits for it
+    assert found["crowded"]["cause"] == "instances" and "`count: " in found["crowded"]["fix"]
+    # Requests wait at its caller, which only waits for it in turn.
+    assert "most of it at blocked" in found["one_client"]["summary"] and "blocked" not in found
+    assert "for one_client and `count: " in found["one_client"]["fix"] and "decoupled" in found["one_client"]["fix"]
 
 
 def test_unbatched_shapes(findings):

@@ -1,7 +1,6 @@
 """When copies are not the problem: each rule with its fix or twin, and where a request's time goes."""
 
 import contextlib
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -107,7 +106,7 @@ def test_a_slow_tail_is_blamed_on_the_model_that_works_and_names_who_queued_behi
         finding["count"] / 200,
     )
     assert 250 * MS <= finding["cost_ns"] < 500 * MS
-    assert "Others queue behind them" in finding["summary"] and "count: 2" in finding["fix"]
+    assert "Others queue behind them" in finding["summary"]
     assert "slow_tail" not in run.warnings("calls_retrieve")
 
     latency = run.service.get("/api/v1/latency", model="calls_retrieve")
@@ -172,7 +171,7 @@ def test_many_strings_cost_more_at_the_boundary_than_in_the_model(run):
 
 def test_work_beside_a_call_is_not_waiting(run):
     beside, reading, parallel = (run.trace("caller", f"case {case}", number(case)) for case in (1, 2, 3))
-    assert spent(beside, "caller", "own") >= 600 * MS and 0 < spent(beside, "takes_1s", "own") < 750 * MS
+    assert spent(beside, "takes_1s", "own") > 900 * MS  # Without its own work it would be no quicker.
     assert spent(reading, "caller", "own") >= 5 * 100 * MS
     assert spent(parallel, "takes_1s", "own") > 500 * MS
     assert span_of(parallel, "takes_1s")["critical"] and not span_of(parallel, "takes_15ms")["critical"]
@@ -202,20 +201,6 @@ def test_errors_are_grouped_by_where_they_began(run):
     assert "A caller handled it" in run.finding("fails", "failing_requests", severity="info", count=2)["summary"]
     assert "no output named Y" in run.finding("silent", "failing_requests", cause="missing_output")["summary"]
     assert "is known to be loaded" in run.finding("no_such_model", "failing_requests", count=3)["fix"]
-
-
-def test_the_count_that_queueing_advises_comes_from_the_load(run):
-    for model in ("sixteen", "four"):
-        run.send(model, [X["X"]] * 240, clients=16)
-        run.analysed(model, 240)
-    finding = run.finding("four", "queueing")
-    assert "four has 4 instances" in finding["fix"] and "turn on dynamic_batching" not in finding["fix"]
-    spans = [trace["spans"][0] for trace in whole_traces(run.service, 240, "four")]
-    # It is as many as there are clients, unless the host stalled while requests were queued and none was running.
-    load = 4 + 4 * sum(span["queue_ns"] for span in spans) / sum(span["duration_ns"] for span in spans)
-    advised = int(re.search(r"count: (\d+)", run.finding("four", "queueing")["fix"])[1])
-    assert 12 <= advised <= max(16, load + 1)
-    assert run.warnings("sixteen") == []
 
 
 def test_a_stream_has_its_pace_and_a_stall_shows(run):

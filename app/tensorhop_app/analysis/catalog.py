@@ -30,7 +30,7 @@ class Catalog:
 
     def index_ensembles(self) -> None:
         self.ensembles = {
-            name: _in_flow_order(self._flatten(config.steps, _MAX_NESTING))
+            name: in_flow_order(self._flatten(config.steps, _MAX_NESTING))
             for name, config in self.configs.items()
             if config.steps
         }
@@ -91,7 +91,7 @@ def merged_catalog(catalogs: Sequence[Catalog]) -> Catalog:
     return merged
 
 
-def _in_flow_order(steps: list[Step]) -> list[Step]:
+def in_flow_order(steps: list[Step]) -> list[Step]:
     ordered: list[Step] = []
     while steps:
         unmade = {name for step in steps for name in step.outputs.values()}

@@ -18,6 +18,9 @@ from tensorhop_app.structs.wire import Call
 Phase = Literal[
     "queue",
     "batch_wait",
+    "sequence_wait",
+    "rate_limit",
+    "frontend",
     "inputs",
     "own",
     "rest_of_batch",
@@ -30,6 +33,11 @@ Phase = Literal[
     "shared_call",
     "refused",
 ]
+_HOLDERS: dict[str | None, Phase] = {
+    "sequence_slot": "sequence_wait",
+    "response_cache": "cache",
+    "rate_limiter": "rate_limit",
+}
 _MAX_DEPTH = 50
 _TIMED_OUT = "Request timeout expired"  # Of the requests that Triton refuses, only such a one has been in the queue.
 _START, _END = itemgetter(0), itemgetter(1)
@@ -120,6 +128,13 @@ def _held_until(call: Call, callees: list[TraceNode]) -> int | None:
     )
 
 
+def _held_in(node: TraceNode) -> Phase:
+    config = node.config
+    if config is None or 0 < node.held_ns <= 1500 * config.queue_delay_us:
+        return "batch_wait"
+    return _HOLDERS.get(config.holder, "batch_wait")
+
+
 class Paths:
     """Unless it `descends`, all the time that a node waits for others is that node's `bls` or `ensemble`."""
 
@@ -139,7 +154,8 @@ class Paths:
     def of_trace(self) -> list[Stretch]:
         trace = self._trace
         entries = [node for node in self._children[None] if node.span.call_id is None] or self._children[None]
-        whole = self._steps(entries, self._as(trace.model, "unseen", None), len(entries) == 1)
+        around = self._as(trace.model, "frontend" if entries[:1] and entries[0].served else "unseen", None)
+        whole = self._steps(entries, around, len(entries) == 1)
         return self._run([(trace.start_ns, trace.end_ns, whole)])[0]
 
     def of_node(self, node: TraceNode) -> list[Stretch]:
@@ -193,10 +209,10 @@ class Paths:
         body_start_ns, body_end_ns = node.body
         pieces = [(body_start_ns, body_end_ns, self._body_of(node, is_cut_short))]
         if served is not None:
-            free_ns = served.start_ns - node.batch_wait_ns
+            free_ns, held = served.start_ns - node.held_ns, _held_in(node)
             pieces += [
                 (served.arrived_ns, free_ns, self._as(model, "queue", node)),
-                (free_ns, served.start_ns, self._as(model, "batch_wait", node)),
+                (free_ns, served.start_ns, self._as(model, held, node)),
                 (served.start_ns, body_start_ns, self._less_copies(node, "inputs")),
             ]
         return _layer(pieces, self._less_copies(node, "outputs"))

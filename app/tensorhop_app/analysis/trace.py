@@ -193,10 +193,10 @@ class TraceNode(Entity, gc=True):  # A wrong batch can make nodes each other's p
         return max(0, end_ns - start_ns - self.calling_ns) if span.calls else end_ns - start_ns
 
     @property
-    def batch_wait_ns(self) -> int:
-        """The end of its time in the queue, in which its instance was free but the batcher waited for more."""
-        served = self.served
-        if served is None or served.execution is None or self.config is None or not self.config.queue_delay_us:
+    def held_ns(self) -> int:
+        """The end of its time in the queue, in which its instance was free but one of Triton's schedulers held it."""
+        served, config = self.served, self.config
+        if served is None or served.execution is None or config is None or not (config.queue_delay_us or config.holder):
             return 0
         return max(0, served.start_ns - max(served.arrived_ns, served.execution.idle_since_ns))
 

@@ -28,6 +28,7 @@ def _rank(kind: str, rank: str) -> Callable[[api.SummaryRow], float | None]:
 
 _MEASURES = [
     _Measure("requests", lambda row: row.requests, units.count),
+    _Measure("requests a second", lambda row: row.rate, units.number, "load"),
     _Measure("errors", wording.error_rate, units.percent, "errors"),
     _Measure("latency p50", _rank("latency_ns", "p50"), units.duration, "latency_p50"),
     _Measure("latency p95", _rank("latency_ns", "p95"), units.duration),
@@ -82,7 +83,7 @@ def comparison_rows(comparison: api.Comparison) -> list[list[str]]:
         levels = {change.measure: change.level for change in model.changes}
         for label, pick, show, change in _MEASURES:
             values = [pick(side) if side else None for side in sides]
-            if label.startswith("first response") and values == [None, None]:
+            if label.startswith(("first response", "requests a")) and values == [None, None]:
                 continue
             shown = [show(value) if side else "no traffic" for side, value in zip(sides, values, strict=True)]
             difference = "" if label in ("requests", "errors") else _change(*values, show=show)

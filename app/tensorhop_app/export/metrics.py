@@ -9,6 +9,7 @@ from prometheus_client.utils import floatToGoString
 
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import BUCKETS_PER_DECADE, Histogram
+from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.window import Window
 from tensorhop_app.witnesses.processes import SILENT_AFTER_NS
 
@@ -87,7 +88,14 @@ _number: Callable[[float], str] = floatToGoString
 def render_metrics(window: Window) -> bytes:
     """Not by prometheus_client's generate_latest, which takes several times as long, while ingest waits."""
     return "".join(
-        [*_counters(window), *_histograms(window), *_gauges(window), *_machines(window), *_health(window)]
+        [
+            *_counters(window),
+            *_histograms(window),
+            *_gauges(window),
+            *_occupancy(window),
+            *_machines(window),
+            *_health(window),
+        ]
     ).encode()
 
 
@@ -138,6 +146,22 @@ def _gauges(window: Window) -> Iterator[str]:
     yield from _family("triton_up", "gauge", "Whether a watched Triton is ready.", ["url"], up)
     store_ok = window.history.store_state().state == "ok"
     yield from _family("store_up", "gauge", "Whether the history is being stored.", [], {(): store_ok})
+
+
+def _occupancy(window: Window) -> Iterator[str]:
+    seconds: dict[tuple[str, ...], float] = defaultdict(float)
+    for model in {key.model for key, _, _ in window.totals.rows(keys.Spent) if key.what == "loaded"}:
+        for state in ("loaded", "busy", "blocked"):
+            seconds[model, state] = window.spent(model, state).sum
+    yield from _family("instance_seconds_total", "counter", "Time of a model's instances.", ["model", "state"], seconds)
+    latest: dict[str, Total] = defaultdict(Total)
+    for source in window.sources:
+        for model, recent in (
+            source.tap.recent_busy.items() if source.tap and source.tap.state(window.now_ns) == "on" else ()
+        ):
+            latest[model].add(*recent)
+    busy: dict[tuple[str, ...], float] = {(model,): min(1, cell.sum / cell.count) for model, cell in latest.items()}
+    yield from _family("busy", "gauge", "The share of its instances' recent time that was busy.", ["model"], busy)
 
 
 def _machines(window: Window) -> Iterator[str]:

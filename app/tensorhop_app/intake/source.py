@@ -5,6 +5,7 @@ Time is always given, never read, so that a recording replays to the same result
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -18,11 +19,14 @@ from tensorhop_app.intake.joining import Joining
 from tensorhop_app.intake.revisions import Revisions, extract_digest
 from tensorhop_app.intake.server_clock import ServerClock
 from tensorhop_app.intake.statistics import Statistics, tally_statistics
+from tensorhop_app.rules import stuck_request
 from tensorhop_app.structs.cursor import Cursor
 from tensorhop_app.structs.loads import Load
 from tensorhop_app.structs.tap import TapBatch
 from tensorhop_app.structs.wire import Batch, Config, Counters, Process, Snapshot
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.histogram import bucket_of
+from tensorhop_app.totals.spending import Spending
 from tensorhop_app.totals.sums import ByVersion, by_version
 from tensorhop_app.totals.tap_counters import tally_tap_counters
 from tensorhop_app.totals.timeline import Timeline
@@ -33,7 +37,7 @@ from tensorhop_app.witnesses.tap_state import TapState
 
 MAX_PROCESSES = 5000
 _MAX_MODELS = 5000
-_MAX_TAPS = 16
+_MAX_TAPS, _MAX_SERVERS = 16, 1000
 _TAP_GONE_NS = 15_000_000_000
 _MAX_CITED = 20_000
 _SECOND_NS = 1_000_000_000
@@ -71,6 +75,7 @@ class SourceIntake:
         self._joining = Joining(record, timeline, self._clock, accounting)
         self.blind_spots = BlindSpots(record, timeline)
         self._taps: dict[str, TapState] = {}
+        self._spending: dict[str, Spending] = {}  # by server, of which a recording can have several
         self._next_upkeep_ns = 0
 
     def add_batch(self, batch: Batch, now_ns: int, stored_cursor: Callable[[str], Cursor | None]) -> bool:
@@ -105,6 +110,9 @@ class SourceIntake:
         self._health.served(process.model, 0 if process.sampled_by_tap else increase.requests)
         with self._counting(state.cursor, batch.made_ns, at_ns, increase.requests > len(batch.spans)) as versions:
             self._count(process, increase, versions)
+            if not process.sampled_by_tap and increase.requests:
+                self._spending_of(process.server).note_requests(process.model, increase.requests)
+            self._spending_of(process.server).add_usage(batch.usage, versions[""])
             self._count_usage(batch, versions)
         if batch.last and process.model in self.catalog.instrumented - self.record.loaded_models():
             self.catalog.unloaded_ns[process.model] = batch.made_ns
@@ -156,9 +164,19 @@ class SourceIntake:
             len(t.requests) for t in batch.trees
         )
         with self._counting(state.cursor, batch.made_ns, self._clock.local(batch.made_ns, now_ns), unseen) as versions:
-            tally_tap_counters(batch.increases, versions, lambda model: revisions.only_version(model, now_ns))
+            version_of = partial(revisions.only_version, now_ns=now_ns)
+            tally_tap_counters(batch.increases, versions, version_of)
+            self._spending_of(tap.server).add_tap_batch(batch, versions, version_of)
+            for group in stuck_request.groups_of([state], lambda _: 0) if state.open else ():
+                quiet_ns = group.median("cost_ns") or 0
+                versions[""][keys.Quiet(group.model, bucket_of(quiet_ns), group.variant[0][0])].add(1, quiet_ns)
             self._count_usage(batch, versions)
         return True
+
+    def _spending_of(self, server: str) -> Spending:
+        if len(self._spending) >= _MAX_SERVERS:
+            self._spending.clear()
+        return self._spending.get(server) or self._spending.setdefault(server, Spending())
 
     def knows_tap(self, tap_id: str) -> bool:
         return tap_id in self._taps

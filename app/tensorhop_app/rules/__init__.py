@@ -4,9 +4,11 @@ from tensorhop_app.rules import (
     batch_delay,
     boundary_cost,
     chatty_calls,
+    cold_start,
     crashed,
     cross_gpu,
     expected_gpu,
+    failed_load,
     failing_requests,
     gpu_tensor_as_numpy,
     host_round_trip,
@@ -14,12 +16,14 @@ from tensorhop_app.rules import (
     memory_growth,
     non_finite,
     output_mismatch,
+    oversubscribed,
     padding,
     pool_fallback,
     possible_round_trip,
     queueing,
     regression,
     repeated_upload,
+    scheduler_wait,
     serial_batch,
     slow_python,
     slow_tail,
@@ -31,6 +35,7 @@ from tensorhop_app.rules.base import Rule
 
 RULES: dict[str, Rule] = {
     "crashed": crashed,
+    "failed_load": failed_load,
     "stuck_request": stuck_request,
     "lost_write": lost_write,
     "regression": regression,
@@ -47,19 +52,23 @@ RULES: dict[str, Rule] = {
     "cross_gpu": cross_gpu,
     "padding": padding,
     "chatty_calls": chatty_calls,
+    "scheduler_wait": scheduler_wait,
     "batch_delay": batch_delay,
     "serial_batch": serial_batch,
     "boundary_cost": boundary_cost,
     "slow_tail": slow_tail,
+    "oversubscribed": oversubscribed,
     "queueing": queueing,
     "unbatched_shapes": unbatched_shapes,
+    "cold_start": cold_start,
     "possible_round_trip": possible_round_trip,
     "slow_python": slow_python,
 }
 # These read only what all traces of a pattern have in common, and are asked once for each.
 PER_PATTERN = {
     "cross_gpu", "expected_gpu", "gpu_tensor_as_numpy", "lost_write", "output_mismatch", "pool_fallback",
-    "possible_round_trip", "regression", "stuck_request", "non_finite", "memory_growth",
+    "possible_round_trip", "regression", "stuck_request", "failed_load", "oversubscribed",
+    "non_finite", "memory_growth",
 }  # fmt: skip
 # A finding is left out where the same model has one that gives its cause.
-EXPLAINED_BY = {"queueing": ("serial_batch",), "slow_python": ("serial_batch",)}
+EXPLAINED_BY = {"slow_python": ("serial_batch", "oversubscribed")}

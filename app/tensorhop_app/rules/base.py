@@ -8,8 +8,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.structs.api import ProfileLine
+from tensorhop_app.structs.tap import ConfigLines
 from tensorhop_app.structs.wire import Certainty, CitedLine, Death
 from tensorhop_app.totals.histogram import Histogram
+from tensorhop_app.totals.sums import Total
 from tensorhop_app.witnesses.health import FirstFailure
 
 Severity = Literal["critical", "warning", "info"]
@@ -73,6 +75,10 @@ class Facts:
     passed_over: float  # requests that were amiss, and came too fast to be recorded
     faults: dict[tuple[Any, ...], Group] = field(default_factory=dict)  # by model, rule, tensor, line and fault
     deaths: dict[str, list[tuple[str, Death, FirstFailure | None]]] = field(default_factory=dict)  # with their servers
+    compute: dict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+    config_lines: dict[str, ConfigLines] = field(default_factory=dict)
+    has_served: Callable[[str], bool] = lambda model: False  # in any window
+    spent: Callable[[str, str], Total] = lambda model, what: Total()  # as `keys.Spent` has it
     # Given a model and whether its slow tail is meant, the line that takes the time.
     leading_line: Callable[[str, bool], ProfileLine | None] = lambda model, of_slow_tail: None
 
@@ -96,6 +102,9 @@ class Finding(NamedTuple):
     saving_is_upper_bound: bool = False
     counted: tuple[float, float | None] | None = None  # a count and a share that are better than the group's
     line: str | None = None  # where the group has none, since the line does not tell one finding from another
+    saving_ns: int | None = None  # where it is not the median of the group's
+    predicted_rate: float | None = None
+    is_resolved: bool | None = None  # where that does not follow from its having stopped
 
 
 class Rule(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules import words
+from tensorhop_app.rules import config_edits, words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
 
@@ -22,7 +22,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         if config is None or node.served is None or not config.queue_delay_us:
             continue
         # A busy machine is slow to wake the batcher, and that is not the delay's doing.
-        wait_ns = min(node.batch_wait_ns, 1000 * config.queue_delay_us)
+        wait_ns = min(node.held_ns, 1000 * config.queue_delay_us)
         # At best, the wait spares the model one run for each request that joins the batch.
         start_ns, end_ns = node.body
         if wait_ns >= max(_NOTICEABLE_NS, (node.span.batch_size - 1) * (end_ns - start_ns), felt_ns(trace)):
@@ -43,5 +43,6 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         f"instance is free, {company}: max_queue_delay_microseconds is {delay_us}.",
         f"Lower it in {model}/config.pbtxt. With no delay, Triton still batches the requests that arrive while the "
         "model is busy:\n    max_queue_delay_microseconds: 0",
+        config_edits.setting(facts, model, "max_queue_delay_microseconds", 0),
         saving_basis="The time in the queue during which an instance was free.",
     )

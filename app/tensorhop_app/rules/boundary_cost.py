@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
@@ -25,38 +26,48 @@ _VERBS = {
 }
 
 
+class _Handover(NamedTuple):
+    node: TraceNode
+    call: Call | None
+    spent_ns: int
+    work_ns: int
+
+
 def concerns(trace: Trace) -> bool:
-    """A round trip is the reason for its own hand-overs."""
-    return trace.nodes[0].served is not None and not trace.round_trips
+    return trace.nodes[0].served is not None
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     yield from _in_frontend(trace)
-    if trace.end_ns - trace.start_ns < _SERIOUS_NS:
+    # A round trip is the reason for its own hand-overs.
+    if trace.end_ns - trace.start_ns < _SERIOUS_NS or trace.round_trips:
         return
     least_ns = max(_SERIOUS_NS, felt_ns(trace))
-    # The calls of one line are added up, so that it makes no difference on which side of the limit each falls.
-    carried: dict[tuple[TraceNode, str, str | None, str], list[tuple[Call, int, int]]] = defaultdict(list)
+    # A request's like hand-overs are judged together, since many that are each short add up.
+    alike: dict[tuple[str, str, str | None, str | None], list[_Handover]] = defaultdict(list)
     for node in trace.observed:
         served = node.served
         if served is None or served.error is not None:
             continue
         start_ns, end_ns = node.body
-        if served.execution is not None and served.end_ns - served.start_ns >= least_ns:
+        if served.execution is not None:
             for role, spent_ns in ("input", start_ns - served.start_ns), ("output", served.end_ns - end_ns):
-                if spent_ns >= max(least_ns, end_ns - start_ns):
-                    yield from _heaviest(node, role, None, spent_ns)
+                alike[node.model, role, None, None].append(_Handover(node, None, spent_ns, end_ns - start_ns))
         call, caller = node.call, node.parent
         if call is not None and caller is not None and call.end_ns and call.waits is None:
             for role, spent_ns in (
                 ("call_input", served.arrived_ns - call.start_ns),
                 ("call_output", call.end_ns - served.end_ns),
             ):
-                carried[caller, call.model, call.line, role].append((call, spent_ns, end_ns - start_ns))
-    for (caller, _, _, role), each in carried.items():
-        calls, times_ns, works_ns = zip(*each, strict=True)
-        if sum(times_ns) >= max(least_ns, sum(works_ns)):
-            yield from _heaviest(caller, role, caller.span.calls.index(calls[0]), sum(times_ns))
+                alike[caller.model, role, call.model, call.line].append(
+                    _Handover(caller, call, spent_ns, end_ns - start_ns)
+                )
+    for (_, role, _, _), found in alike.items():
+        if sum(one.spent_ns for one in found) >= max(least_ns, sum(one.work_ns for one in found)):
+            for node, call, spent_ns, _ in found:
+                yield from _heaviest(
+                    node, role, None if call is None else node.span.calls.index(call), spent_ns, len(found)
+                )
 
 
 def _in_frontend(trace: Trace) -> Iterator[Occurrence]:
@@ -77,10 +88,10 @@ def _burden(tensor: Tensor) -> int:
     return (tensor.bytes or 0) + _BYTES_PER_STRING * strings if tensor.device == "cpu" else 0
 
 
-def _heaviest(node: TraceNode, role: str, call: int | None, spent_ns: int) -> Iterator[Occurrence]:
+def _heaviest(node: TraceNode, role: str, call: int | None, spent_ns: int, times: int) -> Iterator[Occurrence]:
     """With nothing heavy, the time went to something else, such as a busy machine."""
     tensors = [tensor for tensor in node.span.tensors if tensor.role == role and tensor.call == call]
-    if sum(map(_burden, tensors)) * (node.span.batch_size if call is None else 1) < _LARGE_BYTES:
+    if times * sum(map(_burden, tensors)) * (node.span.batch_size if call is None else 1) < _LARGE_BYTES:
         return
     tensor = max(tensors, key=_burden)
     strings = tensor.dtype == "BYTES" and _burden(tensor) > 2 * (tensor.bytes or 0)

@@ -1,66 +1,94 @@
-"""Every instance is always busy, or waiting on BLS, while requests queue."""
+"""A pipeline's requests wait, since its bottleneck has no room. The finding lies with that, wherever they wait.
 
-import math
+Traces only give it examples. All else comes from the pipeline's account.
+"""
+
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules import words
-from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
-from tensorhop_app.rules.waiting import back_to_back, felt_ns, queue_ns
-from tensorhop_app.structs.wire import Config
+from tensorhop_app.rules import config_edits, words
+from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.limits.account import Account
+from tensorhop_app.rules.limits.bounds import Limits, sentence, waits_of
+from tensorhop_app.rules.limits.plan import Plan, plan_for
+from tensorhop_app.rules.waiting import back_to_back, felt_ns
 
 NEEDS_GPU = False
-_MOST_INSTANCES = 32
+_THEN = {"cpu": "The cores are then full.", "gpu": "The GPU is then full.", "instances": "Past that, add servers."}
+
+
+class Saturated(NamedTuple):
+    account: Account
+    pipeline: str
+    limits: Limits
+    servers: int
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node, waited_ns in back_to_back(trace):
         # A burst also runs back to back, and its requests hardly wait.
         if waited_ns is None or waited_ns >= felt_ns(trace):
-            yield Occurrence(node, cost_ns=waited_ns, amount=node.calling_ns if node.span.calls else None)
+            yield Occurrence(node, cost_ns=waited_ns)
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
-    waited_ns = queue_ns(group, facts) if group.is_usual(0.7, at_least=10) else None
-    config, latency = facts.catalog.configs.get(group.model), facts.latency[group.model]
-    if waited_ns is None or config is None or not latency.sum:
+    if not isinstance(group.variant, Detailed):
         return None
-    running_ns = latency.sum / latency.count
-    # One that came just as a batch began waits for most of it, however many instances there are.
-    if config.dynamic_batching and waited_ns < running_ns and facts.single_share.get(group.model, 0) < 0.5:
-        return None
-    summary = f"Requests wait about {words.duration(waited_ns)} for {group.model}, "
-    more = _more_instances(group.model, config, (waited_ns + running_ns) / running_ns)
-    if 2 * (group.median("amount") or 0) > (latency.quantile(0.5) or 0):
-        return Finding(
-            "warning",
-            summary + "which spends most of its time blocked on BLS calls.",
-            f"{more}\nOr make the model decoupled as well as async: `async def execute` alone overlaps no requests.",
+    saturated: Saturated = group.variant.detail
+    account, pipeline, limits, servers = saturated
+    now, plan = account.clients()[pipeline], plan_for(account, pipeline)
+    finding = Finding("warning", describe(saturated), None, cause=limits.bottleneck.limit)
+    if not plan.counts:
+        return finding._replace(advice=_without_instances(saturated, plan))
+    counts = sorted(plan.counts.items(), key=lambda item: (item[0] != group.model, item[0]))
+    listed = words.joined([f"`count: {count}` for {model}" for model, count in counts])
+    advice = f"In the instance_group of {'each' if counts[1:] else 'its'} config.pbtxt, set {listed}."
+    if any(account.station(model).blocked > account.station(model).work for model in plan.counts):
+        advice += " A caller holds its instance during a call, even under `async def execute`, unless it is decoupled."
+    if account.machine is None:
+        return finding._replace(
+            advice=f"{advice} That helps only if the machine has room for them, which was not seen."
         )
-    return Finding("warning", summary + "which is always busy.", f"{more}\n{_batching(config)}".strip())
-
-
-def _more_instances(model: str, config: Config, load: float) -> str:
-    """By Little's law, `load` times as many requests are there at once as are running."""
-    if config.instances is None:
-        return f"Give {model} {math.ceil(load)} times as many instances, in the instance_group of its config.pbtxt."
-    wanted = max(config.instances + 1, round(config.instances * load))
-    have = (
-        f"{model} has {config.instances} instance{'s' * (config.instances > 1)}, and this load would keep {wanted} busy"
+    changes = [config_edits.instances(facts, model, count) for model, count in counts]
+    gain = (
+        f"The same clients then get about {words.rate(plan.rate * servers)} requests a second from {pipeline}, in "
+        f"{words.duration(plan.latency * 1e9)} each. {_THEN.get(plan.limit, '')}"
     )
-    if wanted > max(_MOST_INSTANCES, 2 * config.instances):
-        return f"{have}. That is more than one server is likely to run well: add servers, or make the model quicker."
-    return (
-        f"{have}. If the {'GPU' if config.kind == 'GPU' else 'machine'} has room for them, set this in "
-        f"{model}/config.pbtxt:\n    instance_group [{{ count: {wanted} }}]"
+    return finding._replace(
+        advice=f"{advice} {gain}".rstrip(),
+        edits=sum(changes, ()) if all(changes) else (),
+        saving_ns=round((now.latency - plan.latency) * 1e9),
+        saving_basis="Each model's time for a request, with as many requests under way at once as there are now.",
+        predicted_rate=plan.rate * servers,
     )
 
 
-def _batching(config: Config) -> str:
-    if config.sequence_batching:
-        return ""
-    if config.dynamic_batching:
-        return f"Or raise max_batch_size from {config.max_batch_size}, if its batches are full."
-    return (
-        "Or turn on dynamic_batching." if config.max_batch_size else "Or batch it: max_batch_size and dynamic_batching."
-    )
+def describe(saturated: Saturated) -> str:
+    account, pipeline, limits, servers = saturated
+    waits, latency = waits_of(account, pipeline), account.clients()[pipeline].latency
+    longest = max(waits, key=waits.__getitem__)
+    where = f", most of it at {longest}" * (longest != limits.bottleneck.model)
+    waited = f"{words.duration(min(sum(waits.values()), latency) * 1e9)} of its {words.duration(latency * 1e9)}"
+    if sum(waits.values()) > latency:  # in calls that are made at once
+        waited = f"much of its {words.duration(latency * 1e9)}"
+    return f"{sentence(account, pipeline, limits, servers)} A request to {pipeline} waits for {waited}{where}."
+
+
+def _without_instances(saturated: Saturated, plan: Plan) -> str:
+    account, _, limits, _ = saturated
+    _, model, limit, _ = limits.bottleneck
+    own, limit = account.station(model), plan.limit if limit == "instances" else limit  # type: ignore[assignment]
+    config = own.config
+    lack = {"cpu": "the cores are full", "gpu": "the GPU is full"}.get(limit)
+    cost = {"cpu": f"{words.duration(own.cpu * 1e9)} of CPU", "gpu": f"{words.duration(own.gpu * 1e9)} of the GPU"}
+    more = {"cpu": "give the server more cores", "gpu": "add a GPU"}.get(limit, "add servers")
+    cheaper = f"Make {model} cheaper than its {cost.get(limit, words.duration(own.work * 1e9))} a request, or {more}."
+    if limit == "gpu" and config.max_batch_size > 1 and not (config.dynamic_batching or config.sequence_batching):
+        return (
+            f"More instances will not help, since {lack}. {cheaper} `dynamic_batching {{}}` does the first, if a batch "
+            "takes little longer than one request."
+        )
+    reason = lack or f"instances beyond its {units.count(own.instances)} would gain little, or find no memory"
+    return f"No change of config will help, since {reason}. {cheaper}"

@@ -8,15 +8,19 @@ from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.slow_line import with_slow_line
 
 NEEDS_GPU = False
-_SLOW_NS = 20_000_000
+_SLOW_NS, _SHARE = 20_000_000, 0.35
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     whole_ns = trace.end_ns - trace.start_ns
     if whole_ns < _SLOW_NS:
         return
+    # A queue is no reason to leave the step that causes it unnamed.
+    whole_ns -= min(
+        whole_ns, sum(node.served.start_ns - node.served.arrived_ns for node in trace.observed if node.served)
+    )
     for node in trace.observed:
-        if node.duration_ns < 0.6 * whole_ns or node.process is None or (node.work_ns or 0) < _SLOW_NS:
+        if node.process is None or (node.work_ns or 0) < max(_SLOW_NS, _SHARE * whole_ns):
             continue
         copies = [copy for copy in trace.copies_in(node) if copy.by == "model"]
         # A stream lasts as long as it likes, and a copy of unknown time might be the cause.
@@ -24,7 +28,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             continue
         copying_ns = sum(copy.blocking_ns or 0 for copy in copies)
         own_ns = (node.work_ns or 0) - copying_ns
-        if own_ns >= max(_SLOW_NS, 0.6 * whole_ns, 5 * copying_ns):
+        if own_ns >= max(_SLOW_NS, _SHARE * whole_ns, 5 * copying_ns):
             yield Occurrence(node, cost_ns=own_ns)
 
 
@@ -34,7 +38,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     each = "a request" if facts.single_share.get(group.model, 0) >= 0.5 else "a batch"
     finding = Finding(
         "info",
-        f"{group.model} spends {words.duration(group.median('cost_ns') or 0)} {each} in its own code, most of the "
+        f"{group.model} spends {words.duration(group.median('cost_ns') or 0)} {each} in its own code, much of the "
         "request's time. Copies are not the problem.",
         None,
     )

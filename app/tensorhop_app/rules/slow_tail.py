@@ -7,8 +7,8 @@ from tensorhop_app import units
 from tensorhop_app.analysis.critical_path import extent
 from tensorhop_app.analysis.streams import pace_of
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.rules import words
-from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules import config_edits, words
+from tensorhop_app.rules.base import Edit, Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.slow_line import citing, where
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.witnesses.outliers import tensor_bytes
@@ -85,12 +85,12 @@ def _explain(group: Group, facts: Facts) -> Finding | None:
         else f"The time is in {model} itself, not in a queue or a call. Open the examples to see what they share, and "
         "cache that path or give it a time limit."
     )
+    edits: tuple[Edit, ...] = ()
     if holds_others_up:
         summary += f" Others queue behind them: 1% wait {words.duration(waited_ns)} or more."
-        if config is not None and config.instances:
-            advice += (
-                f"\nUntil then, more instances let the others pass. In {model}/config.pbtxt:"
-                f"\n    instance_group [{{ count: {config.instances + 1} }}]"
-            )
+        idle = facts.spent("", "idle")
+        if config is not None and config.instances and config.kind == "CPU" and idle.sum >= idle.count / 2 > 0:
+            advice += "\nUntil then, one more instance lets the others pass."
+            edits = config_edits.instances(facts, model, config.instances + 1)
     expected = cause == "larger" or share > 0.25
-    return Finding("info" if expected else "warning", summary, advice, cause=cause, counted=counted)
+    return Finding("info" if expected else "warning", summary, advice, edits, cause=cause, counted=counted)

@@ -43,6 +43,9 @@ def groups_of(taps: Iterable[TapState], longest_ns: Callable[[OpenRequest], int]
             elif moving and tap.open_count > len(tap.open) and kind == "running":
                 continue  # What it waits for may not be listed.
             behind = sum(other.state == "queued" and other.model in (request.model, *callers) for other in leaves)
+            # A stream may have nothing to say, if it still can answer, holds nobody up, and no others set a pace.
+            if kind == "streaming" and not (request.let_go or behind or longest_ns(request)):
+                kind = "idle"
             stuck[request.model, kind].append((request, callers, behind - (request.state == "queued")))
     for (model, kind), found in stuck.items():
         request, callers, behind = max(found, key=lambda one: one[0].quiet_ns)
@@ -79,8 +82,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     if kind == "deadlock":
         summary = f"{model} is deadlocked: a call to it has been queued for {quiet}, behind the request that made it."
         advice = f"Move what is called into a model of its own. More instances of {model} only make it rarer."
-    elif kind == "streaming":
-        sent = f"{responses:,} response{'s' * (responses != 1)}"
+    elif kind in ("streaming", "idle"):
+        sent = "responses" if responses is None else f"{responses:,} response{'s' * (responses != 1)}"
         summary = f"A stream of {model} sent {sent}, and for {quiet} neither another nor its final flag."
         advice = f"{final}\nIf it does, it is blocked. {stack}"
     elif kind == "running":
@@ -93,6 +96,11 @@ def explain(group: Group, facts: Facts) -> Finding | None:
             if config and config.sequence_batching
             else "Check its batcher's delay and the rate limiter's resources."
         )
+    if kind == "idle":
+        summary += " It holds no other request up, so it may only be idle."
+        return Finding(
+            "info", summary, f"If it should have ended by now, look for a path without this. {final}", cause=kind
+        )
     if callers:
         summary += f" {' waits for '.join((*callers, 'it'))}."
     if group.count > 1:
@@ -100,7 +108,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     if behind > 0 and kind != "queued":
         summary += f" {behind:,} more {'is' if behind == 1 else 'are'} queued behind."
     # With no finished request to compare it to, long work cannot be told from a hang.
-    unproven = kind == "running" and not facts.requests.get(model, (0, None))[0]
+    unproven = kind == "running" and not facts.has_served(model)
     if unproven:
         summary += f" No request of {model} has finished, so it may only be slow."
     finding = Finding("warning" if unproven else "critical", summary, advice, cause=kind)

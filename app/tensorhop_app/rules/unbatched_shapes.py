@@ -1,14 +1,19 @@
-"""Differing shapes keep a dynamic batcher at a batch size of one."""
+"""Differing shapes keep a dynamic batcher from filling its batches."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
-from tensorhop_app.rules.waiting import back_to_back, queue_ns
+from tensorhop_app.rules.waiting import back_to_back
 from tensorhop_app.totals.keys import OTHER
 
 NEEDS_GPU = False
+# Other backends need a model that was built for it, or do not load.
+_RAGGED = (
+    " If its code takes each request's tensor by itself and can work on unequal shapes at once, `allow_ragged_batch: "
+    "true` on that input does as well."
+)
 
 
 def concerns(trace: Trace) -> bool:
@@ -18,14 +23,20 @@ def concerns(trace: Trace) -> bool:
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node, waited_ns in back_to_back(trace):
         config = node.config
-        if config and config.dynamic_batching and config.max_batch_size > 1 and node.span.batch_size == 1:
+        if config and config.dynamic_batching and 2 * node.span.batch_size <= config.max_batch_size:
             yield Occurrence(node, cost_ns=waited_ns)
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
     config = facts.catalog.configs.get(group.model)
-    alone = facts.single_share.get(group.model, 0) >= 0.7
-    if config is None or not alone or not group.is_usual(0.5, at_least=10) or queue_ns(group, facts) is None:
+    if config is None or not group.is_usual(0.3, at_least=10):
+        return None
+    # With equal shapes, none would wait for longer than the batch that is running.
+    waited_ns, running = (
+        facts.triton_queue_ns.get(group.model) or group.median("cost_ns") or 0,
+        facts.latency[group.model],
+    )
+    if waited_ns <= 1.25 * running.sum / max(1, running.count):
         return None
     for declared in config.inputs:
         shapes: Counter[object] = Counter()
@@ -36,9 +47,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
             many = f"{len(shapes)}{' or more' if OTHER in shapes else ''}"
             return Finding(
                 "warning",
-                f"{group.model} runs requests one at a time while others wait: {declared.name} comes in {many} "
-                "shapes, and Triton batches only equal ones.",
-                f"Add `allow_ragged_batch: true` to input {declared.name} in {group.model}/config.pbtxt; a Python "
-                "model gets each request's tensor apart anyway. Or pad the input to a few fixed sizes.",
+                f"{group.model} runs small batches while other requests wait: {declared.name} comes in {many} shapes, "
+                "and Triton batches only equal ones.",
+                f"Have what sends {declared.name} pad it to one size, or to a few." + _RAGGED * config.is_python,
             )
     return None

@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.rules.base import Facts, Group
 
 _HANDOVER_NS = 2_000_000
-_NOTICEABLE_NS = 1_000_000
 _ALWAYS_FELT_NS = 50_000_000
 
 
@@ -26,11 +24,3 @@ def back_to_back(trace: Trace) -> Iterator[tuple[TraceNode, int | None]]:
             direct = node.call is not None and node.ensemble is None
             waited_ns = max(0, span.idle_since_ns - node.call.start_ns) if direct and node.call else None
             yield node, node.served.start_ns - node.served.arrived_ns if node.served else waited_ns
-
-
-def queue_ns(group: Group, facts: Facts) -> float | None:
-    """The usual wait, if it matters. One eager client also keeps an instance busy, and nothing waits then."""
-    waited_ns = facts.triton_queue_ns.get(group.model) or group.median("cost_ns") or 0
-    latency = facts.latency.get(group.model)
-    running_ns = (latency.quantile(0.5) if latency else None) or 0
-    return waited_ns if waited_ns >= max(_NOTICEABLE_NS, running_ns / 2) else None

@@ -19,5 +19,13 @@ def few(names: list[str]) -> str:
 
 def listed(names: list[str]) -> str:
     """As code, in a sentence."""
-    *others, last = (f"`{name}`" for name in names)
+    return joined([f"`{name}`" for name in names])
+
+
+def rate(per_second: float) -> str:
+    return units.number(float(f"{per_second:.2g}"))
+
+
+def joined(parts: list[str]) -> str:
+    *others, last = parts
     return f"{', '.join(others)} and {last}" if others else last

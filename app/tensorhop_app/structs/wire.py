@@ -286,6 +286,13 @@ class Config(Wire):
         """A Python-based backend, such as vLLM, has a name of its own but runs in the Python backend's stub."""
         return self.backend == "python" or self.runtime.endswith(".py")
 
+    @property
+    def holder(self) -> str | None:
+        """What, other than a batcher's delay, can hold a request back while an instance is free."""
+        if self.sequence_batching:
+            return "sequence_slot"
+        return "response_cache" if self.cached else "rate_limiter" if self.rate_limited else None
+
     def input_device(self, sent: Tensor) -> str:
         """Where Triton puts an input for such a model."""
         if self.steps or sent.dtype == "BYTES":

@@ -156,6 +156,32 @@ class FirstResponse(HistogramKey, frozen=True):
     """From arrival to the first response of a stream."""
 
 
+class Spent(ModelKey, frozen=True):
+    """One amount of a pipeline's account. Times are in seconds, and the model "" is the server.
+
+    `loaded`, `busy` and `blocked` sum the time of the model's instances.
+    `queue`, `latency`, `client_latency` and `cpu` count requests, and sum that time.
+    `core_wait` counts CPU time, and sums the waits for it. `memory` counts stubs, and sums their bytes.
+    `sequences` counts their starts, and sums their ends. `free_bytes` counts readings, and sums those.
+    The others count the time with traffic, and sum it times a level: the model's `instances` and its `clients`' open
+    requests; the server's `cores`, those `used` and those `idle`; the shares of a `gpu` and of `gpu_memory`.
+    """
+
+    what: str
+
+
+class MostClients(ModelKey, frozen=True):
+    """Counts the seconds in which up to so many of its clients' requests were open at once."""
+
+    most: Size
+
+
+class Quiet(HistogramKey, frozen=True):
+    """Of open requests that had not moved for long, each time that a tap listed them."""
+
+    state: str
+
+
 # From the collector's readings of the machine. Each counts seconds, so a sum over a count is a mean for one server.
 
 
@@ -195,7 +221,7 @@ class TritonQueue(ModelKey, frozen=True):
 
 
 class TritonBatches(ModelKey, frozen=True):
-    """Counts executions with so many items."""
+    """Counts executions with so many items, and with the tap sums their nanoseconds."""
 
     size: Size
 

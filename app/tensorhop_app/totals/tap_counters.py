@@ -16,7 +16,7 @@ def tally_tap_counters(increases: CounterIncreases, versions: ByVersion, version
             sums[keys.Cancelled(model)].add(increase.cancelled, 0)
         sums[keys.FromClients(model)].add(increase.from_clients, increase.client_errors)
         for size, executions in increase.batch_sizes.items():
-            sums[keys.TritonBatches(model, size)].add(executions, 0)
+            sums[keys.TritonBatches(model, size)].add(executions, increase.batch_ns.get(size, 0))
         for kind, durations in (
             (keys.ServedLatency, increase.latency),
             (keys.ClientLatency, increase.client_latency),

@@ -27,6 +27,8 @@ class _Rows(NamedTuple):
 
 
 def _share(whole: float, number: int, parts: int) -> float:
+    if whole % 1:  # such as seconds
+        return whole / parts
     return whole * (number + 1) // parts - whole * number // parts
 
 

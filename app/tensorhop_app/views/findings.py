@@ -3,28 +3,29 @@
 import hashlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 from tensorhop_app.history.sightings import EXAMPLES, combined
 from tensorhop_app.rules import EXPLAINED_BY, RULES, edits, failing_requests
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.identity import identity
+from tensorhop_app.rules.ranking import place_of
 from tensorhop_app.structs import api
-from tensorhop_app.structs.api.findings import SEVERITIES
 from tensorhop_app.structs.queries import Page, TraceFilter
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.accounts import accounts_of
 from tensorhop_app.views.health import deaths_by_model, growth_groups
 from tensorhop_app.views.paging import Place, paged
 from tensorhop_app.views.profile import Profiles
 from tensorhop_app.views.regressions import list_regressions
 from tensorhop_app.views.resolution import Seen, resolved
+from tensorhop_app.views.saturation import crowded, predicted_rate
 from tensorhop_app.views.stuck import stuck_groups
 from tensorhop_app.views.verdict import verdict_of
 from tensorhop_app.views.window import Window, number
 
 _LISTED = 12
-_RANKS = {rule: rank for rank, rule in enumerate(RULES)}
 _WHOLE = Page()
 _unexplained: set[str] = set()
 
@@ -35,7 +36,7 @@ _Members = dict[keys.Occurrences, float]
 
 
 _ORDERS: dict[str, Callable[[api.Finding], Place]] = {
-    "rank": lambda f: ((f.state != "active", SEVERITIES.index(f.severity), -(f.saving_ns or 0), _RANKS[f.rule]), f.id),
+    "rank": lambda f: ((f.state != "active", *place_of(f)), f.id),
     "last_seen": lambda f: ((-(f.last_seen or 0),), f.id),
     "first_seen": lambda f: ((-(f.first_seen or 0),), f.id),
     "count": lambda f: ((-f.count,), f.id),
@@ -64,7 +65,16 @@ def list_findings(window: Window) -> list[api.Finding]:
     groups.update({(one.model, "memory_growth", None, None, one.variant[0]): one for one in growth_groups(window)})
     for model in facts.deaths:
         groups.setdefault((model, "crashed", None, None, ()), Group(model, None, None, ()))
+    groups.update({(one.model, "failed_load", None, None, ()): one for one in _failed_loads(window)})
+    accounts = accounts_of(window)
+    saturated = {(one.rule, one.group.model): one for one in crowded(accounts)}
+    for (rule, model), one in saturated.items():
+        # Its examples are the requests that waited, wherever that was.
+        queued = [members.get((other, "queueing", None, None, ()), {}) for other in one.waits_at]
+        fault = (model, rule, None, None, "saturated")
+        groups[fault], members[fault] = one.group, {key: seen for some in queued for key, seen in some.items()}
     facts.faults.update(groups)
+    states: dict[str, bool] = {}  # whether each is resolved, where its rule knows better than its sightings
     alike: Counter[str] = Counter()
 
     def explained(rule: str, group: Group) -> api.Finding | None:
@@ -74,6 +84,10 @@ def list_findings(window: Window) -> list[api.Finding]:
         name = identity(rule, group, facts.catalog.code)
         alike[name] += 1
         key = hashlib.sha1(f"{name}{alike[name]}".encode(), usedforsecurity=False).hexdigest()[:12]
+        if (rule, group.model) in saturated:
+            finding = finding._replace(is_resolved=saturated[rule, group.model].is_resolved)
+        if finding.is_resolved is not None:
+            states[key] = finding.is_resolved
         return _finding(key, rule, group, finding)
 
     in_order = sorted(groups.items(), key=lambda item: _position(item[1]))
@@ -83,6 +97,12 @@ def list_findings(window: Window) -> list[api.Finding]:
     for crash in (finding for finding, _ in noted if finding.rule == "crashed" and finding.model in facts.deaths):
         firsts = [first.trace_id for _, _, first in facts.deaths[crash.model] if first]
         crash.state, crash.examples = "active", firsts[:EXAMPLES] or crash.examples
+    for dated, _ in noted:
+        dated.state = {True: "resolved", False: "active", None: dated.state}[states.get(dated.id)]
+        if held_up := saturated.get((dated.rule, dated.model)):
+            dated.pipelines = sorted(held_up.pipelines)
+        else:
+            dated.predicted_rate = predicted_rate(accounts, dated)
     found_in = {(finding.model, finding.rule) for finding, _ in noted if finding.state == "active"}
     findings = [f for f, _ in noted if not any((f.model, cause) in found_in for cause in EXPLAINED_BY.get(f.rule, ()))]
     regressions = sorted(list_regressions(window), key=lambda one: one.regression.since)
@@ -99,11 +119,18 @@ def list_findings(window: Window) -> list[api.Finding]:
     return sorted(findings, key=_ORDERS["rank"])
 
 
+def _failed_loads(window: Window) -> Iterator[Group]:
+    """What Triton says is known only for the present."""
+    for source in window.sources if window.until_ns >= window.now_ns else ():
+        for model, reason in source.failed_loads().items() if not source.gone else ():
+            yield Group(model, None, None, Detailed((), (reason, model in source.served_models())), 1)
+
+
 def _explain(rule: str, group: Group, facts: Facts) -> Finding | None:
     """Stored totals can hold what another release noted, under a rule or in a form that this one lacks."""
     try:
         return RULES[rule].explain(group, facts) if rule in RULES else None
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
         if rule not in _unexplained:
             _unexplained.add(rule)
             logging.getLogger(__name__).exception("What was noted for the rule %s cannot be explained.", rule)
@@ -186,10 +213,9 @@ def _groups(window: Window, facts: Facts) -> tuple[dict[_Fault, Group], dict[_Fa
 def _facts(window: Window) -> Facts:
     totals = window.totals
     latency = totals.histograms(keys.Latency)
-    batching = {model for model, config in window.catalog.configs.items() if config.dynamic_batching}
     shapes: dict[str, dict[str, dict[keys.Shape, float]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(float)))
-    for key, count, _ in totals.rows(keys.Tensors) if batching else ():
-        if key.role == "input" and key.model in batching:
+    for key, count, _ in totals.rows(keys.Tensors):
+        if key.role == "input":
             shapes[key.model][key.tensor][key.shape] += count
     callees: dict[str, set[str]] = defaultdict(set)
     for call, _, _ in totals.rows(keys.Calls):
@@ -210,13 +236,22 @@ def _facts(window: Window) -> Facts:
         totals.histograms(keys.QueueTime),
         callees,
         sum(spans for key, spans, _ in window.of_no_version.rows(keys.Dropped) if key.reason == "partial_limit"),
+        compute=window.compute,
+        config_lines={
+            model: lines
+            for source in window.sources
+            for model, lines in (source.tap.config_lines.items() if source.tap else ())
+            if lines is not None
+        },
+        has_served=lambda model: any(count for _, count, _ in window.ever(keys.Served, [model]).rows(keys.Served)),
+        spent=window.spent,
         deaths=deaths_by_model(window),
         leading_line=Profiles(window).leading_line,
     )
 
 
 def _finding(key: str, rule: str, group: Group, finding: Finding) -> api.Finding:
-    saving_ns = group.median("saving_ns") if finding.saving_basis else None
+    saving_ns = (finding.saving_ns or group.median("saving_ns")) if finding.saving_basis else None
     count, share = finding.counted or (group.count, group.share)
     return api.Finding(
         id=key,
@@ -239,6 +274,7 @@ def _finding(key: str, rule: str, group: Group, finding: Finding) -> api.Finding
         saving_is_upper_bound=finding.saving_is_upper_bound and saving_ns is not None,
         saving_basis=finding.saving_basis if saving_ns is not None else None,
         examples=[],
+        predicted_rate=finding.predicted_rate,
     )
 
 

@@ -56,12 +56,14 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
     seen: dict[str, set[str]] = defaultdict(set)
     for key, _, _ in totals.rows(keys.Tensors):
         seen[key.model].add(key.tensor)
+    cpu, memory, batch_ns = totals.by_model(keys.ProcessCpu), totals.by_model(keys.ProcessMemory), _batch_ns(window)
     nodes = []
     for model in models:
         requests, errors = window.requests.get(model, (0, 0))
         config = catalog.configs.get(model)
         queue_ns = window.mean_queue_ns.get(model)
         is_model = config is not None and not config.steps
+        loaded, busy, blocked = (window.spent(model, what).sum for what in ("loaded", "busy", "blocked"))
         nodes.append(
             api.Node(
                 model=model,
@@ -79,6 +81,11 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
                 first_response_ns=window.first_response[model].percentiles(),
                 refused=number(refused[model].count) if model in tapped else None,
                 cancelled=number(cancelled[model].count) if model in tapped or model in catalog.instrumented else None,
+                busy=min(1.0, busy / loaded) if loaded else None,
+                blocked=min(1.0, min(busy, blocked) / loaded) if loaded else None,
+                cpu_cores=cpu[model].sum / cpu[model].count if cpu[model].count else None,
+                memory_bytes=round(memory[model].sum / memory[model].count) if memory[model].count else None,
+                batch_ns=batch_ns.get(model, {}),
                 witnesses=["tap"] * (model in tapped) + ["mixin"] * (model in catalog.instrumented),
                 tensors=sorted(
                     {*seen[model], *(one.name for one in (config.inputs + config.outputs if config else ()))}
@@ -86,6 +93,14 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
             )
         )
     return nodes
+
+
+def _batch_ns(window: Window) -> dict[str, dict[str, int]]:
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    for key, executions, total_ns in window.totals.rows(keys.TritonBatches):
+        if executions and total_ns:
+            found[key.model][str(key.size)] = round(total_ns / executions)
+    return found
 
 
 def _edges(window: Window) -> list[api.Edge]:

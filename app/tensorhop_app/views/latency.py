@@ -13,6 +13,8 @@ from tensorhop_app.views.window import Window, number
 _PLACES = {
     "queue": "in the queue of {}",
     "batch_wait": "waiting for a batch of {} to fill",
+    "sequence_wait": "waiting for a sequence slot of {}",
+    "rate_limit": "in the rate limiter, for {}",
     "inputs": "in Triton's handling of the inputs of {}",
     "own": "in {} itself",
     "rest_of_batch": "waiting for the rest of the batch in {}",

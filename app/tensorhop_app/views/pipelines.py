@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.saturation import is_saturated
 from tensorhop_app.views.steps import MeanStep, MeanSteps, id_of
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.window import Window, number
@@ -89,6 +90,9 @@ class _Picture:
                 if self._whole_ns
             ],
             groups=[view for step, view in views.items() if step.kind == "group"],
+            bottleneck=row.bottleneck,
+            headroom=row.headroom,
+            saturated=is_saturated(row),
         )
 
     def _rows(self, kind: type[_K]) -> list[tuple[_K, float, float]]:

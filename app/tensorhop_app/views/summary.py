@@ -8,9 +8,11 @@ from tensorhop_app.structs.api.summary import Buckets, ModelWork
 from tensorhop_app.structs.tap import OpenRequest
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.accounts import accounts_of
 from tensorhop_app.views.clients import UntappedClients
 from tensorhop_app.views.compare.side import Side
 from tensorhop_app.views.problems import problems_in
+from tensorhop_app.views.saturation import headroom_of
 from tensorhop_app.views.window import Window, number
 
 
@@ -38,7 +40,11 @@ def summary_view(window: Window) -> api.Summary:
     for answer, count, _ in totals.rows(keys.Answers):
         answers[answer.model][answer.values] += count
 
+    accounts = accounts_of(window)
+
     def row(model: str) -> api.SummaryRow:
+        headroom = headroom_of(accounts, model)
+
         def mean(cell: Total, known: bool = True) -> api.Amount | None:
             return number(cell.sum / recorded[model]) if recorded.get(model, 0) > 0 and known else None
 
@@ -61,6 +67,10 @@ def summary_view(window: Window) -> api.Summary:
             first_response_buckets=first_response_buckets[model],
             open_ns=[request.age_ns for request in still_open[model]],
             unanswered_ns=[request.age_ns for request in still_open[model] if not request.responses],
+            rate=headroom.rate,
+            in_flight=headroom.in_flight,
+            bottleneck=headroom.bottleneck,
+            headroom=headroom.text,
             non_finite=answers[model]["faulty"] / answered if answered > answers[model]["unseen"] else None,
             unchecked=answers[model]["unseen"] / answered if answered else 1.0,
         )
@@ -73,9 +83,26 @@ def summary_view(window: Window) -> api.Summary:
         all_models=_all_models(window),
         gpu_seen=window.gpu_seen,
         unseen=[problem for problem in problems_in(window) if problem.hides],
+        extent=_extent(window),
     )
     _withdraw_unseen_zeros(summary)
     return summary
+
+
+def _extent(window: Window) -> api.Extent:
+    """A recording's servers go by the names that they had when it was made."""
+    servers: set[str] = set()
+    for source in window.sources:
+        own = {state.process.server for state in source.processes.values()} | (
+            {source.tap.tap.server} if source.tap else set()
+        )
+        servers |= own or {source.name}
+    return api.Extent(
+        sorted(servers),
+        window.version,
+        window.since_s,
+        min(window.until_s, max((s.last_ns for s in window.sources), default=0) // 10**9 + 1),
+    )
 
 
 def _withdraw_unseen_zeros(summary: api.Summary) -> None:

@@ -5,7 +5,9 @@ from tensorhop_app.rules import words
 from tensorhop_app.structs import api
 from tensorhop_app.structs.api.problems import ROUND_TRIPS
 from tensorhop_app.totals import keys
+from tensorhop_app.views.accounts import accounts_of
 from tensorhop_app.views.problems import problems_in
+from tensorhop_app.views.saturation import headroom_of, is_saturated
 from tensorhop_app.views.window import Window
 
 _LEADING = ("silent_server", "failed_load")
@@ -31,7 +33,9 @@ def _verdict(
     resolved = {finding.rule for finding in findings if finding.state != "active"}
     findings = [finding for finding in findings if finding.state == "active"]
     if grave := [finding for finding in findings if finding.severity != "info"]:
-        return api.Verdict(grave[0].severity, _start_with(grave))
+        return api.Verdict(
+            grave[0].severity, _start_with([findings[0], *(one for one in grave if one is not findings[0])])
+        )
     failed = {model: errors for model, (_, errors) in window.requests.items() if errors}
     failing = [finding for finding in findings if finding.rule == "failing_requests"]
     # Counts are exact, but a trace can be late or lost, and without the tap a refused request has none.
@@ -46,7 +50,10 @@ def _verdict(
     time = "".join(f"; {units.percent(row.share)} of the models' time is in {row.model}" for row in healthy.time[:1])
     lead = "Some requests were cancelled, or failed and were handled. " if failing else ""
     blind = window.gpu_seen and any(ROUND_TRIPS in problem.hides for problem in problems)
-    level = "info" if findings or blind else "ok"
+    accounts = accounts_of(window)
+    full = [one.text for name in accounts.pipelines if is_saturated(one := headroom_of(accounts, name))]
+    lead += f"{full[0]} " if full else ""
+    level = "info" if findings or blind or full else "ok"
     stopped = "host_round_trip" in resolved
     copies = "The host round trips that mattered have stopped" if stopped else _copies(window, findings, healthy, blind)
     return api.Verdict(level, f"{silent}{lead}{copies}{time}.")
@@ -63,6 +70,11 @@ def _nothing(window: Window) -> str:
 def _start_with(problems: list[api.Finding]) -> str:
     worst = problems[0]
     lead = "1 problem, in" if len(problems) == 1 else f"{len(problems)} problems; start with"
+    if worst.rule in ("queueing", "oversubscribed"):
+        gain = (
+            f": a fix gives about {words.rate(worst.predicted_rate)} requests a second" if worst.predicted_rate else ""
+        )
+        return f"{lead} {worst.model}, which is the bottleneck{gain}."
     if worst.saving_ns:
         amount = f"{'up to' if worst.saving_is_upper_bound else 'about'} {words.duration(worst.saving_ns)}"
         return f"{lead} {worst.model}, where a fix saves {amount} a request."
@@ -71,6 +83,8 @@ def _start_with(problems: list[api.Finding]) -> str:
         "non_finite": ", which gives NaN or infinity",
         "memory_growth": ", whose memory grows",
         "stuck_request": ", where a request is stuck",
+        "failed_load": ", which failed to load",
+        "slow_python": ", whose own code is slow",
         "regression": ", which has got worse",
         "failing_requests": ", where requests fail",
     }

@@ -16,6 +16,7 @@ from tensorhop_app.totals import keys
 from tensorhop_app.totals.counts import Counts
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.histogram import Histogram
+from tensorhop_app.totals.sums import Total
 from tensorhop_app.totals.tiers import DAY_S, ceil_to, floor_to
 from tensorhop_app.totals.totals import Totals
 
@@ -236,6 +237,13 @@ class Window:
         for model, recorded in self.totals.histograms(sampled).items() if self.version else ():
             histograms.setdefault(model, recorded)
         return histograms
+
+    def spent(self, model: str, what: str) -> Total:
+        return self._spent.get(keys.Spent(model, what)) or Total()
+
+    @cached_property
+    def _spent(self) -> dict[keys.Spent, Total]:
+        return {key: Total(count, total) for key, count, total in self.totals.rows(keys.Spent)}
 
     def batch_sizes(self) -> dict[str, dict[str, api.Amount]]:
         """By model. Triton counts items, where the mixin can only count requests."""

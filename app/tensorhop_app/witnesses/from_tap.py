@@ -8,12 +8,18 @@ from tensorhop_app.analysis.tree import Branch, Tree
 from tensorhop_app.structs.tap import ServedRequest, TapTree
 from tensorhop_app.structs.wire import Config, SentSpan
 
+# A frontend takes only microseconds over less, which would be clutter in every request.
+_WORTH_PARSING_BYTES = 16 * 1024
+
 
 def tree_from_tap(seen: TapTree, spans: Mapping[str, list[SentSpan]], configs: Mapping[str, Config]) -> Tree:
     """`spans` are by the tap's id for their request."""
     root = seen.requests[0]
     branches: list[Branch] = []
-    tree = Tree(root.id, root.model, seen.weight, root.arrived_ns, root.end_ns, branches)
+    start_ns, end_ns = root.arrived_ns, root.end_ns
+    if sum(tensor.bytes or 0 for tensor in root.tensors) >= _WORTH_PARSING_BYTES:
+        start_ns, end_ns = max(0, start_ns - root.parse_ns), end_ns + root.encode_ns
+    tree = Tree(root.id, root.model, seen.weight, start_ns, end_ns, branches)
     tree.incomplete = not seen.whole or root.caller is not None
     places: dict[str | None, int] = {}
     for served in _with_steps_causes(seen.requests):

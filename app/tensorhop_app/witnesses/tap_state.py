@@ -1,10 +1,13 @@
 """What a server's tap last said of itself."""
 
+import math
 from dataclasses import dataclass, field
 
 from tensorhop_app.structs.cursor import Cursor
-from tensorhop_app.structs.tap import OpenRequest, Tap, TapBatch
+from tensorhop_app.structs.tap import ConfigLines, OpenRequest, Tap, TapBatch
 from tensorhop_app.witnesses.processes import SILENT_AFTER_NS
+
+_RECENT_NS = 5 * 10**9
 
 
 @dataclass
@@ -17,7 +20,11 @@ class TapState:
     loaded: set[str] = field(default_factory=set)
     open: tuple[OpenRequest, ...] = ()
     open_count: int = 0
+    config_lines: dict[str, ConfigLines | None] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)  # why each of these models did not load
+    recent_busy: dict[str, tuple[float, float]] = field(
+        default_factory=dict
+    )  # each model's instances, and the busy ones
     sample_rates: dict[str, float] = field(default_factory=dict)  # of each model's latest sampled request
     served_ns: dict[str, int] = field(default_factory=dict)  # when each loaded model was last heard to end a request
 
@@ -31,7 +38,15 @@ class TapState:
         for model, increase in batch.increases.models.items():
             if increase.compute and model in self.loaded:
                 self.served_ns[model] = self.heard_ns
+        recent = {model: busy for model, busy in self.recent_busy.items() if model in self.loaded}
+        for model, one in batch.occupancy.items():
+            if one.loaded_ns and one.instances and model in self.loaded:
+                now = one.instances * one.busy_ns / one.loaded_ns
+                kept = math.exp(-one.loaded_ns / one.instances / _RECENT_NS)
+                recent[model] = one.instances, now + kept * (recent.get(model, (0, now))[1] - now)
+        self.recent_busy = recent
         if batch.lists_all:
+            self.config_lines = batch.config_lines
             self.served_ns = {model: at_ns for model, at_ns in self.served_ns.items() if model in self.loaded}
             self.sample_rates = {model: rate for model, rate in self.sample_rates.items() if model in self.loaded}
 

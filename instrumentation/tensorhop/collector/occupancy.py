@@ -9,7 +9,7 @@ from tensorhop.common.wire import HEARTBEAT_S
 from tensorhop.tap.shared import LEVEL_COUNT_BITS, Shared
 
 _TIMES = ("loaded", "busy", "blocked", "clients")
-_TIME_BITS = 64 - LEVEL_COUNT_BITS
+_TIME_BITS, _COUNT = 64 - LEVEL_COUNT_BITS, (1 << LEVEL_COUNT_BITS) - 1
 _LONGEST_PAUSE_NS = 3_000_000_000  # A model that rests for longer has no traffic, and not just slow traffic.
 
 
@@ -23,29 +23,30 @@ class Occupancy:
         self._shared = shared
         self._gathered: dict[str, dict[str, int]] = {}
         self._so_far_ns: dict[tuple[int, str], int] = {}
-        self._busy: list[int] = []
-        self._active_ns: dict[int, int] = {}  # when each model was last seen to have traffic
+        self._active_until_ns: dict[int, int] = {}
         self._read_ns = self._next_all_ns = time.monotonic_ns()
         if shared.header().collectors > 1:  # The one before has told of the time until now.
             self.read()
             self.take()
 
     def read(self) -> None:
-        shared, before, now_ns = self._shared, self._busy, time.monotonic_ns()
-        levels = shared.levels()
-        self._busy, wants_all = levels["busy"], now_ns >= self._next_all_ns
+        shared, levels, now_ns = self._shared, self._shared.levels(), time.monotonic_ns()
+        wants_all = now_ns >= self._next_all_ns
         if wants_all:
             self._next_all_ns = now_ns + int(HEARTBEAT_S * 1e9)
-        for model, busy in enumerate(self._busy):
-            clients = max(levels["most_clients"][model], levels["clients"][model] % (1 << LEVEL_COUNT_BITS))
-            is_active = clients or busy % (1 << LEVEL_COUNT_BITS) or busy != (before[model : model + 1] or [0])[0]
-            if is_active or wants_all:
+        for model, last_ns in enumerate(levels["last_ns"]):
+            clients, known_ns = levels["clients"][model] & _COUNT, self._active_until_ns.get(model, 0)
+            until_ns = now_ns if clients or levels["busy"][model] & _COUNT else last_ns
+            if until_ns > known_ns or wants_all:
                 found = {f"{name}_ns": self._rise_ns(model, name, levels[name][model], now_ns) for name in _TIMES}
-                if is_active:
-                    shared.forget_most_clients(model)
-                    since_ns, self._active_ns[model], self.has_news = self._active_ns.get(model, 0), now_ns, True
-                    found["active_ns"] = now_ns - (since_ns if now_ns - since_ns < _LONGEST_PAUSE_NS else self._read_ns)
-                self._gather(shared.name_of(model), found, levels["loaded"][model] % (1 << LEVEL_COUNT_BITS), clients)
+                if until_ns > known_ns:
+                    shared.begin_interval(model)
+                    first_ns = levels["first_ns"][model] or known_ns or self._read_ns
+                    has_rested = first_ns - known_ns > _LONGEST_PAUSE_NS
+                    found["active_ns"] = max(0, until_ns - (first_ns if has_rested else known_ns))
+                    self._active_until_ns[model], self.has_news = until_ns, True
+                most = max(levels["most_clients"][model], clients)
+                self._gather(shared.name_of(model), found, levels["loaded"][model] & _COUNT, most)
         self._read_ns = now_ns
 
     def _rise_ns(self, model: int, name: str, level: int, now_ns: int) -> int:

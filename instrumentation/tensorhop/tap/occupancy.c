@@ -22,8 +22,9 @@ void occupancy_change(struct instance *instance, int change, u64 now) {
 }
 
 void occupancy_begin(struct node *node, struct node *parent) {
+  struct model *model = &shared->models[node->model];
+  if (!GET(model->first_ns)) SET(model->first_ns, node->arrived_ns);
   if (!HAS(node, STEP | CALLED)) {
-    struct model *model = &shared->models[node->model];
     u64 clients = shift(&model->clients, 1, node->arrived_ns);
     if (clients > GET(model->most_clients)) SET(model->most_clients, clients);
   } else if (!HAS(node, STEP) && parent && (node->blocks = GET(parent->instance))) {
@@ -33,6 +34,7 @@ void occupancy_begin(struct node *node, struct node *parent) {
 
 void occupancy_end(struct node *node) {
   u64 ended = GET(node->ended_ns);
+  SET(shared->models[node->model].last_ns, ended);
   if (!HAS(node, STEP | CALLED)) shift(&shared->models[node->model].clients, -1, ended);
   else if (node->blocks) occupancy_change(instance_numbered(node->blocks), -CALLING, ended);
 }

@@ -17,7 +17,8 @@ struct model {
   u64 named;
   char name[NAME_BYTES];
   u64 loaded, busy, blocked, clients; /* levels of its instances and of its clients' requests; see occupancy.c */
-  u64 most_clients;                   /* since the collector last looked */
+  u64 most_clients, first_ns;         /* since the collector last looked: the second is of the first arrival */
+  u64 last_ns;                        /* the end of its latest request */
   u64 requests, errors, refused, cancelled, from_clients, client_errors, sequence_starts, sequence_ends;
   /* Count and sum are one word, so that they are never read apart. The sum is of steps from the bucket's start. */
   u64 histograms[HISTOGRAMS][BUCKETS];

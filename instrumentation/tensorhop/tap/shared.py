@@ -23,7 +23,7 @@ COUNTS = (
     "sequence_starts",
     "sequence_ends",
 )
-LEVELS = ("loaded", "busy", "blocked", "clients", "most_clients")
+LEVELS = ("loaded", "busy", "blocked", "clients", "most_clients", "first_ns", "last_ns")
 LEVEL_COUNT_BITS, LOAD_LINES, LOAD_LINE_BYTES = 16, 256, 1024
 NO_MODEL = 2**64 - 1
 BEGAN, INPUT, EXECUTION, RETURNED, REQUESTED, OUTPUT, BUFFER, RESPONSE, FAILURE, ENDED, LOOK = range(11)
@@ -151,8 +151,9 @@ class Shared:
         models = self._models[: self.model_count() * _MODEL_WORDS]
         return {name: models[place::_MODEL_WORDS].tolist() for place, name in enumerate(LEVELS, _FIRST_LEVEL)}
 
-    def forget_most_clients(self, model: int) -> None:
-        self._models[model * _MODEL_WORDS + _FIRST_LEVEL + LEVELS.index("most_clients")] = 0
+    def begin_interval(self, model: int) -> None:
+        for name in ("most_clients", "first_ns"):
+            self._models[model * _MODEL_WORDS + _FIRST_LEVEL + LEVELS.index(name)] = 0
 
     def load_lines_since(self, read: int) -> tuple[list[bytes], int]:
         """Those after so many, and how many have then been read."""

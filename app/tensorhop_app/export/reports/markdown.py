@@ -24,6 +24,11 @@ def render(report: Report) -> str:
             *(f"> **{problem.severity.capitalize()}:** {markup.prose(problem.text)}" for problem in report.problems),
             markup.prose(report.verdict.text),
             markup.table(_HEADINGS[:columns], (_row(row)[:columns] for row in report.summary.models)),
+            *(
+                f"{markup.code(row.model)}: {markup.prose(row.headroom)}"
+                for row in report.summary.models
+                if row.headroom
+            ),
             markup.table(["Model that was called", "Requests kept", "Error"], errors),
             markup.table(["Still open in", "State", "For"], still_open),
             f"No requests for {', '.join(idle)}." if idle else "",

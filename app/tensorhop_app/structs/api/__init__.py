@@ -36,7 +36,7 @@ from tensorhop_app.structs.api.status import (
     Unattributed,
     UnreportedModel,
 )
-from tensorhop_app.structs.api.summary import ComparedModel, Comparison, Summary, SummaryRow
+from tensorhop_app.structs.api.summary import Bottleneck, ComparedModel, Comparison, Extent, Summary, SummaryRow
 from tensorhop_app.structs.api.timeline import ModelChange, Series, Timeline
 from tensorhop_app.structs.api.trace import (
     Ahead,
@@ -59,6 +59,7 @@ __all__ = [
     "Amount",
     "Answer",
     "Band",
+    "Bottleneck",
     "Bucket",
     "Call",
     "ComparedModel",
@@ -69,6 +70,7 @@ __all__ = [
     "Edge",
     "EdgeTensor",
     "Edit",
+    "Extent",
     "FailedModel",
     "Finding",
     "Findings",

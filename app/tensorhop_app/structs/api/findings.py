@@ -58,6 +58,7 @@ class Finding(Answer, kw_only=True):
     first_seen: int | None = None
     last_seen: int | None = None
     regression: Regression | None = None
+    predicted_rate: float | None = None
     pipelines: list[str] = field(default_factory=list)
 
 

@@ -42,6 +42,11 @@ class Node(Answer):
     witnesses: list[str]
     tensors: list[str] = field(default_factory=list)
     cancelled: Amount | None = None
+    busy: float | None = None
+    blocked: float | None = None
+    cpu_cores: float | None = None
+    memory_bytes: int | None = None
+    batch_ns: dict[str, int] = field(default_factory=dict)
 
 
 class EdgeTensor(Answer):

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from tensorhop_app.structs.api.base import Amount, Answer, Percentiles
+from tensorhop_app.structs.api.summary import Bottleneck
 
 
 class PipelineStep(Answer):
@@ -68,6 +69,9 @@ class Pipeline(Answer):
     round_trips: list[PipelineTrip]
     time: list[TimeShare]
     groups: list[PipelineStep] = field(default_factory=list)
+    bottleneck: Bottleneck | None = None
+    headroom: str | None = None
+    saturated: bool = False
 
 
 class Pipelines(Answer):

@@ -10,6 +10,23 @@ from tensorhop_app.structs.api.problems import Problem
 Buckets = list[tuple[int, Amount]]
 
 
+class Bottleneck(Answer):
+    """What allows a pipeline the lowest rate."""
+
+    model: str
+    limit: str
+    max_rate: float
+
+
+class Extent(Answer):
+    """Whose traffic a summary is of, and from when."""
+
+    servers: list[str]
+    version: str | None
+    since: int
+    until: int
+
+
 class SummaryRow(Answer):
     """A model that clients call. Round trips, host bytes and copy time are means for a request."""
 
@@ -27,6 +44,10 @@ class SummaryRow(Answer):
     first_response_buckets: Buckets = field(default_factory=list)
     open_ns: list[int] = field(default_factory=list)
     unanswered_ns: list[int] = field(default_factory=list)
+    rate: float | None = None
+    in_flight: float | None = None
+    bottleneck: Bottleneck | None = None
+    headroom: str | None = None
     non_finite: float | None = None
     unchecked: float = 1.0
 
@@ -51,6 +72,7 @@ class Summary(Answer):
     all_models: list[ModelWork] = field(default_factory=list)
     gpu_seen: bool | None = None
     unseen: list[Problem] = field(default_factory=list)
+    extent: Extent | None = None
 
     @property
     def most_requests(self) -> Amount:

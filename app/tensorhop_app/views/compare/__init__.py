@@ -2,7 +2,7 @@
 
 from tensorhop_app.structs import api
 from tensorhop_app.views.compare.culprit import culprit
-from tensorhop_app.views.compare.exercise import was_exercised
+from tensorhop_app.views.compare.exercise import has_moved, was_exercised
 from tensorhop_app.views.compare.measures import weigh_model
 from tensorhop_app.views.compare.side import Side
 from tensorhop_app.views.compare.verdict import verdict
@@ -20,18 +20,20 @@ def compare(
     old_ids, new_ids = ({finding.id for finding in findings} for findings in (before_findings, after_findings))
     gone = [finding for finding in before_findings if finding.id not in new_ids]
     fixed = {finding.id for finding in gone if not after_lacks_findings and was_exercised(finding, old, new)}
+    moved = [finding for finding in gone if finding.id in fixed and has_moved(finding, old, new)]
     comparison = api.Comparison(
         before=before,
         after=after,
-        fixed=[finding for finding in gone if finding.id in fixed],
+        fixed=[finding for finding in gone if finding.id in fixed and finding not in moved],
         new=[finding for finding in after_findings if finding.id not in old_ids],
-        remaining=[finding for finding in after_findings if finding.id in old_ids],
+        remaining=[finding for finding in after_findings if finding.id in old_ids] + moved,
         models=[],
         not_exercised=[finding for finding in gone if finding.id not in fixed],
     )
+    still_stuck = {finding.model for finding in comparison.remaining if finding.rule == "stuck_request"}
     evidence, explanations = {}, {}
     for model in sorted(old.entries | new.entries):
-        evidence[model] = weigh_model(model, old, new)
+        evidence[model] = weigh_model(model, old, new, not still_stuck.isdisjoint(new.reached(model)))
         changed_in, explanations[model] = culprit(model, evidence[model], old, new)
         changes = [item.change for item in evidence[model]]
         sides = old.entries.get(model), new.entries.get(model)

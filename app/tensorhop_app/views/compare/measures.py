@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tensorhop_app import units
 from tensorhop_app.structs import api
 from tensorhop_app.structs.api.summary import Change, ModelWork
+from tensorhop_app.views.compare.load import other_load
 from tensorhop_app.views.compare.noise import Sample, chance
 from tensorhop_app.views.compare.side import Side
 
@@ -28,7 +29,7 @@ class Evidence(NamedTuple):
     suspect: bool = False
 
 
-def weigh_model(model: str, old: Side, new: Side) -> list[Evidence]:
+def weigh_model(model: str, old: Side, new: Side, was_stuck: bool) -> list[Evidence]:
     before, after = old.entries.get(model), new.entries.get(model)
     if after is None:
         return [Evidence(Change("requests", "unknown", "was not called again"), suspect=True)]
@@ -39,12 +40,14 @@ def weigh_model(model: str, old: Side, new: Side) -> list[Evidence]:
         return [Evidence(Change("requests", "unknown", text), suspect=not after.requests)]
 
     errors = weigh_errors(before, after)
-    found = [errors, *_hidden_errors(model, errors, old, new), *_hanging(before, after)]
+    found = [errors, *_hidden_errors(model, errors, old, new), *([] if was_stuck else _hanging(before, after))]
     if _rate(before) == _rate(after) == 1:
         return found
     spoilt = any(item.change.level == "worse" for item in found[1:]) or _rate(after) >= _rate(before) + _SPOILS_A_GAIN
     excused = errors.change.level == "better" and _rate(before) >= _EXPLAINS_A_LOSS
-    if _rate(after) < 1 and not excused:
+    if differs := other_load(model, old, new):
+        found.append(Evidence(Change("load", "unknown", differs), suspect=True))
+    elif _rate(after) < 1 and not excused:
         found += [item for item in _times(before, after, old, new) if not (spoilt and item.change.level == "better")]
     return found
 

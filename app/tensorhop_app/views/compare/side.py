@@ -1,11 +1,8 @@
 """One side of a comparison, arranged for look-up."""
 
-from collections import defaultdict
-
+from tensorhop_app.rules.limits.account import runs_per_request
 from tensorhop_app.structs import api
 from tensorhop_app.structs.api.summary import ModelWork
-
-_DEEPEST = 16
 
 
 class Side:
@@ -18,17 +15,9 @@ class Side:
     def reached(self, entry: str) -> dict[str, float]:
         """How often each model runs for one request to `entry`, that one included."""
         if entry not in self._reached:
-            runs = defaultdict(float, {entry: 1.0})
-            level = dict(runs)
-            # Models may call each other in a circle.
-            for _ in range(_DEEPEST):
-                below: defaultdict[str, float] = defaultdict(float)
-                for caller in level.keys() & self.models.keys():
-                    for callee, calls in self.models[caller].calls.items():
-                        below[callee] += level[caller] * calls
-                        runs[callee] += level[caller] * calls
-                level = below
-            self._reached[entry] = dict(runs)
+            self._reached[entry] = runs_per_request(
+                entry, lambda model: self.models[model].calls if model in self.models else {}
+            )
         return self._reached[entry]
 
     def unseen(self, figure: str, model: str) -> list[api.Problem]:

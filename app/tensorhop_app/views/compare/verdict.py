@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tensorhop_app.structs import api
 from tensorhop_app.structs.api.problems import ERRORS
 from tensorhop_app.views.compare.exercise import is_about_copies, is_newly_hidden
+from tensorhop_app.views.compare.load import overlap
 from tensorhop_app.views.compare.measures import Evidence, missing_queue_ns
 from tensorhop_app.views.compare.side import Side
 
@@ -37,6 +38,8 @@ def verdict(
     quiet = [name for name, side in (("before", old), ("after", new)) if not side.entries]
     if quiet:
         return api.Verdict("unknown", f"There is no traffic {' or '.join(quiet)}, so there is nothing to compare.")
+    if shared := overlap(old.summary, new.summary):
+        return api.Verdict("unknown", f"{_LEADS['unknown']} {shared}")
     reasons = [
         reason for model in evidence for reason in _of_model(model, evidence[model], explanations[model], old, new)
     ]
@@ -126,6 +129,11 @@ def _of_findings(comparison: api.Comparison, old: Side, new: Side) -> Iterator[_
     stuck = [finding for finding in added if finding.rule == _STUCK]
     if stuck:
         yield _Reason("worse", f"Requests are stuck in {_models(stuck)}.")
+    if still := [finding for finding in comparison.remaining if finding.rule == _STUCK and finding.severity != "info"]:
+        yield _Reason("note", f"Requests are stuck in {_models(still)} on both sides.")
+    if freed := [finding for finding in fixed if finding.rule == _STUCK]:
+        yield _Reason("better", f"Requests are no longer stuck in {_models(freed)}.")
+        fixed = [finding for finding in fixed if finding not in freed]
     # Where every request failed, a finding that shows once they work was only out of sight.
     broken = {entry for entry in common if (old.entries[entry].errors or 0) >= old.entries[entry].requests > 0}
     hidden = {model for entry in broken for model in new.reached(entry) if not old.succeeded(model)}

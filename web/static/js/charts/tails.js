@@ -9,6 +9,8 @@ const PERCENTILES = ["p50", "p95", "p99"];
 const PHASES = {
   queue: "queue",
   batch_wait: "waiting for a batch",
+  sequence_wait: "waiting for a sequence slot",
+  rate_limit: "rate limiter",
   inputs: "inputs, in Triton",
   outputs: "outputs, in Triton",
   own: "own work",

@@ -60,6 +60,7 @@ function modelTable(comparison) {
     [
       ["Model", (row) => [row.model, inner(row) && [html("br"), muted(`changed in ${row.changed_in}`)]]],
       column("Requests", (row) => row.requests, format.count),
+      any((row) => row.rate) && column("Rate", (row) => row.rate, format.rate),
       column("Errors", errorRate, format.percent, judged("errors")),
       column("Median latency", (row) => row.latency_ns?.p50, format.duration, judged("latency_p50")),
       column("p99 latency", (row) => row.latency_ns?.p99, format.duration, judged("latency_p99")),

@@ -24,6 +24,7 @@ function trouble({ pipeline, findings, level }) {
   if (findings.length)
     return format.dotted(findingTitle(findings[0]), findings.length > 1 && `${findings.length - 1} more`);
   if (pipeline.errors > 0) return format.plural(pipeline.errors, "error");
+  if (pipeline.saturated) return "At its limit";
   if (level === "ok") return "No findings";
   return pipeline.steps.length ? "Not all of it was seen" : "No request recorded";
 }
@@ -109,6 +110,8 @@ function drawChosen(entry) {
   const absent = entry ? "None of its requests has ended and been recorded" : "No client called it";
   patch(byId("picture"), drawn ? drawn.picture : empty(`${absent} in this window.`));
   patch(byId("picture-notes"), drawn ? drawn.notes : null);
+  byId("headroom").hidden = !entry?.pipeline.headroom;
+  patch(byId("headroom"), prose(entry?.pipeline.headroom ?? ""));
   byId("step-table").hidden = !shown;
   patch(byId("step-table"), shown ? stepTable(shown.pipeline, usesGpu(shown.pipeline)) : null);
   const items = entry?.findings.map((one) =>

@@ -56,6 +56,17 @@ const nodeFacts = (node, graph) =>
     ["p50 · p95 · p99", percentiles(node.latency_ns)],
     node.witnesses.includes("tap") && node.queue_ns != null && ["Without the queue", percentiles(node.compute_ns)],
     node.first_response_ns && ["First response", percentiles(node.first_response_ns)],
+    node.busy != null && [
+      "Instances",
+      format.dotted(
+        `${format.percent(node.busy)} busy`,
+        node.blocked > 0 && `${format.percent(node.blocked)} blocked on calls`,
+      ),
+    ],
+    node.cpu_cores != null && [
+      "Its stubs",
+      format.dotted(`${format.number(node.cpu_cores)} cores`, format.bytes(node.memory_bytes)),
+    ],
     ["Mean in queue", format.duration(node.queue_ns)],
     node.round_trips > 0 && ["Round trips", tripBadge(format.total(format.count(node.round_trips), graph))],
   ]);
@@ -151,13 +162,19 @@ function tensorEntry(tensor, detail, edges) {
   );
 }
 
-function batchSizes(sizes) {
+function batchSizes(sizes, times = {}) {
   const rows = Object.entries(sizes ?? {}).sort(([a], [b]) => a - b);
   const executions = sum(rows.map(([, count]) => count));
   const columns = [
     ["Size", ([size]) => size],
     ["Executions", ([, count]) => meter(count / executions), "wide"],
     ["Share", ([, count]) => format.percent(count / executions), "number"],
+    ...(Object.keys(times).length
+      ? [
+          ["Time", ([size]) => format.duration(times[size]), "number"],
+          ["An item", ([size]) => format.duration(times[size] && times[size] / size), "number"],
+        ]
+      : []),
   ];
   return executions > 0 && section("Batch sizes", table(columns, rows));
 }
@@ -246,7 +263,7 @@ export function detailPanel(selection, detail, graph, profile) {
         ),
       ),
     copies(detail),
-    batchSizes(detail.batch_sizes),
+    batchSizes(detail.batch_sizes, node?.batch_ns),
     html(
       "section",
       { "data-key": "requests" },

@@ -19,15 +19,15 @@ const blinds = (problem, pipeline) =>
   (!problem.models.length || problem.models.some((model) => pipeline.models.includes(model)));
 
 function level(pipeline, findings, explained, unseen) {
-  const worst = findings[0]?.severity;
+  const worst = SEVERITIES.find((severity) => findings.some((finding) => finding.severity === severity));
   if (worst === "critical") return worst;
   // A failure can be counted before a trace explains it.
   if (pipeline.errors > 0 && !explained) return "warning";
   const seen = pipeline.steps.length > 0 && !unseen.length;
-  return worst ?? (seen ? "ok" : "question");
+  return worst ?? (pipeline.saturated ? "info" : seen ? "ok" : "question");
 }
 
-/** `findings` come ranked, so a pipeline is as bad as its first. */
+/** `findings` come ranked, and of pipelines that are equally bad, the one with the earlier finding leads. */
 export function rank(pipelines, findings, problems) {
   const current = findings.filter((finding) => finding.state === "active");
   const order = (entry) => [...SEVERITIES, "question", "ok"].indexOf(entry.level);

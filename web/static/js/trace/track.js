@@ -76,7 +76,7 @@ function bars(spans, scale, band, least, withTips) {
   return [...Map.groupBy(spans.flatMap(timelineOf), (part) => part.phase)].map(([phase, parts]) =>
     svg("path", {
       class: ["bar phase", lookInSpan(phase)],
-      d: blocks(parts, scale, ["queue", "batch_wait"].includes(phase) ? thin : band, least),
+      d: blocks(parts, scale, ["queued", "filling"].includes(lookInSpan(phase)) ? thin : band, least),
       "data-tip": withTips && format.lines(wording.phase(phase), format.duration(totalOf(parts))),
     }),
   );

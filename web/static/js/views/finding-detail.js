@@ -64,6 +64,7 @@ export const findingDetail = (finding, answer) =>
     facts(
       [
         !isPossible(finding) && ["Saving per request", saving(finding)],
+        finding.predicted_rate != null && ["After the fix", format.approximately(format.rate(finding.predicted_rate))],
         !isPossible(finding) && ["Median cost", format.duration(finding.cost_ns)],
         ["Of the model's requests", format.total(format.percent(finding.share), answer)],
         ["Requests", format.total(format.count(finding.count), answer)],

@@ -33,7 +33,11 @@ const rule = words({
   serial_batch: "Batch served one by one",
   boundary_cost: "Costly model boundary",
   regression: "Regression",
-  queueing: "Requests queue",
+  queueing: "Bottleneck",
+  oversubscribed: "More threads than cores",
+  scheduler_wait: "Held by a scheduler",
+  cold_start: "Slow first request",
+  failed_load: "Failed to load",
   unbatched_shapes: "Shapes prevent batching",
   non_finite: "NaN or infinity",
   padding: "Computes on padding",
@@ -42,8 +46,11 @@ const rule = words({
   slow_python: "Slow model code",
 });
 
-export const findingTitle = (finding) =>
-  finding.rule === "host_round_trip" && finding.cause ? cause(finding.cause) : rule(finding.rule);
+export function findingTitle(finding) {
+  if (finding.rule === "stuck_request" && finding.cause === "idle") return "Idle stream";
+  if (finding.cause === "frontend") return "Tensors sent as text";
+  return finding.rule === "host_round_trip" && finding.cause ? cause(finding.cause) : rule(finding.rule);
+}
 
 export const POSSIBLE_RULE = "possible_round_trip";
 
@@ -69,6 +76,9 @@ export const direction = words({ h2d: "Host → GPU", d2h: "GPU → host", d2d: 
 const PHASES = {
   queue: "In the queue",
   batch_wait: "Batch filling",
+  sequence_wait: "Waiting for a sequence slot",
+  rate_limit: "In the rate limiter",
+  frontend: "Parsing and encoding",
   inputs: "Triton handling inputs",
   own: "Own code",
   rest_of_batch: "Others in its batch",

@@ -1,0 +1,104 @@
+"""What the pipelines' accounts say: each one's bottleneck, which are saturated, and what a fix would gain."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tensorhop_app.rules.base import Detailed, Group
+from tensorhop_app.rules.limits.account import FULL
+from tensorhop_app.rules.limits.bounds import WORTHWHILE, limits_of, sentence, waits_of
+from tensorhop_app.rules.limits.plan import rate_without
+from tensorhop_app.rules.oversubscribed import ready_threads
+from tensorhop_app.rules.queueing import Saturated
+from tensorhop_app.structs import api
+from tensorhop_app.totals.histogram import bucket_of
+from tensorhop_app.views.accounts import Accounts, Stretch
+
+_WAITS = ("batch_delay", "scheduler_wait")
+
+
+class Headroom(NamedTuple):
+    rate: float | None = None  # while it had traffic
+    in_flight: float | None = None
+    bottleneck: api.Bottleneck | None = None
+    text: str | None = None
+
+
+def is_saturated(row: Headroom | api.SummaryRow) -> bool:
+    """One client at a time keeps its model busy, and is no load."""
+    return bool(row.bottleneck and (row.rate or 0) >= FULL * row.bottleneck.max_rate and (row.in_flight or 0) > 1.2)
+
+
+class Crowded(NamedTuple):
+    rule: str
+    group: Group
+    pipelines: list[str]
+    waits_at: set[str]
+    stretch: Stretch
+    is_resolved: bool
+
+
+def headroom_of(accounts: Accounts, pipeline: str) -> Headroom:
+    if (stretch := accounts.latest(pipeline)) is None:
+        return Headroom()
+    account, servers = stretch.account, accounts.servers(pipeline)
+    clients, limits = account.clients()[pipeline], limits_of(account, pipeline)
+    found = Headroom(clients.rate * servers, round(clients.waiting * servers, 2))
+    if limits is None:
+        return found
+    rate, model, limit, _ = limits.bottleneck
+    return found._replace(
+        bottleneck=api.Bottleneck(model, limit, rate * servers), text=sentence(account, pipeline, limits, servers)
+    )
+
+
+def crowded(accounts: Accounts) -> list[Crowded]:
+    """One for each bottleneck, told of the pipeline that has most requests among those that it holds up."""
+    found: dict[tuple[str, str], Crowded] = {}
+    each = (one for pipeline in accounts.pipelines for one in _of_pipeline(accounts, pipeline))
+    for one in sorted(each, key=lambda one: (one.is_resolved, -one.stretch.until_s // 10, -one.stretch.requests)):
+        first = found.setdefault((one.rule, one.group.model), one)
+        if first is not one and first.is_resolved == one.is_resolved:
+            first.pipelines.extend(one.pipelines)
+    return list(found.values())
+
+
+def _of_pipeline(accounts: Accounts, pipeline: str) -> Iterator[Crowded]:
+    latest = stretch = accounts.latest(pipeline)
+    if latest is not None and not waits_of(latest.account, pipeline):
+        stretch = accounts.latest_crowded(pipeline)
+    if latest is None or stretch is None:
+        return
+    account = stretch.account
+    waits, limits = waits_of(account, pipeline), limits_of(account, pipeline)
+    if not waits or limits is None:
+        return
+    # With fewer clients the queue is gone, but it would be back with as many as before.
+    now, then = latest.account.clients()[pipeline], account.clients()[pipeline]
+    allowed = limits_of(latest.account, pipeline)
+    rises = [now.rate, allowed.bottleneck.rate if allowed and allowed.bottleneck.rate > 1.5 * then.rate else 0]
+    is_resolved = stretch is not latest and max(rises) >= WORTHWHILE * max(then.rate, limits.bottleneck.rate)
+    model = max(account.runs(pipeline), key=lambda model: ready_threads(account, model))
+    rule, model = ("oversubscribed", model) if ready_threads(account, model) else ("queueing", limits.bottleneck.model)
+    saturated = Saturated(account, pipeline, limits, accounts.servers(pipeline))
+    group = Group(model, None, None, Detailed((), saturated), stretch.requests)
+    waited_ns = 1e9 * min(sum(waits.values()), then.latency)
+    group.measures["cost_ns"].add(bucket_of(waited_ns), group.count, group.count * waited_ns)
+    yield Crowded(rule, group, [pipeline], set(waits), stretch, is_resolved)
+
+
+def predicted_rate(accounts: Accounts, finding: api.Finding) -> float | None:
+    """Of the busiest pipeline that it is in, were its saving made."""
+    if (
+        not finding.saving_ns
+        or finding.saving_is_upper_bound
+        or finding.state != "active"
+        or finding.cause == "frontend"
+    ):
+        return None
+    stretches = [(stretch, name) for name in finding.pipelines if (stretch := accounts.latest(name))]
+    if not stretches:
+        return None
+    stretch, pipeline = max(stretches, key=lambda one: one[0].requests)
+    saving = finding.saving_ns / 1e9 * (finding.share or 1)
+    rate = rate_without(stretch.account, pipeline, finding.model, saving, finding.rule not in _WAITS)
+    return rate and rate * accounts.servers(pipeline)
