@@ -1,6 +1,7 @@
 """python -m benchmarks.pictures FIRST_SEED COUNT [--mixin-alone] [--predict]: generated pipelines and their truth."""
 
 import argparse
+import random
 import statistics
 import tempfile
 import time
@@ -13,24 +14,25 @@ from tests.support.service import Service
 from tests.support.triton import Triton
 
 _SETTLE_S = 8
-_PAIRS = 15
+_PAIRS = 20
 
 
 def _predict(service: Service, triton: Triton, pipeline: Generated) -> None:
     """Takes a third off the work of the largest step on the path, and of one that is not on it."""
     [picture] = [row for row in service.get("/api/v1/pipelines")["pipelines"] if row["model"] == pipeline.name]
+    # Branches, failures and loops of varying length would hide the gain.
+    if any(step["share_of_requests"] < 1 or step["runs"] % 1 for step in picture["steps"]):
+        return
     steps = [step for step in picture["steps"] if step["model"] in LEAVES and not step["group"]]
-    steps = sorted((step for step in steps if step["share_of_requests"] == 1), key=lambda step: -step["share"])
+    steps = sorted(steps, key=lambda step: -step["share"])
     for step in steps[:1] + [step for step in steps[1:] if step["share"] < 0.005]:
-        gains = []
-        for _ in range(_PAIRS):
-            times = []
-            for quick in ("", step["id"]):
-                began = time.perf_counter()
-                pipeline.send(triton, 1, quick=quick)
-                times.append(time.perf_counter() - began)
-            gains.append(1000 * (times[0] - times[1]))
-        predicted, gained = step["phases"].get("own", 0) / 3e6, statistics.median(gains)
+        times: dict[str, list[float]] = {"": [], step["id"]: []}
+        for quick in random.sample([*times] * _PAIRS, 2 * _PAIRS):
+            began, failed = time.perf_counter(), pipeline.failed
+            pipeline.send(triton, 1, quick=quick)
+            times[quick] += [1000 * (time.perf_counter() - began)] * (pipeline.failed == failed)
+        predicted = step["phases"].get("own", 0) / 3e6
+        gained = statistics.median(times[""]) - statistics.median(times[step["id"]])
         print(f"{pipeline.name}, {step['id']}: predicted {predicted:.1f} ms, and its client gained {gained:.1f} ms")
 
 

@@ -83,6 +83,12 @@ def test_a_recordings_tensors_go_the_ways_that_the_release_saw_with_the_tap(serv
         assert {way for way in now[model] if model not in way} == then[model], model
 
 
+def test_steps_that_only_a_config_shows_have_no_share_of_the_time(services):
+    rows = services["mixins"].get("/api/v1/pipelines", source="mixins")["pipelines"]
+    [steps] = [row["steps"] for row in rows if row["model"] == "router"]
+    assert {step["model"]: step["share"] for step in steps if step["group"]} == dict.fromkeys(["embed", "clip", "rank"])
+
+
 @pytest.mark.parametrize(
     ("name", "source", "traces"),
     [("store", "vm:18000", 19), ("store", "vm:18010", 22), ("tap", "tap", 19), ("mixins", "mixins", 22)],

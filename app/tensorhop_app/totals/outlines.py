@@ -15,22 +15,22 @@ from tensorhop_app.totals.sheet import Sheet
 from tensorhop_app.totals.sums import Sums
 from tensorhop_app.totals.timeline import Timeline
 
-# An outline costs twice the rest of a request's analysis. A server's first spans in each period all get their own.
-_SPANS_IN_FULL, _PERIOD_NS = 1500, 60_000_000_000
-_RENEW_EVERY, _RENEW_IN_A_FLOOD_EVERY = 8, 128
-_MAX_KINDS = 500
+# An outline costs twice the rest of a request's analysis. Of one kind in one period, the first requests get their own,
+# then every fourth, and in a flood ever so few.
+_IN_FULL, _FLOOD, _PERIOD_NS = 16, 128, 60_000_000_000
+_MAX_KINDS = 2000
 _NOWHERE = (None, None, ())
 
 
 class OutlineTally:
-    """Counts every recorded request. Past a budget, it is counted with the outline of a recent one of its kind.
+    """Counts every recorded request. One of a common kind may be counted with the outline of a recent one.
 
     Requests are of one kind if they ran the same models from the same lines, took as long, and all failed or none did.
     """
 
     def __init__(self, catalog: Catalog, timeline: Timeline) -> None:
         self._catalog, self._timeline = catalog, timeline
-        self._period = self._spans = 0
+        self._period = 0
         self._sheets: dict[tuple[object, ...], Sheet] = {}
         self._uses: Counter[tuple[object, ...]] = Counter()
 
@@ -47,37 +47,21 @@ class OutlineTally:
                 sums[keys.StepErrors(trace.model, part, before, path)].add(trace.weight * errors, errors)
         if not trace.weight or _lacks_a_span(trace):
             return
-        if now_ns // _PERIOD_NS > self._period:
-            self._period, self._spans = now_ns // _PERIOD_NS, 0
-            self._sheets.clear()
-            self._uses.clear()
-        self._spans += len(trace.nodes)
-        if self._spans <= _SPANS_IN_FULL:
-            _add(trace, trace.weight, self._catalog, sums)
-        else:
-            self._timeline.add_row(now_ns, self._sheet_of(trace), [], trace.weight)
-
-    def _sheet_of(self, trace: Trace) -> Sheet:
-        version, models = trace.nodes[0].version, [node.model for node in trace.nodes]
-        duration = bucket_of(trace.end_ns - trace.start_ns)
-        kind: tuple[object, ...] = (
-            trace.model,
-            version,
-            duration,
-            trace.error is None,
-            len(trace.round_trips),
-            *models,
-        )
-        kind += tuple([call.site for call in trace.nodes[0].span.calls])
-        if kind not in self._sheets and len(self._sheets) >= _MAX_KINDS:
+        duration, sites = bucket_of(trace.end_ns - trace.start_ns), [call.site for call in first.span.calls]
+        way = hash((*sites, *[node.model for node in trace.nodes]))
+        kind = (trace.model, first.version, duration, trace.error is None, len(trace.round_trips), way)
+        if now_ns // _PERIOD_NS > self._period or len(self._uses) > _MAX_KINDS:
+            self._period = now_ns // _PERIOD_NS
             self._sheets.clear()
             self._uses.clear()
         uses = self._uses[kind]
-        if uses % (_RENEW_EVERY if uses < _RENEW_IN_A_FLOOD_EVERY else _RENEW_IN_A_FLOOD_EVERY) == 0:
-            self._sheets[kind] = Sheet()
-            _add(trace, 1.0, self._catalog, self._sheets[kind].alike[version])
         self._uses[kind] += 1
-        return self._sheets[kind]
+        if uses < _IN_FULL:
+            return _add(trace, trace.weight, self._catalog, sums)
+        if uses % (4 if uses < _FLOOD else _FLOOD) == 0:
+            self._sheets[kind] = Sheet()
+            _add(trace, 1.0, self._catalog, self._sheets[kind].alike[first.version])
+        self._timeline.add_row(now_ns, self._sheets[kind], [], trace.weight)
 
 
 @per_pattern

@@ -107,11 +107,8 @@ class _Picture:
         window, requests = self._window, step.requests or 1
         in_all = step.requests > 0.999 * self._recorded
         share = min(1.0, step.requests * (1 if in_all else step.scale) / self._recorded)
-        # Without the tap, an ensemble's step that has no mixin has no times, and so may well be on the critical path.
-        is_seen = (
-            step.model in window.catalog.instrumented or step.model in window.mean_queue_ns.keys() & self._tapped()
-        )
-        is_timed = self._whole_ns and (step.phases or is_seen or step.kind != "model")
+        # A step that no witness tied to these requests has no times, and so may well be on the critical path.
+        is_timed = self._whole_ns and (step.phases or step.is_seen or step.kind != "model")
         config = window.catalog.configs.get(step.model)
         return api.PipelineStep(
             id=step.id,
@@ -132,9 +129,6 @@ class _Picture:
             },
             errors=number(step.errors),
         )
-
-    def _tapped(self) -> set[str]:
-        return {key.model for key, _, _ in self._window.totals.rows(keys.Served)}
 
     def _ends(self, key: keys.Wires) -> _Ends | None:
         source = self._steps.find(key.source, key.source_before, key.source_path) if key.source else None

@@ -26,6 +26,7 @@ class MeanStep:
     at_once: float = 0.0
     on_gpu: float = 0.0
     errors: float = 0.0
+    is_seen: bool = False
     phases: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     # Exact counts show it to be in so many times as many requests as the recorded ones do.
     scale: float = 1.0
@@ -47,6 +48,7 @@ class MeanSteps:
                 step.column = max(step.column, key.column)
                 step.requests += count
                 step.runs += runs
+                step.is_seen |= key.before != WHOLE
                 step.at_once += count * key.at_once
                 step.on_gpu += count * key.on_gpu
         # Without the tap, an ensemble within another has no request of its own.
