@@ -87,6 +87,14 @@ def test_the_ceiling_of_a_batching_model_is_that_of_full_batches():
     assert bottleneck(loaded) == ("a", "instances", 10 * 1000 / 20)
 
 
+@pytest.mark.parametrize(("size", "rules"), [(3, []), (None, []), (8, ["queueing"])])
+def test_a_wait_for_the_running_batch_is_a_queue_only_if_batches_are_full(size, rules):
+    batches = {"batch_sizes": {str(size): 50}} if size else {}
+    busy = station(50 * (size or 3), 20, queue_ms=20, clients=2 * (size or 3), batch=size or 3, rises=batches)
+    loaded = Loaded(a={"max_batch_size": 8, "dynamic_batching": True}).serve(a=busy)
+    assert [finding["rule"] for finding in loaded.findings()] == rules
+
+
 def test_no_ceiling_is_given_for_work_that_goes_on_outside_execute():
     streams = Loaded(a={"decoupled": True}).serve(a=station(20, 10, clients=8, latency_ms=400))
     assert bottleneck(streams) is None

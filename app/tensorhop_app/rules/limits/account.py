@@ -56,7 +56,7 @@ class Station:
     @property
     def has_queue(self) -> bool:
         """One eager client also keeps an instance busy, and a scheduler also holds requests back. Neither is one."""
-        if (self.in_full_batches or 1) < FULL and self.queue < 1.25 * self.running:
+        if (self.in_full_batches or 0) < FULL and self.queue < 1.25 * self.running:
             return False  # A request that comes as a batch begins waits for it, and more clients only fill the next.
         return self.busy >= FULL or (self.behind >= MOSTLY and self.queue >= self.running / 2)
 

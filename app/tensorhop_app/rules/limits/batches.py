@@ -14,7 +14,7 @@ def in_full_batches(by_size: Mapping[int, Total], mean_size: float, full_size: i
     if mean_size >= 0.9 * full_size:
         return 1.0
     timed = {size: cell for size, cell in by_size.items() if cell.count >= _ENOUGH and cell.sum}
-    if len(timed) < 2:
+    if len(timed) < 2 or not mean_size:
         return None
     costs, weights = [cell.sum / cell.count for cell in timed.values()], [cell.count**0.5 for cell in timed.values()]
     each, fixed = np.polyfit(list(timed), costs, 1, w=weights)

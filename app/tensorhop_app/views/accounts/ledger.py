@@ -68,9 +68,9 @@ class Ledger:
         return self._known(model, what, steps) or 0.0
 
     def _known(self, model: str, what: str, steps: slice) -> float | None:
-        """The machine is read only now and then, so a short stretch goes by the readings that follow it."""
+        """The machine and Triton's statistics are read only now and then, so a short stretch goes by later readings."""
         cell = self.total(model, what, steps)
-        if not cell.count and (not model or what in ("cpu", "core_wait", "memory")):
+        if not cell.count and (not model or what in ("cpu", "core_wait", "memory", "batches")):
             cell = self.total(model, what, slice(steps.start, None))
         return cell.sum / cell.count if cell.count else None
 
@@ -93,7 +93,7 @@ class Ledger:
         config, (noted, _), ran = own.config, self.queued[model], self.own_time[model].count
         own = replace(own, behind=noted.count / ran if ran and noted.sum >= _ENOUGH_QUEUED else 0.0)
         # Batches that stay small while a long queue waits cannot grow.
-        if config.dynamic_batching and config.max_batch_size > 1 and batch_size and own.queue < 2 * own.running:
+        if config.dynamic_batching and config.max_batch_size > 1 and own.queue < 2 * own.running:
             own = replace(own, in_full_batches=in_full_batches(self._batches[model], batch_size, config.max_batch_size))
         if config.holder and not own.has_queue:
             return replace(own, held_back=own.queue)
