@@ -103,6 +103,11 @@ function follow(entry) {
   scrollTo(byId("ranking").children[place], byId("ranking"));
 }
 
+function drawTable(shown) {
+  byId("step-table").hidden = !shown;
+  patch(byId("step-table"), shown ? stepTable(shown.pipeline, usesGpu(shown.pipeline)) : null);
+}
+
 function drawChosen(entry) {
   patch(byId("pipeline-heading"), entry ? heading(entry.pipeline) : html("h2", {}, breakable(parameter("pipeline"))));
   const shown = entry?.pipeline.steps.length && shownOf(entry);
@@ -112,8 +117,8 @@ function drawChosen(entry) {
   patch(byId("picture-notes"), drawn ? drawn.notes : null);
   byId("headroom").hidden = !entry?.pipeline.headroom;
   patch(byId("headroom"), prose(entry?.pipeline.headroom ?? ""));
-  byId("step-table").hidden = !shown;
-  patch(byId("step-table"), shown ? stepTable(shown.pipeline, usesGpu(shown.pipeline)) : null);
+  // The table's first layout would hold up the picture's first paint.
+  requestAnimationFrame(() => setTimeout(() => drawTable(shown)));
   const items = entry?.findings.map((one) =>
     html("li", { "data-key": one.id }, findingLink(one, {}, prose(one.summary))),
   );

@@ -4,10 +4,12 @@ import { html } from "../core/dom.js";
 // The start and the end of a long name, parted between two words if there is such a place.
 const PARTINGS = [/^(.{4,})([_./ -].{8,15})$/su, /^(.{5,})(.{12})$/su];
 const ruler = document.createElement("canvas").getContext("2d");
+let family = null;
 
 /** In pixels, in the page's font. */
 export function textWidth(text, font = "600 12px") {
-  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  family ??= getComputedStyle(document.body).fontFamily;
+  ruler.font = `${font} ${family}`;
   return ruler.measureText(text).width;
 }
 
