@@ -43,7 +43,10 @@ def _stubs_python_version(command: Sequence[str], environment: Mapping[str, str]
     server = shutil.which("".join(command[:1]), path=environment.get("PATH"))
     if server is None or not server_flags.is_tritonserver(command):
         return None
-    folders = [Path(server).resolve().parents[1] / "backends", *server_flags.values(command, "--backend-directory")]
+    folders = [
+        str(Path(server).resolve().parents[1] / "backends"),
+        *server_flags.values(command, "--backend-directory"),
+    ]
     stub = Path(folders[-1], "python", "triton_python_backend_stub")
     linked = re.search(rb"libpython(3\.\d+)\.so", stub.read_bytes()) if stub.is_file() else None
     return linked[1].decode() if linked else None
