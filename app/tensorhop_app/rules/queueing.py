@@ -13,6 +13,7 @@ from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.limits.account import Account
 from tensorhop_app.rules.limits.bounds import Limits, sentence, waits_of
 from tensorhop_app.rules.limits.plan import Plan, plan_for
+from tensorhop_app.rules.slow_line import with_way_to_cheapen
 from tensorhop_app.rules.waiting import back_to_back, felt_ns
 
 NEEDS_GPU = False
@@ -36,7 +37,10 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
 def explain(group: Group, facts: Facts) -> Finding | None:
     if not isinstance(group.variant, Detailed):
         return None
-    saturated: Saturated = group.variant.detail
+    return with_way_to_cheapen(_by_config(group, group.variant.detail, facts), group.model, facts)
+
+
+def _by_config(group: Group, saturated: Saturated, facts: Facts) -> Finding:
     account, pipeline, limits, servers = saturated
     now, plan = account.clients()[pipeline], plan_for(account, pipeline)
     finding = Finding("warning", describe(saturated), None, cause=limits.bottleneck.limit)

@@ -1,7 +1,7 @@
 """What the rules about time say of the line that takes it."""
 
 from tensorhop_app import units
-from tensorhop_app.rules.base import Finding
+from tensorhop_app.rules.base import Facts, Finding
 from tensorhop_app.structs.api import ProfileLine
 from tensorhop_app.structs.wire import CitedLine, HeldAt
 
@@ -41,3 +41,15 @@ def with_slow_line(finding: Finding, line: ProfileLine | None) -> Finding:
         )
     sentence = f"{units.percent(line.share)} of its own time is spent {doing} at {where(line)}."
     return citing(finding, line, sentence, "\n".join(filter(None, (remedy, finding.advice))))
+
+
+def with_way_to_cheapen(finding: Finding, model: str, facts: Facts) -> Finding:
+    """Adds to a bottleneck's advice what else was found in that model, which may gain more than any config."""
+    found = {key[1] for key, group in facts.faults.items() if key[0] == model and group.is_usual(0.5, at_least=3)}
+    if "padding" in found:
+        return finding._replace(advice=f"{finding.advice}\nMuch of its input is padding, which has a finding too.")
+    line = facts.leading_line(model, False) if "slow_python" in found else None
+    if line is None or line.share < _DOMINANT:
+        return finding
+    sentence = f"{units.percent(line.share)} of the time of {model} is at {where(line)}."
+    return citing(finding, line, sentence, f"{finding.advice}\nMaking that line cheaper raises the limit too.")

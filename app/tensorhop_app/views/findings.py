@@ -116,7 +116,15 @@ def list_findings(window: Window) -> list[api.Finding]:
             # Each takes a search, so only the latest have any.
             finding.examples = _examples_of(window, model, regression) if later >= -_LISTED else []
             findings.append(finding)
-    return sorted(findings, key=_ORDERS["rank"])
+    dead = {model for model, rule in found_in if rule == "crashed"}
+    return sorted((one for one in findings if not _follows_from_a_crash(one, dead, window)), key=_ORDERS["rank"])
+
+
+def _follows_from_a_crash(finding: api.Finding, dead: set[str], window: Window) -> bool:
+    """Triton takes a second to fail each request to a dead stub, which looks like a lack of instances."""
+    if finding.regression is not None:
+        return finding.model in dead and finding.regression.measure == "error_share"
+    return bool(dead) and finding.rule == "queueing" and not dead.isdisjoint(window.reached_from(finding.model))
 
 
 def _failed_loads(window: Window) -> Iterator[Group]:
