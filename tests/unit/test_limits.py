@@ -72,6 +72,14 @@ def test_a_blocked_caller_passes_the_blame_on_unless_its_callee_has_room(instanc
     assert (finding["model"], set(counts(finding)), round(finding["predicted_rate"])) == (blamed, edited, 40)
 
 
+def test_a_decoupled_caller_waits_for_its_callee_although_it_holds_no_instance():
+    loaded = Loaded(a={"decoupled": True}, b={}).serve(
+        a=station(10, 1, clients=4, calls={"b": 10}, latency_ms=400), b=station(10, 99, queue_ms=300)
+    )
+    (finding,) = loaded.findings()
+    assert (counts(finding), round(finding["predicted_rate"])) == ({"b": "count: 4"}, 40)
+
+
 def test_a_pipeline_has_only_what_others_leave_of_a_shared_model():
     loaded = Loaded(a=ensemble("s"), b=ensemble("s"), s={}).serve(
         a=station(10, 0, 0, clients=1, latency_ms=10), b=station(50, 0, 0, clients=1, latency_ms=10), s=station(60, 10)
@@ -93,6 +101,18 @@ def test_a_wait_for_the_running_batch_is_a_queue_only_if_batches_are_full(size, 
     busy = station(50 * (size or 3), 20, queue_ms=20, clients=2 * (size or 3), batch=size or 3, rises=batches)
     loaded = Loaded(a={"max_batch_size": 8, "dynamic_batching": True}).serve(a=busy)
     assert [finding["rule"] for finding in loaded.findings()] == rules
+
+
+@pytest.mark.parametrize(
+    ("open_requests", "rate", "count"),
+    [(range(5, 125, 10), 20, 3), ([2, 9, 4, 12, 3, 7] * 2, 10, 2), ([2, 4, 6, *[8] * 12], 80, 8)],
+)
+def test_clients_that_wait_for_no_answer_gain_no_more_than_their_own_rate(open_requests, rate, count):
+    loaded = Loaded(a={})
+    for number in open_requests:
+        loaded.serve(1, a=station(10, 100, queue_ms=100 * number - 100, clients=number))
+    (finding,) = loaded.findings()
+    assert (finding["predicted_rate"], counts(finding)) == (pytest.approx(rate, rel=0.05), {"a": f"count: {count}"})
 
 
 def test_no_ceiling_is_given_for_work_that_goes_on_outside_execute():

@@ -49,11 +49,6 @@ class Station:
         return self.latency - self.queue
 
     @property
-    def calling(self) -> float:
-        """The part of `running` in which it waits for calls."""
-        return self.running * self.blocked / self.held if self.blocked else 0.0
-
-    @property
     def has_queue(self) -> bool:
         """One eager client also keeps an instance busy, and a scheduler also holds requests back. Neither is one."""
         if (self.in_full_batches or 0) < FULL and self.queue < 1.25 * self.running:
@@ -76,6 +71,7 @@ class Clients(NamedTuple):
     latency: float
     waiting: float  # how many have a request open, in the mean
     most: float  # and how many had at once
+    offered: float | None = None  # their rate, if they send without waiting for answers
 
     @property
     def pause(self) -> float:
@@ -154,7 +150,7 @@ class Account:
             if own.config.steps:
                 queued = _longest_way(own, lambda step: self.station(step).latency) - _longest_way(own, self.alone)
             else:
-                queued = own.queue - own.held_back + own.calling * (1 - self._unqueued_share(own))
+                queued = own.queue - own.held_back + self._calling(own) * (1 - self._unqueued_share(own))
             self._alone[model] = max(0.0, own.latency - queued - self._saved.get(model, 0))
         return self._alone[model]
 
@@ -163,15 +159,24 @@ class Account:
         own = self.station(model)
         return own.work + own.blocked * self._unqueued_share(own)
 
+    def _in_calls(self, own: Station) -> float:
+        return sum(calls * self.station(callee).latency for callee, calls in own.calls.items())
+
+    def _calling(self, own: Station) -> float:
+        """The part of its running time in which it waits for calls. A decoupled model need hold no instance then."""
+        if own.config.decoupled:
+            return min(own.running, self._in_calls(own))
+        return own.running * own.blocked / own.held if own.blocked else 0.0
+
     def _unqueued_share(self, own: Station) -> float:
         """Of its time in calls."""
-        now = sum(calls * self.station(callee).latency for callee, calls in own.calls.items())
-        if not (own.calling and now):
+        now, calling = self._in_calls(own), self._calling(own)
+        if not (calling and now):
             return 1.0
         in_turn = sum(calls * self.alone(callee) for callee, calls in own.calls.items()) / now
         # Calls that are made at once take turns at their callee's instances, however few clients there are.
         at_once = max(_turns(calls, self.station(callee)) * self.alone(callee) for callee, calls in own.calls.items())
-        return min(1.0, max(in_turn, at_once / own.calling))
+        return min(1.0, max(in_turn, at_once / calling))
 
 
 def _turns(calls: float, callee: Station) -> float:

@@ -100,6 +100,8 @@ def waits_of(account: Account, pipeline: str) -> dict[str, float]:
 def reachable_rate(account: Account, pipeline: str) -> float:
     """For clients that each send their next request once they have an answer, and have paused as they do now."""
     clients = account.clients()[pipeline]
+    if clients.offered:
+        return clients.offered
     cycle = account.alone(pipeline) + clients.pause
     return max(clients.rate, clients.most / cycle) if cycle else inf
 

@@ -28,7 +28,7 @@ def plan_for(account: Account, pipeline: str) -> Plan:
     stations = {model: own for model, own in stations.items() if own.instances}
     most = {model: _most_instances(account, own) for model, own in stations.items()}
     ample = account.with_instances(most)
-    rises = {name: reachable_rate(ample, name) - clients[name].rate for name in sharing}
+    rises = {name: _wanted_rate(ample, name) - clients[name].rate for name in sharing}
     added: dict[str, float] = defaultdict(float)
     for name, rise in rises.items():
         for model, runs in account.runs(name).items():
@@ -54,18 +54,25 @@ def plan_for(account: Account, pipeline: str) -> Plan:
             counts[model] = min(most[model], ceil(wanted - 0.1))
     counts = {model: count for model, count in counts.items() if count > stations[model].instances}
     planned = account.with_instances(counts)
-    rate = min(now.rate + max(0.0, share) * rises[pipeline], reachable_rate(planned, pipeline))
+    rate = min(now.rate + max(0.0, share) * rises[pipeline], _wanted_rate(planned, pipeline))
     # Near the limit of the cores or the GPU, requests begin to wait for each other there.
     ceilings = [now.rate + part * rises[pipeline] for part, limit in room if limit in ("cpu", "gpu") and part > share]
     rate = max(now.rate, sum(one**-_KNEE for one in (rate, *ceilings)) ** (-1 / _KNEE))
     latency = max(planned.alone(pipeline), now.most / rate - now.pause) + max(
         0.0, now.latency - account.station(pipeline).latency
     )
+    if now.offered:
+        latency = planned.alone(pipeline) if rate > WORTHWHILE * now.offered else now.latency * now.rate / rate
+        rate = min(rate, now.offered)
     if not counts or (rate < WORTHWHILE * now.rate and latency * WORTHWHILE**2 > now.latency):
         return Plan({}, now.rate, now.latency, limit_then)
     return Plan(
         {model: _on_each_device(stations[model], count) for model, count in counts.items()}, rate, latency, limit_then
     )
+
+
+def _wanted_rate(account: Account, pipeline: str) -> float:
+    return reachable_rate(account, pipeline) * (_MARGIN if account.clients()[pipeline].offered else 1)
 
 
 def _most_instances(account: Account, own: Station) -> float:

@@ -10,7 +10,7 @@ from tensorhop_app.views.accounts.ledger import Ledger
 
 FEWEST_REQUESTS = 10
 _ENOUGH_S, _ENOUGH_REQUESTS, _EDGE_STEPS = 10, 50, 2
-_STEADY, _CHANGED = 0.15, 1.5
+_STEADY, _SWING, _CHANGED = 0.15, 0.2, 1.5
 
 
 class Steps(NamedTuple):
@@ -38,6 +38,25 @@ def crowded_steps(ledger: Ledger, pipeline: str, models: Iterable[str]) -> list[
         busy, room, queue = (ledger.column(model, what)[1] for what in ("busy", "instances", "queue"))
         crowded |= (busy > FULL * room) & (queue > busy / 5)
     return [step for step in steps_with_traffic(ledger, pipeline) if crowded[step]]
+
+
+def offered_rate(ledger: Ledger, pipeline: str, steps: Steps) -> float | None:
+    """Of clients that do not wait for answers. At a full server, their open requests grow, or swing widely."""
+    requests, (seconds, summed) = ledger.column(pipeline, "from_clients")[0], ledger.column(pipeline, "clients")
+    pauses = np.flatnonzero(seconds[: steps.last + 1] == 0)
+    run = slice(pauses[-1] + 1 if len(pauses) else 0, steps.last + 1)
+    waiting = summed[run] / seconds[run]
+    if len(waiting) < 2 * _EDGE_STEPS + 2:
+        return None
+    peak = int(waiting.argmax())
+    grows = (
+        peak >= 3 and 0.3 < waiting[peak // 2] / waiting[peak] < 0.7 and np.mean(waiting > 0.9 * waiting[peak]) < 0.3
+    )
+    if grows and all(np.diff(waiting[: peak + 1]) > -0.1 * waiting[peak]):
+        return float((requests[run][: peak + 1].sum() + waiting[peak]) / seconds[run][: peak + 1].sum())
+    within = waiting[max(0, steps.first - run.start) :]
+    swings = len(within) > 2 * _EDGE_STEPS and np.median(abs(within - np.median(within))) > _SWING * np.median(within)
+    return float(requests[steps.taken].sum() / seconds[steps.taken].sum()) if swings else None
 
 
 def stretch_to(ledger: Ledger, pipeline: str, last: int) -> Steps:

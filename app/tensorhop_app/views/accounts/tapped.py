@@ -5,7 +5,7 @@ from functools import partial
 from tensorhop_app.rules.limits.account import Account, Clients, Station
 from tensorhop_app.structs.wire import Config
 from tensorhop_app.views.accounts.ledger import ALL, IN_SERVER, ON_GPU, Ledger
-from tensorhop_app.views.accounts.stretches import Steps
+from tensorhop_app.views.accounts.stretches import Steps, offered_rate
 
 _PASSING_ON_S = 0.0002  # about what tritonserver spends on a request that it does no work for
 
@@ -28,9 +28,9 @@ class TappedAccount:
                 self._mean(name, "clients"),
             )
             if rate and latency:
-                found[name] = Clients(
-                    rate, latency, waiting, max(waiting, float(most[steps.begun : steps.last + 1].max()))
-                )
+                at_once = max(waiting, float(most[steps.begun : steps.last + 1].max()))
+                offered = offered_rate(self._ledger, name, steps) if at_once > 2 else None
+                found[name] = Clients(rate, latency, waiting, at_once, offered and max(rate, offered))
         return found
 
     def _station(self, model: str) -> Station:
