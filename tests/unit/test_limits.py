@@ -235,3 +235,10 @@ def test_a_failed_load_is_a_finding_and_a_failed_reload_a_lesser_one():
     found = [(one["model"], one["severity"], one["cause"]) for one in tapped.findings("failed_load")]
     assert found == [("steps", "critical", "load"), ("model", "warning", "reload")]
     assert "model_version" in tapped.findings()[0]["fix"]
+
+
+def test_the_queue_behind_a_dead_stub_is_no_lack_of_instances():
+    loaded = Loaded(a={}).serve(a=station(1, 1000, queue_ms=3000, clients=4))
+    assert [finding["rule"] for finding in loaded.findings()] == ["queueing"]
+    loaded.send(health={"dead": [{"pid": 2, "model": "a", "instance": "a_0", "at_ns": at(0), "status": 11}]})
+    assert [finding["rule"] for finding in loaded.findings()] == ["crashed"]
