@@ -221,6 +221,7 @@ def test_sequences_that_wait_for_a_slot(run):
 def test_a_cache_that_never_hits(run):
     finding = run.finding("misses", "scheduler_wait", cause="response_cache")
     assert "answered 0 of 6" in finding["summary"] and run.warnings("hits") == []
+    assert run.warnings("misses") == [finding["summary"]]
     assert not run.follow(finding, VECTOR)["misses"]["response_cache"]["enable"]
 
 

@@ -51,7 +51,9 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             continue
         start_ns, end_ns = node.body
         if served.execution is not None:
-            for role, spent_ns in ("input", start_ns - served.start_ns), ("output", served.end_ns - end_ns):
+            # Storing a response in the cache is no hand-over, and can't be told from one.
+            out_ns = 0 if node.config and node.config.cached else served.end_ns - end_ns
+            for role, spent_ns in ("input", start_ns - served.start_ns), ("output", out_ns):
                 alike[node.model, role, None, None].append(_Handover(node, None, spent_ns, end_ns - start_ns))
         call, caller = node.call, node.parent
         if call is not None and caller is not None and call.end_ns and call.waits is None:

@@ -24,7 +24,9 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.observed:
         if node.served and node.config and (holder := node.config.holder):
             wait_ns = _wait_ns(node, trace) - 1000 * node.config.queue_delay_us
-            if wait_ns >= max(_LEAST_NS[holder], felt_ns(trace)):
+            # The cache also stores each response, in the time that Triton takes over the outputs.
+            storing_ns = node.served.end_ns - node.body[1] if holder == "response_cache" and node.ran else 0
+            if wait_ns >= _LEAST_NS[holder] and wait_ns + storing_ns >= felt_ns(trace):
                 yield Occurrence(node, variant=(holder,), cost_ns=wait_ns, saving_ns=wait_ns)
 
 
