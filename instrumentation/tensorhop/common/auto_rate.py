@@ -65,6 +65,7 @@ class AutoRate:
         else:
             self._allowance_us = min(_ALLOWANCE_US, self._allowance_us + _REGAINED_US)
         allowed = min(2 * AUTO_PER_SECOND, int(self._allowance_us / max(delay_us, 1)))
+        allowed = allowed or int(not requests)  # for one that is sent by hand
         if for_rate:
             self.all_until, self.halvings = 0, for_rate if allowed else max(for_rate, self._halvings_for_cost)
         elif self._halvings_for_cost:
