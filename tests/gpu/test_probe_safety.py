@@ -74,9 +74,9 @@ def test_no_gpu_tensor_is_kept_and_an_unsampled_error_is(tmp_path, sample):
         assert held[-1] == held[10]
         with pytest.raises(Exception, match="stored in GPU"):
             triton.infer("caller", ONE)
-        findings = until(lambda: service.get("/api/v1/findings")["findings"])
-        lines = {finding["rule"]: finding["line"] for finding in findings}
-        assert lines["gpu_tensor_as_numpy"] == repository.line_of("caller", "y.as_numpy")
+        rule = "gpu_tensor_as_numpy"
+        (found,) = until(lambda: [one for one in service.get("/api/v1/findings")["findings"] if one["rule"] == rule])
+        assert found["line"] == repository.line_of("caller", "y.as_numpy")
         assert service.metric("tensorhop_bls_calls_total") == 501
         assert service.metric("tensorhop_dropped_spans_total") == 0
 

@@ -15,6 +15,7 @@ TRIPS = {
     "through_python": ("cpu_step", "python"),
     "through_bare_python": ("cpu_step", "bare_python"),
     "with_operation": ("cpu_operation", "operation"),
+    "with_first_operation": ("cpu_operation", "first_operation"),
     "operation": ("cpu_operation", "operation"),
     "batch_operation": ("cpu_operation", "batch_operation"),
     "with_host_output": ("cpu_output", "host_output"),
