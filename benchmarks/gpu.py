@@ -21,9 +21,9 @@ _CONCURRENCY = 2  # enough to keep the pipeline's one instance busy
 # Two servers that are set up alike can differ by several percent for as long as they live, so each kind has several.
 # Each is six CUDA contexts. Near a hundred, the driver has no channel left for another, and says "out of memory".
 _REPLICAS = 5
-_SETTLE_S, _TURN_S, _TURNS_IN_A_ROUND = 0.1, 0.4, 4
-_WARM_UP_S = 3  # `auto` records a short test in full, whatever that costs
-_PROFILER_TURNS = 20  # It keeps everything in memory.
+_SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
+_WARM_UP_S = 5  # `auto` records a short test in full, whatever that costs
+_PROFILER_ROUNDS = 8  # It keeps everything in memory.
 _PLAIN, _WATCHED = "uninstrumented", "tensorhop"
 _PROFILER = """
 import torch
@@ -49,10 +49,11 @@ def _saturate(clients: list[Client], seconds: float) -> tuple[float, list[int]]:
 
 
 class _Server:
-    def __init__(self, triton: Triton, is_profiler: bool = False) -> None:
+    def __init__(self, triton: Triton, samples: bool = False, is_profiler: bool = False) -> None:
         self.triton, self.is_profiler = triton, is_profiler
         self.rates: list[float] = []
         self.latencies: list[int] = []
+        self._settle_s = _SETTLE_S if samples else 0.1
 
     def start(self, stack: contextlib.ExitStack, image: bytes) -> None:
         port = stack.enter_context(self.triton).port
@@ -66,7 +67,7 @@ class _Server:
             raise AssertionError(self.triton.log_text()[-3000:]) from error
 
     def take_turn(self, profile: Profile) -> None:
-        _saturate(self._clients, _SETTLE_S)
+        _saturate(self._clients, self._settle_s)
         with profile.turn(self.triton.pid) as latencies:
             rate, taken = _saturate(self._clients, _TURN_S)
             latencies += taken
@@ -79,7 +80,7 @@ def _servers(scratch: str, url: str) -> dict[str, list[_Server]]:
     profiled = _repository(Path(scratch, "profiled"), _PROFILER)
     return {
         _PLAIN: [_Server(Triton(models, off)) for _ in range(_REPLICAS)],
-        _WATCHED: [_Server(as_run(models, url)) for _ in range(_REPLICAS)],
+        _WATCHED: [_Server(as_run(models, url), samples=True) for _ in range(_REPLICAS)],
         "torch.profiler": [_Server(Triton(profiled, off), is_profiler=True) for _ in range(_REPLICAS - 1)],
     }
 
@@ -113,10 +114,10 @@ def run(rounds: int) -> None:
         running[-1][1].warm_up()  # Compiles the kernels for all, and grows by that; its memory is not compared.
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda each: each[1].warm_up(), running))
-        for number in range(1, rounds * _TURNS_IN_A_ROUND + 1):
+        for number in range(1, rounds + 1):
             for name, server in random.sample(running, len(running)):
                 server.take_turn(profiles[name])
-                if server.is_profiler and number == _PROFILER_TURNS:
+                if server.is_profiler and number == _PROFILER_ROUNDS:
                     server.triton.stop()
                     running.remove((name, server))
 
