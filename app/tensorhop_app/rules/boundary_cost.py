@@ -14,8 +14,8 @@ from tensorhop_app.structs.wire import Call, Tensor
 NEEDS_GPU = False
 _SERIOUS_NS = 10_000_000
 _LARGE_BYTES = 2**20
-# The Python backend makes an object of each string, which takes about as long as copying this many bytes.
-_BYTES_PER_STRING = 512
+# What a string costs depends on Triton's release, so strings are blamed only for time that bytes cannot explain.
+_MANY_STRINGS, _MOST_NS_FOR_A_BYTE = 10_000, 2
 # A number takes longer than this to read or write as text, and far less as bytes.
 _TEXT_NS, _MANY_VALUES = 20, 10_000
 _VERBS = {
@@ -85,18 +85,21 @@ def _in_frontend(trace: Trace) -> Iterator[Occurrence]:
                 yield Occurrence(node, tensor.name, None, (role, None, "json"), spent_ns, spent_ns, values)
 
 
-def _burden(tensor: Tensor) -> int:
-    strings = math.prod(tensor.shape) if tensor.dtype == "BYTES" else 0
-    return (tensor.bytes or 0) + _BYTES_PER_STRING * strings if tensor.device == "cpu" else 0
+def _strings_in(tensor: Tensor) -> int:
+    return math.prod(tensor.shape) if tensor.dtype == "BYTES" else 0
 
 
 def _heaviest(node: TraceNode, role: str, call: int | None, spent_ns: int, times: int) -> Iterator[Occurrence]:
     """With nothing heavy, the time went to something else, such as a busy machine."""
-    tensors = [tensor for tensor in node.span.tensors if tensor.role == role and tensor.call == call]
-    if times * sum(map(_burden, tensors)) * (node.span.batch_size if call is None else 1) < _LARGE_BYTES:
+    tensors = [one for one in node.span.tensors if one.role == role and one.call == call and one.device == "cpu"]
+    together = node.span.batch_size if call is None else 1
+    size, count = (
+        together * sum(amounts) for amounts in ((one.bytes or 0 for one in tensors), map(_strings_in, tensors))
+    )
+    strings = times * count >= _MANY_STRINGS and spent_ns > _MOST_NS_FOR_A_BYTE * size
+    if not strings and times * size < _LARGE_BYTES:
         return
-    tensor = max(tensors, key=_burden)
-    strings = tensor.dtype == "BYTES" and _burden(tensor) > 2 * (tensor.bytes or 0)
+    tensor = max(tensors, key=_strings_in if strings else lambda one: one.bytes or 0)
     line, callee = (None, None) if call is None else (node.span.calls[call].line, node.span.calls[call].model)
     amount = math.prod(tensor.shape) if strings else tensor.bytes
     yield Occurrence(node, tensor.name, line, (role, callee, strings), spent_ns, None, amount)
