@@ -37,7 +37,11 @@ def test_resolved_findings_and_replaced_instances_are_told_as_on_the_dashboard(t
         def findings():
             for _ in range(5):
                 triton.infer("healed", X)
-            return {found["model"]: found["state"] for found in service.get("/api/v1/findings")["findings"]}
+            return {
+                found["model"]: found["state"]
+                for found in service.get("/api/v1/findings")["findings"]
+                if found["rule"] != "crashed"
+            }
 
         def instances():
             return [(one["model"], one["state"]) for one in service.get("/api/v1/status")["instances"]]
@@ -64,8 +68,13 @@ def test_resolved_findings_and_replaced_instances_are_told_as_on_the_dashboard(t
     assert all("dead stopped reporting" in text and "restarted stopped" not in text for text in (markdown, page.text))
     current, resolved = markdown.split("#### Resolved")
     assert "** in `failing`" in current and "** in `healed`" not in current
+    states = [found["state"] for found in report["findings"]]
+    assert "** in `dead`" in current and "** in `restarted`" not in current
     assert "**resolved failing" in resolved and "critical" not in resolved
-    assert (page.count("finding", "critical"), page.count("finding", "ok")) == (1, 1)
+    assert (page.count("finding", "critical"), page.count("finding", "ok")) == (
+        states.count("active"),
+        states.count("resolved"),
+    )
 
 
 @pytest.mark.parametrize("tap", [True, False])
