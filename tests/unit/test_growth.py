@@ -6,6 +6,7 @@ import pytest
 
 from tensorhop_app.structs.wire import HealthReading, HeldMemory
 from tensorhop_app.witnesses.health import HealthWatch
+from tests.support.tap_batches import Tapped
 
 # MiB, after so many requests
 GROWING = {
@@ -43,3 +44,24 @@ def test_growth_and_its_rate(name):
 @pytest.mark.parametrize("name", LEVEL)
 def test_no_growth(name):
     assert growths(LEVEL[name]) == ()
+
+
+@pytest.mark.parametrize(
+    ("course", "pause_s", "free_gib", "severity"),
+    [
+        (lambda n: n / 2, 0, 1, "warning"),
+        (lambda n: n / 2, 0, 64, "info"),
+        (lambda n: n / 2, 600, 1, "warning"),
+        (lambda n: 600 * (1 - math.exp(-n / 1000)), 0, 1, "info"),
+    ],
+    ids=["soon_full", "just_begun_and_far_from_full", "has_grown_for_hours", "slowing"],
+)
+def test_growth_is_a_warning_only_if_it_keeps_its_pace_and_the_limit_is_near(course, pause_s, free_gib, severity):
+    tapped = Tapped(m={"backend": "python"})
+    for step in range(20):
+        process = {"pid": 2, "model": "m", "instance": "m_0", "private_bytes": int((100 + course(20 * step)) * 2**20)}
+        tapped.wait(pause_s)
+        health = {"processes": [process], "free_bytes": free_gib * 2**30}
+        tapped.send(rises={"models": {"m": {"requests": 20}}}, health=health)
+    assert [found["severity"] for found in tapped.findings("memory_growth")] == [severity]
+    assert tapped.verdict()["level"] == severity and "memory" in tapped.verdict()["text"]

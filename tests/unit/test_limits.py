@@ -120,6 +120,54 @@ def test_no_ceiling_is_given_for_work_that_goes_on_outside_execute():
     assert bottleneck(streams) is None
 
 
+@pytest.mark.parametrize(("rate", "clients", "level"), [(20, 8, "info"), (2, 1, "ok")])
+def test_an_engine_that_may_queue_inside_itself_is_neither_healthy_nor_idle(rate, clients, level):
+    loaded = Loaded(a={"decoupled": True}).serve(a=station(rate, 1, clients=clients, latency_ms=400))
+    loaded.send([served("a", 0, 10)])
+    said = [
+        "A queue inside it cannot be seen" in (text or "")
+        for text in (loaded.verdict()["text"], pipeline(loaded)["headroom"])
+    ]
+    assert loaded.verdict()["level"] == level and said == [clients > 1] * 2
+    assert 'tensorhop_busy{model="a"}' not in loaded.hub.metrics().decode()
+    assert [node["busy"] for node in loaded.hub.graph(Scope())["nodes"]] == [None]
+
+
+def test_an_edit_that_is_in_the_file_already_is_not_printed():
+    loaded = Loaded(a={}).serve(a=station(10, 100, queue_ms=300, clients=4))
+    loaded.send(config_lines={"a": {"instance_group": [0, ""], "count": [5, "count: 4"]}})
+    (finding,) = loaded.findings()
+    assert "`count: 4`" in finding["advice"] and finding["edits"] == []
+
+
+def with_four_instances():
+    loaded = Loaded(a={}).serve(a=station(10, 100, queue_ms=300, clients=4))
+    loaded.rest(5)
+    loaded._configs["a"]["instances"] = 4
+    return loaded
+
+
+def test_advice_that_was_followed_is_not_multiplied_by_the_new_count():
+    (finding,) = with_four_instances().serve(a=station(0, 0, 4)).findings()
+    assert (finding["edits"], finding["predicted_rate"]) == ([], None) and "has changed since" in finding["advice"]
+
+
+@pytest.mark.parametrize(
+    ("after", "advised"),
+    [
+        (station(10, 400, 4, clients=4), {}),
+        (station(10, 400, 4, queue_ms=400, clients=8), {}),
+        (station(40, 100, 4, queue_ms=100, clients=8), {"a": "count: 8"}),
+        (station(10, 400, 4, queue_ms=400, clients=8, cpu_ms=300), {"a": "count: 8"}),
+    ],
+    ids=["a_lock", "a_lock_and_more_clients", "more_clients", "more_to_compute"],
+)
+def test_instances_that_did_not_help_are_not_advised_again(after, advised):
+    (finding,) = with_four_instances().serve(a=after).findings()
+    assert (finding["state"], counts(finding)) == ("active", advised)
+    assert ("have not helped" in finding["advice"]) == (not advised)
+
+
 def test_saturation_shows_in_a_long_window_and_ends_only_with_a_higher_ceiling():
     loaded = Loaded(a={}).serve(a=station(10, 100, queue_ms=300, clients=4))
     loaded.rest(600)
@@ -241,4 +289,11 @@ def test_the_queue_behind_a_dead_stub_is_no_lack_of_instances():
     loaded = Loaded(a={}).serve(a=station(1, 1000, queue_ms=3000, clients=4))
     assert [finding["rule"] for finding in loaded.findings()] == ["queueing"]
     loaded.send(health={"dead": [{"pid": 2, "model": "a", "instance": "a_0", "at_ns": at(0), "status": 11}]})
-    assert [finding["rule"] for finding in loaded.findings()] == ["crashed"]
+    assert [finding["rule"] for finding in loaded.findings()] == ["crashed"] and pipeline(loaded)["headroom"] is None
+
+
+@pytest.mark.parametrize(("open_s", "expected"), [(2, ("a", "instances", 20)), (90, None)])
+def test_a_stuck_model_has_no_ceiling(open_s, expected):
+    loaded = Loaded(a={}).serve(a=station(10, 50, clients=1))
+    loaded.send(open=[still_open("a", "running", open_s)], open_count=1)
+    assert bottleneck(loaded) == expected

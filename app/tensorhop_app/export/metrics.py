@@ -10,6 +10,7 @@ from prometheus_client.utils import floatToGoString
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.histogram import BUCKETS_PER_DECADE, Histogram
 from tensorhop_app.totals.sums import Total
+from tensorhop_app.views.saturation import known_busy
 from tensorhop_app.views.window import Window
 from tensorhop_app.witnesses.processes import SILENT_AFTER_NS
 
@@ -160,7 +161,8 @@ def _occupancy(window: Window) -> Iterator[str]:
             source.tap.recent_busy.items() if source.tap and source.tap.state(window.now_ns) == "on" else ()
         ):
             latest[model].add(*recent)
-    busy: dict[tuple[str, ...], float] = {(model,): min(1, cell.sum / cell.count) for model, cell in latest.items()}
+    shares = {model: known_busy(window, model, cell.sum / cell.count) for model, cell in latest.items()}
+    busy: dict[tuple[str, ...], float] = {(model,): share for model, share in shares.items() if share is not None}
     yield from _family("busy", "gauge", "The share of its instances' recent time that was busy.", ["model"], busy)
 
 

@@ -5,9 +5,10 @@ from tensorhop_app.rules.edits import in_config
 
 
 def setting(facts: Facts, model: str, field: str, value: object) -> tuple[Edit, ...]:
-    """Of a field that the file already sets."""
+    """Of a field that the file already sets, to another value."""
     line, text = facts.config_lines.get(model, {}).get(field, (0, ""))
-    return (Edit(f"{model}/config.pbtxt", line, text, f"{field}: {value}"),) if text else ()
+    wanted = f"{field}: {value}"
+    return (Edit(f"{model}/config.pbtxt", line, text, wanted),) if text and text != wanted else ()
 
 
 def instances(facts: Facts, model: str, count: int) -> tuple[Edit, ...]:

@@ -14,6 +14,8 @@ NEEDS_GPU = False
 SERVER = "tritonserver"
 
 _HOUR_S = 3600
+_WEEK_S = 7 * 24 * _HOUR_S
+_FORESIGHT = 10  # times as long as it has been growing
 _SPANS_S = (("days", 48 * _HOUR_S, 24 * _HOUR_S), ("hours", 2 * _HOUR_S, _HOUR_S), ("minutes", 120, 60))
 
 
@@ -73,6 +75,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     before, now = (sum(getattr(one, end) for one in growths) for end in ("from_bytes", "to_bytes"))
     grown = f"from {words.size(before)} to {words.size(now)} over {group.count:,.0f} requests"
     kept, cause = next(filter(None, (one.kept for one in growths)), None), "unknown"
+    is_slowing = first.kind != "waiting" and all(one.is_slowing for one in growths)
     if first.kind == "waiting":
         producer, cause = _streams_into(model, facts.catalog), "backlog"
         summary = f"{first.queued:,} requests with about {words.size(now)} wait for {model}"
@@ -84,7 +87,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         )
     else:
         summary = f"The {'shared memory' if first.kind == 'shared' else 'memory'} of {model} has grown {grown}"
-        summary += f", or {words.size((now - before) / group.count)} each, and has not levelled off."
+        summary += f", or {words.size((now - before) / group.count)} each, and "
+        summary += "is slowing, as a cache does when it fills." if is_slowing else "has not levelled off."
         advice = (
             f"Look for what {model} adds to on each request, such as a list, or a cache with no bound."
             if first.model
@@ -98,9 +102,12 @@ def explain(group: Group, facts: Facts) -> Finding | None:
             "Let go of that call's response, tensors and arrays when the request ends, or bound what holds them. "
             "A tensor that is kept holds its place in /dev/shm."
         )
-    if left_s < float("inf"):
+    if left_s < float("inf") and not is_slowing:
         summary += f" At this rate {'/dev/shm' if first.kind == 'shared' else 'the memory'} is full in {_time(left_s)}."
-    is_soon = left_s < 7 * 24 * _HOUR_S or cause != "unknown"
-    severity: Severity = "critical" if left_s < _HOUR_S and cause != "unknown" else "warning" if is_soon else "info"
+    # A cache that fills looks like a leak at first, so a limit further off counts only as the growth lasts.
+    soon_s = min(_WEEK_S, max(_HOUR_S, _FORESIGHT * max(one.seconds for one in growths)))
+    severity: Severity = "info"
+    if cause == "backlog" or (left_s < soon_s and not is_slowing):
+        severity = "critical" if left_s < _HOUR_S and cause != "unknown" else "warning"
     path = (CitedLine(kept.line, kept.code),) if kept else ()
     return Finding(severity, summary, advice, cause=cause, path=path, line=kept.line if kept else None)

@@ -10,7 +10,7 @@ from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import config_edits, words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
-from tensorhop_app.rules.limits.account import Account
+from tensorhop_app.rules.limits.account import Account, Station
 from tensorhop_app.rules.limits.bounds import Limits, sentence, waits_of
 from tensorhop_app.rules.limits.plan import Plan, plan_for
 from tensorhop_app.rules.slow_line import with_way_to_cheapen
@@ -25,6 +25,8 @@ class Saturated(NamedTuple):
     pipeline: str
     limits: Limits
     servers: int
+    resized: list[str]  # the models whose number of instances has changed since
+    in_vain: tuple[Station, Station] | None  # the bottleneck before and after it got instances that did not help
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
@@ -41,9 +43,16 @@ def explain(group: Group, facts: Facts) -> Finding | None:
 
 
 def _by_config(group: Group, saturated: Saturated, facts: Facts) -> Finding:
-    account, pipeline, limits, servers = saturated
+    account, pipeline, limits, servers, resized, in_vain = saturated
     now, plan = account.clients()[pipeline], plan_for(account, pipeline)
     finding = Finding("warning", describe(saturated), None, cause=limits.bottleneck.limit)
+    if in_vain:
+        return finding._replace(advice=_after_instances_in_vain(group.model, *in_vain))
+    if resized:
+        return finding._replace(
+            advice=f"The number of instances of {words.joined(resized)} has changed since these figures, so no "
+            "further edit follows from them. Judge by as much traffic on the new number."
+        )
     if not plan.counts:
         return finding._replace(advice=_without_instances(saturated, plan))
     counts = sorted(plan.counts.items(), key=lambda item: (item[0] != group.model, item[0]))
@@ -70,7 +79,7 @@ def _by_config(group: Group, saturated: Saturated, facts: Facts) -> Finding:
 
 
 def describe(saturated: Saturated) -> str:
-    account, pipeline, limits, servers = saturated
+    account, pipeline, limits, servers, *_ = saturated
     waits, latency = waits_of(account, pipeline), account.clients()[pipeline].latency
     longest = max(waits, key=waits.__getitem__)
     where = f", most of it at {longest}" * (longest != limits.bottleneck.model)
@@ -80,8 +89,17 @@ def describe(saturated: Saturated) -> str:
     return f"{sentence(account, pipeline, limits, servers)} A request to {pipeline} waits for {waited}{where}."
 
 
+def _after_instances_in_vain(model: str, before: Station, after: Station) -> str:
+    return (
+        f"More instances have not helped: a request takes {words.duration(after.work * 1e9)} in {model} with "
+        f"{units.count(after.instances)} of them, and took {words.duration(before.work * 1e9)} with "
+        f"{units.count(before.instances)}. They wait for something that they share, such as a lock, a database or the "
+        "cores. Give that more room, or use it less."
+    )
+
+
 def _without_instances(saturated: Saturated, plan: Plan) -> str:
-    account, _, limits, _ = saturated
+    account, limits = saturated.account, saturated.limits
     _, model, limit, _ = limits.bottleneck
     own, limit = account.station(model), plan.limit if limit == "instances" else limit  # type: ignore[assignment]
     config = own.config

@@ -9,6 +9,7 @@ from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.ensemble_edges import Feed, feeds_in
+from tensorhop_app.views.saturation import known_busy
 from tensorhop_app.views.window import Window, listed_shape, number
 
 
@@ -81,7 +82,7 @@ def _nodes(window: Window, models: list[str]) -> list[api.Node]:
                 first_response_ns=window.first_response[model].percentiles(),
                 refused=number(refused[model].count) if model in tapped else None,
                 cancelled=number(cancelled[model].count) if model in tapped or model in catalog.instrumented else None,
-                busy=min(1.0, busy / loaded) if loaded else None,
+                busy=known_busy(window, model, busy / loaded) if loaded else None,
                 blocked=min(1.0, min(busy, blocked) / loaded) if loaded else None,
                 cpu_cores=cpu[model].sum / cpu[model].count if cpu[model].count else None,
                 memory_bytes=round(memory[model].sum / memory[model].count) if memory[model].count else None,

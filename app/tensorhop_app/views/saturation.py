@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorhop_app.rules.base import Detailed, Group
-from tensorhop_app.rules.limits.account import FULL
-from tensorhop_app.rules.limits.bounds import WORTHWHILE, limits_of, sentence, waits_of
+from tensorhop_app.rules.limits.account import FULL, SEVERAL, Station, outlasts_execute
+from tensorhop_app.rules.limits.bounds import WORTHWHILE, limits_of, sentence, unseen_queue, waits_of
 from tensorhop_app.rules.limits.plan import rate_without
 from tensorhop_app.rules.oversubscribed import ready_threads
 from tensorhop_app.rules.queueing import Saturated
 from tensorhop_app.structs import api
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.views.accounts import Accounts, Stretch
+from tensorhop_app.views.window import Window
 
 _WAITS = ("batch_delay", "scheduler_wait")
 
@@ -24,8 +25,14 @@ class Headroom(NamedTuple):
 
 
 def is_saturated(row: Headroom | api.SummaryRow) -> bool:
-    """One client at a time keeps its model busy, and is no load."""
-    return bool(row.bottleneck and (row.rate or 0) >= FULL * row.bottleneck.max_rate and (row.in_flight or 0) > 1.2)
+    return bool(row.bottleneck and (row.rate or 0) >= FULL * row.bottleneck.max_rate and (row.in_flight or 0) > SEVERAL)
+
+
+def known_busy(window: Window, model: str, share: float) -> float | None:
+    """Of a model that works on after `execute`, free instances do not show that it has room."""
+    config = window.catalog.configs.get(model)
+    latency, queue, busy = (window.spent(model, what).sum for what in ("latency", "queue", "busy"))
+    return None if config and share < FULL and outlasts_execute(config, latency - queue, busy) else min(1.0, share)
 
 
 class Crowded(NamedTuple):
@@ -44,7 +51,7 @@ def headroom_of(accounts: Accounts, pipeline: str) -> Headroom:
     clients, limits = account.clients()[pipeline], limits_of(account, pipeline)
     found = Headroom(clients.rate * servers, round(clients.waiting * servers, 2))
     if limits is None:
-        return found
+        return found._replace(text=unseen_queue(account, pipeline))
     rate, model, limit, _ = limits.bottleneck
     return found._replace(
         bottleneck=api.Bottleneck(model, limit, rate * servers), text=sentence(account, pipeline, limits, servers)
@@ -76,14 +83,28 @@ def _of_pipeline(accounts: Accounts, pipeline: str) -> Iterator[Crowded]:
     now, then = latest.account.clients()[pipeline], account.clients()[pipeline]
     allowed = limits_of(latest.account, pipeline)
     rises = [now.rate, allowed.bottleneck.rate if allowed and allowed.bottleneck.rate > 1.5 * then.rate else 0]
-    is_resolved = stretch is not latest and max(rises) >= WORTHWHILE * max(then.rate, limits.bottleneck.rate)
+    has_risen = stretch is not latest and max(rises) >= WORTHWHILE * max(then.rate, limits.bottleneck.rate)
+    lacks_instances = limits.bottleneck.limit == "instances"
+    in_vain = _instances_in_vain(accounts, pipeline, limits.bottleneck.model, latest) if lacks_instances else None
     model = max(account.runs(pipeline), key=lambda model: ready_threads(account, model))
     rule, model = ("oversubscribed", model) if ready_threads(account, model) else ("queueing", limits.bottleneck.model)
-    saturated = Saturated(account, pipeline, limits, accounts.servers(pipeline))
+    saturated = Saturated(
+        account, pipeline, limits, accounts.servers(pipeline), accounts.resized(account, pipeline), in_vain
+    )
     group = Group(model, None, None, Detailed((), saturated), stretch.requests)
     waited_ns = 1e9 * min(sum(waits.values()), then.latency)
     group.measures["cost_ns"].add(bucket_of(waited_ns), group.count, group.count * waited_ns)
-    yield Crowded(rule, group, [pipeline], set(waits), stretch, is_resolved)
+    yield Crowded(rule, group, [pipeline], set(waits), stretch, has_risen and not in_vain)
+
+
+def _instances_in_vain(
+    accounts: Accounts, pipeline: str, model: str, latest: Stretch
+) -> tuple[Station, Station] | None:
+    now = latest.account.station(model)
+    earlier = accounts.latest_with_fewer(pipeline, model, now.instances)
+    if earlier is None or not now.gained_nothing_over(before := earlier.account.station(model)):
+        return None
+    return before, now
 
 
 def predicted_rate(accounts: Accounts, finding: api.Finding) -> float | None:

@@ -11,8 +11,10 @@ from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.accounts import accounts_of
 from tensorhop_app.views.clients import UntappedClients
 from tensorhop_app.views.compare.side import Side
+from tensorhop_app.views.health import deaths_by_model
 from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.saturation import headroom_of
+from tensorhop_app.views.stuck import stuck_groups
 from tensorhop_app.views.window import Window, number
 
 
@@ -41,9 +43,13 @@ def summary_view(window: Window) -> api.Summary:
         answers[answer.model][answer.values] += count
 
     accounts = accounts_of(window)
+    # What a request cost before says nothing of the rate that a dead or stuck model allows.
+    halted = {*deaths_by_model(window), *(one.model for one in stuck_groups(window) if one.variant[0] != ("idle",))}
 
     def row(model: str) -> api.SummaryRow:
         headroom = headroom_of(accounts, model)
+        if halted and not halted.isdisjoint(window.reached_from(model)):
+            headroom = headroom._replace(bottleneck=None, text=None)
 
         def mean(cell: Total, known: bool = True) -> api.Amount | None:
             return number(cell.sum / recorded[model]) if recorded.get(model, 0) > 0 and known else None

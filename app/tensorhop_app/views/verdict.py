@@ -11,6 +11,7 @@ from tensorhop_app.views.saturation import headroom_of, is_saturated
 from tensorhop_app.views.window import Window
 
 _LEADING = ("silent_server", "failed_load")
+_NO_PROBLEM = "No problem was found"
 
 
 def verdict_of(window: Window, findings: list[api.Finding], healthy: api.Healthy) -> api.Verdict:
@@ -51,11 +52,16 @@ def _verdict(
     lead = "Some requests were cancelled, or failed and were handled. " if failing else ""
     blind = window.gpu_seen and any(ROUND_TRIPS in problem.hides for problem in problems)
     accounts = accounts_of(window)
-    full = [one.text for name in accounts.pipelines if is_saturated(one := headroom_of(accounts, name))]
+    headrooms = (headroom_of(accounts, name) for name in accounts.pipelines)
+    full = [one.text for one in headrooms if is_saturated(one) or (one.text and not one.bottleneck)]
     lead += f"{full[0]} " if full else ""
+    growing = [finding.model for finding in findings if finding.rule == "memory_growth"]
+    lead += f"The memory of {words.few(growing)} is still growing. " if growing else ""
     level = "info" if findings or blind or full else "ok"
     stopped = "host_round_trip" in resolved
     copies = "The host round trips that mattered have stopped" if stopped else _copies(window, findings, healthy, blind)
+    if lead and copies == _NO_PROBLEM:
+        copies = "Nothing else was found"
     return api.Verdict(level, f"{silent}{lead}{copies}{time}.")
 
 
@@ -104,4 +110,4 @@ def _copies(window: Window, findings: list[api.Finding], healthy: api.Healthy, b
         return f"No host round trips: {', '.join(names[:3])}{' and more' if names[3:] else ''} stayed on the GPU"
     if any(window.totals.rows(keys.Copies)):
         return "No host round trips"
-    return "No tensor was seen on a GPU" if window.gpu_seen else "No problem was found"
+    return "No tensor was seen on a GPU" if window.gpu_seen else _NO_PROBLEM

@@ -28,6 +28,7 @@ class Growth(Struct, frozen=True):
     free_bytes: int | None
     queued: int = 0
     kept: HeldAt | None = None
+    is_slowing: bool = False
 
 
 class FirstFailure(Struct, frozen=True):
@@ -65,8 +66,8 @@ class _Series:
         if len(points) > _MAX_POINTS:
             del points[1 : _MAX_POINTS // 2 : 2]
 
-    def steady_growth(self, size: int, least_bytes: int) -> tuple[_Point, _Point] | None:
-        """The longest stretch up to now that grew in each of its thirds, and is still growing. A cache levels off."""
+    def steady_growth(self, size: int, least_bytes: int) -> tuple[_Point, _Point, bool] | None:
+        """The longest stretch up to now that grew in each of its thirds and still grows, and whether it is slowing."""
         last = self.points[-1]
         for start, first in enumerate(self.points[:-3]):
             grown, requests = last.peak_bytes - first.peak_bytes, last.requests - first.requests
@@ -78,8 +79,10 @@ class _Series:
                 [*np.linspace(first.requests, last.requests, 4), last.requests - lately], counts, peaks
             )
             is_well_seen = max(after - earlier for earlier, after in pairwise(counts)) <= requests / 2
-            if is_well_seen and min(np.diff(thirds)) >= 0.7 * grown / 3:
-                return (first, last) if last.peak_bytes - before >= grown / requests * lately / 4 else None
+            rises = np.diff(thirds)
+            if is_well_seen and min(rises) >= 0.7 * grown / 3:
+                is_slowing = all(later < 0.95 * earlier for earlier, later in pairwise(rises))
+                return (first, last, is_slowing) if last.peak_bytes - before >= grown / requests * lately / 4 else None
         return None
 
 
@@ -139,9 +142,11 @@ class HealthWatch:
         series.add(self._requests[model], at_ns, size)
         free = reading.free_shared_bytes if kind == "shared" else reading.free_bytes
         if stretch := series.steady_growth(size, _LEAST_BYTES[kind] if model else _LEAST_IN_THE_SERVER):
-            first, last = stretch
+            first, last, is_slowing = stretch
             requests, seconds = last.requests - first.requests, (last.at_ns - first.at_ns) / 1e9
-            self._growths[key] = Growth(model, kind, first.peak_bytes, size, requests, seconds, free, queued, kept)
+            self._growths[key] = Growth(
+                model, kind, first.peak_bytes, size, requests, seconds, free, queued, kept, is_slowing
+            )
         elif queued >= _FLOOD_REQUESTS and size >= _FLOOD_BYTES:
             self._growths[key] = Growth(model, kind, size, size, 0, 0, free, queued)
         else:

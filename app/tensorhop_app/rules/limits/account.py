@@ -13,7 +13,13 @@ from tensorhop_app.structs.wire import Config
 # From this share of their time, instances, cores or a GPU have no room left.
 FULL = 0.85
 MOSTLY = 0.7
+SEVERAL = 1.2  # requests open at once, in the mean. One client at a time is no load.
 _DEEPEST = 16
+
+
+def outlasts_execute(config: Config, running: float, in_execute: float) -> bool:
+    """Whether most of a model's work goes on after `execute` has returned, as in an LLM's engine."""
+    return config.decoupled and running > 2 * in_execute * max(1, config.max_batch_size)
 
 
 @dataclass(frozen=True)
@@ -59,9 +65,17 @@ class Station:
     def hides_its_limit(self) -> bool:
         """It works on after `execute` has returned, or waits for something that is not an instance."""
         config = self.config
-        if config.decoupled and self.instances and self.running > 2 * self.held * max(1, config.max_batch_size):
+        if self.instances and outlasts_execute(config, self.running, self.held):
             return True
         return (config.sequence_batching or config.rate_limited) and self.held_back > self.running
+
+    def gained_nothing_over(self, before: "Station") -> bool:
+        """It has more instances, and each takes so much longer for the same work that they must wait for each other."""
+        if self.config.dynamic_batching or any(one.busy < FULL or one.blocked > one.work for one in (self, before)):
+            return False
+        has_more_to_do = self.cpu + self.gpu - before.cpu - before.gpu > (self.work - before.work) / 2
+        hoped, gained = self.instances / before.instances - 1, self.rate / before.rate - 1
+        return hoped > 0 and gained < hoped / 4 and not has_more_to_do
 
 
 class Clients(NamedTuple):
@@ -158,6 +172,12 @@ class Account:
         """Its time in an instance, without what its calls spend in queues."""
         own = self.station(model)
         return own.work + own.blocked * self._unqueued_share(own)
+
+    def open_in_engine(self, model: str) -> float:
+        """How many of its requests are neither in `execute` nor in a call, in the mean. Some may be queued in it."""
+        own = self.station(model)
+        running = own.running - self._calling(own)
+        return own.rate * running if own.instances and outlasts_execute(own.config, running, own.held) else 0.0
 
     def _in_calls(self, own: Station) -> float:
         return sum(calls * self.station(callee).latency for callee, calls in own.calls.items())

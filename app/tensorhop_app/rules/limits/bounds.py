@@ -4,7 +4,7 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from tensorhop_app import units
-from tensorhop_app.rules.limits.account import FULL, Account
+from tensorhop_app.rules.limits.account import FULL, SEVERAL, Account
 
 # Where cores or a GPU allow no more than this much above the instances, more instances are not what is lacking.
 WORTHWHILE = 1.15
@@ -108,6 +108,17 @@ def reachable_rate(account: Account, pipeline: str) -> float:
 
 def name_of(bound: Bound) -> str:
     return {"instances": f"`{bound.model}`", "cpu": "the CPU", "gpu": "the GPU"}[bound.limit]
+
+
+def unseen_queue(account: Account, pipeline: str) -> str | None:
+    model = max(account.runs(pipeline), key=account.open_in_engine)
+    if (at_once := account.open_in_engine(model)) <= SEVERAL:
+        return None
+    return (
+        f"`{model}` holds about {units.number(round(at_once, 1))} requests at once after `execute` has returned. "
+        "A queue inside it cannot be seen, so it may be at its limit: see whether its first response comes later "
+        "with more clients."
+    )
 
 
 def sentence(account: Account, pipeline: str, limits: Limits, servers: int) -> str:

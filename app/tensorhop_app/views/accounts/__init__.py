@@ -10,7 +10,14 @@ from typing import NamedTuple, cast
 from tensorhop_app.rules.limits.account import Account
 from tensorhop_app.totals import keys
 from tensorhop_app.views.accounts.ledger import Ledger
-from tensorhop_app.views.accounts.stretches import FEWEST_REQUESTS, Steps, crowded_steps, steps_with_traffic, stretch_to
+from tensorhop_app.views.accounts.stretches import (
+    FEWEST_REQUESTS,
+    Steps,
+    crowded_steps,
+    steps_with_fewer_instances,
+    steps_with_traffic,
+    stretch_to,
+)
 from tensorhop_app.views.accounts.tapped import TappedAccount
 from tensorhop_app.views.accounts.untapped import UntappedAccounts
 from tensorhop_app.views.clients import UntappedClients
@@ -46,6 +53,21 @@ class Accounts:
     def latest_crowded(self, pipeline: str) -> Stretch | None:
         steps = crowded_steps(self._ledger, pipeline, self._window.reached_from(pipeline))
         return self._ending(pipeline, steps[-1]) if steps else None
+
+    def latest_with_fewer(self, pipeline: str, model: str, instances: float) -> Stretch | None:
+        steps = steps_with_fewer_instances(self._ledger, pipeline, model, instances)
+        return self._ending(pipeline, steps[-1]) if steps else None
+
+    def resized(self, account: Account, pipeline: str) -> list[str]:
+        """The models that now have another number of instances than they had in that account."""
+        taps = sorted((source.tap for source in self._window.sources if source.tap), key=lambda tap: tap.heard_ns)
+        loaded = {model: instances for tap in taps for model, (instances, _) in tap.recent_busy.items()}
+        stations = {model: account.station(model) for model in sorted(account.runs(pipeline).keys() & loaded.keys())}
+        return [
+            model
+            for model, own in stations.items()
+            if own.rate and own.instances not in (loaded[model], own.config.instances)
+        ]
 
     def _ending(self, pipeline: str, last: int) -> Stretch | None:
         steps = stretch_to(self._ledger, pipeline, last)

@@ -40,6 +40,11 @@ def crowded_steps(ledger: Ledger, pipeline: str, models: Iterable[str]) -> list[
     return [step for step in steps_with_traffic(ledger, pipeline) if crowded[step]]
 
 
+def steps_with_fewer_instances(ledger: Ledger, pipeline: str, model: str, instances: float) -> list[int]:
+    seconds, loaded = ledger.column(model, "instances")
+    return [step for step in steps_with_traffic(ledger, pipeline) if loaded[step] < (instances - 0.5) * seconds[step]]
+
+
 def offered_rate(ledger: Ledger, pipeline: str, steps: Steps) -> float | None:
     """Of clients that do not wait for answers. At a full server, their open requests grow, or swing widely."""
     requests, (seconds, summed) = ledger.column(pipeline, "from_clients")[0], ledger.column(pipeline, "clients")

@@ -7,7 +7,7 @@ import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
 import { folded } from "../pipeline/groups.js";
 import { drawPipeline, usesGpu } from "../pipeline/picture.js";
-import { rank } from "../pipeline/ranking.js";
+import { hidesItsQueue, rank } from "../pipeline/ranking.js";
 import { stepTable } from "../pipeline/table.js";
 import { findingLink } from "../views/finding-link.js";
 import { drawHeadline } from "../views/headline.js";
@@ -25,6 +25,7 @@ function trouble({ pipeline, findings, level }) {
     return format.dotted(findingTitle(findings[0]), findings.length > 1 && `${findings.length - 1} more`);
   if (pipeline.errors > 0) return format.plural(pipeline.errors, "error");
   if (pipeline.saturated) return "At its limit";
+  if (hidesItsQueue(pipeline)) return "Its queue is not seen";
   if (level === "ok") return "No findings";
   return pipeline.steps.length ? "Not all of it was seen" : "No request recorded";
 }

@@ -18,12 +18,14 @@ const blinds = (problem, pipeline) =>
   !["no_gpu", "no_tap"].includes(problem.cause) &&
   (!problem.models.length || problem.models.some((model) => pipeline.models.includes(model)));
 
+export const hidesItsQueue = (pipeline) => Boolean(pipeline.headroom) && !pipeline.bottleneck;
+
 function level(pipeline, findings, explained, unseen) {
   const worst = SEVERITIES.find((severity) => findings.some((finding) => finding.severity === severity));
   if (worst === "critical") return worst;
   // A failure can be counted before a trace explains it.
   if (pipeline.errors > 0 && !explained) return "warning";
-  const seen = pipeline.steps.length > 0 && !unseen.length;
+  const seen = pipeline.steps.length > 0 && !unseen.length && !hidesItsQueue(pipeline);
   return worst ?? (pipeline.saturated ? "info" : seen ? "ok" : "question");
 }
 
