@@ -258,3 +258,10 @@ def test_pages_make_up_the_whole_list(path, sort):
         while pages[-1]["next"] is not None:
             pages.append(client.get(f"/api/v1/{path}?sort={sort}&limit=1&cursor={pages[-1]['next']}").json())
     assert [item for page in pages for item in page[path]] == whole[path] and len(pages) > 2
+
+
+def test_an_id_that_was_too_long_to_keep_whole_is_found():
+    with Service() as running:
+        GpuTraffic("first:8000").post(running.http, request_id="L" * 256)
+        for parameter in "request_id", "request_id_prefix":
+            until(lambda parameter=parameter: running.get("/api/v1/traces", **{parameter: "L" * 300})["traces"])

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
+from tensorhop.common.wire import MAX_NAME_LENGTH
 from tensorhop_app.export.metrics import render_metrics
 from tensorhop_app.server.guard import refused_a_batch_lately
 from tensorhop_app.server.parameters import MAX_LISTED, Ago, From, Limit, TheScope, Window, scope_of
@@ -79,14 +80,14 @@ async def traces(
         raise HTTPException(422, "The parameter min_duration_ms should be at most max_duration_ms.")
     wanted = TraceFilter(
         model=model or None,
-        request_id=request_id or None,
+        request_id=(request_id or "")[:MAX_NAME_LENGTH] or None,  # as it was cut when it was recorded
         round_trip=round_trip,
         error=error,
         min_duration_ns=_nanoseconds(min_duration_ms),
         max_duration_ns=_nanoseconds(max_duration_ms),
         limit=limit,
         sort=sort,
-        request_id_prefix=request_id_prefix or None,
+        request_id_prefix=(request_id_prefix or "")[:MAX_NAME_LENGTH] or None,
         times_model=times_model,
     )
     return await _answer(request, lambda reader: reader.traces(scope, wanted, cursor))
