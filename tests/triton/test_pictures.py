@@ -65,6 +65,8 @@ def write(repository):
     repository.model("after", 'return tensor("Y", get(request).as_numpy() + 1)', *TENSORS)
     repository.source("overlap", OVERLAP, *TENSORS, ON_CPU)
     repository.ensemble("gated", ["gate", "after"], *TENSORS)
+    repository.model("own_step", 'return tensor("Y", get(request).as_numpy() + 1)', *TENSORS)
+    repository.ensemble("anonymous", ["tiny", "own_step", "tiny"], *TENSORS)
     repository.ensemble("race", ["strict"], *TENSORS)
     (repository.path / "race" / "config.pbtxt").write_text(RACE)
     return [Generated(repository, seed) for seed in SEEDS]
@@ -90,6 +92,7 @@ def drive(triton, generated):
         jobs += [pool.submit(send, "working", [X] * 6, 6), pool.submit(send, "race", [starting(-1)] * 2)]
         jobs += [pool.submit(send, "overlap", [starting(0.05), starting(1.5)])]
         jobs += [pool.submit(send, "gated", [starting(-1), X] * 10)]
+        jobs += [pool.submit(lambda: [triton.infer("anonymous", X) for _ in range(5)])]
         [job.result() for job in jobs]
     send("router", routed, 4)
     send_to_all(triton, generated, 20)
@@ -165,6 +168,16 @@ def test_a_model_that_is_used_twice_is_two_steps(run):
     assert [(step["id"], step["runs"]) for step in picture(run, "forgiving")["steps"] if not step["is_caller"]] == [
         ("fussy", 4)
     ]
+
+
+def test_an_ensemble_whose_steps_cannot_be_tied_to_its_requests_is_drawn_from_its_config(run):
+    def steps():
+        found = picture(run, "anonymous")["steps"]
+        return [(s["id"], s["share_of_requests"], s["runs"], s["share"] is not None) for s in found]
+
+    names = ["tiny", "own_step", "tiny#2"]
+    until_equal(steps, [(name, 1, 1, run.tap) for name in names])
+    until_equal(lambda: wires(run, "anonymous"), set(zip([None, *names], [*names, None], strict=True)))
 
 
 def test_a_rare_branch_has_its_exact_share_of_requests(run):

@@ -106,9 +106,18 @@ def _tritons_copies(trace: Trace) -> dict[tuple[TraceNode, int | None], list[int
     return found
 
 
-def _maker_of(name: str | None, steps: list[Step]) -> tuple[int, str] | None:
+def maker_of(name: str | None, steps: list[Step]) -> tuple[int, str] | None:
     """The position of the step that makes an ensemble's tensor, and that step's name for it."""
     return next(((n, own) for n, step in enumerate(steps) for own, made in step.outputs.items() if made == name), None)
+
+
+def declared_tensor(catalog: Catalog, model: str, name: str) -> Tensor:
+    config = catalog.configs.get(model)
+    device = "gpu:0" if config and not config.is_python and config.kind == "GPU" else "cpu"
+    found = (one for one in (*config.outputs, *config.inputs) if one.name == name) if config else iter(())
+    declared, batch = next(found, None), (-1,) if config and config.max_batch_size else ()
+    dtype, shape = (declared.dtype, (*batch, *declared.dims)) if declared else ("", ())
+    return Tensor(name, "output", dtype, shape, None, device, 0)
 
 
 class _Outliner:
@@ -174,7 +183,7 @@ class _Outliner:
         for position, step in enumerate(self._unopened(node)):
             place = Place(step.model, WHOLE, path_of_step(own[0].path, position, step))
             times[place].append((start_ns + 1, end_ns))
-            if self._declared_tensor(step.model, "").device != "cpu":
+            if declared_tensor(self._catalog, step.model, "").device != "cpu":
                 self._on_gpu.add(place)
 
     def _follows_a_failure(self, assumed: TraceNode) -> bool:
@@ -190,20 +199,14 @@ class _Outliner:
         is_unopened = not node.reported and node.call is not None and not node.call.error and node.ensemble is None
         return self._catalog.ensembles.get(node.model, []) if is_unopened else []
 
-    def _declared_tensor(self, model: str, name: str) -> Tensor:
-        config = self._catalog.configs.get(model)
-        device = "gpu:0" if config and not config.is_python and config.kind == "GPU" else "cpu"
-        found = (one for one in (*config.outputs, *config.inputs) if one.name == name) if config else iter(())
-        declared, batch = next(found, None), (-1,) if config and config.max_batch_size else ()
-        dtype, shape = (declared.dtype, (*batch, *declared.dims)) if declared else ("", ())
-        return Tensor(name, "output", dtype, shape, None, device, 0)
-
     def _declared_wire(self, path: Path, steps: list[Step], name: str | None) -> tuple[Place, Tensor] | None:
         """Where an ensemble's config says that its tensor comes from, if that is a step."""
-        if (maker := _maker_of(name, steps)) is None:
+        if (maker := maker_of(name, steps)) is None:
             return None
         step = steps[maker[0]]
-        return Place(step.model, WHOLE, path_of_step(path, maker[0], step)), self._declared_tensor(step.model, maker[1])
+        return Place(step.model, WHOLE, path_of_step(path, maker[0], step)), declared_tensor(
+            self._catalog, step.model, maker[1]
+        )
 
     def _wires_to(self, node: TraceNode) -> Iterator[Wire]:
         places, tensors = self._places, node.span.tensors
@@ -214,7 +217,9 @@ class _Outliner:
                 target = Place(step.model, WHOLE, path_of_step(path, position, step))
                 for own, name in step.inputs.items():
                     if made := self._declared_wire(path, steps, name):
-                        yield Wire(made[0], target, [made[1], self._declared_tensor(step.model, own)], "traced")
+                        yield Wire(
+                            made[0], target, [made[1], declared_tensor(self._catalog, step.model, own)], "traced"
+                        )
                     elif name in inputs:
                         yield from self._wire(node, inputs[name], target)
         elif node in places.calls:
@@ -258,7 +263,7 @@ class _Outliner:
         steps = self._places.declared(node)
         if node.parent is not None or node.ensemble is None or not steps or node.position is None:
             return node.parent is None and node.ensemble is None and node.span.call_id is None
-        return _maker_of(steps[node.position].inputs.get(tensor.name), steps) is None
+        return maker_of(steps[node.position].inputs.get(tensor.name), steps) is None
 
     def _wire(self, node: TraceNode, index: int, target: Place | None) -> Iterator[Wire]:
         """Follows a tensor back to the step that made it. Yields nothing if part of the way was not seen."""

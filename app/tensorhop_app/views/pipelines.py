@@ -10,6 +10,7 @@ from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.saturation import is_saturated
 from tensorhop_app.views.steps import MeanStep, MeanSteps, id_of
 from tensorhop_app.views.summary import summary_view
+from tensorhop_app.views.untied_steps import untied_steps
 from tensorhop_app.views.window import Window, number
 
 _K = TypeVar("_K", bound=keys.ModelKey)
@@ -34,9 +35,26 @@ def pipelines_view(window: Window) -> api.Pipelines:
     users = Counter(model for row in summary for model in window.reached_from(row.model))
     shared = {model for model, pipelines in users.items() if pipelines > 1}
     outlines = window.totals.by_model(keys.Outlines)
+    tapped = window.totals.by_model(keys.Served)
+    for ensemble in summary:
+        if ensemble.model not in tapped and ensemble.requests > (ensemble.errors or 0):
+            _add_untied_steps(window, ensemble, rows[ensemble.model], outlines[ensemble.model])
     return api.Pipelines(
         [_Picture(window, row, rows[row.model], outlines[row.model], shared).view() for row in summary]
     )
+
+
+def _add_untied_steps(
+    window: Window, row: api.SummaryRow, rows: dict[type[keys.Key], list[Any]], outlines: Total
+) -> None:
+    """Their time is not known, and so no step's share of it is."""
+    seen = rows[keys.Steps]
+    untied = list(untied_steps(row.model, [key for key, _, _ in seen], window.catalog))
+    if untied:
+        recorded = outlines.count = max((count for _, count, _ in seen), default=row.requests)
+        rows[keys.StepTime] = []
+        for key in untied:
+            rows[type(key)].append((key, recorded, recorded if isinstance(key, keys.Steps) else 0))
 
 
 class _Picture:

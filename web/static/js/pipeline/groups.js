@@ -29,7 +29,7 @@ export function folded(pipeline, flagged, toggled) {
     return {
       ...group,
       device: parts.some((part) => part.device === "gpu") ? "gpu" : "cpu",
-      share: sum((part) => part.share),
+      share: parts.some((part) => part.share === null) ? null : sum((part) => part.share),
       errors: sum((part) => part.errors),
       phases: Object.fromEntries(phases.map((phase) => [phase, sum((part) => part.phases[phase])])),
       models: parts.map((part) => part.model),
