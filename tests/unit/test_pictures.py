@@ -12,7 +12,7 @@ from tensorhop_app.cli.gathering import gather
 from tensorhop_app.cli.inputs import RecordedInput
 from tensorhop_app.export.reports import html, markdown
 from tensorhop_app.resources import gpu_recording
-from tests.support.batches import Stub, call, span, tensor
+from tests.support.batches import Stub, call, hub_with, span, tensor, traces_of
 from tests.support.fleet import Running
 from tests.support.hub import Scope
 from tests.support.tap_batches import Tapped, served
@@ -77,6 +77,24 @@ def test_in_a_flood_every_request_still_counts_for_its_own_branch():
     assert found == {"rare": pytest.approx((0.1, 4 / 6.7)), "usual": pytest.approx((0.9, 2.7 / 6.7))}
 
 
+def test_without_the_tap_an_unsampled_failure_is_joined_to_the_caller_that_handled_it():
+    def unsampled(start_ms, end_ms, callee=None, **more):
+        calls = [call(callee, start_ms + 1, end_ms - 1, expected_spans=0, error="no")] if callee else []
+        return span(start_ms, end_ms, calls=calls, weight=0, **more)
+
+    hub = hub_with(
+        Stub("leaf").batch(unsampled(4, 5, error="no"), unsampled(20, 21, error="no")),
+        Stub("top").batch(unsampled(0, 10, "middle")),
+        Stub("middle").batch(unsampled(2, 8, "leaf", error="no")),
+    )
+    assert [[one["model"] for one in trace["spans"]] for trace in traces_of(hub)] == [
+        ["top", "middle", "leaf"],
+        ["leaf"],
+    ]
+    found = {(f["model"], f["severity"], f["count"], *f["pipelines"]) for f in hub.findings(Scope())["findings"]}
+    assert found == {("leaf", "info", 1, "top"), ("leaf", "critical", 1, "leaf")}
+
+
 def test_an_edit_that_moves_a_callers_lines_adds_no_step():
     service = Running(lambda: None)
     for digest, sites in ("old", "ab"), ("new", "dc"):
@@ -119,3 +137,18 @@ def test_a_loop_of_thousands_of_calls_is_one_step():
     service.wait()
     [pipeline] = [one for one in service.hub.pipelines(Scope())["pipelines"] if one["model"] == "top"]
     assert [(step["id"], step["runs"]) for step in pipeline["steps"] if not step["is_caller"]] == [("leaf", 2000)]
+
+
+def test_without_the_tap_a_callees_earlier_work_for_others_does_not_make_it_the_bottleneck():
+    """`top` has a queue for a second, in which `shared` works for a tenth of the time."""
+    service, top, shared = Running(lambda: None), Stub("top"), Stub("shared")
+    service.serve(shared, 3000, ms=1)
+    service.wait(600)
+    for number in range(100):
+        outer = span(10 * number, 10 * number + 10, calls=[made := call("shared", 10 * number, 10 * number + 1)])
+        service.send(shared, span(10 * number, 10 * number + 1, parent=outer, call=made))
+        service.send(top, outer | {"idle_since_ns": outer["start_ns"] - 1000})
+    service.wait()
+    [pipeline] = [one for one in service.hub.pipelines(Scope())["pipelines"] if one["model"] == "top"]
+    assert pipeline["bottleneck"]["model"] == "top"
+    assert pipeline["bottleneck"]["max_rate"] == pytest.approx(100, 0.05)

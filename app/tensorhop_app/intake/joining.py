@@ -18,6 +18,7 @@ from tensorhop_app.totals.timeline import Timeline
 from tensorhop_app.witnesses.assembler import PREVIEW_NS, Assembler
 from tensorhop_app.witnesses.ensembles import EnsembleJoiner, Request
 from tensorhop_app.witnesses.executions import Executions
+from tensorhop_app.witnesses.failed_calls import FailedCallJoiner
 from tensorhop_app.witnesses.from_mixins import placeholder_tree, tree_from_mixins
 from tensorhop_app.witnesses.server_copies import ServerCopies
 from tensorhop_app.witnesses.trees import TreeJoiner
@@ -44,6 +45,7 @@ class Joining:
         self._trees = TreeJoiner(
             record.catalog, lambda reason, spans: timeline.add(record.last_ns, keys.Dropped(reason), spans)
         )
+        self._failed_calls = FailedCallJoiner(record.catalog)
         self.ensembles = EnsembleJoiner(record.catalog)
         self._server_copies, self._executions = ServerCopies(), Executions()
         self._waiting: deque[_Waiting] = deque()
@@ -77,7 +79,9 @@ class Joining:
             self._preview(tree, now_ns)
         requests = deque(
             Request(pending.id, list(pending.spans.values()))
-            for pending in self._assembler.take_finished(now_ns, closing)
+            for pending in self._failed_calls.take_finished(
+                self._assembler.take_finished(now_ns, closing), now_ns, closing
+            )
             if not self.ensembles.hold(pending, now_ns)
         )
         requests += self.ensembles.take_finished(now_ns, closing)

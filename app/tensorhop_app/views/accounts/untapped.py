@@ -1,9 +1,9 @@
 """Without the tap, an account of the whole window. Recorded requests say what each costs, but not when they came."""
 
 from collections import Counter, defaultdict
-from functools import partial
+from dataclasses import replace
 
-from tensorhop_app.rules.limits.account import MOSTLY, Account, Clients, Station
+from tensorhop_app.rules.limits.account import MOSTLY, Account, Clients, Station, runs_per_request
 from tensorhop_app.structs.wire import Config
 from tensorhop_app.totals import keys
 from tensorhop_app.views.accounts.ledger import Ledger
@@ -29,7 +29,16 @@ class UntappedAccounts:
             return None
         waiting = requests / seconds * latency
         clients = {pipeline: Clients(requests / seconds, latency, waiting, waiting)}
-        return Account(partial(self._station, seconds=seconds), lambda: clients, self._ledger.machine(_WHOLE, 0))
+        runs = runs_per_request(pipeline, lambda model: self._station(model, seconds).calls)
+
+        def station(model: str) -> Station:
+            """What a model without a queue did for others may have been at any time in the window."""
+            own = self._station(model, seconds)
+            for_others = max(0.0, own.rate - runs.get(model, 0.0) * requests / seconds)
+            elsewhen = 0.0 if own.behind >= MOSTLY else max(0.0, 1 - seconds / (self._window.seconds * servers))
+            return replace(own, rate=own.rate - for_others * elsewhen)
+
+        return Account(station, lambda: clients, self._ledger.machine(_WHOLE, 0))
 
     def _station(self, model: str, seconds: float) -> Station:
         ledger, window = self._ledger, self._window
