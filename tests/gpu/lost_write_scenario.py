@@ -60,6 +60,7 @@ def write(path, simulated):
     if simulated:
         repository.model("host_renamed_lost", _ON_HOST + "return []", outputs={"Y": "FP32"}, config=ON_CPU, mixin=True)
         repository.model("host_undeclared_lost", _ON_HOST + "return []", outputs={}, config=ON_CPU, mixin=True)
+        repository.model("host_reading", "get(request).as_numpy().sum()\nreturn []", config=ON_CPU, mixin=True)
     return repository
 
 
@@ -68,7 +69,7 @@ def _send(triton, model, region):
     given = http.InferInput("X", [SIZE // 4], "FP32")
     given.set_shared_memory(region.name, SIZE)
     outputs = None
-    if not model.endswith("lost"):
+    if not model.endswith(("lost", "reading")):
         outputs = [http.InferRequestedOutput("X" if model.endswith("fixed") else "Y")]
         outputs[0].set_shared_memory(region.name, SIZE)
     before = region.read()

@@ -25,6 +25,7 @@ def test_each_lost_write_is_critical_and_its_twins_are_quiet(run):
         ("gpu_lost", "lost_write", "cuda_shm", "critical", REQUESTS),
         ("host_lost", "lost_write", "cuda_shm", "critical", REQUESTS),
         ("host_lost", "lost_write", "system_shm", "critical", REQUESTS),
+        ("host_reading", "output_mismatch", None, "warning", 2 * REQUESTS),
     ]
 
 

@@ -22,6 +22,32 @@ TAIL = f"""
 time.sleep(0.015)  # usual
 if get(request).as_numpy()[0]: time.sleep(0.25)  # rare
 {PASS_ON}"""
+# Each makes a call of 0.1 s, beside other work or beside a wait for that call.
+BESIDE = {
+    "outlasts": "time.sleep(0.4)",
+    "joins": "done.result()\ntime.sleep(0.1)",
+    "polls": "while not done.done():\n    time.sleep(0.04)",
+    "locks": "lock.acquire()\ntime.sleep(0.1)",
+    "async_outlasts": "future = call.async_exec()\n        await asyncio.sleep(0.4)\n        await future",
+    "async_joins": "await asyncio.create_task(then_rests(call))",
+}
+IN_A_THREAD = """
+call, lock = bls("tenth", get(request)), threading.Lock()
+lock.acquire()
+done = POOL.submit(lambda: (call.exec(), time.sleep(0.05), lock.release()))
+{}
+return renamed(get(request), "Y")"""
+IN_A_COROUTINE = """
+async def then_rests(call):
+    await call.async_exec()
+    await asyncio.sleep(0.1)
+
+class TritonPythonModel(__import__("tensorhop").TensorHopMixin):
+    async def execute(self, requests):
+        call = bls("tenth", get(requests[0]))
+        {}
+        return [respond(renamed(get(requests[0]), "Y"))]
+"""
 UNPROFILED = ON_CPU + 'parameters { key: "TENSORHOP_PROFILE" value: { string_value: "0" } }'
 
 
@@ -31,6 +57,13 @@ def run(tmp_path_factory):
     repository.model("caller", CALLER, mixin=True)
     repository.model("tail", TAIL, mixin=True)
     repository.model("unprofiled", f"time.sleep(0.03)\n{PASS_ON}", config=UNPROFILED, mixin=True)
+    repository.model("tenth", f"time.sleep(0.1)\n{PASS_ON}", mixin=True)
+    for name, body in BESIDE.items():
+        if name.startswith("async"):
+            repository.source(name, IN_A_COROUTINE.format(body))
+        else:
+            pool = "import concurrent.futures\nPOOL = concurrent.futures.ThreadPoolExecutor(1)"
+            repository.model(name, IN_A_THREAD.format(body), top=pool, mixin=True)
     for version, added in (1, ""), (2, "time.sleep(0.04)\n"):
         both = ON_CPU + "version_policy { all {} }"
         repository.model("versioned", f"{added}time.sleep(0.02)\n{PASS_ON}", config=both, version=version, mixin=True)
@@ -47,6 +80,8 @@ def run(tmp_path_factory):
 
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(drive, ["tail", *costly_models.MODELS, "caller", "unprofiled", "versioned"]))
+        for model in BESIDE:
+            triton.infer(model, X)
         yield repository, service
 
 
@@ -84,6 +119,13 @@ def test_time_in_a_call_is_the_callees(run):
     lines = profile(service, "caller")["lines"]
     assert lines[0]["line"] == repository.line_of("caller", "# own")
     assert sum(line["share"] for line in lines if "exec()" in line["code"]) < 0.1
+
+
+@pytest.mark.parametrize("model", BESIDE)
+def test_a_call_beside_other_code_is_on_the_critical_path_only_if_that_waited_for_it(run, model):
+    (trace,) = whole_traces(run[1], 1, model)
+    in_callee_ns = sum(part["duration_ns"] for part in trace["breakdown"] if part["model"] == "tenth")
+    assert in_callee_ns == 0 if model.endswith("outlasts") else in_callee_ns >= 100e6
 
 
 def test_a_slow_tail_and_one_slow_request_name_the_rare_line(run):

@@ -22,7 +22,7 @@ def results_left_in_inputs(node: TraceNode) -> Iterator[InPlace]:
         node.ran and not (span.error or span.calls) and all(tensor.role == "input" for tensor in span.tensors)
     )
     for index, tensor in enumerate(span.tensors) if span.missing or gave_nothing else ():
-        if tensor.role == "input" and (tensor.name in span.missing or gave_nothing):
+        if tensor.role == "input" and not tensor.unchanged and (tensor.name in span.missing or gave_nothing):
             yield InPlace(tensor, _access(node, index, tensor))
 
 

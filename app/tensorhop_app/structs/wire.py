@@ -94,6 +94,7 @@ class Tensor(Wire):
     call: Count | None = None
     same_as: Count | None = None
     is_new: bool = False  # Its content is that of none of the incoming tensors that are as large.
+    unchanged: bool = False  # An input on the host, which a model that left out an output did not write into.
     count: Count = 1
     dlpack: bool = False
     links: Links = None

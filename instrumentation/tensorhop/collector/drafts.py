@@ -48,7 +48,7 @@ class BoundaryTensor:
     sent_ns = 0
     count = 1
     same_as: int | None = None
-    is_new = False
+    is_new = unchanged = False
     looks: tuple[Look, ...] = ()  # one for each tensor that it stands for, as far as they were looked at
 
     def __init__(self, facts: TensorFacts, role: str, at_ns: int, call: DraftCall | None = None) -> None:
@@ -91,7 +91,8 @@ class DraftExecute:
         self.size = size
         self.trace_ids: dict[int, str] = {}  # of its recorded requests, by their place in the batch
         self.spans: list[DraftSpan] = []  # only where there are copies to place
-        self.awaited: list[tuple[int, str | None]] = []  # when its coroutine was seen to wait, and at which line
+        # When its coroutine was seen to wait, at which line, and whether it was the only task.
+        self.awaited: list[tuple[int, str | None, bool]] = []
 
 
 class DraftSpan:

@@ -88,6 +88,12 @@ class FactReader:
             for seen in span.tensors[known:]:
                 seen.sent_ns = sent_ns
 
+    def left(self, span_id: str, inputs: list[TensorFacts]) -> None:
+        """The inputs as the model left them. A GPU's are never read, and so have no digest."""
+        span = self._open.get(span_id)
+        for seen, (*_, mark) in zip(span.tensors, inputs) if span is not None else ():
+            seen.unchanged = bool(mark and mark[1]) and mark == seen.mark
+
     def noted(
         self, span_id: str, kind: str, tensor: TensorFacts, at_ns: int, end_ns: int, frames: tuple[FrameFacts, ...]
     ) -> None:
@@ -166,10 +172,10 @@ class FactReader:
         elif len(earlier) < MAX_INTERVALS:
             execute.loop_ran = (*earlier, (start_ns, end_ns))
 
-    def awaited(self, execute_ns: int, at_ns: int, line: str | None) -> None:
+    def awaited(self, execute_ns: int, at_ns: int, line: str | None, is_only_task: bool) -> None:
         execute = self._executes.get(execute_ns)
         if execute is not None:
-            execute.awaited.append((at_ns, line))
+            execute.awaited.append((at_ns, line, is_only_task))
 
     def open(self, at_ns: int, requests: int) -> None:
         if self._copies is not None and requests > len(self._open):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from typing import Any, Callable, Collection, Iterable
+from typing import Any, Collection, Iterable
 
 from tensorhop.collector.drafts import DraftSpan
 from tensorhop.collector.line_sampler import LineSampler, Sample
 from tensorhop.collector.stack_reader import Place, Stacks
+from tensorhop.collector.unwaited_calls import UnwaitedCalls
 from tensorhop.common.journal import State
+from tensorhop.common.model_files import ModelFiles
 from tensorhop.common.wire import MAX_LINES, MAX_NAME_LENGTH, MAX_WEIGHT
 
 _KEPT_NS = 2_000_000_000  # A request's first fact can be this late.
@@ -35,13 +37,14 @@ def _awaited_at(at_ns: int, span: DraftSpan) -> str | None:
     if not awaited or any(call.fields["start_ns"] <= at_ns <= call.end_ns for call in calls):
         return None
     place = bisect_left(awaited, (at_ns,))
-    _, line = min(awaited[max(0, place - 1) : place + 1], key=lambda seen: abs(seen[0] - at_ns))
+    _, line, _ = min(awaited[max(0, place - 1) : place + 1], key=lambda seen: abs(seen[0] - at_ns))
     return None if any(call.fields["line"] == line for call in calls) else line
 
 
 class LineTimes:
-    def __init__(self, pid: int, sampler: LineSampler, code_of: Callable[[str], str]) -> None:
-        self._pid, self._sampler, self._code_of = pid, sampler, code_of
+    def __init__(self, pid: int, sampler: LineSampler, files: ModelFiles) -> None:
+        self._pid, self._sampler, self._code_of = pid, sampler, files.code
+        self._unwaited = UnwaitedCalls(files)
         self._codes: dict[str, str] = {}
         self._earlier_stacks: Stacks = {}
 
@@ -57,6 +60,7 @@ class LineTimes:
                 planned = sum(sample.stands_for_ns for sample in during) / (span.end_ns - span.start_ns)
                 span.fields["lines"] = self._lines_of(span, during, resting, 1 / planned)
                 span.fields["lines_weight"] = round(min(planned, MAX_WEIGHT), 2) if planned > len(during) else None
+                self._unwaited.mark(span, during, resting)
         wanted_from_ns = min([state["at_ns"] - _KEPT_NS, *(span.start_ns for span in still_open)])
         while stub.samples and stub.samples[0].at_ns < wanted_from_ns:
             stub.samples.popleft()

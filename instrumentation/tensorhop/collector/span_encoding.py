@@ -68,6 +68,8 @@ def _tensors(span: DraftSpan, links: Links | None) -> list[Fields]:
             fields["same_as"] = seen.same_as
         if seen.is_new and span.calls:
             fields["is_new"] = True
+        if seen.unchanged:
+            fields["unchanged"] = True
         if links and index in links.tensors:
             fields.update(links.tensors[index])
         for look in (*seen.looks, None)[: seen.count] if seen.looks else ():

@@ -58,7 +58,7 @@ class StubReporter:
         self.was_taken_over = self._written_notes is not None
         self._drop("collector_ended", self._notes["spans_in_hand"])
         self._files = ModelFiles(os.path.join(identity["working_folder"], identity["repository"]), identity["files"])
-        self._line_times = LineTimes(pid, sampler, self._files.code)
+        self._line_times = LineTimes(pid, sampler, self._files)
         self._copies = None
         if identity["has_gpu"]:
             from tensorhop.collector.stub_copies import StubCopies  # A host without a GPU never loads the analysis.

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, Optional, Sequence, Tuple
 
 # Of one request
-BEGAN, RESPONDED, NOTED, LOOKED, ENDED = "began", "responded", "noted", "looked", "ended"
+BEGAN, RESPONDED, NOTED, LOOKED, LEFT, ENDED = "began", "responded", "noted", "looked", "left", "ended"
 # Of one of its calls
 CALLED, ANSWERED, WAITED = "called", "answered", "waited"
 # Of one execute

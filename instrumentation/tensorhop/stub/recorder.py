@@ -215,6 +215,8 @@ class Recorder:
             absent, request = self._output_names.difference([output[0] for output in outputs]), tracked.request()
             if absent and request is not None:
                 tracked.missing = sorted(absent & request.requested_output_names())
+            if (tracked.missing or not outputs) and request is not None:  # Its result may lie in an input.
+                self.write((facts.LEFT, tracked.id, self.describe_all(self._pb_utils.inputs(request), False)))
 
     def cancelled(self, tracked: TrackedRequest) -> None:
         """Nobody reads an error that follows, so this says how the request ends. A stream that has answered is fine."""
