@@ -1,4 +1,4 @@
-"""The steps of docs/walkthrough.md, with the commands that it gives."""
+"""The steps of docs/walkthrough.md on a GPU, with the commands that it gives."""
 
 import shutil
 import sys

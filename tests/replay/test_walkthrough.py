@@ -1,7 +1,9 @@
 """docs/walkthrough.md leads from a failed check to a passed one."""
 
+import re
 from pathlib import Path
 
+from tensorhop_app.resources import models_dir
 from tests.support.command import tensorhop
 
 PAGE = (Path(__file__).parents[2] / "docs" / "walkthrough.md").read_text()
@@ -15,3 +17,11 @@ def test_the_edit_on_the_page_is_the_printed_one_and_makes_the_check_pass(runs):
     assert [tensorhop("check", side.path, *gate).returncode for side in (before, after)] == [1, 0]
     compared = tensorhop("compare", before.path, after.path, "--json").json
     assert ([fixed["id"] for fixed in compared["fixed"]], compared["new"]) == ([finding["id"]], [])
+
+
+def test_the_lines_that_the_page_replaces_are_in_the_search_models():
+    edits = re.findall(r"In `my-models/([^`]+)`.*?```diff\n(.*?)```", PAGE, re.DOTALL)
+    assert len(edits) == 3
+    for file, diff in edits:
+        old = re.findall(r"^- (.*)", diff, re.MULTILINE)
+        assert old and set(old) <= {line.strip() for line in (models_dir() / file).read_text().splitlines()}, file

@@ -2,26 +2,30 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 from starlette.testclient import TestClient
 
+from scripts import api_reference
 from tensorhop_app.resources import gpu_recording
 from tensorhop_app.server import create_app, reads
 from tensorhop_app.settings import Settings
 from tensorhop_app.structs import api
 
-PAGE = "\n".join(page.read_text() for page in sorted((Path(__file__).parents[2] / "docs").glob("api*.md")))
+GUIDE = api_reference.PAGE.with_name("api.md").read_text()
+PAGE = api_reference.PAGE.read_text()
+SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n### ")[1:])
 SCHEMA_PATH = "/api/v1/openapi.json"
-ROUTE = re.compile(r"`(GET|POST) (/[^`]*)`")
-# Under each table's heading, the names in the first column.
-TABLES = [
-    (heading, re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| ([^|]*)\|", rows, re.MULTILINE))))
-    for heading, rows in re.findall(r"^\| ([^|]*) \|.*\n\|---.*\n((?:\|.*\n)+)", PAGE, re.MULTILINE)
-]
+
+
+def first_column(text: str) -> list[str]:
+    return re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| ([^|]*)\|", text, re.MULTILINE)))
+
+
+def guide_section(heading: str) -> str:
+    return GUIDE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
 
 
 @pytest.fixture(scope="module")
@@ -35,31 +39,32 @@ def schema(client: TestClient) -> Any:
     return client.get(SCHEMA_PATH).raise_for_status().json()
 
 
-def test_the_page_and_the_schema_have_the_same_objects_and_keys(schema: Any) -> None:
-    documented = [(heading.strip("`"), sorted(keys)) for heading, keys in TABLES if heading.startswith("`")]
-    served = [(name, sorted(part["properties"])) for name, part in schema["components"]["schemas"].items()]
-    assert sorted(documented) == sorted(served)
+def test_the_reference_is_not_stale(schema: Any) -> None:
+    assert api_reference.render(schema) == PAGE, "Run `python -m scripts.api_reference`."
 
 
-def test_the_page_and_the_schema_have_the_same_routes(schema: Any) -> None:
-    served = {(method.upper(), path) for path, operations in schema["paths"].items() for method in operations}
-    assert set(ROUTE.findall(PAGE)) == served
+def test_the_reference_has_every_object_and_key(schema: Any) -> None:
+    documented = {name: first_column(text) for name, text in SECTIONS.items() if "/" not in name}
+    assert documented == {name: list(part["properties"]) for name, part in schema["components"]["schemas"].items()}
 
 
-def test_the_page_and_the_schema_give_each_route_the_same_parameters_and_answer(schema: Any) -> None:
-    common = next(names for heading, names in TABLES if heading == "Scope parameter")
-    for section in re.split(r"^## ", PAGE, flags=re.MULTILINE):
-        if not (route := ROUTE.match(section)):
-            continue
-        operation = schema["paths"][route[2]][route[1].lower()]
-        table = re.search(r"^\| Parameter \|.*\n\|---.*\n((?:\|.*\n)+)", section, re.MULTILINE)
-        own = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| ([^|]*)\|", table[1], re.MULTILINE))) if table else []
-        served = [parameter["name"] for parameter in operation.get("parameters", []) if parameter["in"] == "query"]
-        assert sorted(own + common * ("#scope)" in section)) == sorted(served), route[2]
-        if route[2] in reads.ANSWERS:
-            reference = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
-            first_table = re.search(r"^\| `(\w+)` \|.*\n\|---", section, re.MULTILINE)
-            assert first_table and reference.endswith(f"/{first_table[1]}"), route[2]
+def test_the_reference_gives_each_route_its_parameters_and_answer(schema: Any) -> None:
+    scope = first_column(guide_section("Scope"))
+    for path, operations in schema["paths"].items():
+        for method, operation in operations.items():
+            section = SECTIONS[f"`{method.upper()} {path}`"]
+            served = [parameter["name"] for parameter in operation.get("parameters", []) if parameter["in"] == "query"]
+            assert sorted(first_column(section) + scope * ("#scope)" in section)) == sorted(served), path
+            if path in reads.ANSWERS:
+                assert f"Answers [{reads.ANSWERS[path].__name__}]" in section, path
+
+
+def test_the_guide_explains_only_keys_and_routes_that_exist(schema: Any) -> None:
+    keys = {f"{name}.{key}" for name, part in schema["components"]["schemas"].items() for key in part["properties"]}
+    explained = set(re.findall(r"`([A-Z]\w+\.\w+)`", GUIDE))
+    assert explained and explained <= keys
+    _heading, *routes = re.findall(r"^\| .*?`(\S+)`", guide_section("Routes"), re.MULTILINE)
+    assert routes and {f"/api/v1/{route}" for route in routes} <= set(schema["paths"])
 
 
 def test_every_reference_leads_somewhere(client: TestClient, schema: Any) -> None:

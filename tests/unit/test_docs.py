@@ -9,16 +9,16 @@ from tensorhop_app.rules import RULES
 from tests.support.hub import Hub
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def source(folder):
     return "".join(path.read_text() for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".c"))
 
 
-def lacking(names, *pages):
+def lacking(names, page):
     assert names
-    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    text = (ROOT / "docs" / page).read_text()
     return sorted(name for name in set(names) if f"`{name}`" not in text)
 
 
@@ -27,7 +27,7 @@ def test_every_rule_setting_metric_and_reason_for_a_drop():
     assert lacking(re.findall(r'"(TENSORHOP_[A-Z_]+)"', source("instrumentation")), "mixin.md") == []
     assert lacking(re.findall(r"# TYPE (\w+)", Hub().metrics().decode()), "metrics.md") == []
     reasons = re.findall(r'(?:drop\(|count_dropped\(|Dropped\()"(\w+)"', source("instrumentation") + source("app"))
-    assert lacking(reasons, "metrics.md", "production.md") == []
+    assert lacking(reasons, "metrics.md") == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

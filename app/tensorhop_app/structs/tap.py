@@ -1,4 +1,4 @@
-"""The batch that a collector sends for its tap, as checked types. docs/formats.md describes the fields."""
+"""The batch that a collector sends for its tap, as checked types. docs/formats.md describes the format."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""The event batch and Triton's snapshots, as checked types. docs/formats.md describes the fields."""
+"""The event batch and Triton's snapshots, as checked types. docs/formats.md describes the format."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 

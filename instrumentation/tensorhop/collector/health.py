@@ -1,4 +1,4 @@
-"""The memory that the server's processes hold, what is left, and which are dead. docs/formats.md has the fields."""
+"""The memory that the server's processes hold, what is left, and which are dead. docs/formats.md has the format."""
 
 from __future__ import annotations
 

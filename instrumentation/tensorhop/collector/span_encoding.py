@@ -1,4 +1,4 @@
-"""A finished span as JSON. docs/formats.md describes the fields; those at their default are left out."""
+"""A finished span as JSON. docs/formats.md describes the format; those at their default are left out."""
 
 from __future__ import annotations
 

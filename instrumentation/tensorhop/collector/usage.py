@@ -1,4 +1,4 @@
-"""What the server's processes take of the machine. docs/formats.md describes the fields."""
+"""What the server's processes take of the machine. docs/formats.md describes the format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads a Triton's configs and statistics from its HTTP API, as a snapshot. docs/formats.md describes the fields."""
+"""Reads a Triton's configs and statistics from its HTTP API, as a snapshot. docs/formats.md describes the format."""
 
 from __future__ import annotations
 
