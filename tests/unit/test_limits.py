@@ -277,6 +277,29 @@ def test_a_wait_at_a_free_instance_is_the_rate_limiters_only_where_there_is_one(
     assert [found["rule"] for found in tapped.findings()] == rules
 
 
+@pytest.mark.parametrize(("clients", "count"), [(2, 2), (4, 4), (100, 4)])
+def test_sequences_that_wait_get_a_slot_each(clients, count):
+    loaded = Loaded(a={"sequence_batching": True}).serve(a=station(10, 10, queue_ms=300, clients=clients))
+    loaded.send(*([served("a", 0, 510, 500)] for _ in range(10)), config_lines={"a": {"count": [5, "count: 1"]}})
+    assert counts(loaded.findings("scheduler_wait")[0]) == {"a": f"count: {count}"}
+    loaded._configs["a"]["instances"] = count
+    loaded.send(config_lines={"a": {"count": [5, f"count: {count}"]}})
+    (followed,) = loaded.findings("scheduler_wait")
+    assert followed["edits"] == [] and "of which it had 1" in followed["summary"]
+
+
+@pytest.mark.parametrize(("rate", "regressions"), [(20, 0), (10, 1)])
+def test_instances_that_are_each_slower_are_a_regression_only_if_they_serve_no_more(rate, regressions):
+    loaded = Loaded(a={})
+    for instances, own_rate in (1, 10), (4, rate):
+        work_ms = 1000 * instances // own_rate
+        loaded._configs["a"]["instances"] = instances
+        loaded.serve(a=station(own_rate, work_ms, instances, queue_ms=4000 // own_rate - work_ms, clients=4))
+        loaded.send(*([served("a", 0, work_ms)] for _ in range(40)))
+        loaded.rest(5)
+    assert len(loaded.findings("regression")) == regressions
+
+
 def test_a_failed_load_is_a_finding_and_a_failed_reload_a_lesser_one():
     tapped = Tapped(model={})
     tapped.send(failed={"model": "no such field", "steps": "whose required version 0 is not loaded"})

@@ -77,6 +77,7 @@ class Facts:
     deaths: dict[str, list[tuple[str, Death, FirstFailure | None]]] = field(default_factory=dict)  # with their servers
     compute: dict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     config_lines: dict[str, ConfigLines] = field(default_factory=dict)
+    most_clients: dict[str, int] = field(default_factory=dict)  # the most of their requests that were open at once
     has_served: Callable[[str], bool] = lambda model: False  # in any window
     spent: Callable[[str, str], Total] = lambda model, what: Total()  # as `keys.Spent` has it
     # Given a model and whether its slow tail is meant, the line that takes the time.

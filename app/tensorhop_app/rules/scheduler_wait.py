@@ -1,11 +1,12 @@
 """A request waits while an instance is free: for a sequence's slot, the response cache or the rate limiter."""
 
 from collections.abc import Iterator
+from math import ceil
 
 from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import config_edits, words
-from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.limits.account import FULL
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.structs.wire import Config
@@ -27,7 +28,13 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             # The cache also stores each response, in the time that Triton takes over the outputs.
             storing_ns = node.served.end_ns - node.body[1] if holder == "response_cache" and node.ran else 0
             if wait_ns >= _LEAST_NS[holder] and wait_ns + storing_ns >= felt_ns(trace):
-                yield Occurrence(node, variant=(holder,), cost_ns=wait_ns, saving_ns=wait_ns)
+                yield Occurrence(
+                    node, variant=Detailed((holder,), _slots(node.config)), cost_ns=wait_ns, saving_ns=wait_ns
+                )
+
+
+def _slots(config: Config) -> int:
+    return (config.slots or max(1, config.max_batch_size)) * (config.instances or 1)
 
 
 def _wait_ns(node: TraceNode, trace: Trace) -> int:
@@ -41,7 +48,7 @@ def _wait_ns(node: TraceNode, trace: Trace) -> int:
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
-    (holder,), config = group.variant, facts.catalog.configs.get(group.model)
+    ((holder,), _), config = group.variant, facts.catalog.configs.get(group.model)
     if config is None:
         return None
     if holder == "sequence_slot":
@@ -93,9 +100,9 @@ def _of_cache(group: Group, facts: Facts) -> Finding | None:
 
 def _of_sequences(group: Group, facts: Facts, config: Config) -> Finding:
     model, sequences = group.model, facts.spent(group.model, "sequences")
-    each = config.slots or max(1, config.max_batch_size)
-    slots = each * (config.instances or 1)
-    summary = f"{_waits(group)} for a sequence slot, of which it has {slots}."
+    slots, had = _slots(config), group.variant[1]
+    each = slots // (config.instances or 1)
+    summary = f"{_waits(group)} for a sequence slot, of which it {'has' if had == slots else 'had'} {had}."
     if 2 * sequences.sum < sequences.count:
         idle = words.duration(1000 * config.sequence_idle_us or 10**9)
         return Finding(
@@ -106,12 +113,18 @@ def _of_sequences(group: Group, facts: Facts, config: Config) -> Finding:
             saving_basis=_BASIS,
             cause="sequence_end",
         )
+    if had != slots:
+        advice = f"It now has {slots}. Judge by as much traffic on those."
+        return Finding("warning", summary, advice, cause="sequence_slot")
     if config.slots:
         change, edits = (
             "max_candidate_sequences",
             config_edits.setting(facts, model, "max_candidate_sequences", 4 * each),
         )
     else:
-        change, edits = "the count of instances", config_edits.instances(facts, model, 2 * (config.instances or 1))
+        # One client can have many requests of a sequence open, so their number is trusted only so far.
+        now, needed = config.instances or 1, ceil(facts.most_clients.get(model, 0) / each)
+        count = min(max(needed, 2 * now), 4 * now)
+        change, edits = "the count of instances", config_edits.instances(facts, model, count)
     advice = f"More sequences are open at once than that. Raise {change} in {model}/config.pbtxt until each has a slot."
     return Finding("warning", summary, advice, edits, _BASIS, "sequence_slot", saving_is_upper_bound=True)

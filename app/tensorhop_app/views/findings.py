@@ -20,7 +20,7 @@ from tensorhop_app.views.paging import Place, paged
 from tensorhop_app.views.profile import Profiles
 from tensorhop_app.views.regressions import list_regressions
 from tensorhop_app.views.resolution import Seen, resolved
-from tensorhop_app.views.saturation import crowded, predicted_rate
+from tensorhop_app.views.saturation import crowded, predicted_rate, serves_more_with_more_instances
 from tensorhop_app.views.stuck import stuck_groups
 from tensorhop_app.views.verdict import verdict_of
 from tensorhop_app.views.window import Window, number
@@ -107,6 +107,10 @@ def list_findings(window: Window) -> list[api.Finding]:
     findings = [f for f, _ in noted if not any((f.model, cause) in found_in for cause in EXPLAINED_BY.get(f.rule, ()))]
     regressions = sorted(list_regressions(window), key=lambda one: one.regression.since)
     for later, (model, regression, last_s, is_resolved, _) in enumerate(regressions, -len(regressions)):
+        # Instances that share the cores each take longer, and rolling them back would slow the clients.
+        is_slower_by_config = (regression.measure, regression.change) == ("time_ns", "config")
+        if is_slower_by_config and serves_more_with_more_instances(accounts, model):
+            continue
         variant = Detailed((regression.measure, regression.version), regression)
         if finding := explained("regression", Group(model, None, None, variant, regression.spans_after)):
             finding.regression, finding.first_seen, finding.last_seen = regression, regression.since, last_s
@@ -230,6 +234,10 @@ def _facts(window: Window) -> Facts:
         callees[call.caller].add(call.callee)
     for served, _, _ in totals.rows(keys.ServedCalls):
         callees[served.caller].add(served.callee)
+    most_clients: dict[str, int] = {}
+    for crowd, _, _ in totals.rows(keys.MostClients):
+        if isinstance(crowd.most, int):
+            most_clients[crowd.model] = max(crowd.most, most_clients.get(crowd.model, 0))
     return Facts(
         window.catalog,
         latency,
@@ -251,6 +259,7 @@ def _facts(window: Window) -> Facts:
             for model, lines in (source.tap.config_lines.items() if source.tap else ())
             if lines is not None
         },
+        most_clients=most_clients,
         has_served=lambda model: any(count for _, count, _ in window.ever(keys.Served, [model]).rows(keys.Served)),
         spent=window.spent,
         deaths=deaths_by_model(window),

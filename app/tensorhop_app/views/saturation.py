@@ -107,6 +107,16 @@ def _instances_in_vain(
     return before, now
 
 
+def serves_more_with_more_instances(accounts: Accounts, model: str) -> bool:
+    for pipeline in accounts.pipelines:
+        if (latest := accounts.latest(pipeline)) and model in latest.account.runs(pipeline):
+            now = latest.account.station(model)
+            earlier = accounts.latest_with_fewer(pipeline, model, now.instances)
+            if earlier and (before := earlier.account.station(model)).busy >= FULL:
+                return now.rate >= WORTHWHILE * before.rate
+    return False
+
+
 def predicted_rate(accounts: Accounts, finding: api.Finding) -> float | None:
     """Of the busiest pipeline that it is in, were its saving made."""
     if (
