@@ -207,7 +207,7 @@ def test_nothing_of_a_request_is_kept_once_it_has_ended(tmp_path, host):
             # What is held of the last executions varies with whether they were sampled. A leak would add 150 or more.
             return free_before - free, max(0, kept - kept_before - 20), alive
 
-        send(triton, 20)
+        send(triton, 200)  # A stub remembers its latest 64 recorded calls.
         with pytest.raises(Exception, match="unlucky"):
             triton.infer("top", {"X": np.ones(13, np.float32)})
         until(has_sent_all)
