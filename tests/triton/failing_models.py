@@ -66,6 +66,10 @@ MODELS = {
         "first(bls(text[:30], get(request)).exec())",
         ["TritonModelException: ", "Error when running inference"],
     ),
+    "renames": (
+        "first(bls('bare', pb_utils.Tensor(text[:30], np.ones(1, np.float32))).exec())",
+        ["unexpected inference input"],
+    ),
     "mistypes": ("first(bls('formatz', get(request)).exec())", ["TritonModelException: ", "'formatz'"]),
     "computes": ("first(bls('format' + chr(115), get(request)).exec())", ["'formats_0_0'", "no account for …"]),
     "misnames": (

@@ -202,6 +202,11 @@ class StubReporter:
         self._masker.learn_models(call.fields["model"] for call in calls if call.responses and not call.error)
         for call in calls:
             call.fields["model"] = self._callee(call.fields["model"])
+        received = {tensor.name for tensor in span.tensors if not tensor.outgoing}
+        for tensor in span.tensors:
+            # A name that its callee did not take can be a client's text too.
+            if tensor.call is not None and tensor.call.error and tensor.name not in received:
+                tensor.name = self._masker.callee(tensor.name, [self.model, tensor.call.fields["model"]])
         if batch is not None:
             batch.calls = [call._replace(model=self._callee(call.model)) for call in batch.calls]
 

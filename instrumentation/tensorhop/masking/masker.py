@@ -75,7 +75,7 @@ class Masker:
         self._models.update(names)
 
     def callee(self, name: str, callers: Iterable[str]) -> str:
-        """The name of a BLS call's model as it may be sent. One that names none can be a client's text."""
+        """The name of a BLS call's model or tensor as it may be sent. One that nobody knows can be a client's text."""
         if self._keeps_all or name in self._models:
             return name
         callers = list(callers)
