@@ -98,16 +98,15 @@ def _print_added(label: str, pairs: dict[str, list[tuple[float, float]]]) -> Non
     """Quartiles show how rounds differ. Only an interval shows whether there were enough to tell two rows apart."""
     base_us = statistics.median(plain for own in pairs.values() for _, plain in own)
     added = {name: [us - plain for us, plain in own] for name, own in pairs.items()}
-    tracing_us = statistics.median(added[_TRACING])
     resampled = {name: _resampled_medians(own, name) for name, own in added.items()}
-    has_shares = percentile(resampled[_TRACING], 0.025) > 0
+    has_shares = _TRACING in added and percentile(resampled[_TRACING], 0.025) > 0
     print(f"{label} uninstrumented: {base_us:.0f} µs. Added µs (quartiles) [95% interval]; share of Triton's [95%]:")
     for name, own in added.items():
-        share = "none: Triton's is within the noise"
+        share = "none: Triton's is within the noise, or lost its turns"
         if has_shares:
             pairs_us = zip(resampled[name], resampled[_TRACING], strict=True)
             shares = [us / tracing for us, tracing in pairs_us if tracing > 0]
-            share = f"{statistics.median(own) / tracing_us:.2f} {_interval(shares, '.2f')}"
+            share = f"{statistics.median(own) / statistics.median(added[_TRACING]):.2f} {_interval(shares, '.2f')}"
         print(f"  {name:30}{spread(own, '.0f'):24}{_interval(resampled[name], '.0f'):16}{share}")
 
 
@@ -142,7 +141,8 @@ def measure(shape: Shape, rounds: int, without: Collection[str] = ()) -> None:
                         if name != _TRACING:
                             raise
                         print(f"{name} lost a turn: {str(error)[:80]!r}")
-    _print({name: results[name] for name in servers})
+    # Quartiles need two turns.
+    _print({name: results[name] for name in servers if len(results[name].medians_us) > 1})
 
 
 def run(rounds: int) -> None:
