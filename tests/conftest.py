@@ -18,7 +18,13 @@ hypothesis.settings.load_profile("steady")
 # The first test to need a scenario runs it, and the corpus loads PyTorch in about a hundred models.
 GPU_TIMEOUT_S = 3600
 # The product judges real durations in them, which a busy neighbour would change. A test that only waits needs no place.
-ALONE = {"test_advice.py", "test_compare_and_capture.py", "test_findings.py", "test_slow_and_stuck.py"}
+ALONE = {
+    "test_advice.py",
+    "test_compare_and_capture.py",
+    "test_findings.py",
+    "test_slow_and_stuck.py",
+    "test_slow_lines.py",
+}
 
 
 @pytest.hookimpl(tryfirst=True)  # -m selects by the marks added here.
