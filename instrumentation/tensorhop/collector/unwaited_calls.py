@@ -11,6 +11,7 @@ from typing import Any, Collection, NamedTuple
 
 from tensorhop.collector.drafts import DraftCall, DraftSpan
 from tensorhop.collector.line_sampler import Sample
+from tensorhop.common import syntax
 from tensorhop.common.model_files import ModelFiles
 
 _WAKING_NS = 2_000_000  # Code that did wait has moved on by then.
@@ -47,7 +48,7 @@ class UnwaitedCalls:
             try:
                 self._in_while[line] = source is None or any(
                     isinstance(node, ast.While) and node.lineno <= int(number) <= (node.end_lineno or 0)
-                    for node in ast.walk(ast.parse(source))
+                    for node in ast.walk(syntax.parse(source))
                 )
             except (SyntaxError, ValueError, RecursionError):
                 self._in_while[line] = True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
 import glob
@@ -13,7 +12,7 @@ import struct
 import time
 from typing import Collection, Iterable, NamedTuple
 
-from tensorhop.common import server_flags
+from tensorhop.common import server_flags, syntax
 from tensorhop.common.facts import Raiser
 from tensorhop.common.processes import all_pids, command_line, mapped_code, parent_of
 from tensorhop.common.setting_values import keeps_error_text
@@ -224,7 +223,7 @@ def _parsed(path: str, _modified_ns: int) -> _Source:
     with open(path, "rb") as file:
         source = file.read(_MAX_SOURCE_BYTES)
     try:
-        tree = ast.parse(source)
+        tree = syntax.parse(source)
         templates = index_of(sorted(python_source.templates_in(tree)))
         return _Source(templates, python_source.names_in(tree), python_source.types_in(tree))
     except (SyntaxError, ValueError, RecursionError):

@@ -8,6 +8,7 @@ import sys
 from types import CodeType
 from typing import Any, Iterator, NamedTuple, Sequence
 
+from tensorhop.common import syntax
 from tensorhop.common.model_files import MAX_FRAMES
 from tensorhop.source.sources import FUNCTIONS, SourceFile, Sources
 
@@ -100,7 +101,7 @@ def _in_comprehension(file: SourceFile, node: ast.AST) -> bool:
 
 
 def _numbered(file: SourceFile) -> CodeType:
-    tree = ast.parse(file.text)
+    tree = syntax.parse(file.text)
     nodes: list[Any] = list(ast.walk(tree))
     for number, node in enumerate(nodes, 1):
         node.lineno = node.end_lineno = number

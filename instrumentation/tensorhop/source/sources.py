@@ -7,6 +7,7 @@ import os
 from importlib.util import decode_source
 from typing import Iterable, Iterator
 
+from tensorhop.common import syntax
 from tensorhop.common.model_files import MAX_CODE_LENGTH, ModelFiles
 from tensorhop.common.urls import without_url_secrets
 
@@ -20,7 +21,7 @@ class SourceFile:
         self.name = name  # within the repository
         self.text = text
         self.lines = text.split("\n")
-        self.tree = ast.parse(text, name)
+        self.tree = syntax.parse(text, name)
         self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
