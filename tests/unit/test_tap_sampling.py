@@ -95,3 +95,10 @@ def test_a_few_requests_after_heavy_traffic_are_all_recorded():
     model.send(160, 10)
     model.pause(60)
     assert model.send(5, 10) == [1] * 50
+
+
+def test_one_request_a_second_is_recorded_whatever_it_costs():
+    model = Traffic(spans=100, latency_us=500)
+    model.send(10, 10)
+    model.send(1, 2)
+    assert model.send(1, 50) == [1] * 50

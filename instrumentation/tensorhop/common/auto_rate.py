@@ -44,12 +44,12 @@ class AutoRate:
     def advance(self, arrived: int, now_ns: int) -> None:
         """`arrived` counts the requests so far."""
         if not 0 <= now_ns - self._second_start_ns < _SECOND_NS:
-            self._begin_second(now_ns)
+            self._begin_second(arrived, now_ns)
         self._arrived = arrived
         while arrived - self._arrived_before_this_second > 2 * AUTO_PER_SECOND << self.halvings:
             self.halvings += 1
 
-    def _begin_second(self, now_ns: int) -> None:
+    def _begin_second(self, arrived: int, now_ns: int) -> None:
         requests = self._arrived - self._arrived_before_this_second
         rate = requests * _SECOND_NS / max(now_ns - self._second_start_ns, _SECOND_NS)
         self._arrived_before_this_second, self._second_start_ns = self._arrived, now_ns
@@ -65,13 +65,13 @@ class AutoRate:
         else:
             self._allowance_us = min(_ALLOWANCE_US, self._allowance_us + _REGAINED_US)
         allowed = min(2 * AUTO_PER_SECOND, int(self._allowance_us / max(delay_us, 1)))
-        allowed = allowed or int(not requests)  # for one that is sent by hand
+        allowed = allowed or int(requests <= 1)  # so that requests that are sent by hand are recorded
         if for_rate:
             self.all_until, self.halvings = 0, for_rate if allowed else max(for_rate, self._halvings_for_cost)
         elif self._halvings_for_cost:
-            self.all_until, self.halvings = self._arrived + allowed, self._halvings_for_cost
+            self.all_until, self.halvings = arrived + allowed, self._halvings_for_cost
         else:
-            self.all_until, self.halvings = self._arrived + 2 * AUTO_PER_SECOND, 1
+            self.all_until, self.halvings = arrived + 2 * AUTO_PER_SECOND, 1
 
 
 def _halvings(amount: float, limit: float) -> int:
