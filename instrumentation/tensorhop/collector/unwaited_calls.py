@@ -67,6 +67,8 @@ def _line_outlasting(call: DraftCall, span: DraftSpan, sightings: list[_Sighting
     last = sightings[after - 1] if after else None
     if last is None or last.line is None or not last.is_beside_a_call or last.at_ns < call.fields["start_ns"]:
         return None
+    # A coroutine can be seen alone once, between the end of the task that it waits for and its own turn.
+    needed = 2 if call.is_async else 1
     for seen in sightings[after:]:
         if seen.line != last.line:
             break
@@ -74,5 +76,7 @@ def _line_outlasting(call: DraftCall, span: DraftSpan, sightings: list[_Sighting
             other.fields["start_ns"] <= seen.at_ns < (other.end_ns or span.end_ns) + _WAKING_NS
             for other in span.calls.values()
         ):
+            needed -= 1
+        if not needed:
             return seen.line
     return None
