@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ def test_with_namespaces_and_unsampled_failures_all_is_named(service, tmp_path, 
     first.model("callee" + own, 'raise ValueError("no")', mixin=True)
     first.model("caller" + own, f'return first(bls("callee{own}", get(request)).exec())', mixin=True)
     args = [f"--model-repository={second.path}", "--model-namespacing=true"]
-    args += [f"--backend-config=python,shm-region-prefix-name={(prefix := f'own_{tmp_path.name}_')}"]
+    args += [f"--backend-config=python,shm-region-prefix-name={(prefix := f'own_{uuid.uuid4().hex}_')}"]
     with Triton(first, {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "0"}, args, tap=tap) as triton:
         until(lambda: nodes(service).get("other" + own, {}).get("backend") == "ensemble")
         triton.infer("one" + own, X)
