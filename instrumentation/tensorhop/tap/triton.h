@@ -43,7 +43,6 @@ typedef void (*response_fn)(void *response, u32 flags, void *user);
   X(error, InferenceRequestSetResponseCallback, void *, void *, void *, response_fn, void *)                          \
   X(error, InferenceResponseDelete, void *)                                                                           \
   X(error, InferenceResponseError, void *)                                                                            \
-  X(error, InferenceResponseModel, void *, text *, int64_t *)                                                         \
   X(error, InferenceResponseOutputCount, void *, u32 *)                                                               \
   X(error, InferenceResponseOutput, void *, u32, text *, int *, const int64_t **, u64 *, const void **, size_t *,     \
     int *, int64_t *, void **)                                                                                        \
