@@ -286,11 +286,11 @@ class _Outliner:
                 source = places.of_call[id(node.span.calls[tensor.call or 0])]
                 break
             elif node in places.calls and tensor.same_as is not None:
-                index = tensor.same_as
+                index, certainty = tensor.same_as, "possible" if tensor.by_samples else certainty
             else:
                 source = places.at(node, tensor.at_ns)
                 if made := self._declared_wire(source.path, self._unopened(node), tensor.name):
-                    source, certainty = made[0], "traced"
+                    source, certainty = made[0], "traced" if certainty == "observed" else certainty
                 elif index in self._unexplained.get(node, ()):
                     certainty = "possible"
                 break

@@ -93,6 +93,7 @@ class Tensor(Wire):
     at_ns: Count
     call: Count | None = None
     same_as: Count | None = None
+    by_samples: bool = False  # Only samples of the two were compared, so a small change would not show.
     is_new: bool = False  # Its content is that of none of the incoming tensors that are as large.
     unchanged: bool = False  # An input on the host, which a model that left out an output did not write into.
     count: Count = 1

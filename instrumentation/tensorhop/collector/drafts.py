@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Hashable, NamedTuple, Sequence
 
 from tensorhop.collector.batch_turns import BatchTurns
 from tensorhop.collector.copy_sites import CopySite
 from tensorhop.collector.intervals import Interval
-from tensorhop.collector.sameness import Sameness
+from tensorhop.collector.sameness import Sameness, Verdict
 from tensorhop.common.facts import BUILDS, DLPACK_CUDA, FrameFacts, Preference, Raiser, TensorFacts
 from tensorhop.probe.copies import CopyRecord
 from tensorhop.tap.looks import Look
@@ -47,8 +47,8 @@ class BoundaryTensor:
 
     sent_ns = 0
     count = 1
-    same_as: int | None = None
-    is_new = unchanged = False
+    verdict = Verdict()
+    unchanged = False
     looks: tuple[Look, ...] = ()  # one for each tensor that it stands for, as far as they were looked at
 
     def __init__(self, facts: TensorFacts, role: str, at_ns: int, call: DraftCall | None = None) -> None:
@@ -104,13 +104,13 @@ class DraftSpan:
     truncated = probed = exported = False
     copies: list[dict[str, Any]] | None = None
 
-    def __init__(self, execute: DraftExecute, index: int) -> None:
+    def __init__(self, execute: DraftExecute, index: int, edited: set[Hashable] | None = None) -> None:
         self.execute = execute
         self.index = index
         self.start_ns = execute.start_ns
         self.fields: dict[str, Any] = {}  # those that nothing here reads again, as they are sent
         self.tensors: list[BoundaryTensor] = []
-        self.sameness = Sameness()
+        self.sameness = Sameness(set() if edited is None else edited)
         self.calls: dict[str, DraftCall] = {}
         self.uses: list[TensorUse] = []
         self.placed: list[PlacedCopy] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Hashable, Iterable, Sequence
 
 from tensorhop.collector.batch_turns import BatchCall, BatchTurns
 from tensorhop.collector.drafts import BoundaryTensor, DraftCall, DraftExecute, DraftSpan, TensorUse
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MAX_TENSORS = 8000
 _FOLD_LOOKBACK = 16
-_looks = attrgetter("name", "role", "call", "dtype", "shape", "bytes", "device", "same_as")
+_looks = attrgetter("name", "role", "call", "dtype", "shape", "bytes", "device", "verdict")
 
 
 class FactReader:
@@ -28,6 +28,7 @@ class FactReader:
         self._open: dict[str, DraftSpan] = {}
         self._executes: weakref.WeakValueDictionary[int, DraftExecute] = weakref.WeakValueDictionary()  # by start
         self._finished: list[DraftSpan] = []
+        self._edited: set[Hashable] = set()
         self._why_unknown = "collector_ended" if is_replacement else "fault"
 
     def read(self, facts: list[Fact]) -> list[DraftSpan]:
@@ -63,7 +64,7 @@ class FactReader:
             execute = self._executes.get(start_ns)
             if execute is None:
                 execute = self._executes[start_ns] = DraftExecute(start_ns, idle_since_ns, batch_size)
-            span = self._open[span_id] = DraftSpan(execute, index)
+            span = self._open[span_id] = DraftSpan(execute, index, self._edited)
             if self._copies is not None:
                 self._copies.began(span)
         trace_id, call_id, otel_trace_id, repeated_id = origin
@@ -92,7 +93,8 @@ class FactReader:
         """The inputs as the model left them. A GPU's are never read, and so have no digest."""
         span = self._open.get(span_id)
         for seen, (*_, mark) in zip(span.tensors, inputs) if span is not None else ():
-            seen.unchanged = bool(mark and mark[1]) and mark == seen.mark
+            if mark and seen.mark and mark[1]:
+                seen.unchanged = mark == seen.mark or (mark[:3] == seen.mark[:3] and None in (mark[3], seen.mark[3]))
 
     def noted(
         self, span_id: str, kind: str, tensor: TensorFacts, at_ns: int, end_ns: int, frames: tuple[FrameFacts, ...]
@@ -213,7 +215,8 @@ def _add_tensors(
     for facts in described:
         seen = BoundaryTensor(facts, role, at_ns, call)
         if seen.outgoing:
-            seen.same_as, seen.is_new = span.sameness.of_outgoing(seen.bytes, seen.mark)
+            way_out = call and (call.fields["model"], call.fields.get("site")), seen.name
+            seen.verdict = span.sameness.of_outgoing(seen.bytes, seen.mark, way_out)
         # GPU tensors stay apart: each has copies of its own.
         index = _fold(seen, span.tensors) if is_repeat and seen.device == "cpu" else None
         if index is None:

@@ -2,48 +2,75 @@
 
 from __future__ import annotations
 
+from typing import Hashable, NamedTuple, Optional, Tuple
+
 from tensorhop.common.facts import Mark
 
 _MAX_MARKS = 8000
 _SEVERAL = -1
+# A size, the hash of the samples, and that of the rest. With None it stands for all that have those samples.
+_Content = Tuple[int, int, Optional[int]]
+
+
+class Verdict(NamedTuple):
+    """With none of these, it is not known."""
+
+    same_as: int | None = None
+    by_samples: bool = False  # so a change to few elements would not show
+    is_new: bool = False  # It is none of the incoming tensors that are as large.
 
 
 class Sameness:
-    """Of one span. Its answers are indexes of that span's tensors."""
+    """Of one span. Its answers are indexes of that span's tensors.
 
-    def __init__(self) -> None:
-        self._by_memory: dict[tuple[int, int, int], int] = {}
-        self._by_content: dict[tuple[int, int], int] = {}
-        self._latest: dict[tuple[int, int], int] = {}  # with that content
+    `edited` is shared by a stub's spans. It has the ways out on which a change was found that samples do not show.
+    """
+
+    def __init__(self, edited: set[Hashable]) -> None:
+        self._edited = edited
+        self._by_memory: dict[tuple[_Content, int], int] = {}
+        self._by_content: dict[_Content, int] = {}
+        self._latest: dict[_Content, int] = {}
+        self._only_sampled: set[_Content] = set()
         self._inputs: set[int] = set()  # Their memory is theirs for the whole request.
         self._sizes: set[int] = set()
         self._knows_all = True
 
     def came_in(self, index: int, size: int, mark: Mark | None, is_input: bool) -> None:
-        if mark is None or len(self._by_memory) >= _MAX_MARKS:
+        if mark is None or len(self._by_memory) >= 2 * _MAX_MARKS:
             self._knows_all = False
             return
-        address, digest, _ = mark
+        address, digest, _, rest = mark
         self._sizes.add(size)
-        self._by_memory[size, digest, address] = self._latest[size, digest] = index
         if is_input:
             self._inputs.add(index)
-        if self._by_content.setdefault((size, digest), index) != index:
-            self._by_content[size, digest] = _SEVERAL
+        if rest is None:
+            self._only_sampled.add((size, digest, None))
+        for content in (size, digest, None), (size, digest, rest):
+            self._by_memory[content, address] = self._latest[content] = index
+            if self._by_content.setdefault(content, index) != index:
+                self._by_content[content] = _SEVERAL
 
-    def of_outgoing(self, size: int, mark: Mark | None) -> tuple[int | None, bool]:
-        """The tensor that it is, and whether it is none of those that are as large. With neither, it is not known.
+    def of_outgoing(self, size: int, mark: Mark | None, way_out: Hashable) -> Verdict:
+        """Memory can be changed in place, or freed and used again, so on the host the content must agree too.
 
-        Memory can be changed in place, or freed and used again, so on the host the content must agree too. Content
-        alone says nothing if it is as common as zeros are, or if several tensors have it.
+        Content alone says nothing if it is as common as zeros are, or if several tensors have it.
         """
         if mark is None:
-            return None, False
-        address, digest, is_varied = mark
-        same, alike = self._by_memory.get((size, digest, address)), self._by_content.get((size, digest))
+            return Verdict()
+        address, digest, is_varied, rest = mark
+        samples = size, digest, None
+        content = samples if samples in self._only_sampled else (size, digest, rest)
+        same, alike = self._by_memory.get((content, address)), self._by_content.get(content)
+        if alike is None:
+            if samples in self._by_content and len(self._edited) < _MAX_MARKS:
+                self._edited.add(way_out)
+            return Verdict(is_new=self._knows_all and size in self._sizes)
         # The copy of a later tensor with that content may have been given this one's freed memory.
-        if digest and same not in self._inputs and same != self._latest.get((size, digest)):
+        if digest and same not in self._inputs and same != self._latest[content]:
             same = None
         if same is None and is_varied and alike != _SEVERAL:
             same = alike
-        return same, alike is None and self._knows_all and size in self._sizes
+        if same is None or (content == samples and way_out in self._edited):
+            return Verdict()
+        return Verdict(same, by_samples=content == samples)

@@ -64,9 +64,11 @@ def _tensors(span: DraftSpan, links: Links | None) -> list[Fields]:
             fields["count"] = seen.count
         if seen.name in by_dlpack:
             fields["dlpack"] = True
-        if seen.same_as is not None:
-            fields["same_as"] = seen.same_as
-        if seen.is_new and span.calls:
+        if seen.verdict.same_as is not None:
+            fields["same_as"] = seen.verdict.same_as
+        if seen.verdict.by_samples and span.calls:
+            fields["by_samples"] = True
+        if seen.verdict.is_new and span.calls:
             fields["is_new"] = True
         if seen.unchanged:
             fields["unchanged"] = True

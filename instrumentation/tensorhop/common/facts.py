@@ -27,9 +27,9 @@ RESPONSE_BUILT = -1  # among the places of the requests that a batch's code has 
 BRIEF_NS = 300_000
 
 Fact = Tuple[Any, ...]
-# What tells a tensor from others: its address, a hash of samples of its content, and whether those samples differ.
-# A GPU is never read, so there the hash is 0.
-Mark = Tuple[int, int, bool]
+# What tells a tensor from others: its address, a hash of samples of its content, whether those samples differ, and a
+# hash of what they leave out, if that was read. A GPU is never read, so there both hashes are 0.
+Mark = Tuple[int, int, bool, Optional[int]]
 # Name, dtype, shape, bytes, place, address, fingerprint and mark.
 TensorFacts = Tuple[str, str, Sequence[int], int, Tuple[int, int], int, int, Optional[Mark]]
 # The fields of source/positions.py's Frame.

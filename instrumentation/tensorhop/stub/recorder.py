@@ -293,7 +293,8 @@ class Recorder:
         if self.probe is None and not end_ns:  # With no GPU, only the name is of use.
             self._note(tracked, kind, (tensor.name(), "", (), 0, facts.ON_CPU, 0, 0, None), 0, 0)
         else:
-            self._note(tracked, kind, self.describe(tensor, kind in facts.BUILDS), start_ns or time_ns(), end_ns)
+            described = self.describe(tensor, kind in facts.BUILDS, False)
+            self._note(tracked, kind, described, start_ns or time_ns(), end_ns)
 
     def note_upload(self, size: int, start_ns: int, end_ns: int) -> None:
         """A helper's upload of an array, which has no name."""

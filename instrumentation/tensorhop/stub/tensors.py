@@ -7,15 +7,13 @@ import math
 import struct
 from typing import Any, Callable, Sequence
 
-from tensorhop.common.facts import DLPACK_CUDA, ON_CPU, Mark, TensorFacts
+from tensorhop.common.facts import DLPACK_CUDA, ON_CPU, TensorFacts
 from tensorhop.stub.dlpack import Capsules
+from tensorhop.stub.marks import Marks
 from tensorhop.stub.pb_utils import PbUtils
 
 _DLPACK_KINDS = {0: "INT", 1: "UINT", 2: "FP", 4: "BF", 6: "BOOL"}
 _NUMPY_KINDS = {"i": "INT", "u": "UINT", "f": "FP", "b": "BOOL"}
-# A mark reads all of a tensor up to this size, and of a larger one so many evenly spaced elements.
-_MARKED_BYTES, _MARKED_ELEMENTS = 4096, 256
-_MARKED_STRINGS = 16
 
 # Our own prototype: setting types on ctypes.pythonapi's would change it for the model's libraries too.
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -38,9 +36,10 @@ class Describer:
         self._capsules = Capsules(pb_utils.to_dlpack)
         self._device = pb_utils.device
         self._fingerprint = fingerprint
+        self._marks = Marks()
         self._dtypes: dict[Any, str] = {}
 
-    def describe(self, tensor: Any, incoming: bool) -> TensorFacts:
+    def describe(self, tensor: Any, incoming: bool, marked: bool = True) -> TensorFacts:
         place = self._device(tensor) if self._fingerprint else ON_CPU
         if place[0] == DLPACK_CUDA:
             return self._from_capsule(tensor, place)
@@ -49,14 +48,16 @@ class Describer:
             array = self._as_numpy(tensor)
         except Exception:
             name, dtype, shape, size, _, address, _, _ = self._from_capsule(tensor, place)  # BF16 has no NumPy form.
-            mark = (address, hash(ctypes.string_at(address, min(size, _MARKED_BYTES))), False) if address else None
+            mark = self._marks.of_memory(address, size, incoming) if address and marked else None
         else:
             name, dtype, shape = tensor.name(), self._dtypes.get(array.dtype) or self._learn(array), array.shape
             address = array.__array_interface__["data"][0]
             if dtype == "BYTES":
                 items = [item if type(item) is bytes else str(item).encode() for item in array.ravel().tolist()]
-                return name, dtype, shape, _serialized_size(items), place, 0, 0, _mark_of_strings(items, address)
-            size, mark = array.nbytes, _mark_of(array, address)
+                size = _serialized_size(items)
+                mark = self._marks.of_strings(items, address, size, incoming) if marked else None
+                return name, dtype, shape, size, place, 0, 0, mark
+            size, mark = array.nbytes, self._marks.of_array(array, address, incoming) if marked else None
         fingerprint = self._fingerprint(address, size) if self._fingerprint and incoming and address else 0
         return name, dtype, shape, size, place, address if self._fingerprint else 0, fingerprint, mark
 
@@ -76,7 +77,7 @@ class Describer:
         address, device_type, device_id, code, bits = _DL_TENSOR.unpack(fields)
         dtype = _wire_name(_DLPACK_KINDS.get(code, "UNKNOWN"), bits)
         size = math.prod(shape) * ((bits + 7) // 8)
-        return name, dtype, shape, size, (device_type, device_id), address, 0, (address, 0, False)
+        return name, dtype, shape, size, (device_type, device_id), address, 0, (address, 0, False, 0)
 
 
 def _wire_name(kind: str, bits: int) -> str:
@@ -86,16 +87,3 @@ def _wire_name(kind: str, bits: int) -> str:
 def _serialized_size(items: list[bytes]) -> int:
     """Triton sends a string as four bytes of length and then its bytes."""
     return 4 * len(items) + sum(map(len, items))
-
-
-def _mark_of(array: Any, address: int) -> Mark:
-    # An odd step does not keep to one column of a tensor whose sizes are powers of two.
-    sample = (array if array.nbytes <= _MARKED_BYTES else array.flat[:: array.size // _MARKED_ELEMENTS | 1]).tobytes()
-    width = array.itemsize
-    return address, hash(sample), sample[width:] != sample[:-width]
-
-
-def _mark_of_strings(items: list[bytes], address: int) -> Mark:
-    width = _MARKED_BYTES // _MARKED_STRINGS
-    sample = b"\0".join([item[:: len(item) // width + 1] for item in items[:: len(items) // _MARKED_STRINGS + 1]])
-    return address, hash(sample), len(set(sample)) > 2

@@ -38,8 +38,8 @@ def step_rows(pipeline: api.Pipeline) -> list[StepRow]:
     return [
         StepRow(
             _name(step),
-            _tensors((wire for wire in pipeline.wires if wire.target == step.id), False, has_gpu),
-            _tensors((wire for wire in pipeline.wires if wire.source == step.id), True, has_gpu),
+            _tensors((wire for wire in pipeline.wires if wire.target == step.id), False, step, has_gpu),
+            _tensors((wire for wire in pipeline.wires if wire.source == step.id), True, step, has_gpu),
             _time(step),
             units.count(step.errors),
         )
@@ -55,7 +55,7 @@ def _name(step: api.PipelineStep) -> str:
     return step.id.replace("//", " > ") + (f" ({', '.join(notes)})" if notes else "")
 
 
-def _tensors(wires: Iterable[api.PipelineWire], are_made: bool, has_gpu: bool) -> list[str]:
+def _tensors(wires: Iterable[api.PipelineWire], are_made: bool, step: api.PipelineStep, has_gpu: bool) -> list[str]:
     found: dict[tuple[str, str], str] = {}
     for wire in wires:
         name, side = (wire.tensor, wire.made_on) if are_made else (wire.taken_as or wire.tensor, wire.taken_on)
@@ -66,7 +66,7 @@ def _tensors(wires: Iterable[api.PipelineWire], are_made: bool, has_gpu: bool) -
             units.size(wire.bytes) if wire.bytes else "",
             f"on the {side.upper()}" * has_gpu,
             f"copy {units.duration(wire.copy_ns)}" * is_copied_here,
-            "made or passed on" * (are_made and wire.certainty == "possible"),
+            "made or passed on" * (are_made and step.is_caller and wire.certainty == "possible"),
         ]
         if is_copied_here or (name, side) not in found:
             found[name, side] = ", ".join(filter(None, parts))

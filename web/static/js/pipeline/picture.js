@@ -186,7 +186,7 @@ function notesOn({ pipeline, toggled }, loops) {
     : "between the steps";
   const sentences = [
     rest >= 0.005 && rest < 1 && `≈${format.percent(rest)} of the time is ${where}.`,
-    wires.some(isUnknown) && "A dotted wire with ? is not known: a caller may only have passed that tensor on.",
+    wires.some(isUnknown) && "On a dotted wire with ?, it is not known whether a caller passed the tensor on unchanged.",
     ...loops.map(({ tensor, source, target }) => `${tensor} loops back from ${nameOf(source)} to ${nameOf(target)}.`),
   ];
   return [

@@ -68,7 +68,9 @@ export function stepTable({ steps, wires, groups }, hasGpu) {
       how,
       hasGpu,
     );
-  const made = (wire) => format.dotted(isUnknown(wire) && "made or passed on", wire.target === null && copyTime(wire));
+  const ofCode = (wire) => steps.some((step) => step.id === wire.source && step.is_caller);
+  const made = (wire) =>
+    format.dotted(isUnknown(wire) && ofCode(wire) && "made or passed on", wire.target === null && copyTime(wire));
   const errors = ({ errors, model }) =>
     errors > 0
       ? html("a", { href: pageUrl("traces", { model, error: true }) }, badge("critical", format.count(errors)))
