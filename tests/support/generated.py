@@ -1,7 +1,7 @@
 """Seeded pipelines that know their own truth, and a comparison of tensorhop's picture with it.
 
-Every tensor is X or Y and has one shape. Each caller writes down where its values came from and how long it waited,
-by its own clock, for every request.
+Every tensor is X or Y, and a pipeline's have one shape. Each caller writes down where its values came from and how
+long it waited, by its own clock, for every request.
 """
 
 import json
@@ -21,7 +21,8 @@ TENSORS = {"X": ("FP32", [-1, 16])}, {"Y": ("FP32", [-1, 16])}
 LEAVES = {"tiny": 2, "small": 5, "medium": 12, "large": 28, "echo": 3}  # with their milliseconds
 # The shared groups, each with its steps in order.
 GROUPS = {"pair": ["small", "tiny"], "nest": ["medium", "pair//small", "pair//tiny"], "relay": ["tiny", "echo"]}
-GROUPS["picky"] = ["fussy", "tiny"]
+GROUPS |= {"picky": ["fussy", "tiny"], "choosy": ["small", "fussy", "tiny"]}
+ENSEMBLES = {name: GROUPS[name] for name in ("pair", "picky", "choosy")} | {"nest": ["medium", "pair"]}
 TOLERANCE = 0.03
 
 _HELPERS = """
@@ -71,9 +72,8 @@ def write_shared(repository):
     for name, ms in LEAVES.items():
         _leaf(repository, name, ms, "x" if name == "echo" else f"x * 1.01 + {ms}")
     _leaf(repository, "fussy", 2, "x + 7", "self.n += 1\nif self.n % 4 == 0:\n    raise ValueError('one in four')\n")
-    repository.ensemble("pair", ["small", "tiny"], *TENSORS)
-    repository.ensemble("nest", ["medium", "pair"], *TENSORS)
-    repository.ensemble("picky", ["fussy", "tiny"], *TENSORS)
+    for name, steps in ENSEMBLES.items():
+        repository.ensemble(name, steps, *TENSORS)
     body = 'y = first(bls("tiny", get(request)).exec())\nreturn first(bls("echo", renamed(y)).exec())'
     repository.model("relay", body, *TENSORS)
     code = """
@@ -106,6 +106,7 @@ class Generated:
         self._truth = repository.path.parent / f"{self.name}.truth"
         self.kind = "caller" if parts else {5: "ensemble", 2: "batch"}.get(seed % 8, "caller")
         self.is_blank = seed % 4 == 3  # Its client sends zeros, as load generators can.
+        self._rows = 256 if seed % 3 == 0 else 1  # so many that a sample leaves out the second element
         self.sent = self.failed = 0
         if self.kind == "ensemble":
             self._write_ensemble(repository)
@@ -129,6 +130,8 @@ class Generated:
             "copy": lambda: "v = v[0].copy(), v[1]\n" + self._call(),
             "transform": lambda: "v = made(v[0] * 0.5 + 1, v)\n" + self._call(),
             "in place": lambda: "v[0][:] += 1\nv = made(v[0], v)\n" + self._call(),
+            "touched copy": lambda: "v = made(v[0].copy(), v)\nv[0][0, 1] += 1\n" + self._call(),
+            "touched in place": lambda: "v[0][0, 1] += 1\nv = made(v[0], v)\n" + self._call(),
             "work": lambda: self._call() + f"work({draw.choice([8, 20])})\n",
             "branch": lambda: (
                 f"if self.random.random() < {draw.choice([0.1, 0.3, 0.5])}:\n    {self._call(one)}"
@@ -156,7 +159,7 @@ class Generated:
                 'note("time", step, time.perf_counter() - began)\nv = made(sum(one[0] for one in got), got[0])\n'
             ),
             "group": lambda: self._call(draw.choice(["pair", "nest", "relay"])),
-            "failure": lambda: self._call(draw.choice(["fussy", "picky"])),
+            "failure": lambda: self._call(draw.choice(["fussy", "picky", "choosy"])),
             "handled": lambda: f"try:\n    {self._call('fussy')}except pb_utils.TritonModelException:\n    pass\n",
         }
         return kinds[draw.choice(list(kinds))]()
@@ -207,7 +210,7 @@ class TritonPythonModel:
 
     def send(self, triton, requests, **parameters):
         def one(number):
-            shape = (1, 1, 16) if self.kind == "batch" else (1, 16)
+            shape = (1, 1, 16) if self.kind == "batch" else (self._rows, 16)
             data = np.zeros(shape) if self.is_blank else np.random.default_rng(number).random(shape)
             try:
                 triton.infer(self.name, {"X": data.astype(np.float32)}, f"{self.name}-{number}", parameters=parameters)
@@ -338,4 +341,23 @@ def send_to_all(triton, pipelines, requests):
 def flaws_in(service, triton, pipelines):
     pictures = defaultdict(lambda: None, {row["model"]: row for row in service.get("/api/v1/pipelines")["pipelines"]})
     graph, counted = service.get("/api/v1/graph"), statistics(triton)
-    return [flaw for pipeline in pipelines for flaw in pipeline.flaws(pictures[pipeline.name], graph, counted)]
+    flaws = [flaw for pipeline in pipelines for flaw in pipeline.flaws(pictures[pipeline.name], graph, counted)]
+    return [*flaws, *_shared_edge_flaws(pipelines, graph)]
+
+
+def _shared_edge_flaws(pipelines, graph):
+    noted = Counter(
+        (fact[0], fact[1].partition("#")[0])
+        for pipeline in pipelines
+        for facts in pipeline.facts()
+        for fact in facts
+        if fact[0] in ("call", "error")
+    )
+    noted["call", "pair"] += noted["call", "nest"]
+    for name, steps in ENSEMBLES.items():
+        true = {
+            step: noted["call", name] - noted["error", name] * ("fussy" in steps[:n]) for n, step in enumerate(steps)
+        }
+        drawn = {edge["target"]: edge["calls"] for edge in graph["edges"] if edge["ensemble"] == name}
+        if drawn != true:
+            yield f"{name}: its edges have {drawn} calls, and had {true}"

@@ -10,6 +10,7 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -31,6 +32,7 @@ def call(model, x):
 CALLERS = {
     "chain": 'c = call("small", x)\ny = call("tiny", c)',
     "forked": 'c = call("small", x)\ny = call("tiny", x)',
+    "touching": 'c = call("small", x).copy()\nc[0, 1] += 1\ny = call("tiny", call("medium", c).copy())',
     "guarded": 'y = call("tiny", x)\ny = call("medium", y)\ny = call("tiny", y)',
     "router": 'y = call("large" if x[0, 0] < 0 else "echo", x)',
     "working": 'y = call("tiny", x)\ntime.sleep(0.25)\ny = call("small", y)',
@@ -90,6 +92,7 @@ def drive(triton, generated):
     with ThreadPoolExecutor(8) as pool:
         jobs = [pool.submit(send, model, [X] * 4) for model in ("chain", "forked", "guarded", "forgiving")]
         jobs += [pool.submit(send, "working", [X] * 6, 6), pool.submit(send, "race", [starting(-1)] * 2)]
+        jobs += [pool.submit(send, "touching", [{"X": np.random.default_rng(0).random((4096, 16), "f")}] * 4)]
         jobs += [pool.submit(send, "overlap", [starting(0.05), starting(1.5)])]
         jobs += [pool.submit(send, "gated", [starting(-1), X] * 10)]
         jobs += [pool.submit(lambda: [triton.infer("anonymous", X) for _ in range(5)])]
@@ -156,6 +159,12 @@ def test_a_wire_follows_the_data_and_not_its_name_and_shape(run):
     assert wires(run, "forked") == {(None, "small"), (None, "tiny"), ("small", "forked/tiny"), ("tiny", None)}
     for wire in picture(run, "chain")["wires"]:
         assert (wire["dtype"], wire["shape"], wire["bytes"], wire["certainty"]) == ("FP32", [1, 16], 64, "observed")
+
+
+def test_a_large_copy_is_the_same_tensor_only_if_no_element_was_changed(run):
+    way = [None, "small", "touching/medium", "medium", "tiny", None]
+    found = {(wire["source"], wire["target"]): wire["certainty"] for wire in picture(run, "touching")["wires"]}
+    assert found == dict.fromkeys(pairwise(way), "observed")
 
 
 def test_a_model_that_is_used_twice_is_two_steps(run):

@@ -5,13 +5,14 @@ import random
 import numpy as np
 import pytest
 
-from tensorhop.collector.sameness import Sameness
-from tensorhop.stub.tensors import _mark_of
+from tensorhop.collector.sameness import Sameness, Verdict
+from tensorhop.stub import marks
 from tensorhop_app.analysis.turns import turns_of
 from tensorhop_app.cli.gathering import gather
 from tensorhop_app.cli.inputs import RecordedInput
 from tensorhop_app.export.reports import html, markdown
 from tensorhop_app.resources import gpu_recording
+from tensorhop_app.structs.wire import Config, ModelStatistics, Snapshot, Step
 from tests.support.batches import Stub, call, hub_with, span, tensor, traces_of
 from tests.support.fleet import Running
 from tests.support.hub import Scope
@@ -33,21 +34,78 @@ def test_a_loop_is_one_step_and_another_use_of_a_model_is_another(calls, turns):
     assert turns_of([one.partition(":")[::2] for one in calls.split()]) == list(map(int, turns.split()))
 
 
-@pytest.mark.parametrize("size", [16, 2**20])
-def test_only_memory_and_content_make_two_tensors_the_same(size):
-    def mark(array):
-        return array.nbytes, _mark_of(array, array.ctypes.data)
+class Caller:
+    """A stub and its collector, as far as they tell tensors apart."""
 
-    sameness = Sameness()
-    varied, twin = np.random.default_rng(0).random((2, size))
-    got = [varied, np.zeros(size), twin, twin.copy()]
-    for index, array in enumerate(got):
-        sameness.came_in(index, *mark(array), is_input=False)
-    assert [sameness.of_outgoing(*mark(array))[0] for array in got] == [0, 1, None, 3]
-    assert sameness.of_outgoing(*mark(varied.copy())) == (0, False)
-    assert sameness.of_outgoing(*mark(np.zeros(size))) == sameness.of_outgoing(*mark(twin.copy())) == (None, False)
+    def __init__(self):
+        self._marks, self._edited = marks.Marks(), set()
+
+    def gets(self, *arrays):
+        self._sameness = Sameness(self._edited)
+        for index, array in enumerate(arrays):
+            self._sameness.came_in(index, array.nbytes, self._mark(array, True), is_input=False)
+
+    def sends(self, array, way_out="next"):
+        return self._sameness.of_outgoing(array.nbytes, self._mark(array, False), way_out)
+
+    def _mark(self, array, incoming):
+        if array.dtype == object:
+            return self._marks.of_strings(array.tolist(), array.ctypes.data, sum(map(len, array)), incoming)
+        if array.dtype == np.uint16:  # as BF16 is read
+            return self._marks.of_memory(array.ctypes.data, array.nbytes, incoming)
+        return self._marks.of_array(array, array.ctypes.data, incoming)
+
+
+@pytest.mark.parametrize("size", [16, 2**16])
+def test_only_memory_and_content_make_two_tensors_the_same(size):
+    caller, (varied, twin) = Caller(), np.random.default_rng(0).random((2, size))
+    caller.gets(*(got := [varied, np.zeros(size), twin, twin.copy()]))
+    assert [caller.sends(array).same_as for array in got] == [0, 1, None, 3]
+    assert caller.sends(varied.copy()) == Verdict(0)
+    assert caller.sends(np.zeros(size)) == caller.sends(twin.copy()) == Verdict()
     varied += 1
-    assert sameness.of_outgoing(*mark(varied)) == (None, True)
+    assert caller.sends(varied) == Verdict(is_new=True)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "u2", "O"])
+def test_a_swap_of_two_elements_that_no_sample_has_makes_a_new_tensor(dtype):
+    caller, got = Caller(), np.array([b"%d" % n for n in range(9000)], dtype)
+    caller.gets(got)
+    assert caller.sends(got) == Verdict(0)
+    got[[4001, 4002]] = got[[4002, 4001]]
+    assert caller.sends(got) == caller.sends(got.copy()) == Verdict(is_new=True)
+
+
+@pytest.mark.parametrize("passes_on", [True, False])
+def test_past_its_allowance_a_stub_claims_no_more_than_samples_show(monkeypatch, passes_on):
+    got, now_s = np.random.default_rng(0).random(2**16), [1.0]
+    touched = got + (np.arange(len(got)) == 1)
+    monkeypatch.setattr(marks, "_READ_BYTES", 3 * got.nbytes)
+    monkeypatch.setattr(marks, "monotonic", lambda: now_s[0])
+    caller = Caller()
+    for _ in range(3):
+        caller.gets(got)
+        caller.sends(touched if passes_on else got + 1, "touched")
+    now_s[0] += 0 if passes_on else 60  # Only a model that passes tensors on gets more.
+    caller.gets(got)
+    assert caller.sends(got) == Verdict(0, by_samples=True)
+    assert caller.sends(touched, "touched") == (Verdict() if passes_on else Verdict(0, by_samples=True))
+    now_s[0] += 60
+    caller.gets(got)
+    assert caller.sends(got) == Verdict(0)
+
+
+@pytest.mark.parametrize(("compared_whole", "certainty"), [(0, "possible"), (1, "observed")])
+def test_a_wire_that_only_samples_show_is_unknown(compared_whole, certainty):
+    service = Running(lambda: None)
+    for by_samples in [True] * 3 + [False] * compared_whole:
+        sent = tensor("X", "call_input", at_ms=1, call=0, same_as=0, by_samples=by_samples)
+        service.send(Stub("top"), span(0, 9, [tensor("X", "input"), sent], [call("leaf", 1, 8, expected_spans=0)]))
+    service.wait()
+    [pipeline] = [one for one in service.hub.pipelines(Scope())["pipelines"] if one["model"] == "top"]
+    assert [(w["source"], w["target"], w["certainty"], w["per_request"]) for w in pipeline["wires"]] == [
+        (None, "leaf", certainty, 1)
+    ]
 
 
 def test_without_the_mixin_a_tensor_that_may_have_been_passed_on_is_unknown():
@@ -152,3 +210,31 @@ def test_without_the_tap_a_callees_earlier_work_for_others_does_not_make_it_the_
     [pipeline] = [one for one in service.hub.pipelines(Scope())["pipelines"] if one["model"] == "top"]
     assert pipeline["bottleneck"]["model"] == "top"
     assert pipeline["bottleneck"]["max_rate"] == pytest.approx(100, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("errors", "more", "calls"),
+    [
+        ({"first": 30, "second": 0}, {}, [20, 15, 15]),
+        ({"first": 0, "second": 30}, {}, [20, 20, 15]),
+        ({"first": 3, "second": 2, "one": 5, "other": 0}, {}, [20, 17, 15]),
+        ({"first": 30, "second": 30}, {}, [20, None, 15]),
+        ({"first": 0, "second": 0}, {}, [20, None, None]),  # Triton refused a tensor on the way.
+        ({"one": 0, "other": 0}, {"cached": True}, [None, None, None]),
+        ({"one": 0, "other": 0}, {"decoupled": True}, [20, 20, None]),
+    ],
+)
+def test_without_the_tap_the_calls_of_a_shared_step_are_exact_or_unknown(errors, more, calls):
+    """Two ensembles have the same steps, which clients call too."""
+    names = ["first", "second", "third"]
+    steps = tuple(Step(name, {"X": f"T{n}"}, {"Y": f"T{n + 1}"}) for n, name in enumerate(names))
+    configs = {name: Config("onnxruntime", decoupled=name == "second" and "decoupled" in more) for name in names}
+    configs |= dict.fromkeys(["one", "other"], Config("ensemble", steps=steps, **more))
+    requests, errors = {"one": 20, "other": 70}, {"one": 5, "other": 9} | errors
+    models = {name: ModelStatistics(configs[name], requests.get(name, 200), errors.get(name, 0)) for name in configs}
+    service = Running(lambda: None)
+    service.hub.add_snapshot(Snapshot("http://a:1", "up", None, models, True))
+    service.wait()
+    edges = {edge["target"]: edge for edge in service.hub.graph(Scope())["edges"] if edge["ensemble"] == "one"}
+    assert [edges[name]["calls"] for name in names] == calls
+    assert [edges[name]["rate"] is None for name in names] == [count is None for count in calls]

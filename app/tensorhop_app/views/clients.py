@@ -1,12 +1,12 @@
 """Without the tap, nothing sees who sent a request. A model's clients sent those that no caller or ensemble did."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 
 from tensorhop_app.history.source_record import RECENT_POLLS_S
-from tensorhop_app.structs.wire import Step
 from tensorhop_app.totals import keys
+from tensorhop_app.views.ensemble_edges import failed_before, feeding
 from tensorhop_app.views.window import Window
 
 # Triton's statistics count a request once it has ended, and are read up to this much later.
@@ -93,21 +93,11 @@ class UntappedClients:
         for ensemble in self._catalog.ensembles:
             traced = self._timed[ensemble].count if ensemble in self._timed else 0
             requests = self._polled.get(ensemble, max(traced, self._window.counts.untapped_calls_to.get(ensemble, 0)))
-            for step in self._catalog.configs[ensemble].steps:
-                found[step.model] = found.get(step.model, 0) + requests - self._failed_before(ensemble, step)
+            steps = self._catalog.configs[ensemble].steps
+            for step in steps:
+                reached = requests - failed_before(self._window, ensemble, step, steps).least
+                found[step.model] = found.get(step.model, 0) + reached
         return found
-
-    def _failed_before(self, ensemble: str, step: Step) -> float:
-        """The ensemble's failures that can only have come from the steps that feed this one, which then never ran."""
-        if not (failed := self._errors(ensemble)):
-            return 0
-        steps = self._catalog.configs[ensemble].steps
-        before = sum(self._errors(other.model) for other in _feeding(step, steps))
-        elsewhere = sum(self._errors(other.model) for other in steps) - before
-        return max(0, min(before, failed - elsewhere))
-
-    def _errors(self, model: str) -> float:
-        return self._window.counts.untapped_requests.get(model, (0, 0))[1] or 0
 
     @cached_property
     def _after_a_stream(self) -> set[str]:
@@ -118,7 +108,7 @@ class UntappedClients:
             for ensemble, steps in self._catalog.ensembles.items()
             if ensemble in streams and self._polled.get(ensemble)
             for step in steps
-            if any(other.model in streams for other in _feeding(step, steps))
+            if any(other.model in streams for other in feeding(step, steps))
         }
 
     @cached_property
@@ -132,13 +122,3 @@ class UntappedClients:
             for model in {key.callee, *(step.model for step in self._catalog.ensembles.get(key.callee, ()))}:
                 calls[model] += count * (not key.tapped)
         return calls
-
-
-def _feeding(step: Step, steps: Sequence[Step]) -> list[Step]:
-    """Directly, or through other steps."""
-    found: list[Step] = []
-    needed = set(step.inputs.values())
-    while new := [other for other in steps if other not in found and needed & set(other.outputs.values())]:
-        found += new
-        needed.update(name for other in new for name in other.inputs.values())
-    return found

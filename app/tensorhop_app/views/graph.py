@@ -8,7 +8,7 @@ from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.structs import api
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
-from tensorhop_app.views.ensemble_edges import Feed, feeds_in
+from tensorhop_app.views.ensemble_edges import Bounds, Feed, feeds_in
 from tensorhop_app.views.saturation import known_busy
 from tensorhop_app.views.window import Window, listed_shape, number
 
@@ -123,7 +123,7 @@ def _edges(window: Window) -> list[api.Edge]:
         if is_nested and (into := _way_into(edge, hop, window)) in feeds_by_input:
             placed = placed._replace(name=into[1])
             tensors[into[0]][placed].setdefault(hop.shape, Total()).add(count, size)
-    calls = {Edge(*edge): count for edge, count in window.calls.items()}
+    calls = {Edge(*edge): Bounds(count, count) for edge, count in window.calls.items()}
     calls |= _ensemble_edges(window, feeds, tensors)
     trips: dict[tuple[str | None, str], _Trips] = defaultdict(list)
     for trip, count, _ in totals.rows(keys.RoundTrips):
@@ -132,21 +132,21 @@ def _edges(window: Window) -> list[api.Edge]:
     edges = []
     for edge in sorted(calls, key=lambda edge: (edge.source, edge.target, edge.ensemble or "")):
         # Two ensembles can join the same two steps; the round trips are shown on the one that had traffic.
-        own_trips = trips.pop((edge.source, edge.target), []) if calls[edge] or edge in tensors else []
+        own_trips = trips.pop((edge.source, edge.target), []) if calls[edge].most or edge in tensors else []
         causes: dict[str, float] = defaultdict(float)
         for trip, count in own_trips:
             causes[trip.cause] += count
         requests = window.requests.get(edge.ensemble or edge.source, (0, None))[0]
-        on_edge = tensors.get(edge, {})
+        on_edge, exact = tensors.get(edge, {}), calls[edge].exact
         edges.append(
             api.Edge(
                 source=edge.source,
                 target=edge.target,
                 kind="bls" if edge.ensemble is None else "ensemble",
                 ensemble=edge.ensemble,
-                calls=number(calls[edge]),
-                rate=calls[edge] / window.seconds,
-                calls_per_request=number(calls[edge] / requests) if requests else None,
+                calls=None if exact is None else number(exact),
+                rate=None if exact is None else exact / window.seconds,
+                calls_per_request=number(exact / requests) if requests and exact is not None else None,
                 bytes=round(sum(total.sum for shapes in on_edge.values() for total in shapes.values())),
                 round_trips=number(sum(causes.values())),
                 causes={cause: number(count) for cause, count in causes.items()},
@@ -170,23 +170,23 @@ def _within(edge: Edge, tensor: str, feeds: list[Feed], window: Window) -> Edge:
     return min((one for one in found if one.ensemble in inner), key=lambda one: one.source != edge.source, default=edge)
 
 
-def _ensemble_edges(window: Window, feeds: list[Feed], tensors: dict[Edge, _Tensors]) -> dict[Edge, float]:
+def _ensemble_edges(window: Window, feeds: list[Feed], tensors: dict[Edge, _Tensors]) -> dict[Edge, Bounds]:
     """A tensor that no trace followed across its edge is given as the step last got it."""
     inputs: dict[tuple[str, str], list[tuple[keys.Tensors, float, float]]] = defaultdict(list)
     for key, count, size in window.totals.rows(keys.Tensors) if feeds else ():
         if key.role == "input":
             inputs[key.model, key.tensor].append((key, count, size))
-    by_tensor: dict[tuple[Edge, str], float] = defaultdict(float)
+    by_tensor: dict[tuple[Edge, str], Bounds] = defaultdict(Bounds)
     for edge, own, runs in feeds:
-        by_tensor[edge, own] += runs
-    calls: dict[Edge, float] = {}
+        by_tensor[edge, own] = by_tensor[edge, own].plus(runs)
+    calls: dict[Edge, Bounds] = {}
     for (edge, own), runs in by_tensor.items():
-        calls[edge] = max(calls.get(edge, 0), runs)
+        calls[edge] = Bounds(*map(max, calls.get(edge, runs), runs))
         if any(placed.name == own for placed in tensors[edge]):
             continue
-        config, seen = window.catalog.configs.get(edge.target), inputs[edge.target, own] if runs else []
+        config, seen = window.catalog.configs.get(edge.target), inputs[edge.target, own] if runs.most else []
         # The step may serve others too.
-        share = min(1.0, runs / sum(count for _, count, _ in seen)) if seen else 0
+        share = min(1.0, runs.least / sum(count for _, count, _ in seen)) if seen else 0
         for key, count, size in seen:
             tensors[edge][_Placed("request", own, key.dtype, None, key.device)][key.shape] = Total(
                 count * share, size * share

@@ -49,12 +49,12 @@ def _add_untied_steps(
 ) -> None:
     """Their time is not known, and so no step's share of it is."""
     seen = rows[keys.Steps]
-    untied = list(untied_steps(row.model, [key for key, _, _ in seen], window.catalog))
+    untied = list(untied_steps(window, row.model, [key for key, _, _ in seen]))
     if untied:
         recorded = outlines.count = max((count for _, count, _ in seen), default=row.requests)
         rows[keys.StepTime] = []
-        for key in untied:
-            rows[type(key)].append((key, recorded, recorded if isinstance(key, keys.Steps) else 0))
+        for key, share in untied:
+            rows[type(key)].append((key, share * recorded, share * recorded * isinstance(key, keys.Steps)))
 
 
 class _Picture:

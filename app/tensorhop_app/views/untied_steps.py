@@ -9,9 +9,15 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.outline import MAX_STEPS, declared_tensor, maker_of
 from tensorhop_app.analysis.places import WHOLE, path_of_step
 from tensorhop_app.totals import keys
+from tensorhop_app.views.ensemble_edges import failed_before
+from tensorhop_app.views.window import Window
 
 
-def untied_steps(ensemble: str, seen: list[keys.Steps], catalog: Catalog) -> Iterator[keys.Steps | keys.Wires]:
+def untied_steps(
+    window: Window, ensemble: str, seen: list[keys.Steps]
+) -> Iterator[tuple[keys.Steps | keys.Wires, float]]:
+    """Each with the share of the ensemble's requests that get that far."""
+    catalog, requests = window.catalog, window.requests.get(ensemble, (0, 0))[0] or 1
     steps = catalog.ensembles.get(ensemble, [])[:MAX_STEPS]
     paths = [path_of_step((), position, step) for position, step in enumerate(steps)]
     columns = [max((key.column for key in seen if key.path[: len(path)] == path), default=0) for path in paths]
@@ -36,10 +42,11 @@ def untied_steps(ensemble: str, seen: list[keys.Steps], catalog: Catalog) -> Ite
         makers = filter(None, (maker_of(name, steps) for name in step.inputs.values()))
         columns[position] = 1 + max((columns[maker] for maker, _ in makers), default=0)
         on_gpu = _side(catalog, step.model) == "gpu"
-        yield keys.Steps(ensemble, step.model, WHOLE, columns[position], False, on_gpu, paths[position])
-        yield from (wire(name, position, own) for own, name in step.inputs.items())
-        outputs = catalog.configs[ensemble].outputs
-        yield from (wire(one.name, None, one.name) for one in outputs if one.name in step.outputs.values())
+        share = max(0.0, 1 - sum(failed_before(window, ensemble, step, steps)) / 2 / requests)
+        yield keys.Steps(ensemble, step.model, WHOLE, columns[position], False, on_gpu, paths[position]), share
+        yield from ((wire(name, position, own), share) for own, name in step.inputs.items())
+        delivered = [one.name for one in catalog.configs[ensemble].outputs if one.name in step.outputs.values()]
+        yield from ((wire(name, None, name), 1 - window.errors_in_triton[ensemble] / requests) for name in delivered)
 
 
 def _side(catalog: Catalog, model: str | None) -> str:

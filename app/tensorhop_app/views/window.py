@@ -191,6 +191,16 @@ class Window:
     def calls(self) -> dict[tuple[str, str], float]:
         return self.counts.calls
 
+    @cached_property
+    def errors_in_triton(self) -> defaultdict[str, float]:
+        """As taps and polls count them, which is at one moment for an ensemble and its steps, where mixins do not."""
+        errors: defaultdict[str, float] = defaultdict(float)
+        for key, _, failed in (*self.totals.rows(keys.Served), *self.totals.rows(keys.TritonRequests)):
+            errors[key.model] += failed
+        for key, refused, _ in self.totals.rows(keys.Refused):
+            errors[key.model] -= refused * (key.model in self.catalog.ensembles)  # These reached no step.
+        return errors
+
     def reached_from(self, model: str) -> set[str]:
         """The model, and all that it runs through BLS calls and steps."""
         reached, pending = {model}, [model]

@@ -70,8 +70,8 @@ class Edge(Answer):
     target: str
     kind: str
     ensemble: str | None
-    calls: Amount
-    rate: float
+    calls: Amount | None
+    rate: float | None
     calls_per_request: Amount | None
     bytes: int
     round_trips: Amount
