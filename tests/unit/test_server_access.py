@@ -219,3 +219,14 @@ def test_every_kind_of_answer_carries_the_security_headers(guarded, monkeypatch,
         assert response.headers["x-content-type-options"] == "nosniff"
         assert response.headers["cache-control"] in ("no-store", "no-cache")
     assert "ZeroDivisionError" in caplog.text and "ZeroDivisionError" not in responses[3].text
+
+
+def test_a_static_file_is_sent_again_only_if_it_differs(guarded):
+    def get(name, **headers):
+        return guarded.get(f"/static/{name}", headers=BEARER | headers)
+
+    styles, script = get("css/app.css"), get("js/theme.js")
+    assert "@import" not in styles.text and get("css/theme.css").text in styles.text
+    assert styles.headers["content-type"].startswith("text/css") and "javascript" in script.headers["content-type"]
+    known = {"if-none-match": styles.headers["etag"]}
+    assert [get(name, **known).status_code for name in ("css/app.css", "js/theme.js", "js/no.js")] == [304, 200, 404]

@@ -1,10 +1,12 @@
 """The dashboard's pages. Each is a shell that the browser fills from the JSON API."""
 
+import mimetypes
+import re
+import zlib
 from collections.abc import Awaitable, Callable
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
-from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tensorhop_app.resources import web_dir
@@ -55,4 +57,22 @@ def add_pages(app: FastAPI) -> None:
         return HTMLResponse(templates.get_template("missing_page.html").render(root=root, section=None, path=path), 404)
 
     app.state.missing_page = missing_page
-    app.mount("/static", StaticFiles(directory=web_dir() / "static"), name="static")
+    _add_static_files(app)
+
+
+def _add_static_files(app: FastAPI) -> None:
+    """From memory: a page needs 40 of them, and Starlette's StaticFiles goes to another thread four times for each."""
+    folder = web_dir() / "static"
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    # A browser would ask for these only once app.css has come, and run no script until they have.
+    files["css/app.css"] = re.sub(rb'@import "(.+)";', lambda to: files[f"css/{to[1].decode()}"], files["css/app.css"])
+
+    async def static_file(request: Request) -> Response:
+        if (name := request.path_params["name"]) not in files:
+            raise HTTPException(404)
+        headers = {"etag": f'"{zlib.crc32(files[name]):x}"'}
+        if headers["etag"] in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=headers)
+        return Response(files[name], headers=headers, media_type=mimetypes.guess_type(name)[0] or "text/plain")
+
+    app.add_route("/static/{name:path}", static_file, include_in_schema=False)
