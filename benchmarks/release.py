@@ -27,6 +27,13 @@ def run(rounds: int) -> None:
     _compare(lambda: _never_alike(workload.batches()), workload.lap_spans, rounds)
 
 
+def environment_of(commit: str, folder: str) -> dict[str, str]:
+    """Unpacks that commit into the folder, for a service to run."""
+    archive = subprocess.run(["git", "archive", commit], cwd=Path(__file__).parents[1], capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return {"PYTHONPATH": f"{folder}/app:{folder}/instrumentation"}
+
+
 def _never_alike(batches: Iterator[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
     """The worst case for this tree, which analyses each pattern of trace only once."""
     sizes = itertools.count(1)
@@ -36,11 +43,7 @@ def _never_alike(batches: Iterator[tuple[bytes, int]]) -> Iterator[tuple[bytes, 
 
 def _compare(new_batches: Callable[[], Iterator[tuple[bytes, int]]], lap_spans: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
-        archive = subprocess.run(
-            ["git", "archive", RELEASE], cwd=Path(__file__).parents[1], capture_output=True, check=True
-        )
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
-        paths = {RELEASE: {"PYTHONPATH": f"{scratch}/app:{scratch}/instrumentation"}, "this tree": {}}
+        paths = {RELEASE: environment_of(RELEASE, scratch), "this tree": {}}
         services = {
             name: running.enter_context(Service(env=env, data_dir=Path(scratch, name))) for name, env in paths.items()
         }

@@ -16,7 +16,7 @@ def test_many_values_fall_in_the_buckets_that_each_would():
 
 
 def test_a_path_is_kept_in_the_band_of_its_latencys_bucket():
-    bands = [PathTally()._wanted("model", duration_ns) for duration_ns in EDGES]
+    bands = [PathTally()._wanted("model", duration_ns, 0) for duration_ns in EDGES]
     assert bands == [band_of_bucket(bucket_of(duration_ns)) for duration_ns in EDGES]
 
 

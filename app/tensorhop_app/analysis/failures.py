@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from tensorhop.common.wire import MAX_ERROR_LENGTH
+from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Trace, TraceNode
 
 Kind = Literal["error", "bad_call", "bad_request", "overload", "missing_output", "cancelled"]
@@ -33,9 +34,22 @@ class Failure(NamedTuple):
     reached_client: bool
 
 
+@per_pattern
+def failed_models(trace: Trace) -> list[str]:
+    """Also those whose error a caller handled."""
+    failed = set()
+    for node in trace.observed:
+        if node.error:
+            failed.add(node.model)
+        for call in node.span.calls:
+            if call.error:
+                failed.add(call.model)
+    return sorted(failed)
+
+
 def failures_in(trace: Trace) -> Iterator[Failure]:
     """One for each cause. A model that only passes on its callee's error is not one."""
-    failed = {node: text for node in trace.observed if (text := _error_of(node))}
+    failed = {node: text for node in trace.observed if (text := node.error)}
     explained = {node.call.id for node in failed if node.call}
     lone_calls = [(n, call) for n in trace.observed for call in n.span.calls if call.error and call.id not in explained]
     if not failed and not lone_calls:
@@ -75,10 +89,6 @@ def dead_instance(error: str) -> str | None:
     """The one that this error says has no stub."""
     found = _DEAD_STUB.search(error)
     return found[1] if found else None
-
-
-def _error_of(node: TraceNode) -> str | None:
-    return node.span.error or (node.served.error if node.served else None)
 
 
 def _own_words(text: str) -> str:

@@ -8,6 +8,7 @@ from tensorhop_app.structs.wire import Tensor
 
 # "copy": it lies in the client's shared memory, but the model got a copy. "shared": the model got that memory itself.
 Access = Literal["copy", "shared", "unshared", "unknown"]
+SHARED_MEMORY = ("cuda_shm", "system_shm")
 
 
 class InPlace(NamedTuple):
@@ -29,7 +30,7 @@ def results_left_in_inputs(node: TraceNode) -> Iterator[InPlace]:
 def _access(node: TraceNode, index: int, tensor: Tensor) -> Access:
     if tensor.memory is None or node.config is None:
         return "unknown"
-    if tensor.memory not in ("cuda_shm", "system_shm"):
+    if tensor.memory not in SHARED_MEMORY:
         return "unshared"
     if not node.config.is_python:
         return "shared"

@@ -18,6 +18,8 @@ class Padded(NamedTuple):
 @per_pattern
 def padded_inputs(trace: Trace) -> list[Padded]:
     """A step that was itself given padding only passes it on."""
+    if not any(tensor.padded_by for node in trace.nodes for tensor in node.span.tensors):
+        return []
     senders = {(hop.receiver, hop.received_index): hop.sender for hop in trace.hops}
 
     def padded(node: TraceNode) -> list[int]:

@@ -48,12 +48,13 @@ class Patterns:
         self._passed_over = self.bytes = 0
 
     def follow(self, trace: Trace, catalog: Catalog) -> Trace:
-        """As `follow_data` if the trace touched a GPU, and with the `memo` of its pattern if that has come before."""
+        """As `follow_data` if the trace touched a GPU, and with a `memo`: its pattern's, if that has come before."""
         key = key_of(trace)
         pattern = self._known.get(key)
         if pattern is not None and pattern.holds_for(catalog):
             return timed(pattern.applied_to(trace))
         followed = follow_untimed(trace, catalog) if trace.gpu else replace(trace)
+        followed.memo = Memo()
         if self._has_come_before(key) and self._may_learn():
             self._learn(key, followed, catalog)
         return timed(followed)
@@ -100,7 +101,7 @@ class _Pattern:
 
     def __init__(self, example: Trace, parts: list[Part], catalog: Catalog, size: int) -> None:
         self.catalog, self.size = catalog, size
-        self._example, example.memo = example, Memo()
+        self._example, example.repeats = example, True
         self._trips = example.round_trips + example.possible_round_trips
         self._told = [(trip.start, trip.saving_is_upper_bound) for trip in self._trips]
         places = {id(part): place for place, part in enumerate(parts)}
@@ -115,7 +116,7 @@ class _Pattern:
     def applied_to(self, trace: Trace) -> Trace:
         example, nodes = self._example, trace.nodes
         if not example.gpu:
-            return replace(trace, memo=example.memo)
+            return replace(trace, memo=example.memo, repeats=True)
         parts: list[Any] = parts_of(trace)
         twins: dict[Any, Any] = {None: None}  # of the example's nodes, hops and copies
         copies: dict[TraceNode, list[Copy]] = {}
@@ -127,9 +128,8 @@ class _Pattern:
                 else:
                     twin = twins[copy] = replace(copy, measured=parts[place])
                 own.append(twin)
-        followed = replace(
-            trace, memo=example.memo, copies=copies, flows=dict(zip(nodes, example.flows.values(), strict=True))
-        )
+        flows = dict(zip(nodes, example.flows.values(), strict=True))
+        followed = replace(trace, memo=example.memo, repeats=True, copies=copies, flows=flows)
         if self._trips or example.fallbacks:
             twins.update(zip(example.nodes, nodes, strict=True))
             twins.update(zip(example.hops, trace.hops, strict=True))

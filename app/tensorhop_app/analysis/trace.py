@@ -150,6 +150,11 @@ class TraceNode(Entity, gc=True):  # A wrong batch can make nodes each other's p
         return bool(call.expected_spans and (call.error or call.cached))
 
     @property
+    def error(self) -> str | None:
+        """The mixin's words, which lack Triton's wrapping, or else the tap's."""
+        return self.span.error or (self.served.error if self.served else None)
+
+    @property
     def version(self) -> str:
         return self.process.version if self.process else self.served.version if self.served else ""
 
@@ -351,7 +356,8 @@ class Trace(Entity):
     round_trips: list[RoundTrip] = []
     possible_round_trips: list[RoundTrip] = []
     fallbacks: list[Hop] = []
-    memo: Memo | None = None  # if it is of a known pattern
+    memo: Memo | None = None
+    repeats: bool = False  # a known pattern, with whose other traces it shares the `memo`
 
     def copies_in(self, node: TraceNode) -> Sequence[Copy]:
         """By their start."""

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.critical_path import Paths, Stretch, by_model_and_phase
+from tensorhop_app.analysis.failures import failed_models
 from tensorhop_app.analysis.flows import follow_data
 from tensorhop_app.analysis.lines import ranked_lines
-from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Copy, RoundTrip, Trace, TraceNode
 from tensorhop_app.history.finished import FinishedTrace, models_in
 from tensorhop_app.rules.host_round_trip import advised_saving_ns
@@ -32,14 +32,8 @@ def render_row(finished: FinishedTrace) -> api.TraceRow:
         error=trace.error,
         partial=trace.weight == 0,
         incomplete=trace.incomplete,
-        failed_models=list(_failed_models(trace)),
+        failed_models=list(failed_models(trace)),
     )
-
-
-@per_pattern
-def _failed_models(trace: Trace) -> list[str]:
-    by_spans = {node.model for node in trace.observed if node.span.error or (node.served and node.served.error)}
-    return sorted(by_spans.union(call.model for node in trace.observed for call in node.span.calls if call.error))
 
 
 def render_trace(finished: FinishedTrace) -> api.Trace:
@@ -116,7 +110,7 @@ def _span(
         ensemble=node.ensemble,
         start_ns=start_ns,
         duration_ns=end_ns - start_ns,
-        error=span.error or (served.error if served else None),
+        error=node.error,
         cancelled=span.cancelled or bool(served and served.cancelled),
         rescheduled=span.rescheduled,
         truncated=span.truncated,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.rules import PER_PATTERN, RULES
+from tensorhop_app.rules import ABOUT_COPIES, PER_PATTERN, RULES
 from tensorhop_app.rules.base import Detailed, Occurrence
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.keys import OTHER, Occurrences
@@ -21,7 +21,9 @@ _Observe = Callable[[Trace], Iterable[Occurrence]]
 # A variant is slow to hash and to compare. A key that is used again has its hash, and is known by its identity.
 _group = lru_cache(1024)(Occurrences)
 _OBSERVERS: list[tuple[str, bool, Callable[[Trace], bool] | None, _Observe]] = [
-    (name, rule.NEEDS_GPU, getattr(rule, "concerns", None), rule.observe) for name, rule in RULES.items()
+    (name, name in ABOUT_COPIES, getattr(rule, "concerns", None), rule.observe)
+    for name, rule in RULES.items()
+    if hasattr(rule, "observe")
 ]
 
 

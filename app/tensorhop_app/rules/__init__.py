@@ -67,8 +67,12 @@ RULES: dict[str, Rule] = {
 # These read only what all traces of a pattern have in common, and are asked once for each.
 PER_PATTERN = {
     "cross_gpu", "expected_gpu", "gpu_tensor_as_numpy", "lost_write", "output_mismatch", "pool_fallback",
-    "possible_round_trip", "regression", "stuck_request", "failed_load", "oversubscribed",
-    "non_finite", "memory_growth",
+    "possible_round_trip", "non_finite",
+}  # fmt: skip
+# Traces that never touched a GPU skip these.
+ABOUT_COPIES = {
+    "cross_gpu", "gpu_tensor_as_numpy", "host_round_trip", "pool_fallback", "possible_round_trip", "repeated_upload",
+    "sync_stall",
 }  # fmt: skip
 # A finding is left out where the same model has one that gives its cause.
 EXPLAINED_BY = {"slow_python": ("serial_batch", "oversubscribed")}

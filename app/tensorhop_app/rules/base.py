@@ -1,12 +1,12 @@
 """What a rule is given, and what it gives."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.trace import Trace, TraceNode
+from tensorhop_app.analysis.trace import TraceNode
 from tensorhop_app.structs.api import ProfileLine
 from tensorhop_app.structs.tap import ConfigLines
 from tensorhop_app.structs.wire import Certainty, CitedLine, Death
@@ -109,13 +109,10 @@ class Finding(NamedTuple):
 
 
 class Rule(Protocol):
-    """A rule that few traces concern can also have `concerns(trace) -> bool`, which spares the others its `observe`.
+    """A rule that shows in single traces also has `observe(trace) -> Iterable[Occurrence]`.
 
+    If few traces concern it, it can have `concerns(trace) -> bool`, which spares the others its `observe`.
     That is asked once for each pattern of trace, so it must read only what `analysis/pattern_key.py` lists.
     """
-
-    NEEDS_GPU: bool  # lets traces that never touched a GPU skip the rule
-
-    def observe(self, trace: Trace) -> Iterable[Occurrence]: ...
 
     def explain(self, group: Group, facts: Facts) -> Finding | None: ...

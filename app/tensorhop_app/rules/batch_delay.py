@@ -8,7 +8,6 @@ from tensorhop_app.rules import config_edits, words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
 
-NEEDS_GPU = False
 _NOTICEABLE_NS, _SERIOUS_NS = 2_000_000, 10_000_000
 
 

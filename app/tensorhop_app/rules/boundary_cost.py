@@ -11,7 +11,6 @@ from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.structs.wire import Call, Tensor
 
-NEEDS_GPU = False
 _SERIOUS_NS = 10_000_000
 _LARGE_BYTES = 2**20
 # What a string costs depends on Triton's release, so strings are blamed only for time that bytes cannot explain.

@@ -7,7 +7,6 @@ from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = False
 _MANY = 25
 _SMALL_BYTES = 256 * 1024
 

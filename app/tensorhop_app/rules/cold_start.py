@@ -9,7 +9,6 @@ from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.edits import in_config
 from tensorhop_app.structs.wire import Config
 
-NEEDS_GPU = False
 _SLOW_NS, _SERIOUS_NS, _FACTOR, _ENOUGH_LATER = 200_000_000, 1_000_000_000, 5, 3
 
 

@@ -11,7 +11,6 @@ from tensorhop_app.rules import failing_requests
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.structs.wire import CitedLine
 
-NEEDS_GPU = False
 concerns = failing_requests.concerns
 
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)

@@ -6,8 +6,6 @@ from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = True
-
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for hop in trace.hops:

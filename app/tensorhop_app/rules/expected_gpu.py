@@ -8,8 +8,6 @@ from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence, Severity
 from tensorhop_app.rules.host_round_trip import WORTH_FIXING_BYTES
 
-NEEDS_GPU = False
-
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     on_gpu = [node for node in trace.nodes if node.reported and node.on_gpu]

@@ -1,22 +1,15 @@
 """A model did not load, or its new revision did not. It is found in what a server says, not in a trace."""
 
 import re
-from collections.abc import Iterable
 
-from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.base import Facts, Finding, Group
 
-NEEDS_GPU = False
 _ADVICE = {
     "required version 0": "Give every step in {model}/config.pbtxt a model_version; -1 is the latest.",
     "not available|depends on": "Load the models that {model} runs, or correct their names and versions in its config.",
     "text proto": "Correct {model}/config.pbtxt. Triton's log has the line and the column.",
     "": "Correct that, and load {model} again.",
 }
-
-
-def observe(trace: Trace) -> Iterable[Occurrence]:
-    return ()
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:

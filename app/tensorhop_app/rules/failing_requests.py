@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tensorhop_app.analysis.failures import dead_instance, failures_in
+from tensorhop_app.analysis.failures import dead_instance, failed_models, failures_in
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence, Severity
 from tensorhop_app.structs.wire import Config
 from tensorhop_app.totals.keys import Occurrences
 
-NEEDS_GPU = False
 _RULE = "failing_requests"
 _MAX_MESSAGE, _WORDS_OF_A_CAUSE = 300, 8
 _QUOTED, _DIGIT = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]"""), re.compile(r"\d")
@@ -20,10 +19,7 @@ _WRONG_DTYPE = re.compile(r"input '([^']+)' data-type is '(\w+)', but model .* e
 
 
 def concerns(trace: Trace) -> bool:
-    return any(
-        node.span.error or (node.served and node.served.error) or any(call.error for call in node.span.calls)
-        for node in trace.observed
-    )
+    return bool(failed_models(trace))
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:

@@ -6,8 +6,6 @@ from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import edits, words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = True
-
 
 def observe(trace: Trace) -> Iterator[Occurrence]:
     for node in trace.nodes:

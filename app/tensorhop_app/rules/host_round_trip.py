@@ -12,7 +12,6 @@ from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.route import Route, route_of
 from tensorhop_app.rules.trip_fix import Plan, edits_for, library_of, plan_for
 
-NEEDS_GPU = True
 # Passing a GPU tensor has a fixed cost of its own, and below this size it cancels the gain.
 WORTH_FIXING_BYTES = 512 * 1024
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from tensorhop_app.analysis.inputs_in_place import results_left_in_inputs
+from tensorhop_app.analysis.inputs_in_place import SHARED_MEMORY, results_left_in_inputs
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = False
+
+def concerns(trace: Trace) -> bool:
+    return any(tensor.memory in SHARED_MEMORY for node in trace.nodes for tensor in node.span.tensors)
 
 
 def observe(trace: Trace) -> Iterator[Occurrence]:

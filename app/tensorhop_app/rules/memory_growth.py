@@ -4,23 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from tensorhop_app.analysis.catalog import Catalog
-from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
-from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence, Severity
+from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Severity
 from tensorhop_app.structs.wire import CitedLine
 from tensorhop_app.witnesses.health import Growth
 
-NEEDS_GPU = False
 SERVER = "tritonserver"
 
 _HOUR_S = 3600
 _WEEK_S = 7 * 24 * _HOUR_S
 _FORESIGHT = 10  # times as long as it has been growing
 _SPANS_S = (("days", 48 * _HOUR_S, 24 * _HOUR_S), ("hours", 2 * _HOUR_S, _HOUR_S), ("minutes", 120, 60))
-
-
-def observe(trace: Trace) -> Iterable[Occurrence]:
-    return ()
 
 
 def groups_of(growths: Iterable[Growth], catalog: Catalog) -> Iterator[Group]:

@@ -8,8 +8,6 @@ from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence, Severity
 
-NEEDS_GPU = False
-
 _FATES = {
     "answered": "The client gets them, with no error.",
     "removed": "The client's answer is finite, so a later step may be dealing with them.",

@@ -6,7 +6,6 @@ from tensorhop_app.analysis.inputs_in_place import results_left_in_inputs
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = False
 _OTHER_SIZE = "another size on axis "
 _FAULTS = {"unshared": "missing", "unknown": "in_place", "shared": "shared"}
 
@@ -16,10 +15,11 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         span, config = node.span, node.config
         if not node.ran or config is None:
             continue
-        access = {tensor.name: access for tensor, access in results_left_in_inputs(node)}
-        for name in () if _may_leave_out(node) else span.missing:
-            if access.get(name) != "copy":  # which is a lost write
-                yield Occurrence(node, name, variant=(_FAULTS[access.get(name, "unshared")], None, None))
+        if span.missing and not _may_leave_out(node):
+            access = {tensor.name: access for tensor, access in results_left_in_inputs(node)}
+            for name in span.missing:
+                if access.get(name) != "copy":  # which is a lost write
+                    yield Occurrence(node, name, variant=(_FAULTS[access.get(name, "unshared")], None, None))
         for declared in config.outputs:
             for tensor in span.tensors:
                 if tensor.role != "output" or tensor.name != declared.name:

@@ -1,15 +1,11 @@
 """Each instance of a model has a pool of threads, and they are more than the cores. An account shows that."""
 
-from collections.abc import Iterable
-
 from tensorhop_app import units
-from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.base import Facts, Finding, Group
 from tensorhop_app.rules.edits import in_config
 from tensorhop_app.rules.limits.account import FULL, Account
 from tensorhop_app.rules.queueing import Saturated, describe
 
-NEEDS_GPU = False
 _POOL, _TOO_MANY = 1.4, 1.3
 _PARAMETERS = {
     "onnxruntime": "intra_op_thread_count",
@@ -17,10 +13,6 @@ _PARAMETERS = {
     "tensorflow": "TF_NUM_INTRA_THREADS",
     "openvino": "INFERENCE_NUM_THREADS",
 }
-
-
-def observe(trace: Trace) -> Iterable[Occurrence]:
-    return ()
 
 
 def ready_threads(account: Account, model: str) -> float:

@@ -8,8 +8,6 @@ from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = False
-
 _SPARE, _NOTICEABLE_NS, _SHARE_OF_REQUEST, _PARTS = 0.4, 1_000_000, 0.05, 10_000
 
 

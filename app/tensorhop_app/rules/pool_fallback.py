@@ -6,7 +6,6 @@ from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import MIB, Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = True
 _DEFAULT_POOL = 64 * MIB
 # A tensor is in the pool as an output and again as an input, and several requests are under way.
 _TENSORS_IN_POOL = 8

@@ -7,8 +7,6 @@ from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.host_round_trip import by_fault, fault_of
 
-NEEDS_GPU = True
-
 _CHECK = "Read the lines between the two: it is a round trip if what is uploaded was computed from the download."
 # Why it is open, and what would settle it.
 _DOUBTS: dict[str | None, tuple[str, str]] = {

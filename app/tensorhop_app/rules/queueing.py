@@ -16,7 +16,6 @@ from tensorhop_app.rules.limits.plan import Plan, plan_for
 from tensorhop_app.rules.slow_line import with_way_to_cheapen
 from tensorhop_app.rules.waiting import back_to_back, felt_ns
 
-NEEDS_GPU = False
 _THEN = {"cpu": "The cores are then full.", "gpu": "The GPU is then full.", "instances": "Past that, add servers."}
 
 

@@ -10,12 +10,10 @@ from math import sqrt
 from typing import NamedTuple
 
 from tensorhop_app import units
-from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.base import Facts, Finding, Group
 from tensorhop_app.structs import api
 from tensorhop_app.totals.histogram import Histogram
 
-NEEDS_GPU = False
 ENOUGH_SPANS = 30
 _FACTOR = 1.5
 _NOTICEABLE = {"time_ns": 500_000, "host_bytes": 64 * 2**10}
@@ -72,10 +70,6 @@ def _fails_more(before: Profile, after: Profile) -> Worse | None:
         if new >= max(2 * old, old + _FAILURE_RISE, old + _DEVIATIONS * deviation)
         else None
     )
-
-
-def observe(trace: Trace) -> tuple[Occurrence, ...]:
-    return ()
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:

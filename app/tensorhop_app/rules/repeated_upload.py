@@ -6,7 +6,6 @@ from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = True
 _SMALLEST_BYTES = 4096
 _NOTICEABLE_BYTES = 256 * 1024
 

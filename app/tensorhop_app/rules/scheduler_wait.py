@@ -11,7 +11,6 @@ from tensorhop_app.rules.limits.account import FULL
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.structs.wire import Config
 
-NEEDS_GPU = False
 # A busy machine is slow to wake a scheduler too.
 _LEAST_NS = {"response_cache": 2_000_000, "rate_limiter": 5_000_000, "sequence_slot": 50_000_000}
 _BASIS = "The time before a free instance began."

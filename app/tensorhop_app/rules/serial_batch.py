@@ -9,7 +9,6 @@ from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.structs.wire import Call
 
-NEEDS_GPU = False
 _SERIOUS_NS = 10_000_000
 
 

@@ -7,7 +7,6 @@ from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.slow_line import with_slow_line
 
-NEEDS_GPU = False
 _SLOW_NS, _SHARE = 20_000_000, 0.35
 
 

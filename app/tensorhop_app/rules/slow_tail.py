@@ -13,7 +13,6 @@ from tensorhop_app.rules.slow_line import citing, where
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.witnesses.outliers import tensor_bytes
 
-NEEDS_GPU = False
 _STALL_NS, _STALL_FACTOR, _STALL_RESPONSES = 200_000_000, 10, 8
 _EPISODES, _SHARE = 3, 0.01
 

@@ -6,19 +6,13 @@ It has no trace yet, so it is found in what the tap says is open, not in the tot
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
-from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
+from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.slow_line import citing, where
 from tensorhop_app.structs.tap import OpenRequest
 from tensorhop_app.witnesses.tap_state import TapState
 
-NEEDS_GPU = False
 QUIET_NS, FACTOR = 20_000_000_000, 3
-
-
-def observe(trace: Trace) -> Iterable[Occurrence]:
-    return ()
 
 
 def groups_of(taps: Iterable[TapState], longest_ns: Callable[[OpenRequest], int]) -> Iterator[Group]:

@@ -7,7 +7,6 @@ from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 
-NEEDS_GPU = True
 _MANY = 16
 _TINY_BYTES = 1024
 

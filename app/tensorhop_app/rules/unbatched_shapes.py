@@ -8,7 +8,6 @@ from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import back_to_back
 from tensorhop_app.totals.keys import OTHER
 
-NEEDS_GPU = False
 # Other backends need a model that was built for it, or do not load.
 _RAGGED = (
     " If its code takes each request's tensor by itself and can work on unequal shapes at once, `allow_ragged_batch: "

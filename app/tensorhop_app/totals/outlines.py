@@ -4,20 +4,22 @@ from collections import Counter
 from functools import lru_cache
 
 from tensorhop_app.analysis.catalog import Catalog
+from tensorhop_app.analysis.failures import failed_models
 from tensorhop_app.analysis.outline import Wire, errors_in, outline_of
-from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.places import Places
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.structs.wire import Tensor
 from tensorhop_app.totals import keys
+from tensorhop_app.totals.allowance import Allowance
 from tensorhop_app.totals.histogram import bucket_of
 from tensorhop_app.totals.sheet import Sheet
 from tensorhop_app.totals.sums import Sums
 from tensorhop_app.totals.timeline import Timeline
 
-# An outline costs twice the rest of a request's analysis. Of one kind in one period, the first requests get their own,
-# then every fourth, and in a flood ever so few.
-_IN_FULL, _FLOOD, _PERIOD_NS = 16, 128, 60_000_000_000
+# An outline costs twice the rest of a request's analysis. A pipeline's requests get their own while they are few.
+_AT_ONCE, _THEN_EVERY_NS = 48, 4_000_000_000
+# Of the others, of one kind in one period, the first does, then one in a few, and in a flood ever so few.
+_FEW, _MANY, _FLOOD, _PERIOD_NS = 8, 32, 256, 60_000_000_000
 _MAX_KINDS = 2000
 _NOWHERE = (None, None, ())
 
@@ -30,6 +32,7 @@ class OutlineTally:
 
     def __init__(self, catalog: Catalog, timeline: Timeline) -> None:
         self._catalog, self._timeline = catalog, timeline
+        self._allowance = Allowance(_AT_ONCE, _THEN_EVERY_NS)
         self._period = 0
         self._sheets: dict[tuple[object, ...], Sheet] = {}
         self._uses: Counter[tuple[object, ...]] = Counter()
@@ -42,11 +45,13 @@ class OutlineTally:
         sums = self._timeline.at(now_ns)[first.version]
         for group in findings:
             sums[_found_in(group, trace.model)].count += 1
-        if _has_errors(trace):
+        if failed_models(trace):
             for (part, before, path), errors in errors_in(Places(trace)).items():
                 sums[keys.StepErrors(trace.model, part, before, path)].add(trace.weight * errors, errors)
         if not trace.weight or _lacks_a_span(trace):
             return
+        if self._allowance.take(trace.model, now_ns):
+            return _add(trace, trace.weight, self._catalog, sums)
         duration, sites = bucket_of(trace.end_ns - trace.start_ns), [call.site for call in first.span.calls]
         way = hash((*sites, *[node.model for node in trace.nodes]))
         kind = (trace.model, first.version, duration, trace.error is None, len(trace.round_trips), way)
@@ -56,17 +61,10 @@ class OutlineTally:
             self._uses.clear()
         uses = self._uses[kind]
         self._uses[kind] += 1
-        if uses < _IN_FULL:
-            return _add(trace, trace.weight, self._catalog, sums)
-        if uses % (4 if uses < _FLOOD else _FLOOD) == 0:
+        if uses % (_FEW if uses < _MANY else _FLOOD) == 0:
             self._sheets[kind] = Sheet()
             _add(trace, 1.0, self._catalog, self._sheets[kind].alike[first.version])
         self._timeline.add_row(now_ns, self._sheets[kind], [], trace.weight)
-
-
-@per_pattern
-def _has_errors(trace: Trace) -> bool:
-    return any(node.span.error or any(call.error for call in node.span.calls) for node in trace.observed)
 
 
 def _lacks_a_span(trace: Trace) -> bool:
@@ -74,7 +72,7 @@ def _lacks_a_span(trace: Trace) -> bool:
     if trace.incomplete:
         return not any(node.is_unjoined for node in trace.nodes)
     # The service waits only briefly for the span of a failed caller, without which its steps would be others.
-    callers = (node for node in trace.nodes if node.process is None and node.span.calls) if _has_errors(trace) else ()
+    callers = (node for node in trace.nodes if node.process is None and node.span.calls) if failed_models(trace) else ()
     return any(node.served and node.served.execution and node.served.execution.mixin_spans for node in callers)
 
 

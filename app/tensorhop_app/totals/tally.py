@@ -35,7 +35,7 @@ def tally(trace: Trace, timeline: Timeline, at_ns: int) -> None:
     weight = trace.weight
     if weight == 0:
         return
-    if trace.memo is None:
+    if not trace.repeats:
         _tally_data(trace, weight, versions := timeline.at(at_ns))
         plan = _plan_of(trace)
         plan.sheet.add_up([weight], _row_of(trace, plan), versions)

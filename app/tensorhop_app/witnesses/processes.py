@@ -63,7 +63,7 @@ def _shown_by(batch: Batch) -> Counters:
 
 
 def _beyond(old: Counters, new: Counters) -> Counters:
-    return _each(operator.sub, new, old)
+    return Counters() if new == old else _each(operator.sub, new, old)
 
 
 def _each(combine: Callable[[int, int], int], first: Counters, second: Counters) -> Counters:

@@ -1,6 +1,6 @@
 """Whether a finding that is gone had the chance to show again."""
 
-from tensorhop_app.rules import RULES
+from tensorhop_app.rules import ABOUT_COPIES
 from tensorhop_app.structs import api
 from tensorhop_app.structs.api.problems import ERRORS, ROUND_TRIPS
 from tensorhop_app.views.compare.load import other_load
@@ -65,4 +65,4 @@ def is_newly_hidden(finding: api.Finding, side: Side, seen_on: Side) -> bool:
 
 
 def is_about_copies(finding: api.Finding) -> bool:
-    return finding.rule in RULES and RULES[finding.rule].NEEDS_GPU
+    return finding.rule in ABOUT_COPIES
