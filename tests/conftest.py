@@ -1,3 +1,4 @@
+import os
 from importlib.util import find_spec
 
 import hypothesis
@@ -15,6 +16,9 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("steady")
 
+# The wheel's Triton has no such backend.
+if "TRITON_HOME" not in os.environ or not os.path.isdir(f"{os.environ['TRITON_HOME']}/backends/onnxruntime"):
+    collect_ignore = ["triton/test_onnx_runtime.py"]
 # The first test to need a scenario runs it, and the corpus loads PyTorch in about a hundred models.
 GPU_TIMEOUT_S = 3600
 # The product judges real durations in them, which a busy neighbour would change. A test that only waits needs no place.
@@ -22,6 +26,7 @@ ALONE = {
     "test_advice.py",
     "test_compare_and_capture.py",
     "test_findings.py",
+    "test_onnx_runtime.py",
     "test_slow_and_stuck.py",
     "test_slow_lines.py",
 }
