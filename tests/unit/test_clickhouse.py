@@ -6,9 +6,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from clickhouse_connect.driver.exceptions import DatabaseError
 
 from tensorhop_app.history import backlog, trace_queue
-from tensorhop_app.history.clickhouse import ClickHouseStore, schema
+from tensorhop_app.history.clickhouse import ClickHouseStore, schema, server
 from tensorhop_app.history.clickhouse import store as store_module
 from tensorhop_app.settings import Settings, StartupError
 from tensorhop_app.structs.queries import Unavailable
@@ -125,6 +126,18 @@ def test_ingest_goes_on_while_reads_wait_and_the_password_is_never_shown(clickho
             refusal = service.http.get("/api/v1/graph")
             said = refusal.text + service.get("/api/v1/status")["store"]["message"] + service.log_text()
         assert refusal.status_code == 503 and "hunter2" not in said
+
+
+def test_clickhouse_itself_ends_a_query_that_takes_too_long(
+    clickhouse: ClickHouse, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    with closing(server.Server(clickhouse.new_database(), None)) as connection:
+        connection.connect()
+        assert connection.rows("SELECT sum(number) FROM numbers(10)", {}, tuple[int]) == [(45,)]
+        # The socket keeps the longer timeout with which it connected.
+        monkeypatch.setattr(server, "_ANSWER_S", 0.1)
+        with pytest.raises(DatabaseError, match="TIMEOUT_EXCEEDED"):
+            connection.rows("SELECT sum(number) FROM system.numbers", {}, tuple[int])
 
 
 def test_the_tables_of_a_later_release_are_refused_by_name(
