@@ -20,6 +20,7 @@ concern a whole batch are taken from its first request.
 On a GPU, one d2d copy in the compute phase stands for the kernels, and:
 
     stage_input          Gathers a batch's host inputs in one pinned buffer, and uploads that.
+    input_thread         As DALI: another thread collects the inputs.
     stage_output         Downloads a batch's outputs for pageable memory into one pinned buffer.
     cpu_operation        Downloads and uploads in the compute phase.
     starts_on_cpu        Asks for its input on the CPU, and uploads in the compute phase.

@@ -2,7 +2,9 @@
 
 import functools
 import os
+import re
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -28,6 +30,8 @@ class InstalledServer:
         command += [f"--cache-directory={self.root / 'caches'}"]
         # From 26.04, clients may use shared memory only with this flag, which earlier releases refuse.
         command += ["--allow-client-shm=true"] * (b"allow-client-shm" in _program(command[0]))
+        if "SIMULATED_GPU" in environment and b"libcudart.so.12" not in _program(command[0]):
+            missing("The simulated GPU needs a Triton that was built for CUDA 12.")
         return command, stub_environment(environment)
 
 
@@ -43,6 +47,12 @@ def require_triton():
         return find_bundled_server()
     except CommandError as error:
         missing(str(error))
+
+
+def core_library(command, environment):
+    """The libtritonserver that a prepared server runs on."""
+    linked = subprocess.check_output(["ldd", command[0]], env=environment, text=True)
+    return Path(re.search(r"=> (\S+/libtritonserver\S+)", linked)[1])
 
 
 def infer(port, model, inputs, request_id="", timeout_s=120, **options):

@@ -1,6 +1,5 @@
 """Servers that are started in less usual ways: with namespaces, as several ranks, and inside Python."""
 
-import re
 import subprocess
 import sys
 import uuid
@@ -17,7 +16,7 @@ from tests.support.machine import clean_environment
 from tests.support.repository import Repository
 from tests.support.service import Service
 from tests.support.tapped import nodes
-from tests.support.triton import Triton, require_triton
+from tests.support.triton import Triton, core_library, require_triton
 from tests.support.wait import until, until_equal
 
 X = {"X": np.ones(3, np.float32)}
@@ -75,8 +74,7 @@ def test_a_core_inside_python_is_a_server(service, tmp_path):
     repository, server = Repository(tmp_path / "models"), require_triton()
     native.model(repository, "embedded")
     command, environment = server.prepare(tmp_path, clean_environment({"TENSORHOP_URL": service.url}))
-    linked = subprocess.check_output(["ldd", command[0]], env=environment, text=True)
-    core = Path(re.search(r"=> (\S+/libtritonserver\S+)", linked)[1])
+    core = core_library(command, environment)
     bindings = shared_library("bindings.so", [SOURCES / "bindings.c"], [str(core), f"-Wl,-rpath,{core.parent}"])
     script = "import ctypes, sys; ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL).serve(sys.argv[2].encode()); input()"
     arguments = [sys.executable, "-c", script, str(bindings), str(repository.path)]

@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tensorhop.cli.loopback import free_port
+from tensorhop.common import server_flags
 from tests.support.batches import hub_with
 from tests.support.hub import Scope
 from tests.support.reading import family, traces_with
@@ -71,9 +73,10 @@ def write(path, backends):
 def served(tmp_path_factory):
     """The service, and every batch that it got."""
     folder, port = tmp_path_factory.mktemp("backends"), free_port()
-    require_triton().prepare(folder / "linked", {})
+    command, _ = require_triton().prepare(folder / "server", {})
+    (installed,) = server_flags.values(command, "--backend-directory")
     # For a Python-based backend, Triton takes no link in place of the Python backend's library.
-    shutil.copytree(folder / "linked" / "backends", folder / "backends")
+    shutil.copytree(Path(installed, "python"), folder / "backends" / "python")
     repository, args = write(folder / "models", folder / "backends"), [f"--backend-directory={folder / 'backends'}"]
     with Service(["--triton", f"127.0.0.1:{port}"]) as service:
         env = {"TENSORHOP_URL": service.url, "TENSORHOP_AUTO": "1", "CUDA_VISIBLE_DEVICES": "4,5"}

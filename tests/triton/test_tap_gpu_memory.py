@@ -32,8 +32,13 @@ def serve(folder, **env):
 
 
 @pytest.fixture(scope="module")
-def probed(tmp_path_factory):
-    yield from serve(tmp_path_factory.mktemp("probed"))
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("probed")
+
+
+@pytest.fixture(scope="module")
+def probed(folder):
+    yield from serve(folder)
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +49,8 @@ def unprobed(tmp_path_factory):
 def in_shared_memory(running, model):
     triton, service = running
     with simulated_gpu.CudaRegion(triton, "x", SIZE) as x, simulated_gpu.CudaRegion(triton, "y", SIZE) as y:
-        simulated_gpu.infer_shared(triton, model, x, y)
-    (trace,) = whole_traces(service, 1, model)
+        simulated_gpu.infer_shared(triton, model, x, y, request_id="shared")
+    (trace,) = whole_traces(service, 1, model, request_id="shared")
     return trace, [
         copy["direction"] for span in trace["spans"] for copy in span["copies"] if copy["direction"] != "d2d"
     ]
@@ -65,6 +70,17 @@ def test_an_output_wanted_on_the_gpu_and_produced_on_the_cpu_is_a_round_trip(pro
     trace, host_copies = in_shared_memory(probed, model)
     assert host_copies == ["d2h", "h2d"]
     assert [(trip["cause"], trip["certainty"]) for trip in trace["round_trips"]] == [(cause, "observed")]
+
+
+@pytest.mark.parametrize(("staged", "tied"), [(False, [("X", SIZE)]), (True, [])])
+def test_an_upload_on_a_backends_own_thread_is_tied_only_by_its_inputs_address(probed, folder, staged, tied):
+    (triton, service), name = probed, f"staged_{staged}"
+    triton.infer("gpu", {"X": np.ones(SIZE // 4, "f")}, name, parameters={"input_thread": True, "stage_input": staged})
+    upload, kernel, _ = simulated_gpu.oracle(folder / "gpu")[-3:]
+    assert (upload.direction, upload.bytes) == ("h2d", SIZE) and upload.thread != kernel.thread
+    ((span,),) = (trace["spans"] for trace in whole_traces(service, 1, "gpu", request_id=name))
+    uploads = [copy for copy in span["copies"] if copy["direction"] == "h2d"]
+    assert [(copy["tensor"], copy["bytes"]) for copy in uploads] == tied
 
 
 @pytest.mark.parametrize("running", ["probed", "unprobed"])

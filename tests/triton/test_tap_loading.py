@@ -1,21 +1,26 @@
 """Where the tap is loaded and where it is not, and the Tritons that it leaves alone."""
 
 import json
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from tensorhop.cli.bundled_server import stub_environment
 from tensorhop.cli.loopback import answers, free_port
 from tensorhop.tap.locate import library_path
 from tests.backend.build import SOURCES, shared_library
-from tests.support import native, tap_process
+from tests.support import native, simulated_gpu, tap_process
 from tests.support.command import Running, tensorhop
-from tests.support.repository import Repository
+from tests.support.machine import clean_environment
+from tests.support.repository import AS_IF_ON_A_GPU_HOST, Repository
 from tests.support.service import Service
 from tests.support.tap_traffic import outcome, tally
 from tests.support.tapped import X, outline, stream, whole_traces
-from tests.support.triton import Triton, infer, require_triton
-from tests.support.wait import until
+from tests.support.triton import Triton, core_library, infer, require_triton
+from tests.support.wait import until, until_equal
 
 Y = X["X"].tolist()
 PRELOADS = """
@@ -45,13 +50,41 @@ def test_children_get_the_users_preload_and_not_the_tap(tmp_path, folder):
         until(lambda: tap_process.counts(tap_process.shared_memory(triton)) == tally(preloads=1))
 
 
+def variables_in_the_manual(url):
+    manual = (Path(__file__).parents[2] / "docs" / "install.md").read_text()
+    named = re.findall(r"`([A-Z0-9_]+)`", " ".join(re.findall(r"^\|[^|]*", manual, re.MULTILINE)))
+    values = {"TENSORHOP_AUTO": "1", "TENSORHOP_URL": url, "TENSORHOP_TAP_PYTHON": sys.executable}
+    for name, command in re.findall(r"^\| `(\w+)` \| The output of `([^`]+)`", manual, re.MULTILINE):
+        environment = stub_environment(clean_environment())
+        values[name] = subprocess.check_output(command, shell=True, env=environment, text=True).strip()
+    return {name: values[name] for name in named}
+
+
+def test_the_variables_in_the_manual_load_the_tap_the_mixin_and_the_probe(tmp_path):
+    repository = Repository(tmp_path / "models")
+    native.model(repository, "gpu", gpu=True)
+    repository.model("caller", 'return first(bls("gpu", get(request)).exec())', top=AS_IF_ON_A_GPU_HOST)
+    with Service() as service:
+        given, gpu = variables_in_the_manual(service.url), simulated_gpu.environment(tmp_path / "gpu")
+        given["LD_PRELOAD"] = f"{gpu['LD_PRELOAD']}:{given['LD_PRELOAD']}"
+        with Triton(repository, gpu | simulated_gpu.NO_PROBE | given) as triton:
+            until_equal(lambda: [one["probe"]["state"] for one in service.get("/api/v1/status")["servers"]], ["on"])
+            triton.infer("caller", X)
+            (trace,) = whole_traces(service, 1, "caller")
+    assert [(span["model"], sorted(span["witnesses"])) for span in trace["spans"]] == [
+        ("caller", ["mixin", "probe", "tap"]),
+        ("gpu", ["probe", "tap"]),
+    ]
+    assert "h2d" in [copy["direction"] for copy in trace["spans"][1]["copies"]]
+
+
 def of_another_version(_):
     return shared_library("libother_version.so", [SOURCES / "other_version.c"])
 
 
 def without_a_function(folder):
     """Triton's core with one function renamed. Preloaded, it takes the place of the real one."""
-    (core,) = (require_triton().root.parent.parent / "nvidia_pytriton.libs").glob("libtritonserver*.so")
+    core = core_library(*require_triton().prepare(folder / "server", clean_environment()))
     copy = folder / core.name
     copy.write_bytes(core.read_bytes().replace(b"TRITONBACKEND_RequestTrace\0", b"TRITONBACKEND_RequestOther\0"))
     return copy

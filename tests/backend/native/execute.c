@@ -68,6 +68,8 @@ static void wait_and_finish(void *given) {
   finish(batch);
 }
 
+static void collect_inputs(void *batch) { inputs_collect(batch); }
+
 EXPORT Error *TRITONBACKEND_ModelInstanceExecute(Instance *handle, Request **requests, uint32_t count) {
   void *instance;
   MUST(TRITONBACKEND_ModelInstanceState(handle, &instance));
@@ -78,7 +80,12 @@ EXPORT Error *TRITONBACKEND_ModelInstanceExecute(Instance *handle, Request **req
     return TRITONSERVER_ErrorNew(ERROR_INTERNAL, "native: Execute failed as asked");
   }
   make_responses(batch);
-  inputs_collect(batch);
+  if (batch->items->settings.input_thread) {
+    worker_start(instance, collect_inputs, batch);
+    workers_wait(instance, 0);
+  } else {
+    inputs_collect(batch);
+  }
   batch->inputs_done = now_ns();
   compute(batch);
   if (batch->items->settings.complete_later) {

@@ -16,7 +16,7 @@ enum { MAX_RANK = 8, WORD_BYTES = 64 };
 
 struct settings {
   int64_t delay, cancellable, complete_later, no_statistics, reschedule, stream, gap, pass_trace;
-  int64_t stage_input, stage_output, cpu_operation, ends_on_cpu, starts_on_cpu, onnx;
+  int64_t stage_input, stage_output, cpu_operation, ends_on_cpu, starts_on_cpu, onnx, input_thread;
   char fail[WORD_BYTES], final[WORD_BYTES], output[WORD_BYTES], call[WORD_BYTES];
 };
 

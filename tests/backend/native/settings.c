@@ -15,7 +15,7 @@ static const struct field {
     NUMBER(reschedule),  NUMBER(stream),       NUMBER(gap),            NUMBER(pass_trace),
     NUMBER(stage_input), NUMBER(stage_output), NUMBER(cpu_operation),  NUMBER(ends_on_cpu), NUMBER(starts_on_cpu),
     NUMBER(onnx),        WORD(fail),           WORD(final),            WORD(output),
-    WORD(call),          {NULL, 0, false},
+    WORD(call),          NUMBER(input_thread), {NULL, 0, false},
 };
 
 static void set(struct settings *settings, const struct field *field, const char *text) {
