@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tensorhop_app.structs.wire import HealthReading, HeldMemory
+from tensorhop_app.structs.machine import HealthReading, HeldMemory
 from tensorhop_app.witnesses.health import HealthWatch
 from tests.support.tap_batches import Tapped
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from tensorhop.common.wire import SCALAR_BYTES
 from tensorhop_app.analysis.trace import Copy, Download, Entity, Hop, TraceNode
-from tensorhop_app.structs.wire import Certainty, Link, Tensor
+from tensorhop_app.structs.fields import Certainty
+from tensorhop_app.structs.wire import Link, Tensor
 
 INCOMING = ("input", "call_output")
 _CERTAINTIES = ("observed", "traced", "possible")

@@ -14,7 +14,8 @@ from tensorhop_app.analysis.critical_path import Paths, extent
 from tensorhop_app.analysis.host import INCOMING
 from tensorhop_app.analysis.places import WHOLE, Path, Place, Places, path_of_step
 from tensorhop_app.analysis.trace import Hop, RoundTrip, Trace, TraceNode
-from tensorhop_app.structs.wire import Certainty, Step, Tensor
+from tensorhop_app.structs.fields import Certainty
+from tensorhop_app.structs.wire import Step, Tensor
 
 MAX_STEPS = 150
 _MAX_WAY = 240

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from tensorhop_app.analysis.host import is_scalar
+from tensorhop_app.structs.fields import Certainty
 from tensorhop_app.structs.tap import ServedRequest
-from tensorhop_app.structs.wire import Call, Certainty, Config, Link, MeasuredCopy, Tensor, WireSpan
+from tensorhop_app.structs.wire import Call, Config, Link, MeasuredCopy, Tensor, WireSpan
 
 
 def mixins_span(served: ServedRequest, span: WireSpan) -> WireSpan:

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from tensorhop_app.analysis.tree import Ahead, Tree
+from tensorhop_app.structs.fields import Certainty
 from tensorhop_app.structs.tap import ServedRequest
-from tensorhop_app.structs.wire import Call, Certainty, Config, Links, MeasuredCopy, Note, Process, Tensor, WireSpan
+from tensorhop_app.structs.wire import Call, Config, Links, MeasuredCopy, Note, Process, Tensor, WireSpan
 
 Witness = Literal["tap", "mixin", "probe"]
 Cause = Literal[

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tensorhop_app.analysis.catalog import Catalog, merged_catalog
-from tensorhop_app.structs.wire import Config, HealthReading, ProbeState, Snapshot, Usage
+from tensorhop_app.structs.machine import HealthReading, Usage
+from tensorhop_app.structs.wire import Config, ProbeState, Snapshot
 from tensorhop_app.witnesses.health import Health
 from tensorhop_app.witnesses.processes import SILENT_AFTER_NS, ProcessState
 from tensorhop_app.witnesses.tap_state import TapState

@@ -8,8 +8,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import TraceNode
 from tensorhop_app.structs.api import ProfileLine
+from tensorhop_app.structs.fields import Certainty
+from tensorhop_app.structs.machine import Death
 from tensorhop_app.structs.tap import ConfigLines
-from tensorhop_app.structs.wire import Certainty, CitedLine, Death
+from tensorhop_app.structs.wire import CitedLine
 from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.sums import Total
 from tensorhop_app.witnesses.health import FirstFailure

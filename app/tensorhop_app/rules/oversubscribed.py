@@ -1,9 +1,9 @@
 """Each instance of a model has a pool of threads, and they are more than the cores. An account shows that."""
 
 from tensorhop_app import units
+from tensorhop_app.capacity.account import FULL, Account
 from tensorhop_app.rules.base import Facts, Finding, Group
 from tensorhop_app.rules.edits import in_config
-from tensorhop_app.rules.limits.account import FULL, Account
 from tensorhop_app.rules.queueing import Saturated, describe
 
 _POOL, _TOO_MANY = 1.4, 1.3

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.capacity.account import Account, Station
+from tensorhop_app.capacity.bounds import Limits, sentence, waits_of
+from tensorhop_app.capacity.plan import Plan, plan_for
 from tensorhop_app.rules import config_edits, words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
-from tensorhop_app.rules.limits.account import Account, Station
-from tensorhop_app.rules.limits.bounds import Limits, sentence, waits_of
-from tensorhop_app.rules.limits.plan import Plan, plan_for
 from tensorhop_app.rules.slow_line import with_way_to_cheapen
 from tensorhop_app.rules.waiting import back_to_back, felt_ns
 

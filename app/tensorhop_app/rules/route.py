@@ -5,7 +5,8 @@ from typing import NamedTuple
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.trace import Cause, RoundTrip
 from tensorhop_app.rules import words
-from tensorhop_app.structs.wire import Certainty, CitedLine, Way
+from tensorhop_app.structs.fields import Certainty
+from tensorhop_app.structs.wire import CitedLine, Way
 
 _INSIDE = ("model_code", "cpu_operation", "cpu_output")
 

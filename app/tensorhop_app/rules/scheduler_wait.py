@@ -5,9 +5,9 @@ from math import ceil
 
 from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace, TraceNode
+from tensorhop_app.capacity.account import FULL
 from tensorhop_app.rules import config_edits, words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
-from tensorhop_app.rules.limits.account import FULL
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.structs.wire import Config
 

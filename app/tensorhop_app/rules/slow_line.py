@@ -3,7 +3,8 @@
 from tensorhop_app import units
 from tensorhop_app.rules.base import Facts, Finding
 from tensorhop_app.structs.api import ProfileLine
-from tensorhop_app.structs.wire import CitedLine, HeldAt
+from tensorhop_app.structs.fields import HeldAt
+from tensorhop_app.structs.wire import CitedLine
 
 NOT_SAMPLED = (
     "No line was sampled. That takes the mixin with TENSORHOP_PROFILE left on, and code in the model's own folder, "

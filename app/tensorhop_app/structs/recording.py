@@ -3,7 +3,8 @@
 import msgspec
 
 from tensorhop_app.structs.cursor import Cursor
-from tensorhop_app.structs.wire import Count, Snapshot
+from tensorhop_app.structs.fields import Count
+from tensorhop_app.structs.wire import Snapshot
 
 FORMAT, VERSION = "tensorhop-recording", 2
 

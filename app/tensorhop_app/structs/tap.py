@@ -5,24 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from tensorhop.common.wire import MAX_TREE_SPANS, MAX_WEIGHT, TAP_BATCH_VERSION
-from tensorhop_app.structs.wire import (
-    Config,
-    Count,
-    Counts,
-    Direction,
-    GpuNumber,
-    HealthReading,
-    HeldAt,
-    Id,
-    MeasuredCopy,
-    Name,
-    Overhead,
-    ProbeState,
-    Tensor,
-    Text,
-    Usage,
-    Wire,
-)
+from tensorhop_app.structs.fields import Count, Counts, Direction, GpuNumber, HeldAt, Id, Name, Text, Wire
+from tensorhop_app.structs.machine import HealthReading, Usage
+from tensorhop_app.structs.wire import Config, MeasuredCopy, Overhead, ProbeState, Tensor
 
 # By bucket: a count, and a sum of nanoseconds.
 Durations = dict[Annotated[int, Meta(ge=0, le=600)], tuple[Count, Count]]

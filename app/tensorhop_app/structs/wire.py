@@ -1,34 +1,31 @@
 """The event batch and Triton's snapshots, as checked types. docs/formats.md describes the format."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
 from tensorhop.common.wire import BATCH_VERSION, MAX_GPUS, MAX_INTERVALS, MAX_LINES, MAX_LINKS, MAX_WEIGHT
+from tensorhop_app.structs.fields import (
+    Certainty,
+    Count,
+    Counts,
+    Device,
+    Direction,
+    GpuNumber,
+    Id,
+    Intervals,
+    Name,
+    Share,
+    Text,
+    Wire,
+)
+from tensorhop_app.structs.machine import HealthReading, Usage
 
-MAX_COUNT, MAX_TENSORS = 2**62, 10_000
-Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
-Id = Annotated[str, Meta(min_length=1, max_length=64)]
-Name = Annotated[str, Meta(max_length=1024)]
-Text = Annotated[str, Meta(max_length=4096)]
-GpuNumber = Annotated[int, Meta(ge=0, lt=MAX_GPUS)]
-Share = Annotated[float, Meta(ge=0, le=1)]
-Direction = Literal["h2d", "d2h", "d2d", "p2p"]
-Certainty = Literal["observed", "traced", "possible"]
-Counts = Annotated[dict[Name, Count], Meta(max_length=2000)]
-Intervals = Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=MAX_INTERVALS)]
-if TYPE_CHECKING:
-    Device = str
-else:
-    Device = Literal[("cpu", *(f"gpu:{number}" for number in range(MAX_GPUS)))]
+MAX_TENSORS = 10_000
 
 
 class BadBatch(ValueError):
-    pass
-
-
-class Wire(msgspec.Struct, omit_defaults=True, gc=False):
     pass
 
 
@@ -192,15 +189,6 @@ class LineTime(Wire):
     call: Name | None = None  # the library's function under it
     cpu_ns: Count = 0
     wait_ns: Count = 0
-
-
-class HeldAt(Wire):
-    """The line at which a stub stands."""
-
-    line: Text
-    code: Text
-    call: Name | None = None
-    running: bool = False
 
 
 class WireSpan(Wire):
@@ -411,67 +399,6 @@ class Snapshot(Wire):
     server: Name = ""
     read_ns: Count = 0
     never_reloads: bool = False
-
-
-class ProcessUsage(Wire):
-    """tritonserver, whose `model` is empty, or a stub. A stub's times include those of its descendants."""
-
-    pid: Count
-    model: Name = ""
-    instance: Name = ""
-    cpu_ns: Count = 0
-    core_wait_ns: Count = 0  # for which its threads were ready to run, and had no core
-    memory_bytes: Count = 0  # resident
-
-
-class GpuUsage(Wire):
-    """By all processes on it."""
-
-    number: GpuNumber
-    busy: Annotated[float, Meta(ge=0, le=1)] | None = None
-    memory_bytes: Count = 0
-    total_bytes: Count = 0
-
-
-class Usage(Wire):
-    """What a server has taken of its machine since the reading before."""
-
-    elapsed_ns: Annotated[int, Meta(gt=0, le=MAX_COUNT)]
-    cores: Annotated[float, Meta(gt=0, le=2**20)]  # that it may use
-    idle_ns: Count = 0  # of the CPUs that it may run on, which under a quota are more than its cores
-    processes: Annotated[tuple[ProcessUsage, ...], Meta(max_length=20_000)] = ()
-    gpus: Annotated[tuple[GpuUsage, ...], Meta(max_length=MAX_GPUS)] = ()
-
-
-class HeldMemory(Wire):
-    """Of tritonserver, whose `model` is empty, or of a stub."""
-
-    pid: Count
-    model: Name = ""
-    instance: Name = ""
-    private_bytes: Count = 0  # resident, and neither a file's nor shared
-    shared_bytes: Count = 0  # of a stub's region in /dev/shm
-    kept: HeldAt | None = None  # a BLS call whose outputs the code keeps, with the callee as its `call`
-
-
-class Death(Wire):
-    """Of a stub that Triton still counts on."""
-
-    pid: Count
-    model: Name
-    instance: Name
-    at_ns: Count  # by when
-    status: Annotated[int, Meta(ge=0, le=2**16)]  # as `waitpid` gives it
-    line: HeldAt | None = None
-
-
-class HealthReading(Wire):
-    processes: Annotated[tuple[HeldMemory, ...], Meta(max_length=20_000)] = ()
-    # By model, the requests in its queue and their bytes.
-    waiting: Annotated[dict[Name, tuple[Count, Count]], Meta(max_length=5000)] = {}
-    dead: Annotated[tuple[Death, ...], Meta(max_length=20_000)] = ()
-    free_bytes: Count | None = None  # under its container's limit, or else on the machine
-    free_shared_bytes: Count | None = None
 
 
 class Batch(Wire, tag_field="version", tag=BATCH_VERSION):

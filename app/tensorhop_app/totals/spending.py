@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable
 
+from tensorhop_app.structs.machine import Usage
 from tensorhop_app.structs.tap import TapBatch
-from tensorhop_app.structs.wire import Usage
 from tensorhop_app.totals.keys import MostClients, Spent
 from tensorhop_app.totals.sums import ByVersion, Sums
 

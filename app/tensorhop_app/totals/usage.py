@@ -2,14 +2,13 @@
 
 from collections import Counter
 
-from tensorhop_app.structs.wire import Usage
+from tensorhop_app.structs.machine import Usage
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Sums
 
 
 def tally_usage(usage: Usage, sums: Sums) -> None:
     seconds = usage.elapsed_ns / 1e9
-    sums[keys.Cores()].add(seconds, seconds * usage.cores)
     cpu_ns, memory_bytes = Counter[str](), Counter[str]()
     for process in usage.processes:
         cpu_ns[process.model] += process.cpu_ns
@@ -17,7 +16,3 @@ def tally_usage(usage: Usage, sums: Sums) -> None:
     for model, size in memory_bytes.items():
         sums[keys.ProcessCpu(model)].add(seconds, cpu_ns[model] / 1e9)
         sums[keys.ProcessMemory(model)].add(seconds, seconds * size)
-    for gpu in usage.gpus:
-        sums[keys.GpuMemory(gpu.number)].add(seconds, seconds * gpu.memory_bytes)
-        if gpu.busy is not None:
-            sums[keys.GpuBusy(gpu.number)].add(seconds, seconds * gpu.busy)

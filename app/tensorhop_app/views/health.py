@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.rules import memory_growth
 from tensorhop_app.rules.base import Group
-from tensorhop_app.structs.wire import Death
+from tensorhop_app.structs.machine import Death
 from tensorhop_app.views.window import Window
 from tensorhop_app.witnesses.health import FirstFailure
 

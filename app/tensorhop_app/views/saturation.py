@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tensorhop_app.capacity.account import FULL, SEVERAL, Station, outlasts_execute
+from tensorhop_app.capacity.bounds import WORTHWHILE, limits_of, sentence, unseen_queue, waits_of
+from tensorhop_app.capacity.plan import rate_without
 from tensorhop_app.rules.base import Detailed, Group
-from tensorhop_app.rules.limits.account import FULL, SEVERAL, Station, outlasts_execute
-from tensorhop_app.rules.limits.bounds import WORTHWHILE, limits_of, sentence, unseen_queue, waits_of
-from tensorhop_app.rules.limits.plan import rate_without
 from tensorhop_app.rules.oversubscribed import ready_threads
 from tensorhop_app.rules.queueing import Saturated
 from tensorhop_app.structs import api

@@ -7,17 +7,8 @@ from msgspec.structs import replace
 from tensorhop.common.wire import DTYPE_SIZES
 from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.analysis.tree import Branch, place_steps
-from tensorhop_app.structs.wire import (
-    MAX_COUNT,
-    MAX_TENSORS,
-    Call,
-    Config,
-    SentSpan,
-    Step,
-    Tensor,
-    TensorConfig,
-    WireSpan,
-)
+from tensorhop_app.structs.fields import MAX_COUNT
+from tensorhop_app.structs.wire import MAX_TENSORS, Call, Config, SentSpan, Step, Tensor, TensorConfig, WireSpan
 
 _Taker = tuple[SentSpan, Tensor]  # a step that reported, and one of its inputs
 

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from tensorhop_app.structs.wire import Death, HealthReading, HeldAt
+from tensorhop_app.structs.fields import HeldAt
+from tensorhop_app.structs.machine import Death, HealthReading
 
 Kind = Literal["private", "shared", "waiting"]
 _MIB = 2**20

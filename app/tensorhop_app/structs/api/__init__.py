@@ -4,130 +4,15 @@ The store and the command line read these from other releases too. So a key that
 default, and a word such as a state or a cause is a `str`, which also takes a word that a later release adds.
 """
 
-from tensorhop_app.structs.api.base import Amount, Answer, PathStep, Percentiles, Refusal
-from tensorhop_app.structs.api.detail import CopyTotals, Detail, Placement, ShapeCount, TensorTotals
-from tensorhop_app.structs.api.findings import (
-    Edit,
-    Finding,
-    Findings,
-    Healthy,
-    OwnTime,
-    Regression,
-    TensorOnGpu,
-    Verdict,
-)
-from tensorhop_app.structs.api.graph import Edge, EdgeTensor, Graph, Node, Source, SourceList
-from tensorhop_app.structs.api.latency import Band, Bucket, Latency, Rates, Streams
-from tensorhop_app.structs.api.pipelines import Pipeline, Pipelines, PipelineStep, PipelineTrip, PipelineWire, TimeShare
-from tensorhop_app.structs.api.problems import Problem
-from tensorhop_app.structs.api.profile import LineChange, Profile, ProfileChange, ProfileLine
-from tensorhop_app.structs.api.status import (
-    FailedModel,
-    Instance,
-    Liveness,
-    OpenRequest,
-    Overhead,
-    Probe,
-    Server,
-    Status,
-    StoreState,
-    Tap,
-    TritonState,
-    Unattributed,
-    UnreportedModel,
-)
-from tensorhop_app.structs.api.summary import Bottleneck, ComparedModel, Comparison, Extent, Summary, SummaryRow
-from tensorhop_app.structs.api.timeline import ModelChange, Series, Timeline
-from tensorhop_app.structs.api.trace import (
-    Ahead,
-    Call,
-    Copy,
-    Phases,
-    RoundTrip,
-    SharedCall,
-    Span,
-    Spent,
-    Stretch,
-    Tensor,
-    Trace,
-    TraceList,
-    TraceRow,
-)
-
-__all__ = [
-    "Ahead",
-    "Amount",
-    "Answer",
-    "Band",
-    "Bottleneck",
-    "Bucket",
-    "Call",
-    "ComparedModel",
-    "Comparison",
-    "Copy",
-    "CopyTotals",
-    "Detail",
-    "Edge",
-    "EdgeTensor",
-    "Edit",
-    "Extent",
-    "FailedModel",
-    "Finding",
-    "Findings",
-    "Graph",
-    "Healthy",
-    "Instance",
-    "Latency",
-    "LineChange",
-    "Liveness",
-    "ModelChange",
-    "Node",
-    "OpenRequest",
-    "Overhead",
-    "OwnTime",
-    "PathStep",
-    "Percentiles",
-    "Phases",
-    "Pipeline",
-    "PipelineStep",
-    "PipelineTrip",
-    "PipelineWire",
-    "Pipelines",
-    "Placement",
-    "Probe",
-    "Problem",
-    "Profile",
-    "ProfileChange",
-    "ProfileLine",
-    "Rates",
-    "Refusal",
-    "Regression",
-    "RoundTrip",
-    "Series",
-    "Server",
-    "ShapeCount",
-    "SharedCall",
-    "Source",
-    "SourceList",
-    "Span",
-    "Spent",
-    "Status",
-    "StoreState",
-    "Streams",
-    "Stretch",
-    "Summary",
-    "SummaryRow",
-    "Tap",
-    "Tensor",
-    "TensorOnGpu",
-    "TensorTotals",
-    "TimeShare",
-    "Timeline",
-    "Trace",
-    "TraceList",
-    "TraceRow",
-    "TritonState",
-    "Unattributed",
-    "UnreportedModel",
-    "Verdict",
-]
+from tensorhop_app.structs.api.base import *  # noqa: F403
+from tensorhop_app.structs.api.detail import *  # noqa: F403
+from tensorhop_app.structs.api.findings import *  # noqa: F403
+from tensorhop_app.structs.api.graph import *  # noqa: F403
+from tensorhop_app.structs.api.latency import *  # noqa: F403
+from tensorhop_app.structs.api.pipelines import *  # noqa: F403
+from tensorhop_app.structs.api.problems import *  # noqa: F403
+from tensorhop_app.structs.api.profile import *  # noqa: F403
+from tensorhop_app.structs.api.status import *  # noqa: F403
+from tensorhop_app.structs.api.summary import *  # noqa: F403
+from tensorhop_app.structs.api.timeline import *  # noqa: F403
+from tensorhop_app.structs.api.trace import *  # noqa: F403

@@ -7,7 +7,7 @@ import weakref
 from functools import cached_property
 from typing import NamedTuple, cast
 
-from tensorhop_app.rules.limits.account import Account
+from tensorhop_app.capacity.account import Account
 from tensorhop_app.totals import keys
 from tensorhop_app.views.accounts.ledger import Ledger
 from tensorhop_app.views.accounts.stretches import (

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorhop_app.rules.limits.account import Machine, Station
-from tensorhop_app.rules.limits.batches import in_full_batches
+from tensorhop_app.capacity.account import Machine, Station
+from tensorhop_app.capacity.batches import in_full_batches
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.sums import Total

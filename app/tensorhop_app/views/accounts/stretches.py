@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorhop_app.rules.limits.account import FULL
+from tensorhop_app.capacity.account import FULL
 from tensorhop_app.views.accounts.ledger import Ledger
 
 FEWEST_REQUESTS = 10

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tensorhop_app.rules.limits.account import Account, Clients, Station
+from tensorhop_app.capacity.account import Account, Clients, Station
 from tensorhop_app.structs.wire import Config
 from tensorhop_app.views.accounts.ledger import ALL, IN_SERVER, ON_GPU, Ledger
 from tensorhop_app.views.accounts.stretches import Steps, offered_rate

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from tensorhop_app.rules.limits.account import MOSTLY, Account, Clients, Station, runs_per_request
+from tensorhop_app.capacity.account import MOSTLY, Account, Clients, Station, runs_per_request
 from tensorhop_app.structs.wire import Config
 from tensorhop_app.totals import keys
 from tensorhop_app.views.accounts.ledger import Ledger

@@ -1,6 +1,6 @@
 """One side of a comparison, arranged for look-up."""
 
-from tensorhop_app.rules.limits.account import runs_per_request
+from tensorhop_app.capacity.account import runs_per_request
 from tensorhop_app.structs import api
 from tensorhop_app.structs.api.summary import ModelWork
 

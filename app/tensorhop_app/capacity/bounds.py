@@ -4,7 +4,7 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from tensorhop_app import units
-from tensorhop_app.rules.limits.account import FULL, SEVERAL, Account
+from tensorhop_app.capacity.account import FULL, SEVERAL, Account
 
 # Where cores or a GPU allow no more than this much above the instances, more instances are not what is lacking.
 WORTHWHILE = 1.15

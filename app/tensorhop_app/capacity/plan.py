@@ -4,8 +4,8 @@ from collections import defaultdict
 from math import ceil
 from typing import NamedTuple
 
-from tensorhop_app.rules.limits.account import Account, Station
-from tensorhop_app.rules.limits.bounds import WORTHWHILE, bounds_of, reachable_rate, resources, waits_of
+from tensorhop_app.capacity.account import Account, Station
+from tensorhop_app.capacity.bounds import WORTHWHILE, bounds_of, reachable_rate, resources, waits_of
 
 _MOST_INSTANCES, _MOST_GPU_INSTANCES = 32, 4  # or twice as many as there are
 _MARGIN = 1.25  # for requests that come unevenly
