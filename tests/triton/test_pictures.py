@@ -281,9 +281,10 @@ def test_counts_go_to_the_seconds_in_which_requests_ran_also_while_the_service_i
     def check(run):
         began_s, sent = int(time.time()) + 1, Counter()
         try:
-            for second, requests in enumerate((3, 6, 2, 5), began_s):
+            for second, requests in enumerate((5, 6, 3, 6, 2), began_s):
                 time.sleep(max(0, second + 0.35 - time.time()))
-                os.kill(run.service.pid, signal.SIGSTOP)
+                if second >= began_s + 2:
+                    os.kill(run.service.pid, signal.SIGSTOP)
                 for _ in range(requests):
                     run.triton.infer("after", X)
                     sent[int(time.time())] += 1

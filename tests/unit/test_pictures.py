@@ -180,6 +180,18 @@ def test_a_callees_new_version_is_on_its_callers_timeline():
     assert {change["model"] for change in service.hub.timeline(Scope(), "stranger")["changes"]} == {"stranger"}
 
 
+def test_each_change_has_the_server_on_which_it_happened():
+    service = Running(lambda: None)
+    for stub in Stub("a", server="one"), Stub("a", server="two"), Stub("b", server="two"):
+        service.serve(stub, 1)
+    for stub in Stub("a", server="one", version="2"), Stub("b", server="two", version="2"):
+        service.wait(100 if stub.process["model"] == "a" else 3)
+        service.serve(stub, 1)
+    service.wait()
+    changes = service.hub.timeline(Scope())["changes"]
+    assert [(c["model"], c["sources"]) for c in changes if c["kind"] == "version"] == [("a", ["one"]), ("b", ["two"])]
+
+
 def test_both_reports_have_each_steps_tensors_and_time():
     report = gather(RecordedInput(gpu_recording()))
     for text in html.render(report), markdown.render(report).replace("\\", ""):
