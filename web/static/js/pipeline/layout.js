@@ -151,14 +151,23 @@ function placeDown(columns, wires, { hasGpu, trips }) {
 function spread(wires, end, port, heading) {
   for (const box of new Set(wires.map((wire) => wire[end]))) {
     const own = wires.filter((wire) => wire[end] === box).sort((a, b) => heading(a) - heading(b));
-    for (const [index, wire] of own.entries()) {
-      const step = Math.min(TRACK, (box.height - 4) / own.length);
+    const step = Math.min(TRACK, (box.height - 4) / own.length);
+    for (const [index, wire] of own.entries())
       wire[port] = box.y + box.height / 2 + (index - (own.length - 1) / 2) * step;
-      // Of wires that turn the same way, the outer one turns first.
-      const down = heading(wire) > wire[port];
-      const outer = own.filter((other, at) => (down ? at > index : at < index) && heading(other) !== other[port]);
-      wire[`${port}Bend`] = BEND + BEND_STEP * Math.min(4, outer.length);
-    }
+  }
+}
+
+/** Of a column's wires that turn the same way, the outer one turns first. */
+function bend(wires, end, port, otherPort) {
+  const heading = (wire) => wire.track ?? wire[otherPort];
+  const wayOf = (wire) => Math.sign(heading(wire) - wire[port]);
+  for (const wire of wires) {
+    const way = wayOf(wire);
+    const alike = wires.filter((other) => other[end].column === wire[end].column && wayOf(other) === way);
+    const outer = alike.filter(
+      (other) => way * other[port] > way * wire[port] && way * other[port] <= way * heading(wire),
+    );
+    wire[`${port}Bend`] = BEND + BEND_STEP * Math.min(4, outer.length);
   }
 }
 
@@ -171,7 +180,7 @@ function straighten(wire, wires) {
     const box = wire[end];
     const others = wires.filter((other) => other !== wire && other[end] === box);
     const isFree = others.every((other) => (other[port] - y) * Math.sign(other[port] - wire[port]) >= TRACK - 4);
-    if (isFree && y > box.y + 8 && y < box.y + box.height - 8) {
+    if (isFree && y > box.y + 4 && y < box.y + box.height - 4) {
       wire[port] = y;
       return;
     }
@@ -228,6 +237,8 @@ function route(columns, wires, lanes) {
   spread(leaving, "from", "out", (wire) => wire.track ?? middle(wire.to));
   spread(arriving, "to", "in", (wire) => wire.track ?? middle(wire.from));
   for (const wire of wires.filter((wire) => wire.track === null)) straighten(wire, wires);
+  bend(leaving, "from", "out", "in");
+  bend(arriving, "to", "in", "out");
   for (const wire of wires) wire.points = pointsOf(wire, columns, lanes.cpu.middle);
 }
 

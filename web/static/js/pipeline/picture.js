@@ -28,10 +28,10 @@ function box({ id, step, port, x, y, width, height }, { pipeline, findings, togg
   const style = { left: px(x), top: px(y), width: px(width), height: px(height) };
   if (port) {
     const tip = format.dotted(`${port.side} ${stepName(port.stands)}`, partOfCaller(port));
-    const side = html("span", { class: "muted" }, port.side, port.is_caller && " the code of");
+    const side = html("span", { class: "muted" }, port.side, port.is_caller && " code in");
     return html(
       "div",
-      { class: "step port", style, "data-key": id, "data-tip": tip },
+      { class: ["step port", port.side], style, "data-key": id, "data-tip": tip },
       side,
       html("span", {}, fitted(stepName(port.stands))),
     );
@@ -149,7 +149,7 @@ function drawRow(layout, index, zoom, shown) {
       html(
         "div",
         { class: ["lane-band", device], style: { top: px(top), height: px(bottom - top) } },
-        lanes.gpu && LANE_NAMES[device],
+        lanes.gpu && html("span", {}, LANE_NAMES[device]),
       ),
     ),
     svg(
@@ -186,7 +186,8 @@ function notesOn({ pipeline, toggled }, loops) {
     : "between the steps";
   const sentences = [
     rest >= 0.005 && rest < 1 && `≈${format.percent(rest)} of the time is ${where}.`,
-    wires.some(isUnknown) && "On a dotted wire with ?, it is not known whether a caller passed the tensor on unchanged.",
+    wires.some(isUnknown) &&
+      "On a dotted wire with ?, it is not known whether a caller passed the tensor on unchanged.",
     ...loops.map(({ tensor, source, target }) => `${tensor} loops back from ${nameOf(source)} to ${nameOf(target)}.`),
   ];
   return [

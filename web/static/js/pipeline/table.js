@@ -9,6 +9,7 @@ import { phaseOnPath } from "../views/wording.js";
 import { copyTime, describe, healthOf, isUnknown, partOfCaller, runs, stepName, typeOf } from "./labels.js";
 
 const LEAST_PHASE = 0.05;
+const unbroken = (text) => text.replace(" ", "\u00a0");
 
 function tensors(wires, { name, side, note }, hasGpu) {
   const alike = Map.groupBy(wires, (wire) => JSON.stringify([wire[name], wire[side], typeOf(wire)]));
@@ -46,7 +47,7 @@ function time({ share, phases }, largest) {
       ),
     ),
     mutedLine(
-      format.dotted(...named.map(([phase, ns]) => `${phaseOnPath(phase)} ${format.duration(ns)}`)) ||
+      format.dotted(...named.map(([phase, ns]) => `${phaseOnPath(phase)} ${unbroken(format.duration(ns))}`)) ||
         (share === 0 && "No request waited for it"),
     ),
   ];

@@ -11,6 +11,7 @@ const CROWD = { stays: 200, tracks: 2 };
 const LANE_PADDING = 12;
 const HOST_GAP = 84;
 const GPU_GAP = 24;
+const LABEL_GAP = 6;
 const LINE_HEIGHT = 14;
 
 /** Track 0 is the one nearest the gap between host and GPUs. Round trips get it first, so that they cross nothing. */
@@ -81,7 +82,7 @@ export function createLabelPlacer(width) {
         const left = x - size * { start: 0, middle: 0.5, end: 1 }[anchor];
         const box = { left, right: left + size, top: y - 11, bottom: y - 11 + texts.length * LINE_HEIGHT };
         if (!free(box)) continue;
-        taken.push(box);
+        taken.push({ ...box, left: box.left - LABEL_GAP, right: box.right + LABEL_GAP });
         return { x, y, anchor, lineHeight: LINE_HEIGHT };
       }
       return null;

@@ -122,7 +122,7 @@ export const returned = words({
 });
 
 export const recordingLabel = (source) =>
-  `Recording ${source.gpu ? `from ${source.gpu}` : "with no GPU named"}${source.recorded_at ? `, ${format.date(source.recorded_at)}` : ""}`;
+  `Recording${source.gpu ? ` from ${source.gpu}` : ""}${source.recorded_at ? `, ${format.date(source.recorded_at)}` : ""}`;
 
 export const sourceLabel = (source) =>
   source.kind === "recording" && !/recording/i.test(source.name) ? `${source.name} (recording)` : source.name;
