@@ -10,7 +10,8 @@ from typing import Any
 from tensorhop.common import faults
 from tensorhop.common.processes import command_line
 from tensorhop.common.server import has_gpu
-from tensorhop.mixin import instrument, with_clean_traceback
+from tensorhop.mixin import instrument
+from tensorhop.stub.tracebacks import with_clean_traceback
 from tensorhop.stub.transparent import hide_our_frames
 
 

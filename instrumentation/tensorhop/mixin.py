@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import sys
-from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Callable
 
 from tensorhop.common import faults
 from tensorhop.common.server import in_stub
+from tensorhop.stub.tracebacks import with_clean_traceback
 from tensorhop.stub.transparent import hide_our_frames, transparent
 
 if TYPE_CHECKING:
     from tensorhop.stub.instance import Instance
-    from tensorhop.stub.recorder import Recorder
-    from tensorhop.stub.tracked import TrackedExecute
 
 # A stub runs one model instance. Other objects with the mixin, and calls through super(), pass straight through.
 _model: object = None
@@ -113,72 +111,15 @@ def _wrap_initialize(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _wrap_model(model: Any, instance: Instance) -> None:
     """After initialize, which may choose an execute. On the class where possible, so the model still pickles."""
-    cls = type(model)
-    for name, wrap in (("execute", functools.partial(_wrap_execute, instance)), ("finalize", _wrap_finalize)):
+    from tensorhop.stub.execute import wrap_execute
+
+    cls, instance.recorder.model = type(model), model
+    for name, wrap in (("execute", functools.partial(wrap_execute, instance.recorder)), ("finalize", _wrap_finalize)):
         if name in getattr(model, "__dict__", ()):
             own = transparent(lambda _, *args, own=vars(model)[name], **kwargs: own(*args, **kwargs))  # noqa: B008
             vars(model)[name] = functools.partial(wrap(own), model)
         elif hasattr(model, name) or name == "finalize":
             setattr(cls, name, wrap(_method(cls, name)))
-
-
-def _wrap_execute(instance: Instance, original: Callable[..., Any]) -> Callable[..., Any]:
-    recorder, this_frame = instance.recorder, sys._getframe
-
-    @functools.wraps(original)
-    def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
-        # Triton calls from C, with no frame above ours. A call of the model's own is part of that request.
-        if model is not _model or this_frame().f_back is not None:
-            try:
-                return original(model, *args, **kwargs)
-            except BaseException:
-                hide_our_frames()
-                raise
-        tracked = None
-        try:
-            tracked = recorder.begin(args[0])
-        except Exception:
-            faults.report()
-        try:
-            result = original(model, *args)
-        except BaseException as error:
-            _end(recorder, tracked, None, error)
-            raise with_clean_traceback(error)  # noqa: B904
-        if type(result) is CoroutineType:
-            if recorder.decoupled:
-                with faults.contained():
-                    tracked = recorder.let_overlap(tracked)
-            return _await_execute(recorder, tracked, result)
-        _end(recorder, tracked, result, None)
-        return result
-
-    return execute
-
-
-async def _await_execute(recorder: Recorder, tracked: TrackedExecute | None, coroutine: Any) -> Any:
-    profiling = recorder.profiling
-    if profiling is not None:
-        profiling.coroutine = coroutine
-    if tracked is not None:
-        tracked.is_async = True
-        if profiling is not None and recorder.recorded:
-            profiling.follow_awaits(tracked, recorder.write)
-        if recorder.ownership.tracking:
-            recorder.ownership.enter(tracked.requests)
-    try:
-        result = await coroutine
-    except BaseException as error:
-        _end(recorder, tracked, None, error)
-        raise with_clean_traceback(error)  # noqa: B904
-    _end(recorder, tracked, result, None)
-    return result
-
-
-def _end(recorder: Recorder, tracked: TrackedExecute | None, result: Any, error: BaseException | None) -> None:
-    try:
-        recorder.end(tracked, result, error)
-    except Exception:
-        faults.report()
 
 
 def _wrap_finalize(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -204,16 +145,7 @@ def _close() -> None:
     instance, _instance, _model = _instance, None, False
     try:
         if instance is not None:
+            instance.recorder.model = None
             instance.close()
     except Exception:
         faults.report()
-
-
-def with_clean_traceback(error: BaseException) -> BaseException:
-    try:
-        from tensorhop.stub.tracebacks import without_our_frames
-
-        BaseException.with_traceback(error, without_our_frames(error))
-    except Exception:
-        faults.report()
-    return error

@@ -75,7 +75,7 @@ class Stub:
     def __init__(self, sample: float = 1.0, decoupled: bool = False) -> None:
         pb_utils = PbUtils(SimpleNamespace(InferenceRequest=Request, InferenceResponse=Response, Tensor=Tensor))
         config = {"decoupled": decoupled, "outputs": [{"name": "Y"}, {"name": "Z"}]}
-        ownership, lines = Ownership(install_hooks=lambda _: None), Lines("/repository/m", "1")
+        ownership, lines = Ownership(make_patches=lambda _: ()), Lines("/repository/m", "1")
         self.recorder = Recorder(config, pb_utils, Sampler(sample), ownership, lines, probe=None, traced=False)
         self.calls = Calls("m", self.recorder, registry=None)
         self._reader = FactReader(self.recorder.counts.drop, copies=None)

@@ -190,7 +190,7 @@ def test_no_context_goes_to_a_callee_that_lost_the_mixin_since_the_request_was_b
         """
     repository = write(tmp_path, "", slow=slow)
     repository.model("shows", 'return tensor("Y", np.array([len(json.loads(request.parameters()))], "f"))')
-    with Triton(repository, {"TENSORHOP_SAMPLE": sample}) as triton:
+    with Triton(repository, {"TENSORHOP_SAMPLE": sample}, ["--model-control-mode=poll"]) as triton:
         assert [ask(triton, "slow") for _ in range(3)] == [{"Y": [0]}] * 3
 
 

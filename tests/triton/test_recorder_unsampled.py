@@ -12,7 +12,7 @@ from tests.support.repository import AS_IF_ON_A_GPU_HOST, DECOUPLED, ON_CPU, Rep
 from tests.support.service import Service
 from tests.support.tapped import outline, stream, whole_traces
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 BATCH = 3
 BATCHING = f"""max_batch_size: {BATCH}
@@ -163,9 +163,12 @@ def test_what_goes_wrong_in_a_batch_that_is_not_tracked_is_kept(running):
 
     erring = running.trace(shape, "erring1")["spans"][0]
     assert (erring["error_line"], erring["batch_size"]) == (running.repository.line_of(shape, "no good"), BATCH)
-    traces = until(lambda: whole_traces(running.service, 2, shape))
-    calls = [call for trace in traces for call in trace["spans"][0]["calls"] if call["error"]]
-    assert [(call["model"], call["shared"]) for call in calls] == [("fails", True)]
+
+    def failed_calls():
+        calls = [call for trace in whole_traces(running.service, 2, shape) for call in trace["spans"][0]["calls"]]
+        return [(call["model"], call["shared"]) for call in calls if call["error"]]
+
+    until_equal(failed_calls, [("fails", True)])
     until(lambda: running.service.metric("tensorhop_bls_calls_total", caller=shape) == BATCHES_TO_LEARN + 3)
 
 

@@ -14,7 +14,7 @@ from tests.support.fake_stub import Request
 
 class Batch:
     def __init__(self) -> None:
-        self.ownership = Ownership(install_hooks=lambda _: None)
+        self.ownership = Ownership(make_patches=lambda _: ())
         self.requests = [Request() for _ in range(3)]
         execution = TrackedExecute(1, 0, 3)
         self.spans = [TrackedRequest(weakref.ref(each), execution, at, ()) for at, each in enumerate(self.requests)]

@@ -3,13 +3,16 @@
 import json
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from tensorhop import TensorHopMixin
 from tensorhop.common import settings
 from tensorhop.stub import context
+from tensorhop.stub.patch import Patch
 from tensorhop.stub.pb_utils import PbUtils
 from tensorhop.stub.sampler import Sampler
+from tensorhop.stub.tensors import address_of
 
 SECOND = 10**9
 
@@ -78,3 +81,28 @@ def test_outside_triton_the_mixin_changes_nothing():
 
     before = dict(vars(Model))
     assert Model(3).value == 3 and dict(vars(Model)) == before
+
+
+def test_a_lifted_patch_leaves_the_class_as_it_was_unless_another_lies_on_it():
+    class Owner:
+        def method(self):
+            return "own"
+
+    def marking(mark):
+        return Patch(Owner, "method", lambda original: lambda self: mark + original(self))
+
+    own, ours, theirs = vars(Owner)["method"], marking("ours "), marking("theirs ")
+    ours.lay(), ours.lay()
+    assert Owner().method() == "ours own"
+    ours.lift()
+    assert vars(Owner)["method"] is own
+    theirs.lay(), ours.lay()
+    assert Owner().method() == "ours theirs own"
+    theirs.lift(), theirs.lay()
+    assert Owner().method() == "ours theirs own"
+
+
+def test_the_address_of_an_array_is_that_of_its_first_element():
+    array = np.ones((4, 6), np.float32)
+    for view in (array, array[1:, 2:], array.T, array[::-1], np.array([b"text"], object)):
+        assert address_of(view) == view.ctypes.data

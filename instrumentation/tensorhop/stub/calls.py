@@ -41,7 +41,7 @@ class Calls:
         recorder, owner = self._recorder, call.owner
         batch_calls = owner.execute.calls
         if batch_calls is not None and len(batch_calls) < facts.MAX_CALLS:
-            call.site = recorder.lines.site()
+            call.line, call.site = recorder.lines.line_and_site()
             batch_calls.append(call)
         recorder.keep_if_placed_anew(owner, "call_input", call.model, inputs)
         if owner.weight is not None:
@@ -100,13 +100,15 @@ class Calls:
             owner.truncated = True
             return recorder.counts.drop("call_limit")
         owner.calls += 1
-        call.id, call.recorded, call.line = call.id or new_id(), True, recorder.lines.current()
+        call.id, call.recorded = call.id or new_id(), True
+        if not call.site:
+            call.line, call.site = recorder.lines.line_and_site()
         fields = {
             "id": call.id,
             "model": call.model,
             "start_ns": call.start_ns,
             "line": call.line,
-            "site": call.site or recorder.lines.site(),
+            "site": call.site,
             "shared": call.shared,
             "expected_spans": call.expected_spans,
             "cached": call.cached,

@@ -23,7 +23,7 @@ from tensorhop.stub.children import Children
 from tensorhop.stub.collector_watch import CollectorWatch, own_python
 from tensorhop.stub.gpu_numbers import GpuNumbers
 from tensorhop.stub.heap import keep_freed_memory
-from tensorhop.stub.hooks.requests import track_ownership
+from tensorhop.stub.hooks.requests import ownership_patches
 from tensorhop.stub.lead import ask_to_be_led, has_tap
 from tensorhop.stub.lines import Lines
 from tensorhop.stub.looks import Looks
@@ -95,7 +95,7 @@ class Instance:
         self._probe = ProbeControl(chosen.probe) if host.has_gpu() else None
         self._sampler = None if led else Sampler(chosen.sample)
         ownership = Ownership(
-            functools.partial(track_ownership, self._hooked, can_batch=config.get("max_batch_size", 0) > 0)
+            functools.partial(ownership_patches, self._hooked, can_batch=config.get("max_batch_size", 0) > 0)
         )
         # PyTriton's stub only waits for the user's program, so its lines would lead nowhere.
         is_proxy = "workspace-path" in config.get("parameters", {})

@@ -46,15 +46,18 @@ class Lines:
             frame = frame.f_back
         return None
 
-    def site(self) -> str:
-        """Alike wherever the same lines of the user's led here, so a helper's one line does not hide its callers."""
-        numbers: list[int] = []
+    def line_and_site(self) -> tuple[str | None, str]:
+        """A site is alike wherever the same lines of the user's led here, so a helper does not hide its callers."""
+        file, numbers, name_of = "", [], self.name_of
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and len(numbers) < MAX_FRAMES:
-            if self.name_of(frame.f_code.co_filename):
+        while frame is not None:
+            if name := name_of(frame.f_code.co_filename):
+                file = file or name
                 numbers.append(frame.f_lineno)
+                if len(numbers) == MAX_FRAMES:
+                    break
             frame = frame.f_back
-        return f"{zlib.crc32(repr(numbers).encode()):x}"
+        return line_name(file, numbers[0]) if file else None, f"{zlib.crc32(repr(numbers).encode()):x}"
 
     def awaited_by(self, coroutine: Any) -> str | None:
         """The innermost line at which it is suspended."""

@@ -9,6 +9,7 @@ from typing import Any, Sequence
 
 from tensorhop.common.facts import LOOKED, ON_CPU, Fact, TensorFacts
 from tensorhop.stub.pb_utils import PbUtils
+from tensorhop.stub.tensors import address_of
 from tensorhop.tap.locate import library_path
 from tensorhop.tap.looks import DTYPES, Look
 
@@ -49,7 +50,7 @@ class Looks:
         for number, (tensor, (name, dtype, shape, size, place, *_)) in enumerate(zip(tensors, described), earlier or 0):
             if dtype in _NUMBERS and tuple(place) == ON_CPU and (has_companion or dtype[0] == "F"):
                 array, found = self._as_numpy(tensor), ctypes.create_string_buffer(_LOOK.size)
-                piece, rank = struct.pack("2Q", array.__array_interface__["data"][0], size), len(shape)
+                piece, rank = struct.pack("2Q", address_of(array), size), len(shape)
                 host = _HostTensor(name.encode(), struct.pack(f"{rank}q", *shape), piece, rank, 1, _NUMBERS[dtype])
                 if array.flags.c_contiguous and self._look(host, request, number, has_companion, found):
                     looks[name] = _LOOK.unpack(found)

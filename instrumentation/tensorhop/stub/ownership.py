@@ -13,6 +13,7 @@ from typing import Any, Callable, Dict, Sequence
 from weakref import ref
 
 from tensorhop.common.facts import RESPONSE_BUILT
+from tensorhop.stub.patch import Patch
 from tensorhop.stub.tracked import TrackedExecute, TrackedRequest
 
 _MAX_READS = 4096
@@ -30,11 +31,11 @@ def _current_thread() -> threading.Thread:
 
 
 class Ownership:
-    def __init__(self, install_hooks: Callable[[Ownership], None]) -> None:
-        """`install_hooks` sees to it that inputs_read, response_built and thread_started are called from then on."""
-        self._install_hooks = install_hooks
+    def __init__(self, make_patches: Callable[[Ownership], Sequence[Patch]]) -> None:
+        """While the patches lie, inputs_read, response_built and thread_started are called."""
+        self._patches = make_patches(self)
         self.open: dict[TrackedRequest, int] = {}  # with the id of each one's request
-        self.tracking = False  # turned on by the first batch or decoupled request; other models pay nothing
+        self.tracking = False  # Only a tracked batch or stream needs it, and no other request pays for it.
         # Is told when this thread turns to one request alone, or with None away from it.
         self.on_turn: Callable[[TrackedRequest | None], None] | None = None
         self._busy_ns = self._busy_since_ns = 0
@@ -45,7 +46,14 @@ class Ownership:
 
     def start_tracking(self) -> None:
         self.tracking = True
-        self._install_hooks(self)
+        for patch in self._patches:
+            patch.lay()
+
+    def stop_tracking(self) -> None:
+        if self.tracking:
+            self.tracking = False
+            for patch in self._patches:
+                patch.lift()
 
     def opened(self, tracked: TrackedRequest, request: Any) -> None:
         if not self.open:

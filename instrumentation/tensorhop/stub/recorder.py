@@ -50,7 +50,10 @@ class Recorder:
         looks: Looks | None = None,
     ) -> None:
         """Without a `sampler` the tap leads: it decides what is recorded, and sees all requests' tensors itself."""
+        self.model: object = None  # that Triton calls, until it is finalized
         self.led = sampler is None
+        # While this holds, an execute to which the tap gave no context needs nothing but to be listed as untracked.
+        self.is_at_rest = False
         self.decoupled: bool = config["decoupled"]
         self.ownership = ownership
         self.lines = lines
@@ -74,7 +77,7 @@ class Recorder:
         self._tracked_late: TrackedExecute | None = None
         # Reentrant, since the garbage collector can run the model's code at any point.
         self._tracking_late = threading.RLock()
-        self._pb_utils = pb_utils
+        self.pb_utils = pb_utils
         self._looks = looks
         self._origin_of = Origins(pb_utils, sampler, traced).origin_of
         self._neighbours = Neighbours(probe, ownership, self.recorded, self.write) if probe else None
@@ -89,19 +92,21 @@ class Recorder:
         if origin is UNNAMED:  # and so is the rest of its batch
             needs_tracking = self._streams_outlive_execute
         else:
-            needs_tracking = origin[0] is not None or self._is_worth_tracking(requests, origin)
+            needs_tracking = origin[0] is not None or self.decoupled or len(requests) != 1
+            if self.placements is not None and not needs_tracking:
+                needs_tracking = self.placements.is_new("input", origin[1], self.pb_utils.inputs(requests[0]))
         if not needs_tracking:
-            if self.decoupled:
-                self.untracked_stream = UntrackedStream()
+            neighbours = self._neighbours
+            if neighbours is not None and not neighbours.resting:
+                neighbours.execute_began(now)
+            if origin is UNNAMED and not self.ownership.open:
+                self.ownership.stop_tracking()
+                self.is_at_rest = neighbours is None or neighbours.resting
             self.untracked.append((requests[:], now, origin))  # The model may reorder its list.
-            if self._neighbours is not None and not self._neighbours.resting:
-                self._neighbours.execute_began(now)
             return None
         execute = self._track(requests, now, [origin, *(self._origin_of(request, now) for request in requests[1:])])
         if self._neighbours is not None:
             self._neighbours.execute_began(now)
-        if not self.ownership.tracking and (len(requests) > 1 or self.decoupled):
-            self.ownership.start_tracking()
         if self.ownership.tracking:
             self.ownership.enter(execute.requests)
         charge(now)
@@ -123,7 +128,7 @@ class Recorder:
                 return
             execute = self._tracked_late = self._track(requests, start_ns, [origin] * len(requests))
             if self.decoupled:
-                tracked, stream = execute.requests[0], self.untracked_stream
+                tracked, stream, self.untracked_stream = execute.requests[0], self.untracked_stream, UntrackedStream()
                 tracked.responses = stream.responses
                 tracked.first_response_ns, tracked.last_response_ns = stream.first_response_ns, stream.last_response_ns
                 sender = stream.sender and stream.sender()
@@ -139,7 +144,7 @@ class Recorder:
 
     def let_overlap(self, execute: TrackedExecute | None) -> TrackedExecute | None:
         """A decoupled model's execute has returned a coroutine, which the next execute does not wait for."""
-        self._streams_outlive_execute = True
+        self._streams_outlive_execute, self.is_at_rest = True, False
         return execute or self.take_tracked_late()
 
     def sent_untracked(self, response: Any, flags: int, now: int) -> bool:
@@ -147,15 +152,16 @@ class Recorder:
         with self._tracking_late:
             if not (self.untracked and self.decoupled):
                 return False
-            if response is not None and response.has_error():
-                self.track_late()
-                return False
-            stream = self.untracked_stream
             if response is not None:
+                if response.has_error():
+                    self.track_late()
+                    return False
+                stream = self.untracked_stream
                 stream.responses += 1
                 stream.first_response_ns, stream.last_response_ns = stream.first_response_ns or now, now
             if flags & FINAL:
                 self.untracked_busy_ns += now - self.untracked.pop()[1]
+                self.untracked_stream = UntrackedStream()
             return True
 
     def end(self, execute: TrackedExecute | None, responses: Any, raised: BaseException | None) -> None:
@@ -164,7 +170,7 @@ class Recorder:
             try:
                 requests, start_ns, origin = self.untracked[0]
                 if type(responses) is list and len(responses) == len(requests) and not self.decoupled:
-                    response_class = self._pb_utils.response_class
+                    response_class = self.pb_utils.response_class
                     for response in responses:
                         if type(response) is not response_class or response.has_error():
                             break
@@ -216,7 +222,7 @@ class Recorder:
             if absent and request is not None:
                 tracked.missing = sorted(absent & request.requested_output_names())
             if (tracked.missing or not outputs) and request is not None:  # Its result may lie in an input.
-                self.write((facts.LEFT, tracked.id, self.describe_all(self._pb_utils.inputs(request), False)))
+                self.write((facts.LEFT, tracked.id, self.describe_all(self.pb_utils.inputs(request), False)))
 
     def cancelled(self, tracked: TrackedRequest) -> None:
         """Nobody reads an error that follows, so this says how the request ends. A stream that has answered is fine."""
@@ -306,14 +312,6 @@ class Recorder:
         tracked.notes += 1
         self.write((facts.NOTED, tracked.id, kind, tensor, start_ns, end_ns, self.lines.frames() if start_ns else ()))
 
-    def _is_worth_tracking(self, requests: list[Any], origin: Origin) -> bool:
-        """Of an execute whose first request is not recorded."""
-        if self.decoupled or len(requests) != 1:
-            return True
-        return self.placements is not None and self.placements.is_new(
-            "input", origin[1], self._pb_utils.inputs(requests[0])
-        )
-
     def _is_unremarkable(self, response: Any, origin: Origin, spent_ns: int) -> bool:
         """Of an untracked request, where no tap sees its cancellation or its outputs."""
         return spent_ns < WORTH_ASKING_NS and not (
@@ -322,8 +320,10 @@ class Recorder:
 
     def _track(self, requests: list[Any], now: int, origins: list[Origin]) -> TrackedExecute:
         execute = self._latest = TrackedExecute(now, self._idle_since_ns, len(requests))
-        self._idle_since_ns, batch = 0, execute.requests
+        self._idle_since_ns, self.is_at_rest, batch = 0, False, execute.requests
         try:
+            if not self.ownership.tracking and (len(requests) > 1 or self.decoupled):
+                self.ownership.start_tracking()
             for request, origin in zip(requests, origins):
                 tracked = TrackedRequest(ref(request), execute, len(batch), origin)
                 batch.append(tracked)
@@ -333,7 +333,7 @@ class Recorder:
                     if execute.size > 1 and execute.reads is None:
                         execute.thread, execute.reads, execute.calls = threading.get_ident(), [], []
                 if self.placements is not None:
-                    self.keep_if_placed_anew(tracked, "input", origin[1], self._pb_utils.inputs(request))
+                    self.keep_if_placed_anew(tracked, "input", origin[1], self.pb_utils.inputs(request))
         except Exception:
             self._discard(batch)
             raise
@@ -346,7 +346,7 @@ class Recorder:
         tracked.weight, tracked.id = weight, tracked.id or new_id()
         request, request_id, tensors = tracked.request(), "", []
         if request is not None:
-            request_id, tensors = text_of(self._pb_utils.request_id, request), self._pb_utils.inputs(request)
+            request_id, tensors = text_of(self.pb_utils.request_id, request), self.pb_utils.inputs(request)
         execute, inputs = tracked.execute, self.describe_all(tensors, True)
         where = execute.start_ns, execute.idle_since_ns, execute.size, tracked.index
         self.write((facts.BEGAN, tracked.id, *where, weight, tracked.origin[2:], request_id, inputs))
@@ -398,7 +398,7 @@ class Recorder:
         if not isinstance(responses, list) or len(responses) != requests:
             return "execute did not return a list of one response for each request."
         for response in responses:
-            if response is not None and not isinstance(response, self._pb_utils.response_class):
+            if response is not None and not isinstance(response, self.pb_utils.response_class):
                 return f"execute returned a {type(response).__name__} in place of a response."
         return None
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import time
 import zlib
@@ -33,6 +34,7 @@ _VIA_TAP = Callee(1, False)
 
 class Registry:
     def __init__(self, server: Server, folder: str, model_folder: str, led: bool = False) -> None:
+        self.never_changes = server.never_reloads  # A callee that takes a context then always will.
         self._led = led
         self._server = server
         self._folder = folder
@@ -79,7 +81,7 @@ class Registry:
                 answer = self._look_up(model, version, _MAX_NESTING)
             except (OSError, ValueError):
                 answer = UNKNOWN
-            trust = 100 * _TRUST_S if answer.spans and self._server.never_reloads else _TRUST_S
+            trust = math.inf if answer.spans and self.never_changes else _TRUST_S
             self._answers[model, version] = (now + trust, answer)
         return answer
 
@@ -100,7 +102,7 @@ class Registry:
 
     def _serves(self, entry: dict[str, Any], version: int) -> bool:
         # A changed file may be on its way into the server, with or without the mixin.
-        unchanged = self._server.never_reloads or all(_stamp(path) == at for path, at in entry["stamps"].items())
+        unchanged = self.never_changes or all(_stamp(path) == at for path, at in entry["stamps"].items())
         return bool(unchanged and (entry["latest"] if version == -1 else entry["version"] == version))
 
     def _steps(self, model: str) -> list[tuple[str, int]]:

@@ -23,6 +23,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 # The start of a DLTensor: data, device type, device id, and past the dimensions, the dtype's code and bits.
 _DL_TENSOR = struct.Struct("=Qii4xBB")
 _DLTensorBytes = ctypes.c_char * _DL_TENSOR.size
+_word_at = ctypes.c_size_t.from_address
 
 
 class Describer:
@@ -51,7 +52,7 @@ class Describer:
             mark = self._marks.of_memory(address, size, incoming) if address and marked else None
         else:
             name, dtype, shape = tensor.name(), self._dtypes.get(array.dtype) or self._learn(array), array.shape
-            address = array.__array_interface__["data"][0]
+            address = address_of(array)
             if dtype == "BYTES":
                 items = [item if type(item) is bytes else str(item).encode() for item in array.ravel().tolist()]
                 size = _serialized_size(items)
@@ -78,6 +79,11 @@ class Describer:
         dtype = _wire_name(_DLPACK_KINDS.get(code, "UNKNOWN"), bits)
         size = math.prod(shape) * ((bits + 7) // 8)
         return name, dtype, shape, size, (device_type, device_id), address, 0, (address, 0, False, 0)
+
+
+def address_of(array: Any) -> int:
+    """The first field of a NumPy array, in every release. `__array_interface__` takes ten times as long to say it."""
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 def _wire_name(kind: str, bits: int) -> str:

@@ -11,6 +11,7 @@ from collections import deque
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
+from tensorhop.common import faults
 from tensorhop.common.facts import MAX_TEXT
 from tensorhop.stub.transparent import is_ours
 
@@ -33,6 +34,14 @@ def describe(error: BaseException) -> str:
         return f"{type(error).__name__}: {error}"[:MAX_TEXT]
     except Exception:
         return type(error).__name__
+
+
+def with_clean_traceback(error: BaseException) -> BaseException:
+    try:
+        BaseException.with_traceback(error, without_our_frames(error))
+    except Exception:
+        faults.report()
+    return error
 
 
 def without_our_frames(error: BaseException) -> TracebackType | None:

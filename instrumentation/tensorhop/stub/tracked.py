@@ -65,7 +65,7 @@ class TrackedCall:
     end_ns = 0
     recorded = False
     site = ""
-    line: str | None = None  # if it is recorded
+    line: str | None = None
     # The spans that it will give, whether Triton may answer from its cache, and the memory that it asks for.
     expected_spans = 0
     cached = False

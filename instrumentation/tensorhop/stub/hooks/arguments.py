@@ -79,7 +79,7 @@ def model_name(value: Any) -> str | None:
     """The name that the server will look up. It gets a C string, so padding with zeros does no harm."""
     if type(value) is str:
         return value.partition("\0")[0]
-    name = value if type(value) is str else plain(value)
+    name = plain(value)
     if type(name) is bytes:
         name = name.decode(errors="backslashreplace")
     return name.partition("\0")[0] if type(name) is str else None

@@ -10,8 +10,9 @@ from typing import Any
 from tensorhop.common import faults
 from tensorhop.stub.hooks.arguments import suit_exec
 from tensorhop.stub.hooks.bls_requests import BlsRequests, Construction
-from tensorhop.stub.hooks.patching import Hook, Hooked, after, patch
+from tensorhop.stub.hooks.patching import Hooked, after, patch
 from tensorhop.stub.overhead import charge, clock
+from tensorhop.stub.patch import Hook
 from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.registry import UNKNOWN
 from tensorhop.stub.tracebacks import describe
@@ -101,8 +102,9 @@ class _Hooks:
         if not recorder.untracked or arguments is None:
             return False
         try:
-            is_taken = self._requests.callee(model, arguments).spans
-            return held_context == (self._hooked.calls.unrecorded_context if is_taken else None) and not (
+            calls = self._hooked.calls
+            is_taken = (held_context and calls.registry.never_changes) or self._requests.callee(model, arguments).spans
+            return held_context == (calls.unrecorded_context if is_taken else None) and not (
                 recorder.placements and recorder.placements.is_new("call_input", model, self._pb_utils.inputs(request))
             )
         except Exception:

@@ -12,8 +12,9 @@ from tensorhop.common.facts import Preference
 from tensorhop.common.ids import new_id
 from tensorhop.stub import context
 from tensorhop.stub.hooks.arguments import PlainTypes, model_name, overhear, plain
-from tensorhop.stub.hooks.patching import Hook, Hooked, patch
+from tensorhop.stub.hooks.patching import Hooked, patch
 from tensorhop.stub.overhead import charge, clock
+from tensorhop.stub.patch import Hook
 from tensorhop.stub.registry import UNKNOWN, Callee
 from tensorhop.stub.transparent import hide_our_frames, transparent
 

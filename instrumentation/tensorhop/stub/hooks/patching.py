@@ -9,11 +9,10 @@ from typing import Any, Callable
 
 from tensorhop.common import faults
 from tensorhop.stub.calls import Calls
+from tensorhop.stub.patch import Hook, Patch
 from tensorhop.stub.pb_utils import PbUtils
 from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.transparent import hide_our_frames
-
-Hook = Callable[..., Any]
 
 
 class Hooked:
@@ -34,12 +33,7 @@ class Hooked:
 
 
 def patch(owner: Any, name: str, make_hook: Callable[[Any], Hook]) -> None:
-    """Does nothing where this Triton lacks the class or the method."""
-    original = getattr(owner, name, None) if owner is not None else None
-    if original is not None:
-        hook = make_hook(original)
-        hook.__name__, hook.__doc__ = name, original.__doc__
-        setattr(owner, name, hook)
+    Patch(owner, name, make_hook).lay()
 
 
 def after(observe: Callable[..., object]) -> Callable[[Any], Hook]:

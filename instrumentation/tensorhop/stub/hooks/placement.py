@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from tensorhop.common import faults, server
-from tensorhop.stub.hooks.patching import Hook, Hooked, patch
+from tensorhop.stub.hooks.patching import Hooked, patch
 from tensorhop.stub.overhead import charge, clock
+from tensorhop.stub.patch import Hook
 from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.transparent import hide_our_frames
 

@@ -10,9 +10,10 @@ from weakref import ref
 from tensorhop.common import faults
 from tensorhop.stub import context
 from tensorhop.stub.cancellation import ask_before_sending
-from tensorhop.stub.hooks.patching import Hook, Hooked, after, patch
+from tensorhop.stub.hooks.patching import Hooked, after, patch
 from tensorhop.stub.overhead import charge, clock
 from tensorhop.stub.ownership import Ownership
+from tensorhop.stub.patch import Hook, Patch
 from tensorhop.stub.pb_utils import FINAL, RESCHEDULE, text_of
 from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.tracked import TrackedRequest
@@ -87,7 +88,7 @@ def install(hooked: Hooked) -> None:
     patch(getattr(pb_utils.module, "TritonError", None), "__init__", after(error_built))
 
 
-def track_ownership(hooked: Hooked, ownership: Ownership, can_batch: bool) -> None:
+def ownership_patches(hooked: Hooked, ownership: Ownership, can_batch: bool) -> list[Patch]:
     """Needed only once several requests can be open together."""
 
     def thread_start(original: Any) -> Hook:
@@ -101,17 +102,19 @@ def track_ownership(hooked: Hooked, ownership: Ownership, can_batch: bool) -> No
 
         return transparent(hook)
 
-    patch(hooked.pb_utils.request_class, "inputs", after(ownership.inputs_read))
-    patch(threading.Thread, "start", thread_start)
-    if can_batch:
-        patch(hooked.pb_utils.response_class, "__init__", after(ownership.response_built))
+    return [
+        Patch(hooked.pb_utils.request_class, "inputs", after(ownership.inputs_read)),
+        Patch(threading.Thread, "start", thread_start),
+        Patch(hooked.pb_utils.response_class if can_batch else None, "__init__", after(ownership.response_built)),
+    ]
 
 
 def _sent(recorder: Recorder, start_ns: int, sender: Any, response: Any = None, flags: int = 0) -> None:
     """The last three are the arguments of `send`."""
-    tracked = recorder.ownership.by_sender.get(ref(sender))
-    if tracked is None and not recorder.sent_untracked(response, flags, start_ns):
-        tracked = recorder.ownership.by_sender.get(ref(sender))
+    by_sender = recorder.ownership.by_sender
+    if not (by_sender and ref(sender) in by_sender) and recorder.sent_untracked(response, flags, start_ns):
+        return
+    tracked = by_sender.get(ref(sender))
     if tracked is None or tracked.ended:
         return
     if recorder.ownership.by_thread:
