@@ -3,6 +3,7 @@
 web/static/js/core/format.js writes the same text, and one table tests both.
 """
 
+from datetime import datetime, timezone
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 UNKNOWN = "unknown"
@@ -47,6 +48,11 @@ def period(seconds: float) -> str:
         if seconds >= 2 * factor:
             return f"{number(seconds / factor)} {unit}"
     return f"{number(seconds)} s"
+
+
+def moment(at_s: float, to: str = "minutes") -> str:
+    """Only the service writes these."""
+    return f"{datetime.fromtimestamp(at_s, timezone.utc).replace(tzinfo=None).isoformat(' ', to)} UTC"
 
 
 def percent(share: float | None) -> str:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from tensorhop_app.intake import recording
 from tests.support.batches import Clock, Stub, copy, span, tensor
 from tests.support.hub import Hub
 
@@ -44,7 +43,7 @@ def record(path: Path) -> Path:
         hub.ingest(_batch("clamps", "observed", {"variable": "x"}, rewrites=["delete"]))
         hub.ingest(_batch("either", "possible", {"variable": "host", "doubt": "unresolved"}))
         hub.ingest(_batch("encodes", "traced", {"variable": MARKUP}, library="vendor"))
-        recording.save(path, [subscription.read()])
+        path.write_bytes(subscription.read())
     return path
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from pathlib import Path
 
-from tensorhop_app.intake import recording
 from tests.support.batches import Stub, call, span, tensor
 from tests.support.tap_batches import Tapped, at, served
 
@@ -113,5 +112,5 @@ def record(path: Path) -> Path:
         for model in dict(spans):
             tapped.hub.ingest(Stub(model, "mixin:8000").batch(*(one for name, one in spans if name == model)))
         tapped.send(*trees, rises={"models": rises})
-        recording.save(path, [subscription.read()])
+        path.write_bytes(subscription.read())
     return path

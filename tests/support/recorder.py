@@ -1,6 +1,7 @@
 """Records what a test's service receives."""
 
 import contextlib
+import gzip
 import json
 import math
 import re
@@ -11,7 +12,6 @@ from itertools import takewhile
 
 import httpx
 
-from tensorhop_app.intake.recording import save
 from tests.support.batches import Stub
 
 # Longer than a span, its copies and Triton's statistics take to reach the service.
@@ -33,7 +33,7 @@ def recording(service, path):
                     return
                 yield re.sub(rf"{re.escape(tempfile.gettempdir())}/\w+/", "", line).encode() + b"\n"
 
-    thread = threading.Thread(target=lambda: save(path, lines()))
+    thread = threading.Thread(target=lambda: path.write_bytes(gzip.compress(b"".join(lines()), mtime=0)))
     thread.start()
     assert started.wait(30)
     try:

@@ -9,7 +9,6 @@ from markdown_it import MarkdownIt
 
 from tensorhop.cli.main import main
 from tensorhop_app.export.reports import literal, markup
-from tensorhop_app.intake import recording
 from tensorhop_app.structs.wire import Snapshot
 from tests.support.batches import MS, Clock, Stub, span
 from tests.support.hub import Hub
@@ -69,7 +68,7 @@ def recorded(path, troubled):
         if not troubled:
             hub.ingest(idle.batch(sent_ns=clock.now_ns))
         hub.add_snapshot(Snapshot("http://test:8000", "down" if troubled else "up"))
-        recording.save(path, [subscription.read()])
+        path.write_bytes(subscription.read())
     return str(path)
 
 

@@ -13,7 +13,6 @@ from tensorhop_app import resources
 from tensorhop_app.cli.traffic import PIPELINES
 from tensorhop_app.export.reports import html
 from tensorhop_app.export.reports.wording import CERTAINTIES, QUESTION
-from tensorhop_app.intake import recording
 from tensorhop_app.structs.report import Report
 from tests.browser import graded
 from tests.support.batches import Clock, Stub, call, copy, span, tensor
@@ -31,7 +30,7 @@ def record(path, *batches):
     with hub.subscribe(None) as subscription:
         for batch in batches:
             hub.ingest(batch)
-        recording.save(path, [subscription.read()])
+        path.write_bytes(subscription.read())
     return path
 
 

@@ -72,4 +72,4 @@ def test_units(name):
 
 
 def test_findings_write_amounts_the_same_way():
-    assert (words.duration(400), words.size(2_764_800), words.size(None)) == ("400 ns", "2.64 MiB", "size unknown")
+    assert (words.size(2_764_800), words.size(None)) == ("2.64 MiB", "size unknown")

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tensorhop_app.intake.recording import BadRecording, save
+from tensorhop_app.intake.recording import BadRecording
 from tests.support.batches import Clock, Stub, span
 from tests.support.hub import Hub, Scope
 
@@ -62,10 +62,3 @@ def test_two_that_were_joined_are_refused_as_such(tmp_path, lines, first, second
     (tmp_path / "r").write_bytes(first(lines) + second(lines))
     with pytest.raises(BadRecording, match=r"two recordings that were joined, the second from line [45]\."):
         Hub().open_recording(tmp_path / "r")
-
-
-def test_a_save_that_fails_at_once_keeps_the_old_file(tmp_path):
-    (tmp_path / "r").write_bytes(b"old")
-    with pytest.raises(ZeroDivisionError):
-        save(tmp_path / "r", (1 / 0 for _ in "x"))
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tensorhop.common.wire import MAX_ERROR_LENGTH
+from tensorhop.common.wire import ENDED_EARLY, MAX_ERROR_LENGTH
 from tensorhop_app.analysis.patterns import per_pattern
 from tensorhop_app.analysis.trace import Trace, TraceNode
 
@@ -19,7 +19,6 @@ _WRAPPING = re.compile(
 _FRAME = re.compile(r"^ +(\S.*\.py)\((\d+)\): ", re.MULTILINE)
 # A callee's own error comes back without these words.
 _REFUSED_CALL = re.compile(r"Model \S+ - Error when running inference: |Failed for execute the inference request")
-_UNEXPLAINED = "Triton ended the request before it ran."  # as tap/traces.c has it
 _MISFIT = re.compile(r"in ensemble '[^']*', .*\binputs?\b.* model '([^']+)'")
 _OVERLOAD = re.compile(r"Exceeds maximum queue size|Request timeout expired")
 _DEAD_STUB = re.compile(r"Stub process '([^']*)' is not healthy")
@@ -82,7 +81,7 @@ def failures_in(trace: Trace) -> Iterator[Failure]:
 
 def _ended_with_its_ensemble(node: TraceNode, text: str, failed: dict[TraceNode, str]) -> bool:
     """A step that was still waiting when another failed."""
-    return text == _UNEXPLAINED and any(other.parent is node.parent and failed[other] != text for other in failed)
+    return text == ENDED_EARLY and any(other.parent is node.parent and failed[other] != text for other in failed)
 
 
 def dead_instance(error: str) -> str | None:

@@ -70,7 +70,7 @@ class _Follower:
         self._trips = Trips()
         self._fallbacks: list[Hop] = []
         self._flows = count(1)
-        self._hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
+        self._hops = trace.arrivals()
         self._held: dict[TraceNode, _NodeData] = {}
         self._data_varied = any(copy.repeat is False for node in trace.nodes for copy in node.span.copies)
 

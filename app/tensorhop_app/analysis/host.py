@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from tensorhop.common.wire import SCALAR_BYTES
 from tensorhop_app.analysis.trace import Copy, Download, Entity, Hop, TraceNode
-from tensorhop_app.structs.fields import Certainty
+from tensorhop_app.structs.fields import CERTAINTIES, Certainty
 from tensorhop_app.structs.wire import Link, Tensor
 
 INCOMING = ("input", "call_output")
-_CERTAINTIES = ("observed", "traced", "possible")
 # Bounds each search, so that a span of many calls costs linear time.
 _RECENT = 64
 
@@ -27,7 +26,7 @@ class Lineage(NamedTuple):
 
     def through(self, link: Link) -> "Lineage":
         """It is as certain as its weakest link."""
-        certainty = max(self.certainty, link.certainty, key=_CERTAINTIES.index)
+        certainty = max(self.certainty, link.certainty, key=CERTAINTIES.index)
         return self._replace(certainty=certainty, steers=self.steers or link.steers, ways=(*self.ways, link.way))
 
     def observed_if(self, observed: bool) -> "Lineage":

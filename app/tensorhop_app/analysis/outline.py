@@ -55,7 +55,7 @@ def outline_of(trace: Trace, places: Places, catalog: Catalog) -> Outline:
 def errors_in(places: Places) -> Counter[Place]:
     """Where errors began. A model that fails after its callee did is taken to pass that error on."""
     errors: Counter[Place] = Counter()
-    failed = [node for node in places.nodes if node.span.error or (node.served and node.served.error)]
+    failed = [node for node in places.nodes if node.error]
     parents, explained = {node.parent for node in failed}, {id(node.call) for node in failed}
     for caller, calls in places.calls.items():
         for _, _, place, call in calls:
@@ -116,15 +116,15 @@ def declared_tensor(catalog: Catalog, model: str, name: str) -> Tensor:
     config = catalog.configs.get(model)
     device = "gpu:0" if config and not config.is_python and config.kind == "GPU" else "cpu"
     found = (one for one in (*config.outputs, *config.inputs) if one.name == name) if config else iter(())
-    declared, batch = next(found, None), (-1,) if config and config.max_batch_size else ()
-    dtype, shape = (declared.dtype, (*batch, *declared.dims)) if declared else ("", ())
+    declared = next(found, None)
+    dtype, shape = (declared.dtype, config.shape_of(declared)) if config and declared else ("", ())
     return Tensor(name, "output", dtype, shape, None, device, 0)
 
 
 class _Outliner:
     def __init__(self, trace: Trace, places: Places, catalog: Catalog) -> None:
         self._trace, self._places, self._catalog = trace, places, catalog
-        self._hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
+        self._hops = trace.arrivals()
         trips = trace.round_trips
         self._on_trips = {hop for trip in trips for hop in (trip.download.hop, *trip.host_hops, *trip.carriers)}
         self._unexplained = {caller: _unexplained(caller) for caller in places.calls}

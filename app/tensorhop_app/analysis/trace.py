@@ -117,9 +117,8 @@ class TraceNode(Entity, gc=True):  # A wrong batch can make nodes each other's p
     process: Process | None  # where the mixin is a witness
     config: Config | None
     witnesses: tuple[Witness, ...] = ()
-    served: ServedRequest | None = (
-        None  # where the tap is a witness; `span` then has the mixin's times, if it is one too
-    )
+    # Where the tap is a witness. `span` then has the mixin's times, if it is one too.
+    served: ServedRequest | None = None
     ensemble: str | None = None
     join: str | None = None
     counted: bool = True  # False for an assumed request that another trace accounts for
@@ -197,6 +196,11 @@ class TraceNode(Entity, gc=True):  # A wrong batch can make nodes each other's p
         if span.batch_size > 1 and not self.is_compiled and (span.batch_index or self.process is not None):
             return None
         return max(0, end_ns - start_ns - self.calling_ns) if span.calls else end_ns - start_ns
+
+    @property
+    def queue_ns(self) -> int:
+        """0 unless the tap is a witness."""
+        return self.served.start_ns - self.served.arrived_ns if self.served else 0
 
     @property
     def held_ns(self) -> int:
@@ -363,6 +367,10 @@ class Trace(Entity):
     def copies_in(self, node: TraceNode) -> Sequence[Copy]:
         """By their start."""
         return sorted(self.copies.get(node, ()), key=_START)
+
+    def arrivals(self) -> dict[tuple[TraceNode, int], Hop]:
+        """The hops, by their receiver and the tensor's index in its span."""
+        return {(hop.receiver, hop.received_index): hop for hop in self.hops}
 
     def work_times(self) -> WorkTimes:
         return {node: work_ns for node in self.observed if node.ran and (work_ns := node.work_ns) is not None}

@@ -1,6 +1,7 @@
 """`tensorhop.capture()`: the traffic that is sent inside a `with` block, for a test or a notebook."""
 
 import contextlib
+import gzip
 import io
 import math
 import os
@@ -21,8 +22,8 @@ from tensorhop_app.cli.judging import judge_input
 from tensorhop_app.cli.listener import Listener
 from tensorhop_app.cli.output_file import replacing
 from tensorhop_app.export.reports import html, literal
-from tensorhop_app.intake import recording
 from tensorhop_app.structs import api
+from tensorhop_app.structs.recording import INCOMPLETE
 from tensorhop_app.structs.report import Report
 
 __all__ = ["BudgetError", "CommandError", "Run"]
@@ -140,7 +141,7 @@ class Run:
         """As a recording, for `tensorhop open`, `report` and `compare`."""
         traffic = self._traffic()
         with replacing(Path(path)) as partial:
-            recording.save(partial, [traffic.lines, recording.INCOMPLETE if traffic.missing else b""])
+            partial.write_bytes(gzip.compress(traffic.lines + INCOMPLETE * bool(traffic.missing), mtime=0))
 
     def __repr__(self) -> str:
         if self._final is None:

@@ -1,9 +1,10 @@
 """Reads from an input all that a report holds."""
 
+import time
 from collections.abc import Sequence
-from datetime import datetime, timedelta, timezone
 
 from tensorhop.common.wire import RELEASE
+from tensorhop_app import units
 from tensorhop_app.cli.inputs import Input
 from tensorhop_app.structs import api
 from tensorhop_app.structs.report import ErrorGroup, Report
@@ -11,19 +12,18 @@ from tensorhop_app.structs.report import ErrorGroup, Report
 _LISTED_TRACES = 1000
 _MODELS_WITH_EXAMPLES = 20
 _ERROR_GROUPS = 10
-_MOMENT = "%Y-%m-%d %H:%M:%S UTC"
 
 
 def gather(traffic: Input, missing: Sequence[api.Problem] = ()) -> Report:
     """`missing` is what the traffic is known to lack, beyond what it shows itself."""
-    diagnosis, status, graph, until = traffic.findings(), traffic.status(), traffic.graph(), traffic.until()
+    diagnosis, status, graph, until_s = traffic.findings(), traffic.status(), traffic.graph(), traffic.until_s()
     problems = [*missing, *status.problems]
     if missing and diagnosis.verdict.level == "ok":
         diagnosis.verdict.level = "info"
     errors, failed = _errors(traffic)
     return Report(
         input=traffic.name,
-        written_at=datetime.now(timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
+        written_at=units.moment(time.time()),
         version=RELEASE,
         sampled=diagnosis.sampled,
         verdict=diagnosis.verdict,
@@ -33,8 +33,8 @@ def gather(traffic: Input, missing: Sequence[api.Problem] = ()) -> Report:
         summary=traffic.summary(),
         graph=graph,
         traces=_examples(traffic, diagnosis.findings, failed),
-        since=(until - timedelta(seconds=graph.seconds)).strftime(_MOMENT),
-        until=until.strftime(_MOMENT),
+        since=units.moment(until_s - graph.seconds, "seconds"),
+        until=units.moment(until_s, "seconds"),
         window_s=traffic.window_s,
         problems=problems,
         pipelines=traffic.pipelines().pipelines,

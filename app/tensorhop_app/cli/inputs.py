@@ -1,10 +1,8 @@
 """One way to read a live service and a recording. Both answer with the structs of the HTTP API."""
 
 import time
-from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 from tensorhop.cli.public import CommandError, service_url
 from tensorhop_app.cli.history_reach import require_history
@@ -21,50 +19,11 @@ _POLL_S = 0.2
 _SETTLE_S = 1.0
 
 
-class Input(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def window_s(self) -> float | None: ...
-
-    def until(self) -> datetime:
-        """When the window ends."""
-
-    def graph(self) -> api.Graph: ...
-
-    def findings(self) -> api.Findings: ...
-
-    def summary(self) -> api.Summary: ...
-
-    def pipelines(self) -> api.Pipelines: ...
-
-    def status(self) -> api.Status: ...
-
-    def traces(self, limit: int, error: bool | None = None) -> list[api.TraceRow]:
-        """Rows of the trace list, newest first."""
-
-    def trace(self, trace_id: str) -> api.Trace | None:
-        """None for a trace that is no longer kept."""
-
-
-def open_input(given: str | None, source: str | None = None, window: float | None = None, ago: float = 0.0) -> Input:
-    # Only an absent argument means the default service: an empty one is a script's unset variable.
-    if given == "":
-        raise CommandError("The input is an empty string; name a recording or a service's URL.")
-    if given is None or "://" in given:
-        return LiveInput(service_url(given), Scope(source, window, ago))
-    if source is not None:
-        raise CommandError(f"A source is chosen among a service's, and {given} is a file; leave that option out.")
-    return RecordedInput(Path(given), window, ago)
-
-
 class LiveInput:
     def __init__(self, url: str, scope: Scope) -> None:
         self.name = url
         self._client = ServiceClient(url)
         self._scope = scope
-        self._ago = timedelta(seconds=scope.ago)
         self.window_s = scope.window
 
     @cached_property
@@ -91,8 +50,9 @@ class LiveInput:
             time.sleep(_POLL_S)
         time.sleep(_SETTLE_S if ages_s else 0)
 
-    def until(self) -> datetime:
-        return datetime.now(timezone.utc) - self._ago
+    def until_s(self) -> float:
+        """When the window ends."""
+        return time.time() - self._scope.ago
 
     def graph(self) -> api.Graph:
         return self._client.get("graph", api.Graph, **self._query)
@@ -110,9 +70,11 @@ class LiveInput:
         return self._client.get("status", api.Status, **self._query)
 
     def traces(self, limit: int, error: bool | None = None) -> list[api.TraceRow]:
+        """Rows of the trace list, newest first."""
         return self._client.get("traces", api.TraceList, limit=limit, error=error, **self._query).traces
 
     def trace(self, trace_id: str) -> api.Trace | None:
+        """None for a trace that is no longer kept."""
         try:
             return self._client.get(f"traces/{trace_id}", api.Trace)
         except Absent:
@@ -133,8 +95,8 @@ class RecordedInput:
         [self._source] = history.sources()
         self.window_s = window
 
-    def until(self) -> datetime:
-        return datetime.fromtimestamp(self._source.last_ns / 1e9 - self._scope.ago, timezone.utc)
+    def until_s(self) -> float:
+        return self._source.last_ns / 1e9 - self._scope.ago
 
     def graph(self) -> api.Graph:
         return self._reader.graph(self._scope)
@@ -159,3 +121,17 @@ class RecordedInput:
             return self._reader.trace(trace_id)
         except NotFound:
             return None
+
+
+Input = LiveInput | RecordedInput
+
+
+def open_input(given: str | None, source: str | None = None, window: float | None = None, ago: float = 0.0) -> Input:
+    # Only an absent argument means the default service: an empty one is a script's unset variable.
+    if given == "":
+        raise CommandError("The input is an empty string; name a recording or a service's URL.")
+    if given is None or "://" in given:
+        return LiveInput(service_url(given), Scope(source, window, ago))
+    if source is not None:
+        raise CommandError(f"A source is chosen among a service's, and {given} is a file; leave that option out.")
+    return RecordedInput(Path(given), window, ago)

@@ -18,10 +18,10 @@ from msgspec.structs import replace
 
 from tensorhop.cli.public import CommandError
 from tensorhop_app.cli.service_client import ServiceClient
-from tensorhop_app.intake import recording
 from tensorhop_app.structs import api
 from tensorhop_app.structs.api.problems import ALL_FIGURES, problem
 from tensorhop_app.structs.decoding import decode_batch
+from tensorhop_app.structs.recording import Event
 from tensorhop_app.structs.tap import TapBatch
 from tensorhop_app.structs.wire import BadBatch, Batch
 
@@ -179,7 +179,7 @@ class Listener:
             self._failure = CommandError(f"The capture from {self._client.url} was cut short ({reason}).")
 
     def _noted(self, line: bytes) -> bytes:
-        event, now = msgspec.json.decode(line, type=recording.Event), time.monotonic()
+        event, now = msgspec.json.decode(line, type=Event), time.monotonic()
         if not len(event.batch):
             return line
         batch = decode_batch(event.batch)

@@ -20,7 +20,7 @@ from tensorhop_app.cli import arguments
 from tensorhop_app.cli.inputs import RecordedInput
 from tensorhop_app.cli.listener import CATCH_UP_S, Listener
 from tensorhop_app.cli.output_file import replacing
-from tensorhop_app.intake import recording
+from tensorhop_app.structs.recording import INCOMPLETE
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -73,5 +73,5 @@ def _record(options: argparse.Namespace, path: Path) -> str | None:
         listener.stop()
     if failure:
         with gzip.open(path, "ab") as file:
-            file.write(recording.INCOMPLETE)
+            file.write(INCOMPLETE)
     return failure or None

@@ -139,8 +139,8 @@ def _gauges(window: Window) -> Iterator[str]:
     by_state: dict[tuple[str, ...], float] = {(state,): taps[state] for state in ("on", "off", "silent", "ended")}
     yield from _family("taps", "gauge", "Taps in tritonserver.", ["state"], by_state)
     oldest: dict[tuple[str, ...], float] = {}
-    for source in window.sources:
-        for request in source.tap.open if source.tap and source.tap.state(window.now_ns) == "on" else ():
+    for tap in window.taps_on:
+        for request in tap.open:
             oldest[request.model,] = max(oldest.get((request.model,), 0), request.age_ns / 1e9)
     yield from _family("oldest_open_request_seconds", "gauge", "Its age, if above a second.", ["model"], oldest)
     up: dict[tuple[str, ...], float] = {(triton.url,): triton.state == "up" for triton in window.history.tritons()}
@@ -156,10 +156,8 @@ def _occupancy(window: Window) -> Iterator[str]:
             seconds[model, state] = window.spent(model, state).sum
     yield from _family("instance_seconds_total", "counter", "Time of a model's instances.", ["model", "state"], seconds)
     latest: dict[str, Total] = defaultdict(Total)
-    for source in window.sources:
-        for model, recent in (
-            source.tap.recent_busy.items() if source.tap and source.tap.state(window.now_ns) == "on" else ()
-        ):
+    for tap in window.taps_on:
+        for model, recent in tap.recent_busy.items():
             latest[model].add(*recent)
     shares = {model: known_busy(window, model, cell.sum / cell.count) for model, cell in latest.items()}
     busy: dict[tuple[str, ...], float] = {(model,): share for model, share in shares.items() if share is not None}

@@ -1,6 +1,5 @@
 """A server's record as a store keeps it. What replicas have in common is kept once, as documents."""
 
-import hashlib
 import threading
 import zlib
 from collections import OrderedDict
@@ -15,6 +14,7 @@ from tensorhop_app.analysis.catalog import Catalog
 from tensorhop_app.history.archive import Archive, SourceRow
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.structs.wire import Config, ProbeState, Rewrite, Way
+from tensorhop_app.totals.key_text import text_hash
 from tensorhop_app.witnesses.health import Health
 from tensorhop_app.witnesses.processes import ProcessState
 from tensorhop_app.witnesses.tap_state import TapState
@@ -60,7 +60,7 @@ def row_of(source: SourceRecord, with_state: bool) -> tuple[SourceRow, dict[int,
     catalog = source.catalog
     models = _encode(_Models(catalog.configs, catalog.instrumented, frozenset(source.present_models())))
     cited = _encode(_Cited(catalog.code, catalog.ways, catalog.rewrites))
-    numbers = [int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "big") >> 1 for text in (models, cited)]
+    numbers = [text_hash(text.decode()) for text in (models, cited)]
     summary = _encode(_Summary(source.gpu, source.tap if with_state else None, source.is_tapped, source.health))
     state = zlib.compress(_encode(_state_of(source)), 1) if with_state else b""
     row = SourceRow(source.name, source.first_ns, source.last_ns, numbers[0], numbers[1], summary, state)

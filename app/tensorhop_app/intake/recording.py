@@ -2,10 +2,9 @@
 
 import gzip
 import logging
-import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -14,11 +13,9 @@ from tensorhop.common.wire import HEARTBEAT_S, RELEASE
 from tensorhop_app.intake.source import SourceIntake
 from tensorhop_app.structs.cursor import Cursor
 from tensorhop_app.structs.decoding import decode_batch
-from tensorhop_app.structs.recording import FORMAT, INCOMPLETE, VERSION, Event, Header
+from tensorhop_app.structs.recording import FORMAT, VERSION, Event, Header
 from tensorhop_app.structs.tap import TapBatch
 from tensorhop_app.structs.wire import BadBatch
-
-__all__ = ["INCOMPLETE", "BadRecording", "Event", "Subscription", "replay", "save"]
 
 _MAX_LINE_BYTES = 64 * 2**20
 _MAX_UNREAD_BYTES = 64 * 2**20
@@ -71,20 +68,6 @@ class Subscription:
             raise BadRecording("The recording's reader fell too far behind the traffic.")
         lines, self._lines, self._unread = self._lines, [], 0
         return b"".join(line + b"\n" for line in lines)
-
-
-def save(path: Path, chunks: Iterable[bytes]) -> None:
-    """An existing file is replaced only once there is something to replace it with, even if that is cut short."""
-    partial = Path(f"{path}.{os.getpid()}.part")
-    written = False
-    try:
-        with partial.open("wb") as raw, gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as file:
-            for chunk in chunks:
-                written |= bool(file.write(chunk))
-    finally:
-        if written:
-            partial.replace(path)
-        partial.unlink(missing_ok=True)
 
 
 def replay(path: Path, intake: SourceIntake) -> None:

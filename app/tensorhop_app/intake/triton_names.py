@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 
 from tensorhop_app.history.source_record import SourceRecord
 from tensorhop_app.structs.wire import Snapshot
-
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+from tensorhop_app.witnesses.local_triton import LOOPBACK
 
 
 def source_name(snapshot: Snapshot, live: Iterable[SourceRecord], only_triton: bool) -> str:
@@ -20,7 +19,7 @@ def source_name(snapshot: Snapshot, live: Iterable[SourceRecord], only_triton: b
         port = parts.port or 80
     except ValueError:
         return url
-    own_name = f"{socket.gethostname() if parts.hostname in _LOOPBACK else parts.hostname}:{port}"
+    own_name = f"{socket.gethostname() if parts.hostname in LOOPBACK else parts.hostname}:{port}"
     served = snapshot.models.keys()
     reporting = [source for source in live if source.reports]
     if any(source.name == own_name for source in reporting):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules import config_edits, words
+from tensorhop_app.rules import config_edits
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
 
@@ -38,7 +38,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     running_ns = facts.latency[model].quantile(0.5) or 0
     return Finding(
         "warning" if wait_ns >= min(max(_SERIOUS_NS, running_ns), 5 * _SERIOUS_NS) else "info",
-        f"{units.percent(group.share or 0)} of requests to {model} wait about {words.duration(wait_ns)} while an "
+        f"{units.percent(group.share or 0)} of requests to {model} wait about {units.duration(wait_ns)} while an "
         f"instance is free, {company}: max_queue_delay_microseconds is {delay_us}.",
         f"Lower it in {model}/config.pbtxt. With no delay, Triton still batches the requests that arrive while the "
         "model is busy:\n    max_queue_delay_microseconds: 0",

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
@@ -112,7 +113,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         return _of_json(group, role, amount or 0)
     what = _VERBS[role].format(model=group.model, tensor=group.tensor, callee=callee)
     summary = (
-        f"Triton takes about {words.duration(group.median('cost_ns') or 0)} to {what} "
+        f"Triton takes about {units.duration(group.median('cost_ns') or 0)} to {what} "
         f"({f'{amount or 0:,} strings' if strings else words.size(amount)}){words.at(group.line)}, which is longer "
         f"than {callee or group.model} works on it."
     )
@@ -140,7 +141,7 @@ def _of_json(group: Group, role: str, values: int) -> Finding:
     )
     return Finding(
         "warning",
-        f"Triton's frontend takes about {words.duration(group.median('cost_ns') or 0)} to {verb} the {role} "
+        f"Triton's frontend takes about {units.duration(group.median('cost_ns') or 0)} to {verb} the {role} "
         f"{group.tensor} of {group.model} ({values:,} values), as it does for JSON text or a compressed body.",
         f"Have the client use gRPC, or uncompressed binary tensors. With tritonclient.http:\n    {call}",
         saving_basis="The frontend's time. The client spends more on the same text.",

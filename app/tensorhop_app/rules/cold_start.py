@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
+from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.edits import in_config
 from tensorhop_app.structs.wire import Config
@@ -33,8 +33,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         return None
     finding = Finding(
         "warning" if first_ns >= _SERIOUS_NS else "info",
-        f"After a load, the first request to an instance of {model} takes {words.duration(first_ns)}, and later ones "
-        f"{words.duration(usual_ns)}.",
+        f"After a load, the first request to an instance of {model} takes {units.duration(first_ns)}, and later ones "
+        f"{units.duration(usual_ns)}.",
         "Run the model once at the end of initialize, on an input of the usual shape. No request comes before that.",
         counted=(group.seen, min(1.0, group.seen / ran.count)),
         is_resolved=False,  # Only another load could show it again.

@@ -3,8 +3,8 @@
 import os
 import signal
 from collections.abc import Iterator
-from datetime import datetime, timezone
 
+from tensorhop_app import units
 from tensorhop_app.analysis.failures import dead_instance, failures_in
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import failing_requests
@@ -41,7 +41,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     if not deaths:
         return Finding("critical", f"A stub of {model} was dead or did not answer.{failed}", advice)
     source, death, first = min(deaths, key=lambda one: one[1].at_ns)
-    when = datetime.fromtimestamp(death.at_ns // 10**9, timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
+    when = units.moment(death.at_ns // 10**9, "seconds")
     at = f" at {death.line.line}" if death.line else ""
     summary = (
         f"The process of {death.instance} on {source} (pid {death.pid}) is dead: it {_how(death.status)}{at} by {when}."

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tensorhop_app import units
 from tensorhop_app.analysis.failures import dead_instance, failed_models, failures_in
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
@@ -117,11 +118,10 @@ def explain(group: Group, facts: Facts) -> Finding | None:
 def _what_it_takes(model: str, config: Config | None, senders: Config | None, kind: str, message: str) -> str:
     if config is None:
         return f"No model called {model} is known to be loaded. Check the name, and the server's log for a failed load."
-    batch = (-1,) if config.max_batch_size else ()
-    inputs = ", ".join(f"{tensor.name} ({tensor.dtype} {list(batch + tensor.dims)})" for tensor in config.inputs)
+    inputs = ", ".join(f"{tensor.name} ({tensor.dtype} {list(config.shape_of(tensor))})" for tensor in config.inputs)
     declared = f"{model} takes {inputs or 'no input'}, and gives {', '.join(t.name for t in config.outputs) or 'none'}."
     if config.sequence_batching and "sequence" in message:
-        idle = words.duration(1000 * config.sequence_idle_us or 10**9)
+        idle = units.duration(1000 * config.sequence_idle_us or 10**9)
         return (
             f"Give each request a sequence_id, and a sequence's first sequence_start=True. {model} forgets a sequence "
             f"that has ended, or has been idle for {idle}; max_sequence_idle_microseconds sets that time."

@@ -26,7 +26,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
 
 def _maker(trace: Trace, node: TraceNode, index: int) -> str | None:
     """Looks back past the models that only passed the tensor on."""
-    hops = {(hop.receiver, hop.received_index): hop for hop in trace.hops}
+    hops = trace.arrivals()
     maker = None
     while hop := hops.pop((node, index), None):
         maker = hop.sender.model

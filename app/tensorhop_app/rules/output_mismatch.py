@@ -26,7 +26,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
                     continue
                 if tensor.dtype != declared.dtype and tensor.dtype != "UNKNOWN":
                     yield Occurrence(node, tensor.name, variant=("dtype", declared.dtype, tensor.dtype))
-                dims = (-1, *declared.dims) if config.max_batch_size else declared.dims
+                dims = config.shape_of(declared)
                 if dims != tensor.shape and not _fits(tensor.shape, dims):
                     yield Occurrence(node, tensor.name, variant=("shape", dims, _pattern(tensor.shape, dims)))
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from tensorhop_app import units
 from tensorhop_app.analysis.padding import padded_inputs
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 
 _SPARE, _NOTICEABLE_NS, _SHARE_OF_REQUEST, _PARTS = 0.4, 1_000_000, 0.05, 10_000
@@ -25,7 +24,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             continue
         # Attention takes the square of the length, and no usual layer takes more.
         saving_ns = round(work_ns * (1 - (1 - tensor.spare) ** 2))
-        waited_ns = sum(one.served.start_ns - one.served.arrived_ns for one in trace.nodes if one.served)
+        waited_ns = sum(one.queue_ns for one in trace.nodes)
         if saving_ns >= max(_NOTICEABLE_NS, _SHARE_OF_REQUEST * (trace.end_ns - trace.start_ns - waited_ns)):
             noted.add(place)
             variant = Detailed((padder,), tensor.padded_by)
@@ -52,7 +51,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     return Finding(
         "warning",
         f"{share} of the input {group.tensor} of {model} is padding, by {guide}. It is added by {who}, and {model} "
-        f"takes {words.duration(group.median('cost_ns') or 0)} over it.",
+        f"takes {units.duration(group.median('cost_ns') or 0)} over it.",
         advice,
         saving_basis=f"At most this, if all the time of {model} grows with the square of the length.",
         saving_is_upper_bound=True,

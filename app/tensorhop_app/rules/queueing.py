@@ -66,7 +66,7 @@ def _by_config(group: Group, saturated: Saturated, facts: Facts) -> Finding:
     changes = [config_edits.instances(facts, model, count) for model, count in counts]
     gain = (
         f"The same clients then get about {words.rate(plan.rate * servers)} requests a second from {pipeline}, in "
-        f"{words.duration(plan.latency * 1e9)} each. {_THEN.get(plan.limit, '')}"
+        f"{units.duration(plan.latency * 1e9)} each. {_THEN.get(plan.limit, '')}"
     )
     return finding._replace(
         advice=f"{advice} {gain}".rstrip(),
@@ -82,16 +82,16 @@ def describe(saturated: Saturated) -> str:
     waits, latency = waits_of(account, pipeline), account.clients()[pipeline].latency
     longest = max(waits, key=waits.__getitem__)
     where = f", most of it at {longest}" * (longest != limits.bottleneck.model)
-    waited = f"{words.duration(min(sum(waits.values()), latency) * 1e9)} of its {words.duration(latency * 1e9)}"
+    waited = f"{units.duration(min(sum(waits.values()), latency) * 1e9)} of its {units.duration(latency * 1e9)}"
     if sum(waits.values()) > latency:  # in calls that are made at once
-        waited = f"much of its {words.duration(latency * 1e9)}"
+        waited = f"much of its {units.duration(latency * 1e9)}"
     return f"{sentence(account, pipeline, limits, servers)} A request to {pipeline} waits for {waited}{where}."
 
 
 def _after_instances_in_vain(model: str, before: Station, after: Station) -> str:
     return (
-        f"More instances have not helped: a request takes {words.duration(after.work * 1e9)} in {model} with "
-        f"{units.count(after.instances)} of them, and took {words.duration(before.work * 1e9)} with "
+        f"More instances have not helped: a request takes {units.duration(after.work * 1e9)} in {model} with "
+        f"{units.count(after.instances)} of them, and took {units.duration(before.work * 1e9)} with "
         f"{units.count(before.instances)}. They wait for something that they share, such as a lock, a database or the "
         "cores. Give that more room, or use it less."
     )
@@ -103,9 +103,9 @@ def _without_instances(saturated: Saturated, plan: Plan) -> str:
     own, limit = account.station(model), plan.limit if limit == "instances" else limit  # type: ignore[assignment]
     config = own.config
     lack = {"cpu": "the cores are full", "gpu": "the GPU is full"}.get(limit)
-    cost = {"cpu": f"{words.duration(own.cpu * 1e9)} of CPU", "gpu": f"{words.duration(own.gpu * 1e9)} of the GPU"}
+    cost = {"cpu": f"{units.duration(own.cpu * 1e9)} of CPU", "gpu": f"{units.duration(own.gpu * 1e9)} of the GPU"}
     more = {"cpu": "give the server more cores", "gpu": "add a GPU"}.get(limit, "add servers")
-    cheaper = f"Make {model} cheaper than its {cost.get(limit, words.duration(own.work * 1e9))} a request, or {more}."
+    cheaper = f"Make {model} cheaper than its {cost.get(limit, units.duration(own.work * 1e9))} a request, or {more}."
     if limit == "gpu" and config.max_batch_size > 1 and not (config.dynamic_batching or config.sequence_batching):
         return (
             f"More instances will not help, since {lack}. {cheaper} `dynamic_batching {{}}` does the first, if a batch "

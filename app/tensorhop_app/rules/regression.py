@@ -5,11 +5,11 @@ BLS calls, and failures that began in one, are its callees'.
 """
 
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 from math import sqrt
 from typing import NamedTuple
 
 from tensorhop_app import units
+from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group
 from tensorhop_app.structs import api
 from tensorhop_app.totals.histogram import Histogram
@@ -82,8 +82,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     }[found.measure]
     if found.previous_version != found.version:
         what += f" in version {found.previous_version}"
-    servers = ", ".join(found.sources[:3]) + (f" and {len(found.sources) - 3} more" if found.sources[3:] else "")
-    when = datetime.fromtimestamp(found.since, timezone.utc).strftime("%Y-%m-%d %H:%M UTC")
+    servers = words.few(found.sources)
+    when = units.moment(found.since)
     cause = _AFTER.get(found.change, "since it was loaded").format(version=found.version)
     summary = (
         f"{group.model}{f' version {found.version}' * bool(found.version)} {what}, on {servers}, {cause} ({when})."

@@ -6,7 +6,7 @@ from math import ceil
 from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.capacity.account import FULL
-from tensorhop_app.rules import config_edits, words
+from tensorhop_app.rules import config_edits
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.waiting import felt_ns
 from tensorhop_app.structs.wire import Config
@@ -42,7 +42,7 @@ def _wait_ns(node: TraceNode, trace: Trace) -> int:
         steps = (step.served.arrived_ns for step in trace.observed if step.parent is node and step.served)
         return min(steps, default=0) - node.served.arrived_ns
     # The sequences that hold the slots keep an instance from being idle for long at a time.
-    whole_ns = node.served.start_ns - node.served.arrived_ns
+    whole_ns = node.queue_ns
     return whole_ns if node.config.sequence_batching and node.ran and whole_ns > 5 * node.duration_ns else node.held_ns
 
 
@@ -72,7 +72,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
 
 
 def _waits(group: Group) -> str:
-    wait = words.duration(group.median("cost_ns") or 0)
+    wait = units.duration(group.median("cost_ns") or 0)
     return (
         f"While an instance is free, {units.percent(group.share or 0)} of requests to {group.model} wait about {wait}"
     )
@@ -103,7 +103,7 @@ def _of_sequences(group: Group, facts: Facts, config: Config) -> Finding:
     each = slots // (config.instances or 1)
     summary = f"{_waits(group)} for a sequence slot, of which it {'has' if had == slots else 'had'} {had}."
     if 2 * sequences.sum < sequences.count:
-        idle = words.duration(1000 * config.sequence_idle_us or 10**9)
+        idle = units.duration(1000 * config.sequence_idle_us or 10**9)
         return Finding(
             "warning",
             f"{summary} Clients began {sequences.count:,.0f} sequences and sent the END flag for "

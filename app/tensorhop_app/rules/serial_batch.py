@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
@@ -63,7 +64,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     how = f", with a blocking call to {callee} for each{words.at(group.line)}" if callee else ""
     summary = (
         f"{model} gets batches of about {size} and serves them one request at a time{how}. Each request waits about "
-        f"{words.duration(group.median('cost_ns') or 0)} for the others."
+        f"{units.duration(group.median('cost_ns') or 0)} for the others."
     )
     without = f"remove dynamic_batching from {model}/config.pbtxt and add instances, so that none waits for another."
     if callee is None:

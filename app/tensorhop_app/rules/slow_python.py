@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
-from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.slow_line import with_slow_line
 
@@ -15,9 +15,7 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
     if whole_ns < _SLOW_NS:
         return
     # A queue is no reason to leave the step that causes it unnamed.
-    whole_ns -= min(
-        whole_ns, sum(node.served.start_ns - node.served.arrived_ns for node in trace.observed if node.served)
-    )
+    whole_ns -= min(whole_ns, sum(node.queue_ns for node in trace.observed))
     for node in trace.observed:
         if node.process is None or (node.work_ns or 0) < max(_SLOW_NS, _SHARE * whole_ns):
             continue
@@ -37,7 +35,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     each = "a request" if facts.single_share.get(group.model, 0) >= 0.5 else "a batch"
     finding = Finding(
         "info",
-        f"{group.model} spends {words.duration(group.median('cost_ns') or 0)} {each} in its own code, much of the "
+        f"{group.model} spends {units.duration(group.median('cost_ns') or 0)} {each} in its own code, much of the "
         "request's time. Copies are not the problem.",
         None,
     )

@@ -7,7 +7,7 @@ from tensorhop_app import units
 from tensorhop_app.analysis.critical_path import extent
 from tensorhop_app.analysis.streams import pace_of
 from tensorhop_app.analysis.trace import Trace, TraceNode
-from tensorhop_app.rules import config_edits, words
+from tensorhop_app.rules import config_edits
 from tensorhop_app.rules.base import Edit, Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.slow_line import citing, where
 from tensorhop_app.rules.waiting import felt_ns
@@ -64,7 +64,7 @@ def _explain(group: Group, facts: Facts) -> Finding | None:
         return None
     share = min(1.0, count / requests)
     slow_ns, counted = group.measures["cost_ns"].quantile(0.5) or 0, (count, share)
-    slow, quick, often = words.duration(slow_ns), words.duration(usual.quantile(0.5) or 0), units.percent(share)
+    slow, quick, often = units.duration(slow_ns), units.duration(usual.quantile(0.5) or 0), units.percent(share)
     if cause == "stall":
         return Finding(
             "warning",
@@ -86,7 +86,7 @@ def _explain(group: Group, facts: Facts) -> Finding | None:
     )
     edits: tuple[Edit, ...] = ()
     if holds_others_up:
-        summary += f" Others queue behind them: 1% wait {words.duration(waited_ns)} or more."
+        summary += f" Others queue behind them: 1% wait {units.duration(waited_ns)} or more."
         idle = facts.spent("", "idle")
         if config is not None and config.instances and config.kind == "CPU" and idle.sum >= idle.count / 2 > 0:
             advice += "\nUntil then, one more instance lets the others pass."

@@ -6,7 +6,7 @@ It has no trace yet, so it is found in what the tap says is open, not in the tot
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from tensorhop_app.rules import words
+from tensorhop_app import units
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group
 from tensorhop_app.rules.slow_line import citing, where
 from tensorhop_app.structs.tap import OpenRequest
@@ -61,7 +61,7 @@ def _callers(request: OpenRequest, by_id: dict[str, OpenRequest]) -> tuple[str, 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
     (kind,), (responses, callers, behind, held_at) = group.variant
-    model, quiet = group.model, words.duration(group.median("cost_ns") or 0)
+    model, quiet = group.model, units.duration(group.median("cost_ns") or 0)
     config = facts.catalog.configs.get(model)
     stack = "No thread was seen in its code. Seeing the line takes the mixin, with TENSORHOP_PROFILE left on."
     if held_at is not None:

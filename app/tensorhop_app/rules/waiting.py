@@ -23,4 +23,4 @@ def back_to_back(trace: Trace) -> Iterator[tuple[TraceNode, int | None]]:
         if idle_ns < _HANDOVER_NS + duration_ns // 10 and node.ran and node.config and not node.config.decoupled:
             direct = node.call is not None and node.ensemble is None
             waited_ns = max(0, span.idle_since_ns - node.call.start_ns) if direct and node.call else None
-            yield node, node.served.start_ns - node.served.arrived_ns if node.served else waited_ns
+            yield node, node.queue_ns if node.served else waited_ns

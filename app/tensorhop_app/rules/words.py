@@ -1,8 +1,6 @@
-"""Sizes and times in sentences."""
+"""Sizes, places and lists in sentences."""
 
 from tensorhop_app import units
-
-duration = units.duration
 
 
 def size(count: float | None) -> str:

@@ -1,6 +1,6 @@
 """What the records of every batch are made of, with the limits that a batch is checked against."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -16,6 +16,7 @@ GpuNumber = Annotated[int, Meta(ge=0, lt=MAX_GPUS)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Direction = Literal["h2d", "d2h", "d2d", "p2p"]
 Certainty = Literal["observed", "traced", "possible"]
+CERTAINTIES = get_args(Certainty)  # the surest first
 Counts = Annotated[dict[Name, Count], Meta(max_length=2000)]
 Intervals = Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=MAX_INTERVALS)]
 if TYPE_CHECKING:

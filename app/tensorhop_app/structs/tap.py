@@ -92,13 +92,13 @@ class ModelIncreases(Wire):
     client_errors: Count = 0
     sequence_starts: Count = 0
     sequence_ends: Count = 0
-    latency: Durations = field(default_factory=dict)
-    client_latency: Durations = field(default_factory=dict)
-    queue: Durations = field(default_factory=dict)
-    compute: Durations = field(default_factory=dict)
-    first_response: Durations = field(default_factory=dict)
-    batch_sizes: dict[int, Count] = field(default_factory=dict)
-    batch_ns: dict[int, Count] = field(default_factory=dict)
+    latency: Durations = {}
+    client_latency: Durations = {}
+    queue: Durations = {}
+    compute: Durations = {}
+    first_response: Durations = {}
+    batch_sizes: dict[int, Count] = {}
+    batch_ns: dict[int, Count] = {}
 
 
 class Occupancy(Wire):
@@ -116,10 +116,10 @@ class Occupancy(Wire):
 class CounterIncreases(Wire):
     """What the tap has counted since its previous batch."""
 
-    models: dict[Name, ModelIncreases] = field(default_factory=dict)
+    models: dict[Name, ModelIncreases] = {}
     calls: tuple[tuple[Name, Name, Count], ...] = ()
-    dropped: Counts = field(default_factory=dict)
-    unattributed: dict[Direction, tuple[Count, Count]] = field(default_factory=dict)
+    dropped: Counts = {}
+    unattributed: dict[Direction, tuple[Count, Count]] = {}
 
 
 class OpenRequest(Wire):
@@ -153,11 +153,11 @@ class TapBatch(Wire, tag_field="version", tag=TAP_BATCH_VERSION):
     sent_ns: Count
     tap: Tap
     increases: CounterIncreases = field(default_factory=CounterIncreases, name="rises")
-    configs: dict[Name, Config] = field(default_factory=dict)
+    configs: dict[Name, Config] = {}
     lists_all: bool = False  # `configs` has every model that is loaded
-    config_lines: dict[Name, ConfigLines | None] = field(default_factory=dict)
-    occupancy: dict[Name, Occupancy] = field(default_factory=dict)
-    failed: Annotated[dict[Name, Text], Meta(max_length=1000)] = field(default_factory=dict)  # why each did not load
+    config_lines: dict[Name, ConfigLines | None] = {}
+    occupancy: dict[Name, Occupancy] = {}
+    failed: Annotated[dict[Name, Text], Meta(max_length=1000)] = {}  # why each did not load
     trees: tuple[TapTree, ...] = ()
     open: Annotated[tuple[OpenRequest, ...], Meta(max_length=1000)] = ()
     open_count: Count = 0

@@ -283,6 +283,10 @@ class Config(Wire):
             return "sequence_slot"
         return "response_cache" if self.cached else "rate_limiter" if self.rate_limited else None
 
+    def shape_of(self, declared: TensorConfig) -> tuple[int, ...]:
+        """With the batch dimension, which a config leaves out."""
+        return (-1, *declared.dims) if self.max_batch_size else declared.dims
+
     def input_device(self, sent: Tensor) -> str:
         """Where Triton puts an input for such a model."""
         if self.steps or sent.dtype == "BYTES":

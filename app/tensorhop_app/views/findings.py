@@ -132,8 +132,7 @@ def _follows_from_a_crash(finding: api.Finding, dead: set[str], window: Window) 
 
 
 def _failed_loads(window: Window) -> Iterator[Group]:
-    """What Triton says is known only for the present."""
-    for source in window.sources if window.until_ns >= window.now_ns else ():
+    for source in window.sources if window.is_present else ():
         for model, reason in source.failed_loads().items() if not source.gone else ():
             yield Group(model, None, None, Detailed((), (reason, model in source.served_models())), 1)
 
@@ -251,7 +250,7 @@ def _facts(window: Window) -> Facts:
         window.requests,
         totals.histograms(keys.QueueTime),
         callees,
-        sum(spans for key, spans, _ in window.of_no_version.rows(keys.Dropped) if key.reason == "partial_limit"),
+        window.errors_not_kept,
         compute=window.compute,
         config_lines={
             model: lines

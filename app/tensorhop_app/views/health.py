@@ -11,9 +11,7 @@ from tensorhop_app.witnesses.health import FirstFailure
 
 
 def _current(window: Window) -> list[SourceRecord]:
-    """A window that has ended cannot know what held then."""
-    sources = window.sources if window.until_ns >= window.now_ns else []
-    return [source for source in sources if window.recording or not source.has_ended]
+    return [source for source in window.sources if window.is_present and (window.recording or not source.has_ended)]
 
 
 def deaths_by_model(window: Window) -> dict[str, list[tuple[str, Death, FirstFailure | None]]]:

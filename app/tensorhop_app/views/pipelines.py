@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from tensorhop_app.structs import api
+from tensorhop_app.structs.fields import CERTAINTIES
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.saturation import is_saturated
@@ -18,7 +19,6 @@ _KINDS = (keys.Steps, keys.StepTime, keys.StepErrors, keys.Wires, keys.WireCopie
 # A caller's queue, or code of its own that handles no tensor, is a step if it has this much of a request's time.
 _LEAST_SHARE, _LEAST_NS = 0.01, 1_000_000
 _FOR_TRITON = 0.2  # Its handling of a caller's tensors, which every caller has, counts only so much towards that.
-_CERTAINTIES = ("observed", "traced", "possible")
 _Ends = tuple[MeanStep | None, MeanStep | None]
 
 
@@ -78,8 +78,7 @@ class _Picture:
                 step.phases[key.phase] += spent_ns
             self._by_model[key.part] += spent_ns
         self._whole_ns = sum(self._by_model.values())
-        # A request that fails is recorded even if it was not sampled, up to a limit.
-        all_kept = not any(key.reason == "partial_limit" for key, _, _ in window.of_no_version.rows(keys.Dropped))
+        all_kept = not window.errors_not_kept
         for failed, estimated, seen in self._rows(keys.StepErrors):
             if step := steps.find(failed.part, failed.before, failed.path):
                 step.errors += seen if all_kept else max(seen, estimated)
@@ -182,7 +181,7 @@ class _Picture:
                 taken_as=taken_as,
                 dtype=key.dtype,
                 shape=_usual_shape(rows),
-                certainty=min((row[0].certainty for row in rows), key=_CERTAINTIES.index),
+                certainty=min((row[0].certainty for row in rows), key=CERTAINTIES.index),
                 copy_ns=round(sum(spent_ns for _, _, spent_ns in copies) / copied) if copied else None,
                 non_finite=self._share(keys.NonFinite, target, "input", taken_as) if given is None else given,
                 padding=self._share(keys.Padding, target, "input", taken_as),

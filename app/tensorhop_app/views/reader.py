@@ -21,7 +21,7 @@ from tensorhop_app.views.profile import profile_view
 from tensorhop_app.views.status import status_view
 from tensorhop_app.views.summary import summary_view
 from tensorhop_app.views.timeline import By, timeline_view
-from tensorhop_app.views.window import Window, asked_ns, asked_seconds
+from tensorhop_app.views.window import Window, asked_ns, asked_seconds, lacks_findings
 
 _ALL, _WHOLE = Scope(), Page()
 
@@ -81,7 +81,9 @@ class Reader:
 
     def compare(self, before: Scope, after: Scope) -> api.Comparison:
         old, new = self._whole_window(before), self._whole_window(after)
-        return compare(summary_view(old), summary_view(new), list_findings(old), list_findings(new), new.lacks_findings)
+        return compare(
+            summary_view(old), summary_view(new), list_findings(old), list_findings(new), lacks_findings(new.shed)
+        )
 
     def timeline(self, scope: Scope, model: str | None = None, by: By | None = None) -> api.Timeline:
         return timeline_view(self._window(scope), model, by)

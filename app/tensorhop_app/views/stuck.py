@@ -16,8 +16,7 @@ _STREAMS_FOR_A_PACE = 20
 def stuck_groups(window: Window) -> Iterator[Group]:
     """Those that are stuck now, and were already at the window's end; and those that were stuck during it."""
     ago_ns = max(0, window.now_ns - window.until_ns)
-    sources = [source for source in window.sources if source.tap and source.tap.state(window.now_ns) == "on"]
-    models = {request.model for source in sources if source.tap for request in source.tap.open}
+    models = {request.model for tap in window.taps_on for request in tap.open}
     quiet = list(window.totals.rows(keys.Quiet)) if ago_ns else []
     models |= {key.model for key, _, _ in quiet}
 
@@ -35,7 +34,7 @@ def stuck_groups(window: Window) -> Iterator[Group]:
         return (histogram.quantile(0.99) if histogram else None) or 0
 
     found = set()
-    for group in stuck_request.groups_of([source.tap for source in sources if source.tap], longest_ns):
+    for group in stuck_request.groups_of(window.taps_on, longest_ns):
         if (group.median("cost_ns") or 0) > ago_ns:
             found.add((group.model, group.variant[0][0]))
             yield group

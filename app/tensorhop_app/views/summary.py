@@ -148,8 +148,8 @@ def _buckets(
 def _open_requests(window: Window) -> defaultdict[str, list[OpenRequest]]:
     """Clients' requests that have not ended, and so are in no total. They are known only for the present."""
     found: defaultdict[str, list[OpenRequest]] = defaultdict(list)
-    for source in window.sources if window.until_ns >= window.now_ns else ():
-        for request in source.tap.open if source.tap and source.tap.state(window.now_ns) == "on" else ():
+    for tap in window.taps_on if window.is_present else ():
+        for request in tap.open:
             if request.parent_id is None:
                 found[request.model].append(request)
     return found

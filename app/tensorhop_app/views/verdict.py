@@ -8,7 +8,7 @@ from tensorhop_app.totals import keys
 from tensorhop_app.views.accounts import accounts_of
 from tensorhop_app.views.problems import problems_in
 from tensorhop_app.views.saturation import headroom_of, is_saturated
-from tensorhop_app.views.window import Window
+from tensorhop_app.views.window import Window, lacks_findings
 
 _LEADING = ("silent_server", "failed_load")
 _NO_PROBLEM = "No problem was found"
@@ -22,7 +22,7 @@ def verdict_of(window: Window, findings: list[api.Finding], healthy: api.Healthy
     verdict.unseen = [f"{problem.title}." for problem in unseen if problem.title not in verdict.text]
     if verdict.level == "ok" and any(problem.severity != "info" for problem in problems):
         verdict.level = "info"
-    if window.lacks_findings:
+    if lacks_findings(window.shed):
         verdict.level = "info" if verdict.level in ("ok", "empty") else verdict.level
         verdict.text = f"Some findings had no room in the totals, and may be missing. {verdict.text}"
     return verdict
@@ -66,7 +66,7 @@ def _verdict(
 
 
 def _nothing(window: Window) -> str:
-    if any(count for count, _ in window.requests.values()):
+    if window.has_requests:
         return "Requests ran, but none has been recorded."
     if window.is_everything:
         return "No requests yet."
@@ -82,7 +82,7 @@ def _start_with(problems: list[api.Finding]) -> str:
         )
         return f"{lead} {worst.model}, which is the bottleneck{gain}."
     if worst.saving_ns:
-        amount = f"{'up to' if worst.saving_is_upper_bound else 'about'} {words.duration(worst.saving_ns)}"
+        amount = f"{'up to' if worst.saving_is_upper_bound else 'about'} {units.duration(worst.saving_ns)}"
         return f"{lead} {worst.model}, where a fix saves {amount} a request."
     symptom = {
         "crashed": ", whose process has died",

@@ -19,6 +19,7 @@ from tensorhop_app.totals.histogram import Histogram
 from tensorhop_app.totals.sums import Total
 from tensorhop_app.totals.tiers import DAY_S, ceil_to, floor_to
 from tensorhop_app.totals.totals import Totals
+from tensorhop_app.witnesses.tap_state import TapState
 
 _LAGS_IN_A_LONG_WINDOW = 100
 _STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, DAY_S)
@@ -84,6 +85,8 @@ class Window:
         self.now_ns = self.recording.last_ns if self.recording else now_ns
         self.since_ns, until_ns = asked_ns(scope, self.now_ns)
         self.until_ns = self.now_ns if until_ns is None else until_ns
+        # What Triton and the taps say of their state is known only for the present.
+        self.is_present = self.until_ns >= self.now_ns
         self.is_everything = self.since_ns is None and until_ns is None and scope.version is None
         # The last seconds may still be on their way to the store, and would make a short window's rate too low.
         is_short = scope.window is not None and scope.window < _LAGS_IN_A_LONG_WINDOW * history.lag_s
@@ -156,6 +159,10 @@ class Window:
         )
 
     @cached_property
+    def taps_on(self) -> list[TapState]:
+        return [tap for source in self.sources if (tap := source.tap) and tap.state(self.now_ns) == "on"]
+
+    @cached_property
     def tritons(self) -> list[api.TritonState]:
         """Those that the service polls, or else a recording's last poll."""
         last = self.recording.snapshot if self.recording else None
@@ -168,8 +175,9 @@ class Window:
         return {key.what: number(count) for key, count, _ in self.totals.rows(keys.Shed)}
 
     @property
-    def lacks_findings(self) -> bool:
-        return lacks_findings(self.shed)
+    def errors_not_kept(self) -> float:
+        """A request that fails is recorded even if it was not sampled, up to a limit. These are the spans beyond it."""
+        return sum(spans for key, spans, _ in self.of_no_version.rows(keys.Dropped) if key.reason == "partial_limit")
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -186,6 +194,10 @@ class Window:
     @property
     def requests(self) -> dict[str, tuple[float, float | None]]:
         return self.counts.requests
+
+    @property
+    def has_requests(self) -> bool:
+        return any(count for count, _ in self.requests.values())
 
     @property
     def calls(self) -> dict[tuple[str, str], float]:

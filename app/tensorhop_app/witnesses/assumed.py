@@ -120,7 +120,7 @@ def _seen_as(tensor: Tensor, name: str, role: str, device: str) -> Tensor:
 
 
 def _from_config(declared: TensorConfig, config: Config) -> Tensor:
-    dims = ((-1,) if config.max_batch_size else ()) + declared.dims
+    dims = config.shape_of(declared)
     shape = tuple(size if 0 <= size <= MAX_COUNT else -1 for size in dims[:64])
     size = math.prod(dims) * DTYPE_SIZES.get(declared.dtype, 0)
     known = declared.dtype in DTYPE_SIZES and min(dims, default=0) >= 0 and size <= MAX_COUNT

@@ -9,12 +9,14 @@ from tensorhop.common import processes, server_flags
 from tensorhop.common.setting_values import describe_environment
 from tensorhop_app.structs.wire import MixinSettings
 
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
 
 def local_settings(url: str) -> tuple[MixinSettings | None, bool]:
     """And whether it instruments every model. None unless exactly one tritonserver was given that port."""
     parts = urlsplit(url)
     found = []
-    for pid in processes.all_pids() if parts.hostname in ("127.0.0.1", "localhost", "::1") else ():
+    for pid in processes.all_pids() if parts.hostname in LOOPBACK else ():
         command = processes.command_line(pid)
         if server_flags.is_tritonserver(command) and server_flags.port(command, "http") == str(parts.port):
             with contextlib.suppress(OSError):

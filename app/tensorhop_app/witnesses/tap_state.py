@@ -22,9 +22,7 @@ class TapState:
     open_count: int = 0
     config_lines: dict[str, ConfigLines | None] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)  # why each of these models did not load
-    recent_busy: dict[str, tuple[float, float]] = field(
-        default_factory=dict
-    )  # each model's instances, and the busy ones
+    recent_busy: dict[str, tuple[float, float]] = field(default_factory=dict)  # by model: instances, and busy ones
     sample_rates: dict[str, float] = field(default_factory=dict)  # of each model's latest sampled request
     served_ns: dict[str, int] = field(default_factory=dict)  # when each loaded model was last heard to end a request
 

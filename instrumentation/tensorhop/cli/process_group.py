@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from tensorhop.common.processes import all_pids, command_line, group_of, is_alive
+from tensorhop.common.processes import all_pids, command_line, group_of, is_alive, stub_arguments
 
 _PR_SET_PDEATHSIG = 1
 _COLLECTOR_GRACE_S = 3  # It ends by itself, once it has sent the last requests.
@@ -79,12 +79,12 @@ class ProcessGroup:
                 time.sleep(0.05)
 
     def _has_more_than_stubs(self) -> bool:
-        return not all(_is_stub(pid) or _is_collector(pid) for pid in self._members())
+        return not all(stub_arguments(pid) or _is_collector(pid) for pid in self._members())
 
     def _kill(self) -> None:
         self._stopped = True
         # A killed Triton cannot remove its stubs' shared memory, which would stay allocated until a reboot.
-        regions = [region for pid in self._members() if _is_stub(pid) for region in command_line(pid)[2:3]]
+        regions = [stub.region for stub in map(stub_arguments, self._members()) if stub]
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
@@ -96,11 +96,6 @@ class ProcessGroup:
 
     def _members(self) -> list[int]:
         return [pid for pid in all_pids() if group_of(pid) == self.process.pid and is_alive(pid)]
-
-
-def _is_stub(pid: int) -> bool:
-    """Its arguments are its model's file and then its shared memory."""
-    return "".join(command_line(pid)[:1]).endswith("triton_python_backend_stub")
 
 
 def _is_collector(pid: int) -> bool:

@@ -1,4 +1,4 @@
-"""All that the service's package may import from this one, besides `tensorhop.wire`."""
+"""All that the service's package may import from this one, besides `tensorhop.common` and the masker."""
 
 from tensorhop.cli.bundled_server import BundledServer, find_bundled_server
 from tensorhop.cli.errors import BUDGET_BROKEN, FAILED, NO_TRAFFIC, CommandError

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tensorhop.common import processes
 
 _SCAN_EVERY_S = 1.0
-_REGION_ARGUMENT, _INSTANCE_ARGUMENT = 2, 8
 
 
 class StubProcess(NamedTuple):
@@ -41,17 +40,9 @@ class Family:
             children.setdefault(parent, []).append(pid)
         known, self._stubs = self._stubs, {}
         for pid in children.pop(self._server_pid, ()):
-            names = known[pid][:3] if pid in known else _stub_names(processes.command_line(pid))
+            names = known[pid][:3] if pid in known else processes.stub_arguments(pid)
             descendants = children.pop(pid, [])
             for descendant in descendants:
                 descendants += children.pop(descendant, ())
             if names is not None:
                 self._stubs[pid] = StubProcess(*names, descendants)
-
-
-def _stub_names(command: list[str]) -> tuple[str, str, str] | None:
-    """Its model, instance and region. None for another child, or for one that has not become a stub yet."""
-    if not command[0].endswith("triton_python_backend_stub") or len(command) <= _INSTANCE_ARGUMENT:
-        return None
-    folders = command[1].split("/")
-    return folders[-3] if len(folders) >= 3 else "", command[_INSTANCE_ARGUMENT], command[_REGION_ARGUMENT]

@@ -12,12 +12,11 @@ from tensorhop.collector.cores import cgroup_folders
 from tensorhop.collector.deaths import Deaths
 from tensorhop.collector.family import Family, StubProcess
 from tensorhop.common import faults
-from tensorhop.common.processes import read_entry
+from tensorhop.common.processes import private_bytes
 from tensorhop.common.wire import MAX_NAME_LENGTH
 
 _TIME_PER_OWN_TIME = 500  # so that reading takes 0.2% of a core at most
 _SHARED_FOLDER = "/dev/shm"
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class Health:
@@ -43,7 +42,7 @@ class Health:
 
     def _read(self, stubs: dict[int, StubProcess]) -> dict[str, Any]:
         members = {self._pid: StubProcess("", "", "", []), **stubs}
-        sizes = {pid: _private_bytes(pid) for pid in members}
+        sizes = {pid: private_bytes(pid) for pid in members}
         self.kept = {pid: call for pid, call in self.kept.items() if pid in stubs}
         rows = [
             {
@@ -59,12 +58,6 @@ class Health:
         ]
         dead = self.deaths.take({pid: stub for pid, stub in stubs.items() if not sizes[pid]})
         return {"processes": rows, "waiting": self.waiting, "dead": dead, **_room(self._pid)}
-
-
-def _private_bytes(pid: int) -> int:
-    """Resident, and neither a file's nor shared. 0 for a process that has ended."""
-    resident, shared = map(int, read_entry(pid, "statm").split()[1:3] or (0, 0))
-    return _PAGE_BYTES * (resident - shared)
 
 
 def _region_bytes(region: str) -> int:

@@ -56,7 +56,7 @@ class _Collector:
             readings = self._rings.read_unclaimed() if self.has_lock or tap else []
         if self.has_lock:
             with faults.contained():
-                self._stubs.collect(None if tap else readings, closing)
+                self._stubs.collect(readings, tap is not None, closing)
         if self._tap is not None:
             with faults.contained():
                 self._tap.collect(readings if tap else [], self._stubs.usual_copies(), closing)

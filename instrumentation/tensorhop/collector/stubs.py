@@ -43,10 +43,10 @@ class Stubs:
         self._is_past_start = False
         self._servers_url = settings.read({}).url
 
-    def collect(self, unclaimed: list[Reading] | None, closing: bool) -> None:
-        """`unclaimed` are the copies that no tap is there to place."""
+    def collect(self, unclaimed: list[Reading], is_tapped: bool, closing: bool) -> None:
+        """`unclaimed` are the copies that no stub has taken. Where there is a tap, it places them."""
         has_counted = self._poll is not None and self._poll.has_counted
-        self._is_tapped = unclaimed is None
+        self._is_tapped = is_tapped
         self._find_journals()
         for reporter in self._reporters.values():
             with faults.contained():
@@ -54,8 +54,8 @@ class Stubs:
                     reporter.collect(closing)
                     reporter.tell(self._usage.health)
         carriers = {reporter.url: reporter for reporter in self._reporters.values() if reporter.can_carry_copies}
-        for url, reporter in carriers.items() if unclaimed is not None else ():
-            self._server_reports.setdefault(url, ServerReports()).pass_on(unclaimed or [], reporter.outbox)
+        for url, reporter in () if is_tapped else carriers.items():
+            self._server_reports.setdefault(url, ServerReports()).pass_on(unclaimed, reporter.outbox)
         with faults.contained():
             self._deliver_snapshots()
         self._is_past_start = has_counted

@@ -10,6 +10,7 @@ from typing import NamedTuple
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.SIGILL)
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_REGION_ARGUMENT, _INSTANCE_ARGUMENT = 2, 8
 
 
 class Spent(NamedTuple):
@@ -18,8 +19,25 @@ class Spent(NamedTuple):
     memory_bytes: int  # resident
 
 
+class StubArguments(NamedTuple):
+    model: str
+    instance: str
+    region: str  # the name of its shared memory
+
+
 def command_line(pid: int) -> list[str]:
     return read_entry(pid, "cmdline").split("\0")
+
+
+def stub_arguments(pid: int) -> StubArguments | None:
+    """None for another process, or for one that has not become a stub yet."""
+    command = command_line(pid)
+    if not command[0].endswith("triton_python_backend_stub") or len(command) <= _INSTANCE_ARGUMENT:
+        return None
+    folders = command[1].split("/")
+    return StubArguments(
+        folders[-3] if len(folders) >= 3 else "", command[_INSTANCE_ARGUMENT], command[_REGION_ARGUMENT]
+    )
 
 
 def mapped_code(pid: int) -> list[str]:
@@ -85,6 +103,12 @@ def spent_by(pid: int) -> Spent | None:
         return None
     user, system, children_user, children_system = (TICK_NS * int(ticks) for ticks in fields[11:15])
     return Spent(user + system, children_user + children_system, _PAGE_BYTES * int(fields[21]))
+
+
+def private_bytes(pid: int) -> int:
+    """Resident, and neither a file's nor shared. 0 for a process that has ended."""
+    resident, shared = map(int, read_entry(pid, "statm").split()[1:3] or (0, 0))
+    return _PAGE_BYTES * (resident - shared)
 
 
 def waits_for_a_core(pid: int) -> dict[str, int]:

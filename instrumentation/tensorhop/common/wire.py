@@ -23,6 +23,7 @@ MAX_GPUS = 64
 MAX_INTERVALS = 256
 MAX_TREE_SPANS = 10_000
 GAVE_UP = "The client gave up before any response."  # as tap/nodes.c
+ENDED_EARLY = "Triton ended the request before it ran."  # as tap/traces.c
 
 # Triton's wire names, with the size of one element. Strings have none.
 DTYPE_SIZES = {

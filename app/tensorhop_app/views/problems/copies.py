@@ -12,7 +12,7 @@ from tensorhop_app.views.window import Window
 
 
 def problems(window: Window) -> Iterator[api.Problem]:
-    if not window.gpu_seen and any(count for count, _ in window.requests.values()):
+    if not window.gpu_seen and window.has_requests:
         detail = "So nothing is known of the copies that these models make on one"
         yield problem("no_gpu", "info", "No GPU was seen", detail, hides=COPY_FIGURES)
     # Without a GPU there is nothing for a probe to miss.
@@ -34,7 +34,7 @@ def problems(window: Window) -> Iterator[api.Problem]:
         for key, name in source.instance_states(window.now_ns).items()
         if (state := source.processes[key]).process.probe.state == "off" and name == "reporting"
     ]
-    explained = unmeasured["probe_off"] | {process.model for process in off if window.until_ns >= window.now_ns}
+    explained = unmeasured["probe_off"] | {process.model for process in off if window.is_present}
     if explained:
         title = f"The copy probe was off in {few(sorted(explained))}, so copies that the code makes were not seen"
         why = _reasons(process.probe for process in off)

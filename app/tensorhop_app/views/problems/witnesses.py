@@ -22,8 +22,7 @@ def problems(window: Window, refusing_batches: bool) -> Iterator[api.Problem]:
         yield problem("token", "warning", "Reports are being refused", "Their token is missing or wrong", remedy)
     yield from _of_silence(window)
     yield from _of_taps(window)
-    # What Triton says is known only for the present.
-    if window.until_ns >= window.now_ns:
+    if window.is_present:
         yield from _of_tritons(window, refusing_batches)
 
 
