@@ -18,6 +18,8 @@ from tests.support.service import Service
 from tests.support.triton import Triton
 
 _PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's OpenTelemetry"
+_AUTO = "tap and mixin, auto"
+_FIRST_TRAFFIC_S = 11  # for which `auto` records beyond its budgets, as it would a short test
 _SETTLE_S = 1.1  # `auto` needs a second to learn the rate and the cost
 _ALONE_S, _BETWEEN_S = 1.0, 0.25
 _BLOCKS, _BLOCK_REQUESTS, _COLD_REQUESTS = 12, 50, 8
@@ -35,7 +37,7 @@ def _servers(shape: Shape, scratch: Path, discarder_url: str, service_url: str) 
         _CONTROL: triton(plain),
         _TRACING: triton(traced, args=[*shape.flags, *(f"--trace-config={setting}" for setting in tracing)]),
         "tap alone": triton(plain, auto, tap=True),
-        "tap and mixin, auto": triton(mixed, auto, tap=True),
+        _AUTO: triton(mixed, auto, tap=True),
         "tap and mixin, every request": triton(mixed, {**auto, "TENSORHOP_SAMPLE": "1"}, tap=True),
         "mixin alone, auto": triton(mixed, auto),
     }
@@ -132,6 +134,7 @@ def measure(shape: Shape, rounds: int, without: Collection[str] = ()) -> None:
                 with ThreadPoolExecutor(3) as pool:
                     list(pool.map(stack.enter_context, servers.values()))
                 plain = servers.pop(_PLAIN)
+                shape.client(servers[_AUTO]).send_for(_FIRST_TRAFFIC_S)
                 shape.client(plain).send_for(_BETWEEN_S)
                 for name in random.sample(list(servers), len(servers)):
                     try:
