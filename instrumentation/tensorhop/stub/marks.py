@@ -9,14 +9,14 @@ from __future__ import annotations
 import ctypes
 import zlib
 from time import monotonic
-from typing import Any
+from typing import Any, Callable
 
 from tensorhop.common.facts import Mark
 
 # Of a tensor up to this size the sample is all of it, and of a larger one so many evenly spaced elements.
 _SAMPLE_BYTES, _SAMPLE_ELEMENTS, _SAMPLE_STRINGS = 4096, 256, 16
 # About 10 ms of a CRC's time.
-_READ_BYTES, _READ_PERIOD_S = 64 * 2**20, 5.0
+_READ_BYTES, _READ_PERIOD_S = 64 * 2**20, 30.0
 _MAX_REMEMBERED = 4096
 
 
@@ -30,20 +30,12 @@ class Marks:
         size, width = array.nbytes, array.itemsize
         # An odd step does not keep to one column of a tensor whose sizes are powers of two.
         sample = (array if size <= _SAMPLE_BYTES else array.flat[:: array.size // _SAMPLE_ELEMENTS | 1]).tobytes()
-        digest, rest = hash(sample), None
-        if size <= _SAMPLE_BYTES:
-            rest = 0
-        elif self._reads_whole(digest, size, incoming):
-            rest = zlib.crc32(array.ravel())
-        return address, digest, sample[width:] != sample[:-width], rest
+        digest = hash(sample)
+        return address, digest, sample[width:] != sample[:-width], self._rest(digest, size, incoming, array.ravel)
 
     def of_memory(self, address: int, size: int, incoming: bool) -> Mark:
-        digest, rest = hash(ctypes.string_at(address, min(size, _SAMPLE_BYTES))), None
-        if size <= _SAMPLE_BYTES:
-            rest = 0
-        elif self._reads_whole(digest, size, incoming):
-            rest = zlib.crc32((ctypes.c_char * size).from_address(address))
-        return address, digest, False, rest
+        digest = hash(ctypes.string_at(address, min(size, _SAMPLE_BYTES)))
+        return address, digest, False, self._rest(digest, size, incoming, lambda: ctypes.string_at(address, size))
 
     def of_strings(self, items: list[bytes], address: int, size: int, incoming: bool) -> Mark:
         width = _SAMPLE_BYTES // _SAMPLE_STRINGS
@@ -52,6 +44,11 @@ class Marks:
         if size <= _SAMPLE_BYTES or self._reads_whole(digest, size + 256 * len(items), incoming):  # Each costs a call.
             rest = hash(tuple(map(zlib.crc32, items)))
         return address, digest, len(set(sample)) > 2, rest
+
+    def _rest(self, digest: int, size: int, incoming: bool, whole: Callable[[], Any]) -> int | None:
+        if size <= _SAMPLE_BYTES:
+            return 0
+        return zlib.crc32(whole()) if self._reads_whole(digest, size, incoming) else None
 
     def _reads_whole(self, digest: int, cost: int, incoming: bool) -> bool:
         if incoming:
