@@ -1,5 +1,7 @@
 """Each way of being blind hides its own figures, and no others."""
 
+from contextlib import closing
+
 import msgspec
 import pytest
 
@@ -8,7 +10,7 @@ from tensorhop_app.structs.api.problems import ALL_FIGURES, COPY_FIGURES, proble
 from tensorhop_app.structs.wire import Snapshot
 from tensorhop_app.views.compare import compare
 from tests.support.batches import MS, Clock, Stub, hub_with, new_id, span
-from tests.support.hub import Hub, Scope
+from tests.support.hub import Hub, Scope, Store
 from tests.support.replay import RECORDINGS
 from tests.support.summaries import entry, finding, summary
 from tests.support.tap_batches import Tapped, served
@@ -83,6 +85,21 @@ def test_a_batch_that_never_came_is_a_gap_and_one_that_came_twice_is_not(tapped)
     tapped.batch([served("model", 0, 1, error="No.")])
     tapped.send()
     assert hidden(tapped.hub) == {"report_lost": ALL}
+
+
+@pytest.mark.parametrize(("was_killed", "expected"), [(True, {"report_lost": ALL}), (False, {})])
+def test_a_restarted_service_knows_whether_it_stored_all_that_it_had_taken(tapped, tmp_path, was_killed, expected):
+    with closing(Store(tmp_path, 3600, 2**24)) as store:
+        tapped.hub = Hub(store, clock=tapped.clock)
+        tapped.send([served("model", 0, 1)])
+        tapped.send()
+        tapped.hub.close()
+    if was_killed:
+        tapped.batch([served("model", 0, 1, error="No.")])
+    with closing(Store(tmp_path, 3600, 2**24)) as store:
+        tapped.hub = Hub(store, clock=tapped.clock)
+        tapped.send([served("model", 0, 1)])
+        assert hidden(tapped.hub) == expected
 
 
 def test_silence_hides_everything_until_the_counts_arrive_and_nothing_before_it(tapped):

@@ -47,8 +47,8 @@ class BlindSpots:
             self._gap("collector_replaced", [earlier.heard_ns] if earlier else [])
         elif earlier and earlier.tap.pid != tap.pid and earlier.loaded and not earlier.ended:
             self._gap("collector_vanished", [earlier.heard_ns])
-        elif earlier is state and batch.sequence > state.cursor.highest + 1:
-            self._gap("report_lost", [state.heard_ns, now_ns])
+        elif state.cursor.highest and batch.sequence > state.cursor.highest + 1:
+            self._gap("report_lost", [state.heard_ns or min(state.cursor.made_ns, now_ns), now_ns])
         if batch.increases.models and tap.probe.state == "off":
             self._unmeasured(_IN_TRITONSERVER, "server_probe_off", now_ns)
         if tap.lost_copies > (0 if batch.sequence == 1 else state.tap.lost_copies):

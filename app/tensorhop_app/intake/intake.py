@@ -105,7 +105,8 @@ class Intake:
             or before != (batch.tap, source.tap.loaded, batch.open, batch.failed)
         ):
             self.revision += 1
-            self._history.put_cursor(batch.tap.id, source.tap.cursor)
+        # A heartbeat's too, so that after a restart a skipped number means a batch that was taken and never stored.
+        self._history.put_cursor(batch.tap.id, source.tap.cursor)
         return source.name
 
     def _add_batch(self, batch: Batch, now_ns: int, stored_cursor: _Cursors) -> str | None:

@@ -206,12 +206,12 @@ class StubReporter:
         for tensor in span.tensors:
             # A name that its callee did not take can be a client's text too.
             if tensor.call is not None and tensor.call.error and tensor.name not in received:
-                tensor.name = self._masker.callee(tensor.name, [self.model, tensor.call.fields["model"]])
+                tensor.name = self._masker.mask_name(tensor.name, [self.model, tensor.call.fields["model"]])
         if batch is not None:
             batch.calls = [call._replace(model=self._callee(call.model)) for call in batch.calls]
 
     def _callee(self, name: str) -> str:
-        return self._masker.callee(name, [self.model])
+        return self._masker.mask_name(name, [self.model])
 
     def _calls(self) -> dict[str, int]:
         """No count may fall, so calls that were counted as `other` stay there when their model is loaded later."""

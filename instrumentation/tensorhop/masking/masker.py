@@ -12,9 +12,10 @@ import struct
 import time
 from typing import Collection, Iterable, NamedTuple
 
-from tensorhop.common import server_flags, syntax
+from tensorhop.common import syntax
 from tensorhop.common.facts import Raiser
 from tensorhop.common.processes import all_pids, command_line, mapped_code, parent_of
+from tensorhop.common.server import Server
 from tensorhop.common.setting_values import keeps_error_text
 from tensorhop.common.urls import without_url_secrets
 from tensorhop.common.wire import MAX_ERROR_LENGTH
@@ -73,7 +74,7 @@ class Masker:
         """Of the server. Those in a repository on disk, and those with a stub, are found without being told."""
         self._models.update(names)
 
-    def callee(self, name: str, callers: Iterable[str]) -> str:
+    def mask_name(self, name: str, callers: Iterable[str]) -> str:
         """The name of a BLS call's model or tensor as it may be sent. One that nobody knows can be a client's text."""
         if self._keeps_all or name in self._models:
             return name
@@ -112,8 +113,7 @@ class Masker:
         if is_stale:
             self._sought, self._code, self._written, self._masked = set(), {}, {}, {}
             self._expires = time.monotonic() + _TRUST_S
-            folders = server_flags.repositories(command_line(self._server_pid))
-            self._repositories = [os.path.join(f"/proc/{self._server_pid}/cwd", folder) for folder in folders]
+            self._repositories = Server(self._server_pid).repositories()
         if is_stale or set(models) - self._sought - self._stubs.keys():
             self._stubs = _stubs_of(self._server_pid)
         self._sought.update(models)
@@ -132,7 +132,7 @@ class Masker:
                 return True
             # An instance is named after its model or its group.
             spellings = {name, _INSTANCE_NUMBERS.sub("", name)}
-            return any(text in models or self.callee(text, models) == text for text in spellings)
+            return any(text in models or self.mask_name(text, models) == text for text in spellings)
 
         return FixedText(
             {path: source.templates for path, source in sources.items()},

@@ -16,7 +16,7 @@ _NOT_STORED, _NOT_FORWARDED = ("store", "partial_limit"), ("otlp_overflow", "otl
 _GAPS = {
     "collector_replaced": "The collector was replaced",
     "collector_vanished": "A server stopped reporting without shutting down",
-    "report_lost": "A report of the collector never arrived",
+    "report_lost": "A report of the collector was lost",
     "timeout": "The recording ended before every server had reported its traffic",
 }
 
