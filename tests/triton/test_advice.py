@@ -60,6 +60,8 @@ def write(repository):
         native.model(repository, name, delay=200_000 * (name == "hits"), config="response_cache { enable: true }\n")
     for name in ("cold", "warm"):
         native.model(repository, name, batch=8)
+    repository.model("measures", 'return tensor("Y", np.ones(1, "f"))')
+    repository.model("calls_often", 'return [first(bls("measures", get(request)).exec()) for _ in range(25)][-1]')
     for name in ("as_text", "as_bytes"):
         native.model(repository, name)
     return repository
@@ -114,6 +116,8 @@ def drive(run):
         for _ in range(6):
             httpx.post(f"{run.triton.url}/v2/models/as_text/infer", content=body, trust_env=False).raise_for_status()
             run.send("as_bytes", np.ones(600_000, "f"))
+        for _ in range(5):
+            run.send("calls_often", np.ones(6_000_000, "f"))
         for number in range(6):
             run.send("misses", np.full(1_000_000, number, "f"))
             run.send("hits", np.ones(1_000_000, "f"))
@@ -237,6 +241,12 @@ def test_the_frontends_parsing_is_part_of_a_clients_latency(run):
     longest = whole_traces(run.service, 6, "as_text")[0]["breakdown"][0]
     row = next(row for row in run.service.get("/api/v1/summary")["models"] if row["model"] == "as_text")
     assert longest["phase"] == "frontend" and row["latency_ns"]["p50"] >= 0.9 * finding["cost_ns"]
+
+
+def test_many_calls_with_a_large_input_are_judged_together(run):
+    finding = run.finding("measures", "boundary_cost", cause="bytes")
+    assert "hand measures its input X (22.9 MiB)" in finding["summary"]
+    assert "chatty_calls" not in [one["rule"] for one in run.findings("calls_often")]
 
 
 def test_a_batch_whose_requests_are_read_only_after_their_work(run):

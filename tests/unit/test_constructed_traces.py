@@ -174,3 +174,21 @@ def test_in_a_flood_the_store_gets_errors_slow_requests_and_ordinary_ones(tmp_pa
     assert store.get(spans[6002]["id"]) is not None
     assert hub.graph(Scope())["nodes"][0]["batch_sizes"] == {"1": 12_000}
     store.close()
+
+
+@pytest.mark.parametrize(
+    ("library", "advised", "never"), [("onnxruntime", "io_binding", "PyTorch"), (None, "PyTorch", "io_binding")]
+)
+def test_a_librarys_download_is_avoided_in_that_librarys_own_way(library, advised, never):
+    first, between, last = (f"two/1/model.py:{number}" for number in (10, 11, 12))
+    link = {"origin": "copy", "index": 0, "certainty": "traced", "way": "clipped"}
+    copies = [
+        copy("d2h", 4 * MIB, 2, line=first, library=library),
+        copy("h2d", 4 * MIB, 6, line=last, library=library, links=[link]),
+    ]
+    path = [{"line": line, "code": "..."} for line in (first, between, last)]
+    ways = {"clipped": {"path": path, "start": first, "end": last, "calls": ["np.clip"]}}
+    hub = hub_with(Stub("two", gpu="H100", kind="GPU").batch(span(0, 10, copies=copies, probed=True), ways=ways))
+    (finding,) = hub.findings(Scope())["findings"]
+    assert finding["rule"] == "host_round_trip" and "np.clip" in finding["fix"]
+    assert advised in finding["fix"] and never not in finding["fix"]
