@@ -125,7 +125,7 @@ def test_the_histogram_leads_to_the_slow_requests_and_a_stream_has_its_pace(tab,
     page = tab.visit(f"/timeline?source=pod-a:8000&from={past.deploy}")
     expect(page.get_by_role("row", name="Gap between")).to_contain_text("400 ms")
     expect(page.get_by_role("row", name="First response")).to_contain_text("unknown")
-    expect(page.get_by_role("row", name="own work")).to_contain_text(re.compile(r"≈[23]\d.* ms.*≈[89]\d.* ms"))
+    expect(page.get_by_role("row", name="Own code")).to_contain_text(re.compile(r"≈[23]\d.* ms.*≈[89]\d.* ms"))
     page.get_by_role("link", name="Slow requests").click()
     expect(page.locator("tbody code")).to_have_text([re.compile(r"req-\d+-0")] * (STEPS // 2))
 

@@ -1,8 +1,8 @@
 // Deploys and other changes: as marks on the charts and as a list, each leading to a comparison of before and after.
 import { pageUrl } from "../core/address.js";
-import { html, icon } from "../core/dom.js";
+import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { card, muted } from "../views/widgets.js";
+import { card, moreLink, muted } from "../views/widgets.js";
 
 // Marks that are closer than this share of the axis would cover each other.
 const CLOSEST = 0.025;
@@ -89,7 +89,7 @@ export function changeList(marks, timeline) {
       html("i", { class: ["flag", plain && "plain"] }),
       muted(format.time(at)),
       html("span", { class: "what" }, texts.join(", ")),
-      href && html("a", { class: "more", href }, "Compare before and after", icon("request")),
+      href && moreLink(href, "Compare before and after"),
     );
   const leftOut = [
     timeline.changes_left_out > 0 && `${format.count(timeline.changes_left_out)} more are left out.`,

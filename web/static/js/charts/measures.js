@@ -1,7 +1,7 @@
 // What each chart of the timeline draws, from the API's series.
 import * as format from "../core/format.js";
+import { sum } from "../core/numbers.js";
 
-const sum = (values) => values.reduce((a, b) => a + b, 0);
 const whole = (timeline, key) => sum(timeline.series.map((series) => sum(series[key])));
 // A step without a request has no share of anything, which is a gap and not a zero.
 const perRequest = (series, key) => series.requests.map((n, step) => (n > 0 ? series[key][step] / n : null));

@@ -1,28 +1,12 @@
 // A model's slow requests against its typical ones, and the pace of its streams.
-import { html, icon } from "../core/dom.js";
+import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { card, empty, facts, meter, muted, table, value } from "../views/widgets.js";
+import { PERCENTILES, sum } from "../core/numbers.js";
+import { card, empty, facts, meter, moreLink, muted, table, value } from "../views/widgets.js";
+import { phaseOnPath } from "../views/wording.js";
 import { histogram, requestsUrl } from "./histogram.js";
 
 const MOST_PLACES = 6;
-const PERCENTILES = ["p50", "p95", "p99"];
-const PHASES = {
-  queue: "queue",
-  batch_wait: "waiting for a batch",
-  sequence_wait: "waiting for a sequence slot",
-  rate_limit: "rate limiter",
-  inputs: "inputs, in Triton",
-  outputs: "outputs, in Triton",
-  own: "own work",
-  rest_of_batch: "rest of the batch",
-  bls: "calls, in Triton",
-  copies: "copies",
-  ensemble: "between steps",
-  cache: "response cache",
-  unseen: "not seen",
-  refused: "being refused",
-  shared_call: "a call for the whole batch",
-};
 
 /** Where the time of each band goes, by model and phase: first what a slow request spends more on. */
 function places({ typical, slow }) {
@@ -37,7 +21,7 @@ function places({ typical, slow }) {
   const size = (row) => Math.max(row.typical, row.slow);
   const largest = [...rows.values()].sort((a, b) => size(b) - size(a));
   const rest = largest.splice(largest.length > MOST_PLACES ? MOST_PLACES - 1 : MOST_PLACES);
-  const added = (side) => rest.reduce((ns, row) => ns + row[side], 0);
+  const added = (side) => sum(rest, (row) => row[side]);
   largest.sort((a, b) => weight(b) - weight(a));
   return rest.length ? [...largest, { typical: added("typical"), slow: added("slow") }] : largest;
 }
@@ -56,20 +40,17 @@ function breakdown(latency) {
         row[side] > 0 && meter(row[side] / longest, side),
       ),
   ];
-  const place = (row) =>
-    row.model ? [row.model, " ", muted(PHASES[row.phase] ?? row.phase)] : muted("Everything else");
+  const place = (row) => (row.model ? [row.model, " ", muted(phaseOnPath(row.phase))] : muted("Everything else"));
   return table([["Time spent in", place], column("Typical", "typical"), latency.slow && column("Slow", "slow")], rows);
 }
 
 const bandLink = (latency, side, title, values) =>
   latency[side] &&
-  html(
-    "a",
-    { class: "more", href: requestsUrl(latency.model, latency[side], values) },
+  moreLink(
+    requestsUrl(latency.model, latency[side], values),
     html("i", { class: ["band-key", side] }),
     title,
     muted(format.total(format.count(latency[side].requests), latency)),
-    icon("request"),
   );
 
 function pace({ first_response_ns: first, gap_ns: gap, longest_gap_ns: longest, responses_per_s: rates }) {

@@ -3,6 +3,7 @@ import uPlot from "../../vendor/uplot/uPlot.esm.js";
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { patch } from "../core/patch.js";
+import { plainAxis, themeColour } from "./theme.js";
 
 const HEIGHT = 132;
 const LEAST_DRAG_PX = 6;
@@ -34,14 +35,6 @@ const minute = new Intl.DateTimeFormat(undefined, { timeStyle: "short", hourCycl
 // New data would move the axis under the pointer.
 let dragging = false;
 addEventListener("mouseup", () => (dragging = false));
-
-// A canvas cannot read CSS variables, so an element resolves them.
-function themeColour(variable) {
-  const probe = document.body.appendChild(html("i", { style: { color: `var(${variable})` } }));
-  const { color } = getComputedStyle(probe);
-  probe.remove();
-  return color;
-}
 
 function tickLabel(at, step) {
   if (step < 60) return format.clock(at * 1e9);
@@ -108,13 +101,7 @@ export function createTimeChart(section, onRange) {
   }
 
   function build(data) {
-    const axis = {
-      stroke: themeColour("--muted"),
-      font: `11px ${getComputedStyle(document.body).fontFamily}`,
-      grid: { stroke: themeColour("--line"), width: 1 },
-      ticks: { show: false },
-      gap: 4,
-    };
+    const axis = plainAxis();
     const top = (_plot, _least, most) => [0, most * 1.1 || shown.measure.least];
     plot?.destroy();
     plot = new uPlot(
@@ -128,7 +115,6 @@ export function createTimeChart(section, onRange) {
         axes: [
           {
             ...axis,
-            grid: { show: false },
             size: 26,
             gap: 8,
             space: 76,
@@ -137,6 +123,8 @@ export function createTimeChart(section, onRange) {
           },
           {
             ...axis,
+            grid: { stroke: themeColour("--line"), width: 1 },
+            gap: 4,
             size: 64,
             space: 26,
             ...(shown.measure.binary && { incrs: BINARY_STEPS }),

@@ -72,3 +72,11 @@ document.addEventListener("click", (event) => {
   event.preventDefault();
   visit(new URL(link.getAttribute("href"), location.href).href, false);
 });
+
+/** Keeps a text field and a parameter alike, except while someone types. */
+export function bindField(field, name) {
+  const fill = () => (field.value = parameter(name) ?? "");
+  fill();
+  onAddressChange(() => document.activeElement !== field && fill());
+  field.addEventListener("input", () => navigate({ [name]: field.value }, { replace: true }));
+}

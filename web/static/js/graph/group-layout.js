@@ -1,6 +1,7 @@
 // Places one connected group of models with dagre. Each model's box holds its card and the labels of the edges that
 // leave it, so labels never overlap each other, however many callers share a callee.
 import { Graph, layout } from "../../vendor/dagre/dagre.esm.js";
+import { sum } from "../core/numbers.js";
 
 const FAN = 20;
 const ACROSS = { rankdir: "LR", ranksep: 116, nodesep: 12, edgesep: 4 };
@@ -61,7 +62,7 @@ function runDagre(models, leaving, options, axis, sizeOf, card) {
 
 /** dagre lines boxes up with their neighbours, which leaves holes. Returns the height without them. */
 function closeUp(columns) {
-  const filled = (boxes) => boxes.reduce((sum, box) => sum + box.height, 0);
+  const filled = (boxes) => sum(boxes, (box) => box.height);
   const height = Math.max(...columns.map((boxes) => filled(boxes) + (boxes.length - 1) * ACROSS.nodesep));
   for (const boxes of columns) {
     const gap = Math.max(ACROSS.nodesep, (height - filled(boxes)) / boxes.length);

@@ -1,4 +1,5 @@
 // Lays out the whole graph: each connected group in the direction that suits it, and the groups side by side.
+import { sum } from "../core/numbers.js";
 import { LARGE_GROUP, placeAcross, placeDown } from "./group-layout.js";
 import { sizesFor } from "./sizes.js";
 import { routeWires } from "./wires.js";
@@ -55,7 +56,7 @@ export function layOut({ nodes, edges }) {
     placeGroup(group, (model) => bySource.get(model) ?? [], sizes),
   );
 
-  const area = groups.reduce((sum, group) => sum + (group.width + GROUP_GAP) * (group.height + GROUP_GAP), 0);
+  const area = sum(groups, (group) => (group.width + GROUP_GAP) * (group.height + GROUP_GAP));
   const shelfWidth = Math.max(Math.sqrt(area * SCREEN_ASPECT), ...groups.map((group) => group.width));
   const placed = { cards: new Map(), labels: new Map(), wires: new Map(), lines, sizes, width: 0, height: 0 };
   let [x, y] = [0, 0];

@@ -1,4 +1,4 @@
-import { navigate, onAddressChange, parameter } from "../core/address.js";
+import { bindField, navigate, parameter } from "../core/address.js";
 import { apiUrl } from "../core/api.js";
 import { byId, html } from "../core/dom.js";
 import * as format from "../core/format.js";
@@ -68,10 +68,7 @@ const page = startPage({
 });
 
 const search = byId("search");
-const fillSearch = () => (search.value = parameter("find") ?? "");
-fillSearch();
-onAddressChange(() => document.activeElement !== search && fillSearch());
-search.addEventListener("input", () => navigate({ find: search.value }, { replace: true }));
+bindField(search, "find");
 search.addEventListener("keydown", (event) => event.key === "Enter" && step(event.shiftKey ? -1 : 1));
 byId("previous").addEventListener("click", () => step(-1));
 byId("next").addEventListener("click", () => step(1));

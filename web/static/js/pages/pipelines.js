@@ -1,6 +1,6 @@
-import { navigate, onAddressChange, pageUrl, parameter } from "../core/address.js";
+import { bindField, pageUrl, parameter } from "../core/address.js";
 import { apiUrl } from "../core/api.js";
-import { byId, html, icon } from "../core/dom.js";
+import { byId, html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { holdWhileInUse } from "../core/hold.js";
 import { startPage } from "../core/page.js";
@@ -9,7 +9,7 @@ import { folded } from "../pipeline/groups.js";
 import { drawPipeline, usesGpu } from "../pipeline/picture.js";
 import { hidesItsQueue, rank } from "../pipeline/ranking.js";
 import { stepTable } from "../pipeline/table.js";
-import { findingLink } from "../views/finding-link.js";
+import { findingLink, severityIcon } from "../views/finding-link.js";
 import { drawHeadline } from "../views/headline.js";
 import { breakable } from "../views/names.js";
 import { empty, facts, notice, prose, viewLink } from "../views/widgets.js";
@@ -37,7 +37,7 @@ const row = (entry, chosen) =>
     viewLink(
       { pipeline: entry.pipeline.model, open: null },
       { class: "ranked", "aria-current": entry === chosen && "true" },
-      html("span", { class: ["severity", entry.level], role: "img", "aria-label": entry.level }, icon(entry.level)),
+      severityIcon(entry.level),
       html("strong", {}, breakable(entry.pipeline.model)),
       html("span", { class: "muted" }, trouble(entry)),
     ),
@@ -162,9 +162,6 @@ const page = startPage({
 });
 
 const search = byId("search");
-const fillSearch = () => (search.value = parameter("find") ?? "");
-fillSearch();
-onAddressChange(() => document.activeElement !== search && fillSearch());
-search.addEventListener("input", () => navigate({ find: search.value }, { replace: true }));
+bindField(search, "find");
 search.addEventListener("keydown", (event) => event.key === "Enter" && byId("ranking").querySelector("a")?.click());
 addEventListener("resize", page.redraw);

@@ -1,6 +1,7 @@
 import { apiUrl } from "../core/api.js";
 import { byId, html } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { sum } from "../core/numbers.js";
 import { startPage } from "../core/page.js";
 import { patch } from "../core/patch.js";
 import { hasOtherReason } from "../views/liveness.js";
@@ -26,8 +27,7 @@ function probe(found) {
 }
 
 /** The API gives an instance's drops and faults as a count, or as counts by reason. */
-const tally = (counts) =>
-  typeof counts === "number" ? counts : Object.values(counts ?? {}).reduce((sum, count) => sum + count, 0);
+const tally = (counts) => (typeof counts === "number" ? counts : sum(Object.values(counts ?? {})));
 
 const losses = (counts) => (tally(counts) > 0 ? badge("warning", format.count(tally(counts))) : "0");
 
@@ -140,7 +140,7 @@ const unreported = (status) =>
 /** The tables count from each process's start, so they can show a loss that is no problem of this window. */
 function earlierLosses({ instances, taps, shed }) {
   const counted = (rows, key, noun) => {
-    const all = rows.reduce((sum, row) => sum + tally(row[key]), 0);
+    const all = sum(rows, (row) => tally(row[key]));
     return all > 0 && format.plural(all, noun);
   };
   const dropped = counted(instances, "dropped", "span");
@@ -182,7 +182,7 @@ startPage({
     );
     byId("onboarding").hidden = hasOtherReason(status) || status.instances.length + status.taps.length > 0;
     const open = status.taps.flatMap((one) => one.open.map((request) => ({ ...request, source: one.source })));
-    const openCount = format.count(status.taps.reduce((count, one) => count + one.open_count, 0));
+    const openCount = format.count(sum(status.taps, (one) => one.open_count));
     patch(
       byId("status"),
       html(

@@ -2,17 +2,18 @@
 import { pageUrl } from "../core/address.js";
 import { html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { PERCENTILES, sum } from "../core/numbers.js";
 import { placement as placementText } from "../graph/cards.js";
 import { findingList } from "../views/finding-link.js";
 import { profileSections } from "../views/lines.js";
 import {
   badge,
-  closeLink,
   code,
   deviceChip,
   facts,
   meter,
   muted,
+  panelHeader,
   section,
   table,
   tripBadge,
@@ -24,21 +25,15 @@ import { hasRareInterval } from "./placement-chart.js";
 
 export const NO_SELECTION = { model: null, target: null, tensor: null };
 const SHAPES = 5;
-const sum = (values) => values.reduce((a, b) => a + b, 0);
 
 function heading({ model, target, tensor }) {
   const owner = target ? `${model} → ${target}` : model;
   const kind = tensor ? ["Tensor of ", viewLink({ tensor: null }, {}, owner)] : target ? "Edge" : "Model";
-  return html(
-    "header",
-    {},
-    html("div", {}, html("p", { class: "muted" }, kind), html("h2", {}, tensor ?? owner)),
-    closeLink(NO_SELECTION),
-  );
+  return panelHeader(kind, tensor ?? owner, NO_SELECTION);
 }
 
 const percentiles = (found) =>
-  found?.p50 == null ? format.UNKNOWN : ["p50", "p95", "p99"].map((key) => format.duration(found[key])).join(" · ");
+  found?.p50 == null ? format.UNKNOWN : PERCENTILES.map((key) => format.duration(found[key])).join(" · ");
 
 const nodeFacts = (node, graph) =>
   facts([
@@ -201,7 +196,7 @@ function copies(detail) {
         value(format.total(format.bytes(copy.bytes), detail)),
       ),
       facts(
-        ["p50", "p95", "p99"].map((key) => [key, format.duration(copy.duration_ns?.[key])]),
+        PERCENTILES.map((key) => [key, format.duration(copy.duration_ns?.[key])]),
         "figures small",
       ),
     );

@@ -1,5 +1,6 @@
 // The share of tensors on the GPU and on the CPU over time, as stacked bars.
 
+import { plainAxis, themeColour } from "../charts/theme.js";
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
 
@@ -26,14 +27,6 @@ function chartColumns({ t, cpu, gpu }) {
   ];
 }
 
-// A canvas cannot read CSS variables, so an element resolves them.
-function themeColour(variable) {
-  const probe = document.body.appendChild(html("i", { style: { color: `var(${variable})` } }));
-  const { color } = getComputedStyle(probe);
-  probe.remove();
-  return color;
-}
-
 const interval = (times) =>
   times.length > 1 ? Math.min(...times.slice(1).map((time, index) => time - times[index])) : 10;
 
@@ -57,13 +50,7 @@ export function createPlacementChart() {
       paths: uPlot.paths.bars({ size: [0.9, Infinity, 2] }),
       points: { show: false },
     });
-    const axis = {
-      stroke: themeColour("--muted"),
-      font: `11px ${getComputedStyle(document.body).fontFamily}`,
-      grid: { show: false },
-      ticks: { show: false },
-      gap: 3,
-    };
+    const axis = { ...plainAxis(), gap: 3 };
     const mark = themeColour("--trip");
     const padded = (chart, first, last) => {
       const half = interval(chart.data[0]) / 2;

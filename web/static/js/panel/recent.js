@@ -1,10 +1,10 @@
 // The side panel while nothing is selected: the latest requests.
 import { pageUrl, traceUrl } from "../core/address.js";
-import { html, icon } from "../core/dom.js";
+import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { shortenable } from "../views/names.js";
 import { traceBadges } from "../views/trace-badges.js";
-import { empty, muted } from "../views/widgets.js";
+import { empty, moreLink, muted } from "../views/widgets.js";
 
 const row = (trace) =>
   html(
@@ -25,7 +25,7 @@ export const recentPanel = ({ rows, held }) => [
     "header",
     { class: "level" },
     html("h2", {}, "Recent requests", held && muted(" · held")),
-    html("a", { class: "more", href: pageUrl("traces") }, "All requests", icon("request")),
+    moreLink(pageUrl("traces"), "All requests"),
   ),
   rows.length
     ? html("ul", { class: "recent", "data-holds": true }, rows.map(row))

@@ -26,7 +26,7 @@ export const copyTime = ({ copy_ns: ns }) => ns != null && `copy ${format.durati
 
 export const isUnknown = (wire) => wire.certainty === "possible";
 
-export const UNKNOWN_ORIGIN = "It is not known whether the caller passed this tensor on unchanged.";
+const UNKNOWN_ORIGIN = "It is not known whether the caller passed this tensor on unchanged.";
 
 export const typeOf = (wire) => (wire.dtype ? format.tensorType(wire) : "");
 

@@ -4,20 +4,14 @@ import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { healthBadges } from "../views/health.js";
 import { breakable } from "../views/names.js";
-import { badge, closeLink, code, deviceChip, facts, muted, notice, section, tripBadge } from "../views/widgets.js";
+import { badge, code, deviceChip, facts, muted, notice, panelHeader, section, tripBadge } from "../views/widgets.js";
 import * as wording from "../views/wording.js";
 import { copyTime, evidenceBadge, memoryKind, speed } from "./copy-text.js";
 import { criticalOf, lookInSpan, timeByPhase, totalOf } from "./phases.js";
 import { errorOf } from "./rows.js";
 import { stallsOf } from "./streams.js";
 
-const heading = (kind, title) =>
-  html(
-    "header",
-    {},
-    html("div", {}, html("p", { class: "muted" }, kind), html("h2", {}, breakable(title))),
-    closeLink({ row: null, copy: null }),
-  );
+const heading = (kind, title) => panelHeader(kind, breakable(title), { row: null, copy: null });
 
 const isUntimed = (copy) => copy.evidence === "measured" && copy.duration_ns == null;
 

@@ -1,4 +1,5 @@
 // What a span's time was spent on. Phases that mean the same to a reader share a look.
+import { sum } from "../core/numbers.js";
 import { queueOf } from "./rows.js";
 
 const LOOK_OF = {
@@ -38,7 +39,7 @@ export function timelineOf(span) {
 export const criticalOf = (span) =>
   span.critical.map(([start, end]) => ({ start_ns: start, duration_ns: end - start }));
 
-export const totalOf = (items) => items.reduce((sum, item) => sum + item.duration_ns, 0);
+export const totalOf = (items) => sum(items, (item) => item.duration_ns);
 
 /** `[phase, nanoseconds]`, in the order in which each first came. */
 export const timeByPhase = (spans) =>

@@ -1,9 +1,9 @@
 // A request's round trips in words: a notice for each kind, and cards with the lines that the data passes.
 import { pageUrl } from "../core/address.js";
-import { html, icon } from "../core/dom.js";
+import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { certaintyBadge, certaintyLine, pathList } from "../views/way.js";
-import { card, muted, notice, prose, viewLink } from "../views/widgets.js";
+import { card, moreLink, muted, notice, prose, viewLink } from "../views/widgets.js";
 import * as wording from "../views/wording.js";
 import { causeOf } from "./cause.js";
 import { evidenceBadge, selectCopy } from "./copy-text.js";
@@ -35,7 +35,7 @@ function amount(trips) {
 function findingLink(trip, text) {
   const rule = trip.certainty === "possible" ? wording.POSSIBLE_RULE : null;
   const href = pageUrl("findings", { model: trip.model, cause: trip.cause, line: trip.line, rule });
-  return html("a", { class: "more", href }, text, icon("request"));
+  return moreLink(href, text);
 }
 
 function tripNotice(trips, trace) {
@@ -67,7 +67,7 @@ export function tripNotices(trace) {
       notice(
         "question",
         `${format.plural(possible, "possible round trip")} could be neither shown nor ruled out.`,
-        html("a", { class: "more", href: "#possible-trips" }, "See the lines", icon("request")),
+        moreLink("#possible-trips", "See the lines"),
       ),
   ];
 }

@@ -5,16 +5,14 @@ import * as format from "../core/format.js";
 import { breakable } from "./names.js";
 import { findingTitle, isPossible, saving } from "./wording.js";
 
-function severityIcon(finding) {
-  const tone = isPossible(finding) ? "question" : finding.severity;
-  return html("span", { class: ["severity", tone], role: "img", "aria-label": tone }, icon(tone));
-}
+export const severityIcon = (tone) =>
+  html("span", { class: ["severity", tone], role: "img", "aria-label": tone }, icon(tone));
 
 export function findingLink(finding, attributes = {}, text = breakable(format.dotted(finding.model, finding.tensor))) {
   return html(
     "a",
     { class: "finding-link", href: pageUrl("findings", { finding: finding.id }), ...attributes },
-    severityIcon(finding),
+    severityIcon(isPossible(finding) ? "question" : finding.severity),
     html("strong", {}, findingTitle(finding)),
     html("span", { class: "saving approximate" }, finding.saving_ns > 0 && `saves ${saving(finding)}`),
     html("span", { class: "where muted" }, text),

@@ -4,7 +4,7 @@ import { byId, html, icon } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { patch } from "../core/patch.js";
 import { findingLink } from "./finding-link.js";
-import { notice, problemNotice, prose, verdict, viewLink } from "./widgets.js";
+import { moreLink, notice, problemNotice, prose, verdict, viewLink } from "./widgets.js";
 import { splitNames } from "./wording.js";
 
 const TOP_FINDINGS = 4;
@@ -33,7 +33,7 @@ function problemNotices(status) {
   // A note that hides a figure stands under the verdict.
   const explainsSilence = (problem) => !problem.hides.length && !status.instances.length;
   const problems = status.problems.filter((problem) => problem.severity !== "info" || explainsSilence(problem));
-  const more = () => html("a", { class: "more", href: pageUrl("status") }, "Status", icon("request"));
+  const more = () => moreLink(pageUrl("status"), "Status");
   if (problems.length <= 2) return problems.map((problem) => problemNotice(problem, more()));
   const titles = problems.map((problem) => problem.title).join(" · ");
   return notice(problems[0].severity, html("strong", {}, titles), more());
@@ -72,12 +72,7 @@ function drawFindings({ verdict: summary, findings, healthy }, scope) {
       ? scope.window !== "all" &&
         scope.sources.length > 0 &&
         viewLink({ window: "all" }, { class: "more" }, "Show everything since the start")
-      : html(
-          "a",
-          { class: "more", href: pageUrl("findings") },
-          findings.length ? format.plural(findings.length, "finding") : "Details",
-          icon("request"),
-        );
+      : moreLink(pageUrl("findings"), findings.length ? format.plural(findings.length, "finding") : "Details");
   patch(byId("verdict"), verdict(summary, link));
   if (!byId("top-findings")) return;
   const top = findings

@@ -1,6 +1,7 @@
 // A model's costliest lines beside their code, and how they changed with it.
 import { html } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { sum } from "../core/numbers.js";
 import { breakable } from "./names.js";
 import { code, meter, muted, section } from "./widgets.js";
 
@@ -18,7 +19,7 @@ const entry = ({ line, code: text }, figure, ...details) =>
 const doing = (onCpu) =>
   onCpu >= 0.9 ? "computing" : onCpu <= 0.1 ? "waiting" : `${format.percent(onCpu)} computing, else waiting`;
 
-export const lineList = (lines) =>
+const lineList = (lines) =>
   html(
     "ul",
     { class: "entries" },
@@ -49,7 +50,7 @@ export const profileSections = (profile) => [
 
 /** The spans of one request that took longest in their own lines. */
 export function requestLines(spans) {
-  const sampled = (span) => span.lines.reduce((sum, one) => sum + one.duration_ns, 0);
+  const sampled = (span) => sum(span.lines, (one) => one.duration_ns);
   return spans
     .filter(sampled)
     .sort((a, b) => sampled(b) - sampled(a))

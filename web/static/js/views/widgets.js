@@ -35,8 +35,16 @@ export const deviceChip = (name, text = format.device(name)) =>
 export const viewLink = (values, attributes, ...children) =>
   html("a", { href: viewUrl(values), "data-view": true, ...attributes }, children);
 
-export const closeLink = (values) =>
-  viewLink(values, { class: "button square quiet", "aria-label": "Close details" }, icon("close"));
+export const moreLink = (href, ...children) => html("a", { class: "more", href }, children, icon("request"));
+
+/** Of a side panel. `closed` are the parameters that close it. */
+export const panelHeader = (kind, title, closed) =>
+  html(
+    "header",
+    {},
+    html("div", {}, html("p", { class: "muted" }, kind), html("h2", {}, title)),
+    viewLink(closed, { class: "button square quiet", "aria-label": "Close details" }, icon("close")),
+  );
 
 export const notice = (tone, text, action, symbol = tone) =>
   html("div", { class: ["notice", tone] }, icon(symbol), html("p", {}, text), action);
