@@ -168,6 +168,17 @@ def test_a_call_whose_request_was_built_while_nothing_was_recorded_is_still_join
     assert (call["id"], call["line"]) == (callee["call_id"], repository.line_of("keeps", "self.built.exec"))
 
 
+def test_under_the_tap_only_a_recorded_request_meets_the_hooks_on_tensors(tmp_path):
+    looks = 'return tensor("Y", np.array([hasattr(pb_utils.Tensor.to_dlpack, "__code__")], "f"))'
+    repository = write(tmp_path, "")
+    never = ON_CPU + 'parameters { key: "TENSORHOP_SAMPLE" value: { string_value: "0" } }'
+    repository.model("looks", looks, config=never, mixin=True)
+    repository.ensemble("sampled", ["looks"])
+    with Triton(repository, {"TENSORHOP_SAMPLE": "1"}, tap=True) as triton:
+        hooked = [ask(triton, model)["Y"] for model in ("looks", "looks", "sampled", "looks", "sampled")]
+    assert hooked == [[0], [0], [1], [0], [1]]
+
+
 def test_requests_that_are_gone_are_forgotten(tmp_path):
     building = """
         held = [bls("leaf", get(request)) for _ in range(get(request).shape()[0] - 1)]

@@ -21,6 +21,7 @@ from tensorhop.stub.neighbours import Neighbours
 from tensorhop.stub.origins import UNNAMED, Origins
 from tensorhop.stub.overhead import charge
 from tensorhop.stub.ownership import Ownership
+from tensorhop.stub.patch import Patch
 from tensorhop.stub.pb_utils import FINAL, PbUtils, error_message, text_of
 from tensorhop.stub.placements import Placements
 from tensorhop.stub.probe_control import ProbeControl
@@ -54,6 +55,7 @@ class Recorder:
         self.led = sampler is None
         # While this holds, an execute to which the tap gave no context needs nothing but to be listed as untracked.
         self.is_at_rest = False
+        self.tensor_patches: list[Patch] = []  # lifted while it is at rest
         self.decoupled: bool = config["decoupled"]
         self.ownership = ownership
         self.lines = lines
@@ -99,9 +101,8 @@ class Recorder:
             neighbours = self._neighbours
             if neighbours is not None and not neighbours.resting:
                 neighbours.execute_began(now)
-            if origin is UNNAMED and not self.ownership.open:
-                self.ownership.stop_tracking()
-                self.is_at_rest = neighbours is None or neighbours.resting
+            if origin is UNNAMED and not self.ownership.open and (neighbours is None or neighbours.resting):
+                self._rest()
             self.untracked.append((requests[:], now, origin))  # The model may reorder its list.
             return None
         execute = self._track(requests, now, [origin, *(self._origin_of(request, now) for request in requests[1:])])
@@ -144,7 +145,7 @@ class Recorder:
 
     def let_overlap(self, execute: TrackedExecute | None) -> TrackedExecute | None:
         """A decoupled model's execute has returned a coroutine, which the next execute does not wait for."""
-        self._streams_outlive_execute, self.is_at_rest = True, False
+        self._streams_outlive_execute = True
         return execute or self.take_tracked_late()
 
     def sent_untracked(self, response: Any, flags: int, now: int) -> bool:
@@ -312,6 +313,17 @@ class Recorder:
         tracked.notes += 1
         self.write((facts.NOTED, tracked.id, kind, tensor, start_ns, end_ns, self.lines.frames() if start_ns else ()))
 
+    def _rest(self) -> None:
+        self.is_at_rest = True
+        self.ownership.stop_tracking()
+        for patch in self.tensor_patches:
+            patch.lift()
+
+    def _wake(self) -> None:
+        self.is_at_rest = False
+        for patch in self.tensor_patches:
+            patch.lay()
+
     def _is_unremarkable(self, response: Any, origin: Origin, spent_ns: int) -> bool:
         """Of an untracked request, where no tap sees its cancellation or its outputs."""
         return spent_ns < WORTH_ASKING_NS and not (
@@ -320,8 +332,10 @@ class Recorder:
 
     def _track(self, requests: list[Any], now: int, origins: list[Origin]) -> TrackedExecute:
         execute = self._latest = TrackedExecute(now, self._idle_since_ns, len(requests))
-        self._idle_since_ns, self.is_at_rest, batch = 0, False, execute.requests
+        self._idle_since_ns, batch = 0, execute.requests
         try:
+            if self.is_at_rest:
+                self._wake()
             if not self.ownership.tracking and (len(requests) > 1 or self.decoupled):
                 self.ownership.start_tracking()
             for request, origin in zip(requests, origins):

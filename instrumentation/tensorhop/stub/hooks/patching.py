@@ -23,9 +23,11 @@ class Hooked:
     def __init__(self, pb_utils: PbUtils) -> None:
         self.pb_utils = pb_utils
         self.recorder: Recorder | None = None
+        self.tensor_patches: list[Patch] = []  # which note nothing unless a request is recorded
         self.forget_old_requests: Callable[[], None] = lambda: None
 
     def attach(self, recorder: Recorder, calls: Calls) -> None:
+        recorder.tensor_patches = self.tensor_patches
         self.calls, self.recorder = calls, recorder
 
     def detach(self) -> None:

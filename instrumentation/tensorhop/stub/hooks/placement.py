@@ -7,7 +7,7 @@ from typing import Any, Callable
 from tensorhop.common import faults, server
 from tensorhop.stub.hooks.patching import Hooked, patch
 from tensorhop.stub.overhead import charge, clock
-from tensorhop.stub.patch import Hook
+from tensorhop.stub.patch import Hook, Patch
 from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.transparent import hide_our_frames
 
@@ -46,9 +46,10 @@ def install(hooked: Hooked) -> None:
 
         return make_hook
 
-    patch(tensor_class, "to_dlpack", noting("to_dlpack"))
-    patch(tensor_class, "__dlpack__", noting("to_dlpack"))
-    patch(tensor_class, "from_dlpack", noting("from_dlpack"))
+    notes = {"to_dlpack": "to_dlpack", "__dlpack__": "to_dlpack", "from_dlpack": "from_dlpack"}
     if server.has_gpu():
-        patch(tensor_class, "as_numpy", noting("numpy"))
-        patch(tensor_class, "__init__", noting("from_numpy"))
+        patch(tensor_class, "as_numpy", noting("numpy"))  # Its error is worth keeping in any request.
+        notes["__init__"] = "from_numpy"
+    hooked.tensor_patches = [Patch(tensor_class, method, noting(kind)) for method, kind in notes.items()]
+    for one in hooked.tensor_patches:
+        one.lay()  # already, for a model that binds these methods as it initializes
