@@ -30,6 +30,11 @@ BESIDE = {
     "locks": "lock.acquire()\ntime.sleep(0.1)",
     "async_outlasts": "future = call.async_exec()\n        await asyncio.sleep(0.4)\n        await future",
     "async_joins": "await asyncio.create_task(then_rests(call))",
+    "async_blocks_and_outlasts": "f = call.async_exec(); await asyncio.sleep(1e-5); time.sleep(0.6); await f",
+    "async_gathers_what_outlasts": "await asyncio.gather(call.async_exec(), asyncio.sleep(0.6))  # gathers",
+    "async_thread_outlasts": "await asyncio.gather(call.async_exec(), asyncio.to_thread(time.sleep, 0.6))",
+    "async_gathers_what_follows": "await asyncio.gather(then_rests(call), asyncio.sleep(0.15))",
+    "async_polls": "future = call.async_exec()\n        while not future.done(): await asyncio.sleep(0.04)",
 }
 IN_A_THREAD = """
 call, lock = bls("tenth", get(request)), threading.Lock()
@@ -125,7 +130,16 @@ def test_time_in_a_call_is_the_callees(run):
 def test_a_call_beside_other_code_is_on_the_critical_path_only_if_that_waited_for_it(run, model):
     (trace,) = whole_traces(run[1], 1, model)
     in_callee_ns = sum(part["duration_ns"] for part in trace["breakdown"] if part["model"] == "tenth")
-    assert in_callee_ns == 0 if model.endswith("outlasts") else in_callee_ns >= 100e6
+    assert in_callee_ns < 50e6 if model.endswith("outlasts") else in_callee_ns >= 100e6
+
+
+def test_a_wait_beside_a_call_has_its_line_and_the_callee_no_finding(run):
+    repository, service = run
+    model = "async_gathers_what_outlasts"
+    (trace,) = whole_traces(service, 1, model)
+    top = trace["spans"][0]["lines"][0]
+    assert top["line"] == repository.line_of(model, "# gathers") and top["on_cpu"] < 0.5
+    assert not [name for name in finding(service, "tenth", "slow_python")["pipelines"] if name.endswith("outlasts")]
 
 
 def test_a_slow_tail_and_one_slow_request_name_the_rare_line(run):

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from tensorhop_app import units
-from tensorhop_app.analysis.trace import Trace
+from tensorhop_app.analysis.critical_path import Paths
+from tensorhop_app.analysis.trace import Trace, TraceNode
 from tensorhop_app.rules.base import Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.slow_line import with_slow_line
 
@@ -25,8 +26,13 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             continue
         copying_ns = sum(copy.blocking_ns or 0 for copy in copies)
         own_ns = (node.work_ns or 0) - copying_ns
-        if own_ns >= max(_SLOW_NS, _SHARE * whole_ns, 5 * copying_ns):
+        if own_ns >= max(_SLOW_NS, _SHARE * whole_ns, 5 * copying_ns) and _on_path_ns(trace, node) >= own_ns / 2:
             yield Occurrence(node, cost_ns=own_ns)
+
+
+def _on_path_ns(trace: Trace, node: TraceNode) -> int:
+    """Code that runs beside something slower could be quicker to no effect."""
+    return sum(part.end_ns - part.start_ns for part in Paths(trace).of_trace() if part.node is node and not part.call)
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:

@@ -69,6 +69,7 @@ class DraftCall:
     end_ns = responses = 0
     error: str | None = None
     waits: list[Interval] | None = None  # of a stream, whose reader is free between responses
+    outlasted_at: list[str] | None = None  # the lines at which code that did not wait for it stood
 
     def __init__(self, number: int, fields: dict[str, Any], is_async: bool, preference: Preference | None) -> None:
         self.number = number
@@ -91,8 +92,7 @@ class DraftExecute:
         self.size = size
         self.trace_ids: dict[int, str] = {}  # of its recorded requests, by their place in the batch
         self.spans: list[DraftSpan] = []  # only where there are copies to place
-        # When its coroutine was seen to wait, at which line, and whether it was the only task.
-        self.awaited: list[tuple[int, str | None, bool]] = []
+        self.awaited: list[tuple[int, str | None]] = []  # when its coroutine was seen to wait, and at which line
 
 
 class DraftSpan:

@@ -159,6 +159,11 @@ class FactReader:
             elif end_ns - start_ns >= BRIEF_NS or not waits:
                 waits.append((start_ns, end_ns))
 
+    def unawaited(self, span_id: str, call_id: str, lines: list[str]) -> None:
+        span = self._open.get(span_id)
+        if span is not None:
+            span.calls[call_id].outlasted_at = lines
+
     def returned(self, execute_ns: int, reads: list[tuple[int, int]], calls: list[tuple[Any, ...]]) -> None:
         execute = self._executes.get(execute_ns)
         if execute is not None:
@@ -174,10 +179,10 @@ class FactReader:
         elif len(earlier) < MAX_INTERVALS:
             execute.loop_ran = (*earlier, (start_ns, end_ns))
 
-    def awaited(self, execute_ns: int, at_ns: int, line: str | None, is_only_task: bool) -> None:
+    def awaited(self, execute_ns: int, at_ns: int, line: str | None) -> None:
         execute = self._executes.get(execute_ns)
         if execute is not None:
-            execute.awaited.append((at_ns, line, is_only_task))
+            execute.awaited.append((at_ns, line))
 
     def open(self, at_ns: int, requests: int) -> None:
         if self._copies is not None and requests > len(self._open):
@@ -226,7 +231,7 @@ def _add_tensors(
             index = len(span.tensors)
             span.tensors.append(seen)
         if not seen.outgoing:
-            span.sameness.came_in(index, seen.bytes, seen.mark, role == "input")
+            span.sameness.came_in(index, seen.bytes, seen.mark)
 
 
 def _fold(seen: BoundaryTensor, earlier: list[BoundaryTensor]) -> int | None:

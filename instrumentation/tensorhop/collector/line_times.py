@@ -32,12 +32,13 @@ def _responsible(stacks: Stacks, own_thread: int, resting: Collection[Any], awai
 
 
 def _awaited_at(at_ns: int, span: DraftSpan) -> str | None:
-    """The line that was seen nearest to that time. None during a BLS call, whose time is its callee's."""
-    awaited, calls = span.execute.awaited, span.calls.values()
+    """The line that was seen nearest to that time. None while it waits for a call, whose time is its callee's."""
+    awaited = span.execute.awaited
+    calls = [call for call in span.calls.values() if call.waits != [(call.end_ns, call.end_ns)]]
     if not awaited or any(call.fields["start_ns"] <= at_ns <= call.end_ns for call in calls):
         return None
     place = bisect_left(awaited, (at_ns,))
-    _, line, _ = min(awaited[max(0, place - 1) : place + 1], key=lambda seen: abs(seen[0] - at_ns))
+    _, line = min(awaited[max(0, place - 1) : place + 1], key=lambda seen: abs(seen[0] - at_ns))
     return None if any(call.fields["line"] == line for call in calls) else line
 
 
@@ -50,19 +51,17 @@ class LineTimes:
 
     def give_to(self, spans: Iterable[DraftSpan], still_open: Iterable[DraftSpan], state: State) -> None:
         stub = self._sampler.stub(self._pid)
-        if stub is None or not stub.samples:
-            return
-        samples, resting = list(stub.samples), set(state["threads"].get("resting", ()))
+        samples, resting = list(stub.samples) if stub else [], set(state["threads"].get("resting", ()))
         for span in spans:
             during = samples[bisect_left(samples, (span.start_ns,)) : bisect_left(samples, (span.end_ns,))]
+            self._unwaited.mark(span, during, resting)
             if during and span.weight:
                 # A request that is shorter than the time between samples stands for others that got none.
                 planned = sum(sample.stands_for_ns for sample in during) / (span.end_ns - span.start_ns)
                 span.fields["lines"] = self._lines_of(span, during, resting, 1 / planned)
                 span.fields["lines_weight"] = round(min(planned, MAX_WEIGHT), 2) if planned > len(during) else None
-                self._unwaited.mark(span, during, resting)
         wanted_from_ns = min([state["at_ns"] - _KEPT_NS, *(span.start_ns for span in still_open)])
-        while stub.samples and stub.samples[0].at_ns < wanted_from_ns:
+        while stub and stub.samples and stub.samples[0].at_ns < wanted_from_ns:
             stub.samples.popleft()
 
     def held_at(self, state: State) -> dict[str, Any] | None:

@@ -30,29 +30,25 @@ class Sameness:
         self._edited = edited
         self._by_memory: dict[tuple[_Content, int], int] = {}
         self._by_content: dict[_Content, int] = {}
-        self._latest: dict[_Content, int] = {}
         self._only_sampled: set[_Content] = set()
-        self._inputs: set[int] = set()  # Their memory is theirs for the whole request.
         self._sizes: set[int] = set()
         self._knows_all = True
 
-    def came_in(self, index: int, size: int, mark: Mark | None, is_input: bool) -> None:
+    def came_in(self, index: int, size: int, mark: Mark | None) -> None:
         if mark is None or len(self._by_memory) >= 2 * _MAX_MARKS:
             self._knows_all = False
             return
         address, digest, _, rest = mark
         self._sizes.add(size)
-        if is_input:
-            self._inputs.add(index)
         if rest is None:
             self._only_sampled.add((size, digest, None))
         for content in (size, digest, None), (size, digest, rest):
-            self._by_memory[content, address] = self._latest[content] = index
+            self._by_memory[content, address] = index
             if self._by_content.setdefault(content, index) != index:
                 self._by_content[content] = _SEVERAL
 
     def of_outgoing(self, size: int, mark: Mark | None, way_out: Hashable) -> Verdict:
-        """Memory can be changed in place, or freed and used again, so on the host the content must agree too.
+        """Memory can be changed in place, so on the host the content must agree too.
 
         Content alone says nothing if it is as common as zeros are, or if several tensors have it.
         """
@@ -66,9 +62,6 @@ class Sameness:
             if samples in self._by_content and len(self._edited) < _MAX_MARKS:
                 self._edited.add(way_out)
             return Verdict(is_new=self._knows_all and size in self._sizes)
-        # The copy of a later tensor with that content may have been given this one's freed memory.
-        if digest and same not in self._inputs and same != self._latest[content]:
-            same = None
         if same is None and is_varied and alike != _SEVERAL:
             same = alike
         if same is None or (content == samples and way_out in self._edited):

@@ -1,6 +1,7 @@
 """Finds the calls that a request did not wait for, because its own code was held up by something else.
 
-Such code stands at one line from before the end of a call until after it, with nothing left running beside it.
+A thread that is held up stands at one line from before the end of a call until after it, with nothing left running
+beside it. Of coroutines, the stub's watch on their event loop tells.
 """
 
 from __future__ import annotations
@@ -20,8 +21,8 @@ _WAKING_NS = 2_000_000  # Code that did wait has moved on by then.
 class _Sighting(NamedTuple):
     at_ns: int
     line: str | None  # None where the code plainly waits for a call or a thread
-    is_alone: bool  # No other thread or task is at work, for which it could be waiting.
-    is_beside_a_call: bool = True
+    is_alone: bool  # No other thread is at work, for which it could be waiting.
+    is_beside_a_call: bool
 
 
 class UnwaitedCalls:
@@ -33,11 +34,10 @@ class UnwaitedCalls:
         calls = [call for call in span.calls.values() if call.end_ns and call.waits is None]
         if not calls:
             return
-        of_thread = [_of_thread(sample, span.thread, resting) for sample in samples]
-        of_coroutine = [_Sighting(*seen) for seen in span.execute.awaited if seen[0] < span.end_ns]
+        sightings = [_of_thread(sample, span.thread, resting) for sample in samples]
         for call in calls:
-            line = _line_outlasting(call, span, of_coroutine if call.is_async else of_thread)
-            if line is not None and not self._may_poll(line):
+            lines = call.outlasted_at if call.is_async else _line_outlasting(call, span, sightings)
+            if lines is not None and not any(map(self._may_poll, lines)):
                 call.waits = [(call.end_ns, call.end_ns)]
 
     def _may_poll(self, line: str) -> bool:
@@ -62,13 +62,11 @@ def _of_thread(sample: Sample, thread: int, resting: Collection[Any]) -> _Sighti
     return _Sighting(sample.at_ns, line, not others, any(place.is_calling for place in others))
 
 
-def _line_outlasting(call: DraftCall, span: DraftSpan, sightings: list[_Sighting]) -> str | None:
+def _line_outlasting(call: DraftCall, span: DraftSpan, sightings: list[_Sighting]) -> list[str] | None:
     after = bisect_left(sightings, (call.end_ns,))
     last = sightings[after - 1] if after else None
     if last is None or last.line is None or not last.is_beside_a_call or last.at_ns < call.fields["start_ns"]:
         return None
-    # A coroutine can be seen alone once, between the end of the task that it waits for and its own turn.
-    needed = 2 if call.is_async else 1
     for seen in sightings[after:]:
         if seen.line != last.line:
             break
@@ -76,7 +74,5 @@ def _line_outlasting(call: DraftCall, span: DraftSpan, sightings: list[_Sighting
             other.fields["start_ns"] <= seen.at_ns < (other.end_ns or span.end_ns) + _WAKING_NS
             for other in span.calls.values()
         ):
-            needed -= 1
-        if not needed:
-            return seen.line
+            return [last.line]
     return None

@@ -10,7 +10,7 @@ from typing import Any, Optional, Sequence, Tuple
 # Of one request
 BEGAN, RESPONDED, NOTED, LOOKED, LEFT, ENDED = "began", "responded", "noted", "looked", "left", "ended"
 # Of one of its calls
-CALLED, ANSWERED, WAITED = "called", "answered", "waited"
+CALLED, ANSWERED, WAITED, UNAWAITED = "called", "answered", "waited", "unawaited"
 # Of one execute
 RETURNED, LOOP_RAN, AWAITED = "returned", "loop_ran", "awaited"
 # Of the stub

@@ -14,9 +14,6 @@ from tensorhop.stub.recorder import Recorder
 from tensorhop.stub.registry import Registry, model_key
 from tensorhop.stub.tracked import TrackedCall, TrackedRequest
 
-# Through `gather` or `wait`, a result takes up to this many rounds of the event loop to reach the code that awaits it.
-_ROUNDS = 3
-
 
 class Calls:
     def __init__(self, model: str, recorder: Recorder, registry: Registry) -> None:
@@ -79,20 +76,6 @@ class Calls:
         """For a stream, whose reader is free between responses."""
         if call.recorded:
             self._recorder.write((facts.WAITED, call.owner.id, call.id, since_ns, time_ns()))
-
-    def time_the_loop(self, call: TrackedCall, future: Any) -> None:
-        """The model's code is running, or is about to. A callback behind it tells when it has gone back to waiting."""
-        if call.recorded:
-            loop = future.get_loop()
-            loop.call_soon(self._after_round, loop, call.owner.execute.start_ns, time_ns(), _ROUNDS)
-
-    def _after_round(self, loop: Any, execute_ns: int, start_ns: int, rounds: int) -> None:
-        now = time_ns()
-        if rounds > 1:
-            loop.call_soon(self._after_round, loop, execute_ns, start_ns, rounds - 1)
-        # The loop may stop before the next round, so each writes what is known by then.
-        if now - start_ns >= facts.BRIEF_NS:
-            self._recorder.write((facts.LOOP_RAN, execute_ns, start_ns, now))
 
     def _record(self, call: TrackedCall, inputs: list[TensorFacts]) -> None:
         recorder, owner = self._recorder, call.owner

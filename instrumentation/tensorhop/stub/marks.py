@@ -7,6 +7,7 @@ bytes, which are read for a bounded amount in each period, and only in a model t
 from __future__ import annotations
 
 import ctypes
+import weakref
 import zlib
 from time import monotonic
 from typing import Any, Callable
@@ -23,8 +24,19 @@ _MAX_REMEMBERED = 4096
 class Marks:
     def __init__(self) -> None:
         self._came_in: dict[int, bool] = {}  # by the hash of the samples, whether it was read whole
+        self._owners: dict[int, weakref.ref[Any]] = {}  # of the incoming arrays' memory, by its address
         self._passes_on = False
         self._bytes_left, self._renewal_s = _READ_BYTES, 0.0
+
+    def address_if_shared(self, array: Any, address: int, incoming: bool) -> int:
+        """0 for an outgoing array that lies where an incoming one lay, and has only been given its freed memory."""
+        if not incoming:
+            owner = self._owners.get(address)
+            return address if owner is not None and owner() is not None else 0
+        if len(self._owners) >= _MAX_REMEMBERED:
+            self._owners.clear()
+        self._owners[address] = weakref.ref(array.base if isinstance(array.base, type(array)) else array)
+        return address
 
     def of_array(self, array: Any, address: int, incoming: bool) -> Mark:
         size, width = array.nbytes, array.itemsize

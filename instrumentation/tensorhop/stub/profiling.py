@@ -74,14 +74,13 @@ class Profiling:
 
     def follow_awaits(self, execute: TrackedExecute, write: Callable[[Fact], None]) -> None:
         """A coroutine that waits is on no thread's stack, so its own event loop looks at it now and then."""
-        asyncio, coroutine = sys.modules["asyncio"], self.coroutine
-        loop = asyncio.get_running_loop()
+        loop, coroutine = sys.modules["asyncio"].get_running_loop(), self.coroutine
 
         def look() -> None:
             with faults.contained():
                 if not execute.end_ns and self._open:
-                    now, is_only_task = time.time_ns(), len(asyncio.all_tasks(loop)) == 1
-                    write((facts.AWAITED, execute.start_ns, now, self._lines.awaited_by(coroutine), is_only_task))
+                    now = time.time_ns()
+                    write((facts.AWAITED, execute.start_ns, now, self._lines.awaited_by(coroutine)))
                     loop.call_later(max(_LONG_NS, (now - execute.start_ns) / 20) / 1e9, look)
 
         with faults.contained():

@@ -53,12 +53,13 @@ class Describer:
         else:
             name, dtype, shape = tensor.name(), self._dtypes.get(array.dtype) or self._learn(array), array.shape
             address = address_of(array)
+            shared = self._marks.address_if_shared(array, address, incoming) if marked else 0
             if dtype == "BYTES":
                 items = [item if type(item) is bytes else str(item).encode() for item in array.ravel().tolist()]
                 size = _serialized_size(items)
-                mark = self._marks.of_strings(items, address, size, incoming) if marked else None
+                mark = self._marks.of_strings(items, shared, size, incoming) if marked else None
                 return name, dtype, shape, size, place, 0, 0, mark
-            size, mark = array.nbytes, self._marks.of_array(array, address, incoming) if marked else None
+            size, mark = array.nbytes, self._marks.of_array(array, shared, incoming) if marked else None
         fingerprint = self._fingerprint(address, size) if self._fingerprint and incoming and address else 0
         return name, dtype, shape, size, place, address if self._fingerprint else 0, fingerprint, mark
 

@@ -8,6 +8,7 @@ from time import time_ns
 from typing import Any
 
 from tensorhop.common import faults
+from tensorhop.stub import event_loop
 from tensorhop.stub.hooks.arguments import suit_exec
 from tensorhop.stub.hooks.bls_requests import BlsRequests, Construction
 from tensorhop.stub.hooks.patching import Hooked, after, patch
@@ -150,7 +151,8 @@ class _Hooks:
             if is_async:
                 # Added before the model can await the future, so it runs before the model resumes.
                 result.add_done_callback(functools.partial(self._future_done, call))
-                self._hooked.calls.time_the_loop(call, result)
+                if call.recorded:
+                    event_loop.call_began(recorder, call, result.get_loop())
             else:
                 self._answered(call, result)
         except Exception:
@@ -207,7 +209,7 @@ class _Hooks:
     def _future_done(self, call: TrackedCall, future: Any) -> None:
         since, calls = clock(), self._hooked.calls
         try:
-            calls.time_the_loop(call, future)
+            event_loop.call_ended(call, future.get_loop())
             if future.cancelled():
                 calls.ended(call, "The caller cancelled it.")
             elif future.exception() is not None:
