@@ -45,6 +45,8 @@ def write(repository):
     native.model(repository, "encoder", delay=150_000)
     native.model(repository, "rerank", delay=15_000)
     native.model(repository, "has_room", delay=150_000, instances=8)
+    short_queue = "max_batch_size: 1 dynamic_batching { default_queue_policy { max_queue_size: 1 } }\n"
+    native.model(repository, "turns_away", delay=200_000, config=short_queue)
     repository.model("words", f"time.sleep(0.1)\n{ECHO}", config="", **STRINGS)
     delayed = ON_CPU + "max_batch_size: 8\ndynamic_batching {\n  max_queue_delay_microseconds: 100000 # us\n}\n"
     repository.model("scalars", ECHO, config=delayed, **SCALARS)
@@ -138,6 +140,7 @@ def drive(run):
         *[lambda: run.send("search", VECTOR), lambda: run.send("has_room", VECTOR)] * 3,
         *[lambda: run.send("words", WORDS), lambda: sequence("few_slots", True, 0.1)] * 3,
         *[lambda: run.send("in_turn", ROW)] * 8,
+        *[lambda: (run.send("turns_away", ROW), time.sleep(0.05))] * 5,
         *(lambda size=size: run.send("ragged", np.ones((1, size), "f")) for size in range(1, 6)),
         lambda: sequence("unended", False),
         lambda: (sequence("ended", True), time.sleep(0.1)),
@@ -180,6 +183,15 @@ def test_busy_and_blocked_time_are_what_triton_counts(run):
     assert found["encoder"]["blocked"] == 0 < found["search"]["blocked"] <= found["search"]["busy"]
     assert found["search"]["memory_bytes"] > 2**20 and found["encoder"]["memory_bytes"] is None
     assert found["ragged"]["batch_ns"]["1"] >= 50 * MS
+
+
+def test_requests_that_a_full_queue_refuses_do_not_raise_the_ceiling(run):
+    finding = run.finding("turns_away", "queueing")
+    pipeline = next(row for row in run.service.get("/api/v1/pipelines")["pipelines"] if row["model"] == "turns_away")
+    counted = statistics(run.triton)["turns_away"]["compute_infer"]
+    assert pipeline["errors"] > pipeline["requests"] / 2 and finding["predicted_rate"] is None
+    assert pipeline["bottleneck"]["max_rate"] == pytest.approx(counted["count"] / counted["ns"] * 1e9, rel=0.25)
+    assert run.follow(finding, ROW)["turns_away"]["instance_group"][0]["count"] == 2
 
 
 def test_a_wait_is_followed_down_to_the_step_that_causes_it(run):

@@ -41,6 +41,7 @@ class Station:
     instance_bytes: float = 0.0  # of a stub
     behind: float = 0.0  # the share of its requests that waited for another to end
     in_full_batches: float | None = 1.0  # the share of its time that a request would take in them, if that is known
+    turned_away: float = 0.0  # the share of requests that its queue refused. No other field counts those.
 
     @property
     def held(self) -> float:

@@ -41,7 +41,8 @@ def bounds_of(account: Account, pipeline: str) -> list[Bound]:
             others = max(0.0, used - rate * sum(costs.values()))
             busy = min(1.0, used / available)
             found.append(Bound((available - others) / each, max(costs, key=costs.__getitem__), limit, busy))
-    return sorted(bound._replace(rate=max(rate, bound.rate)) for bound in found)
+    served = rate * (1 - max(own.turned_away for own in stations.values()))
+    return sorted(bound._replace(rate=max(served, bound.rate)) for bound in found)
 
 
 def resources(account: Account) -> list[tuple[Literal["cpu", "gpu"], float, float]]:

@@ -71,6 +71,11 @@ def plan_for(account: Account, pipeline: str) -> Plan:
     )
 
 
+def doubled(account: Account, own: Station) -> int:
+    """Twice its count, as far as there is room."""
+    return _on_each_device(own, min(2 * own.instances, _most_instances(account, own)))
+
+
 def _wanted_rate(account: Account, pipeline: str) -> float:
     return reachable_rate(account, pipeline) * (_MARGIN if account.clients()[pipeline].offered else 1)
 

@@ -9,14 +9,15 @@ from typing import NamedTuple
 from tensorhop_app import units
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.capacity.account import Account, Station
-from tensorhop_app.capacity.bounds import Limits, sentence, waits_of
-from tensorhop_app.capacity.plan import Plan, plan_for
+from tensorhop_app.capacity.bounds import WORTHWHILE, Limits, bounds_of, sentence, waits_of
+from tensorhop_app.capacity.plan import doubled, plan_for
 from tensorhop_app.rules import config_edits, words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence
 from tensorhop_app.rules.slow_line import with_way_to_cheapen
 from tensorhop_app.rules.waiting import back_to_back, felt_ns
 
 _THEN = {"cpu": "The cores are then full.", "gpu": "The GPU is then full.", "instances": "Past that, add servers."}
+_FELT_REFUSALS = 0.05
 
 
 class Saturated(NamedTuple):
@@ -52,8 +53,10 @@ def _by_config(group: Group, saturated: Saturated, facts: Facts) -> Finding:
             advice=f"The number of instances of {words.joined(resized)} has changed since these figures, so no "
             "further edit follows from them. Judge by as much traffic on the new number."
         )
+    if limits.bottleneck.limit == "instances" and account.station(group.model).turned_away >= _FELT_REFUSALS:
+        return _with_unknown_demand(finding, saturated, facts)
     if not plan.counts:
-        return finding._replace(advice=_without_instances(saturated, plan))
+        return finding._replace(advice=_without_instances(saturated, plan.limit))
     counts = sorted(plan.counts.items(), key=lambda item: (item[0] != group.model, item[0]))
     listed = words.joined([f"`count: {count}` for {model}" for model, count in counts])
     advice = f"In the instance_group of {'each' if counts[1:] else 'its'} config.pbtxt, set {listed}."
@@ -88,6 +91,23 @@ def describe(saturated: Saturated) -> str:
     return f"{sentence(account, pipeline, limits, servers)} A request to {pipeline} waits for {waited}{where}."
 
 
+def _with_unknown_demand(finding: Finding, saturated: Saturated, facts: Facts) -> Finding:
+    """Clients that are refused may try again at once, so their rate is not what they would send if they were served."""
+    account, pipeline, limits, servers, *_ = saturated
+    model = limits.bottleneck.model
+    own = account.station(model)
+    count = doubled(account, own)
+    more = account.with_instances({model: count * own.instances / (own.config.instances or 1)})
+    if (allowed := bounds_of(more, pipeline)[0].rate) < WORTHWHILE * limits.bottleneck.rate:
+        return finding._replace(advice=_without_instances(saturated, "instances"))
+    return finding._replace(
+        advice=f"In the instance_group of its config.pbtxt, set `count: {count}` for {model}. That allows about "
+        f"{words.rate(allowed * servers)} requests a second. Its queue refuses {units.percent(own.turned_away)} of "
+        "them now, so it is not known how many the clients need.",
+        edits=config_edits.instances(facts, model, count),
+    )
+
+
 def _after_instances_in_vain(model: str, before: Station, after: Station) -> str:
     return (
         f"More instances have not helped: a request takes {units.duration(after.work * 1e9)} in {model} with "
@@ -97,10 +117,10 @@ def _after_instances_in_vain(model: str, before: Station, after: Station) -> str
     )
 
 
-def _without_instances(saturated: Saturated, plan: Plan) -> str:
+def _without_instances(saturated: Saturated, limit_then: str) -> str:
     account, limits = saturated.account, saturated.limits
     _, model, limit, _ = limits.bottleneck
-    own, limit = account.station(model), plan.limit if limit == "instances" else limit  # type: ignore[assignment]
+    own, limit = account.station(model), limit_then if limit == "instances" else limit  # type: ignore[assignment]
     config = own.config
     lack = {"cpu": "the cores are full", "gpu": "the GPU is full"}.get(limit)
     cost = {"cpu": f"{units.duration(own.cpu * 1e9)} of CPU", "gpu": f"{units.duration(own.gpu * 1e9)} of the GPU"}
