@@ -92,7 +92,8 @@ def runs(running, tmp_path_factory):
     config = triton.repository / "busy/config.pbtxt"
     config.write_text(config.read_text().replace("count: 1", "count: 16").replace("15000", "19000"))
     httpx.post(f"{triton.url}/v2/repository/models/busy/load", timeout=120, trust_env=False).raise_for_status()
-    record("spread", "busy", 48, clients=16)
+    # Rates are of whole seconds, so a shorter burst could look like less load.
+    record("spread", "busy", 320, clients=16)
     return folder
 
 

@@ -12,6 +12,8 @@ from tritonclient.utils import InferenceServerException
 import tensorhop
 from tensorhop.cli.main import main
 from tensorhop_app.cli.captured import BudgetError
+from tensorhop_app.cli.inputs import LiveInput
+from tensorhop_app.structs.queries import Scope
 from tests.support import mock_gpu, native, simulated_gpu
 from tests.support.command import Running
 from tests.support.reading import traces_with
@@ -125,6 +127,13 @@ def tapped(tmp_path):
             triton.infer("plain", X)
         until_equal(lambda: service.get("/api/v1/summary")["requests"], 100)
         yield triton, service
+
+
+def test_a_window_keeps_its_traffic_while_a_check_waits_for_reports(tapped):
+    traffic = LiveInput(tapped[1].url, Scope(window=4))
+    requests = traffic.summary().requests
+    traffic.catch_up()
+    assert traffic.summary().requests >= requests
 
 
 def test_without_a_gpu_or_with_a_frozen_collector_nothing_passes_unseen(tapped, check, tmp_path):

@@ -72,9 +72,10 @@ def test_a_search_says_that_the_store_is_behind(triton, port, tmp_path):
             def causes():
                 return [one["cause"] for one in service.get("/api/v1/traces", request_id="never sent")["problems"]]
 
+            until_equal(lambda: requests(service), len(ids))
             until_equal(causes, ["store_failed"])
         until_equal(causes, [])
-        assert found(service, "held") == set(ids)
+        until_equal(lambda: found(service, "held"), set(ids))
 
 
 class Skewed(Service):

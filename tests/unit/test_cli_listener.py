@@ -28,7 +28,9 @@ def catch_up(monkeypatch, tmp_path, ends_s, first_look_s, first_report_s, report
     monkeypatch.setattr(listener, "time", SimpleNamespace(monotonic=lambda: 1000 + clock.now, sleep=sleep))
     heard = listener.Listener("http://127.0.0.1:1", None, tmp_path / "capture.jsonl")
     heard._client.close()
-    monkeypatch.setattr(heard, "_reporters", lambda: {"test": "The server test"})
+    monkeypatch.setattr(
+        heard, "_reporters", lambda: {"test": listener._Reporter("The server test", clock.now - clock.reported)}
+    )
     monkeypatch.setattr(heard, "_status", lambda: None)
     return heard.catch_up(timeout_s), clock.reported
 
@@ -45,3 +47,9 @@ def test_a_request_is_called_still_open_only_when_the_time_has_run_out(monkeypat
         missing, reported_s = catch_up(monkeypatch, tmp_path, 60, *pace, timeout_s=10)
         assert [problem.text for problem in missing] == ["1 request was still open after 10 s."], pace
         assert reported_s > 9, pace
+
+
+@pytest.mark.parametrize(("made_s", "is_missed"), [(-0.05, True), (0.05, False)])
+def test_a_report_from_just_before_the_end_does_not_speak_for_what_followed(monkeypatch, tmp_path, made_s, is_missed):
+    missing, _ = catch_up(monkeypatch, tmp_path, 0, 0, made_s, report_every_s=1000)
+    assert [problem.text for problem in missing] == ["The server test did not report within 30 s."] * is_missed

@@ -49,6 +49,8 @@ class LiveInput:
                 break
             time.sleep(_POLL_S)
         time.sleep(_SETTLE_S if ages_s else 0)
+        if self._scope.window is not None:
+            self._query["window"] = self._scope.window + time.monotonic() - began  # It still begins where it did.
 
     def until_s(self) -> float:
         """When the window ends."""

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import msgspec
@@ -38,6 +39,11 @@ _OPEN_SHOWS_S = 2.0 + _REPORT_S
 # It holds a tree for this long at most, until the probe has delivered its copies.
 _COPIES_WAIT_S = 7.5
 _FRESH_NS = 500_000_000
+
+
+class _Reporter(NamedTuple):
+    name: str
+    age_s: float  # of its latest report
 
 
 class Listener:
@@ -96,7 +102,11 @@ class Listener:
         moment, reporters = time.monotonic(), self._reporters()
 
         def unheard() -> list[str]:
-            return [name for key, name in reporters.items() if self._heard.get(key, 0) < moment]
+            if names := [one.name for key, one in reporters.items() if self._heard.get(key, 0) < moment]:
+                return names
+            # A report is fed on a little later, so only the service knows whether it came before that moment.
+            waited_s = time.monotonic() - moment
+            return [one.name for key, one in self._reporters().items() if key in reporters and one.age_s >= waited_s]
 
         self._wait(lambda: not unheard(), moment + timeout_s)
         self._wait(lambda: False, time.monotonic() + _REPORT_S)
@@ -152,19 +162,22 @@ class Listener:
     def _status(self) -> api.Status:
         return self._client.get("status", api.Status, source=self._source)
 
-    def _reporters(self) -> dict[Hashable, str]:
+    def _reporters(self) -> dict[Hashable, _Reporter]:
         """A tap speaks for its whole server. Those of a recording that the service has open will never speak."""
         sources = self._client.get("sources", api.SourceList).sources
         live = {each.name for each in sources if each.kind == "live" and not each.gone}
         status = self._status()
-        tapped = live & {tap.source for tap in status.taps if tap.state in ("on", "silent")}
-        return {
-            **{source: f"The server {source}" for source in tapped},
-            **{
-                (each.source, each.pid, each.model): f"The model {each.model}"
-                for each in status.instances
-                if each.state == "reporting" and each.source in live - tapped
-            },
+        instances = [each for each in status.instances if each.state == "reporting" and each.source in live]
+        # Where models report and the tap does not, it was that of an earlier server.
+        taps = [tap for tap in status.taps if tap.state == "silent" and all(tap.source != i.source for i in instances)]
+        taps += [tap for tap in status.taps if tap.state == "on"]
+        found: dict[Hashable, _Reporter] = {
+            tap.source: _Reporter(f"The server {tap.source}", tap.last_seen_s) for tap in taps if tap.source in live
+        }
+        return found | {
+            (each.source, each.pid, each.model): _Reporter(f"The model {each.model}", each.last_seen_s)
+            for each in instances
+            if each.source not in found
         }
 
     def _listen(self, lines: Iterator[bytes]) -> None:

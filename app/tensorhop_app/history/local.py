@@ -206,7 +206,7 @@ class LocalHistory:
             parts.append(gather(unwritten.table, periods, cuts_s, choice))
         return [*parts, gather(table, waiting, cuts_s, choice)]
 
-    def sightings(self, origin: Origin, groups: Iterable[Occurrences]) -> dict[Occurrences, Sighting]:
+    def sightings(self, origin: Origin, groups: Iterable[Occurrences], now_s: int) -> dict[Occurrences, Sighting]:
         found: dict[Occurrences, list[Sighting]] = {group: [] for group in groups}
         store = None if origin.recording or not found else self._store
         own = self._recordings[origin.recording].sightings if origin.recording else self._backlog.sightings
@@ -215,7 +215,7 @@ class LocalHistory:
         for source, group, sighting in noted:
             if group in found and (origin.servers is None or source in origin.servers):
                 found[group].append(sighting)
-        stored = store.sightings(origin.servers) if store else {}
+        stored = store.sightings(origin.servers, now_s) if store else {}
         for group, sightings in found.items() if stored else ():
             sightings += filter(None, [stored.get(key_hash(group))])
         whole = {group: combined(sightings) for group, sightings in found.items() if sightings}

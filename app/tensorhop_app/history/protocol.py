@@ -57,7 +57,7 @@ class History(Protocol):
     def series(self, origin: Origin, cuts_s: Sequence[int], choice: Choice) -> list[Part]:
         """Totals from each cut to the next. Each cut must lie on the edge of a period that is still kept."""
 
-    def sightings(self, origin: Origin, groups: Iterable[Occurrences]) -> dict[Occurrences, Sighting]:
+    def sightings(self, origin: Origin, groups: Iterable[Occurrences], now_s: int) -> dict[Occurrences, Sighting]:
         """When each group was seen. Its example traces are pinned, since the caller may link to them."""
 
     def loads(self, origin: Origin, models: Collection[str] | None, until_s: int) -> list[Load]:

@@ -78,6 +78,7 @@ Invalid rank for input: {word} Got: {number} Expected: {number}"""
 _PYTHON = """\
 No module named
 object of type '{word}' has no len()
+'{word}' object has no attribute '{word}'
 '{word}' object has no attribute
 '{word}' object is not subscriptable
 '{word}' object is not iterable

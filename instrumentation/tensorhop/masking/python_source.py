@@ -27,7 +27,7 @@ def templates_in(tree: ast.AST) -> set[str]:
 
 
 def names_in(tree: ast.AST) -> set[str]:
-    """Its strings, functions and modules. One is kept only where a message has a hole for a name."""
+    """Its strings, functions, attributes and modules. One is kept only where a message has a hole for a name."""
     names = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
@@ -36,6 +36,8 @@ def names_in(tree: ast.AST) -> set[str]:
             names.add(node.name)
         elif isinstance(node, ast.ImportFrom) and node.module:
             names.add(node.module)
+        elif isinstance(node, ast.Attribute):
+            names.add(node.attr)
     return {name for name in names if len(name) <= MAX_NAME_LENGTH}
 
 

@@ -127,9 +127,9 @@ class ClickHouseStore:
     def documents(self, numbers: Collection[int]) -> Mapping[int, bytes]:
         return self._read(lambda: self._facts.documents(numbers))
 
-    def sightings(self, servers: Servers) -> dict[int, Sighting]:
+    def sightings(self, servers: Servers, now_s: int) -> dict[int, Sighting]:
         # What was seen more than a day ahead was dated by a wrong clock.
-        examples_since_ns, until_s = (self._now_s - self._max_age_s) * 10**9, self._now_s + DAY_S
+        examples_since_ns, until_s = (now_s - self._max_age_s) * 10**9, now_s + DAY_S
         return self._read(lambda: self._facts.sightings(servers, examples_since_ns, until_s))
 
     def loads(self, servers: Servers, models: Collection[str] | None, until_s: int, limit: int) -> list[Load]:

@@ -126,7 +126,7 @@ class Store:
     def documents(self, numbers: Collection[int]) -> Mapping[int, bytes]:
         return self._read(lambda database: database.facts.documents(numbers)) or {}
 
-    def sightings(self, servers: Servers) -> dict[int, Sighting]:
+    def sightings(self, servers: Servers, now_s: int) -> dict[int, Sighting]:
         return self._read(lambda database: database.facts.sightings(servers)) or {}
 
     def loads(self, servers: Servers, models: Collection[str] | None, until_s: int, limit: int) -> list[Load]:
