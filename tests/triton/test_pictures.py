@@ -36,6 +36,8 @@ CALLERS = {
     "guarded": 'y = call("tiny", x)\ny = call("medium", y)\ny = call("tiny", y)',
     "router": 'y = call("large" if x[0, 0] < 0 else "echo", x)',
     "working": 'y = call("tiny", x)\ntime.sleep(0.25)\ny = call("small", y)',
+    "constant": 'call("one", x)\ny = call("tiny", np.ones((1, 16), "f"))',
+    "misshapen": 'y = call("tiny", call("small", x).reshape(2, 8))',
     "forgiving": 'y = x\nfor _ in range(4):\n    bls("fussy", get(request)).exec()',
 }
 OVERLAP = """
@@ -44,6 +46,13 @@ class TritonPythonModel:
         future = bls("slow", get(requests[0])).async_exec()
         time.sleep(float(get(requests[0]).as_numpy()[0, 0]))
         return [respond(first(await future))]
+"""
+FAN = """
+class TritonPythonModel:
+    async def execute(self, requests):
+        x = get(requests[0]).as_numpy()
+        answers = await asyncio.gather(*[bls("slow", tensor("X", x + n)).async_exec() for n in (1, 2, 3)])
+        return [respond(first(bls("tiny", tensor("X", sum(first(one).as_numpy() for one in answers))).exec()))]
 """
 RACE = """platform: "ensemble"
 input { name: "X" data_type: TYPE_FP32 dims: [-1, 16] }
@@ -66,9 +75,16 @@ def write(repository):
         repository.model(name, f'{REJECTS}return tensor("Y", x + 1)', *TENSORS)
     repository.model("after", 'return tensor("Y", get(request).as_numpy() + 1)', *TENSORS)
     repository.source("overlap", OVERLAP, *TENSORS, ON_CPU)
+    repository.source("fan", FAN, *TENSORS, ON_CPU)
+    repository.model("one", 'return tensor("Y", np.ones((1, 16), "f"))', *TENSORS)
     repository.ensemble("gated", ["gate", "after"], *TENSORS)
     repository.model("own_step", 'return tensor("Y", get(request).as_numpy() + 1)', *TENSORS)
     repository.ensemble("anonymous", ["tiny", "own_step", "tiny"], *TENSORS)
+    repository.model(
+        "choosing", 'return refuse("no") if get(request).as_numpy()[0, 0] < 0 else renamed(get(request), "Y")', *TENSORS
+    )
+    for name in "picked", "also_picked":
+        repository.ensemble(name, ["choosing", "tiny"], *TENSORS)
     repository.ensemble("race", ["strict"], *TENSORS)
     (repository.path / "race" / "config.pbtxt").write_text(RACE)
     return [Generated(repository, seed) for seed in SEEDS]
@@ -94,9 +110,14 @@ def drive(triton, generated):
         jobs += [pool.submit(send, "working", [X] * 6, 6), pool.submit(send, "race", [starting(-1)] * 2)]
         jobs += [pool.submit(send, "touching", [{"X": np.random.default_rng(0).random((4096, 16), "f")}] * 4)]
         jobs += [pool.submit(send, "overlap", [starting(0.05), starting(1.5)])]
+        jobs += [pool.submit(send, model, [X] * 2) for model in ("constant", "misshapen")]
         jobs += [pool.submit(send, "gated", [starting(-1), X] * 10)]
         jobs += [pool.submit(lambda: [triton.infer("anonymous", X) for _ in range(5)])]
         [job.result() for job in jobs]
+    send("fan", [X] * 2)
+    for model, inputs in [("picked", starting(-1)), *[("picked", X), ("also_picked", X)] * 4]:
+        with contextlib.suppress(InferenceServerException):
+            triton.infer(model, inputs)
     send("router", routed, 4)
     send_to_all(triton, generated, 20)
 
@@ -161,6 +182,21 @@ def test_a_wire_follows_the_data_and_not_its_name_and_shape(run):
         assert (wire["dtype"], wire["shape"], wire["bytes"], wire["certainty"]) == ("FP32", [1, 16], 64, "observed")
 
 
+def test_a_constant_is_not_wired_to_an_output_that_equals_it(run):
+    assert ("one", "tiny") not in wires(run, "constant")
+
+
+def test_a_fan_out_is_fed_by_the_code_before_it(run):
+    way = [None, "fan/slow", "slow", "fan/tiny", "tiny", None]
+    assert wires(run, "fan") == set(pairwise(way))
+    assert [(s["runs"], s["at_once"]) for s in picture(run, "fan")["steps"] if s["id"] == "slow"] == [(3, True)]
+
+
+def test_a_refused_call_has_its_wire_with_the_shape_that_was_refused(run):
+    [wire] = [wire for wire in picture(run, "misshapen")["wires"] if wire["target"] == "tiny"]
+    assert (wire["source"], wire["shape"], wire["taken_shape"]) == ("small", [1, 16], [2, 8])
+
+
 def test_a_large_copy_is_the_same_tensor_only_if_no_element_was_changed(run):
     way = [None, "small", "touching/medium", "medium", "tiny", None]
     found = {(wire["source"], wire["target"]): wire["certainty"] for wire in picture(run, "touching")["wires"]}
@@ -187,6 +223,18 @@ def test_an_ensemble_whose_steps_cannot_be_tied_to_its_requests_is_drawn_from_it
     names = ["tiny", "own_step", "tiny#2"]
     until_equal(steps, [(name, 1, 1, run.tap) for name in names])
     until_equal(lambda: wires(run, "anonymous"), set(zip([None, *names], [*names, None], strict=True)))
+
+
+def test_the_errors_of_a_step_that_ensembles_share_are_those_of_the_one_that_failed(run):
+    def steps(model):
+        return [(s["id"], round(s["share_of_requests"], 2), s["errors"]) for s in picture(run, model)["steps"]]
+
+    def failing():
+        return [f["pipelines"] for f in run.service.get("/api/v1/findings")["findings"] if f["model"] == "choosing"]
+
+    until_equal(lambda: steps("picked"), [("choosing", 1, 1), ("tiny", 0.8, 0)])
+    until_equal(lambda: steps("also_picked"), [("choosing", 1, 0), ("tiny", 1, 0)])
+    until_equal(failing, [["picked"]])
 
 
 def test_a_rare_branch_has_its_exact_share_of_requests(run):

@@ -43,28 +43,37 @@ class Caller:
     def gets(self, *arrays):
         self._sameness = Sameness(self._edited)
         for index, array in enumerate(arrays):
-            self._sameness.came_in(index, array.nbytes, self._mark(array, True), is_input=False)
+            self._sameness.came_in(index, array.nbytes, self._mark(array, True))
 
     def sends(self, array, way_out="next"):
         return self._sameness.of_outgoing(array.nbytes, self._mark(array, False), way_out)
 
     def _mark(self, array, incoming):
+        address = self._marks.address_if_shared(array, array.ctypes.data, incoming)
         if array.dtype == object:
-            return self._marks.of_strings(array.tolist(), array.ctypes.data, sum(map(len, array)), incoming)
+            return self._marks.of_strings(array.tolist(), address, sum(map(len, array)), incoming)
         if array.dtype == np.uint16:  # as BF16 is read
             return self._marks.of_memory(array.ctypes.data, array.nbytes, incoming)
-        return self._marks.of_array(array, array.ctypes.data, incoming)
+        return self._marks.of_array(array, address, incoming)
 
 
 @pytest.mark.parametrize("size", [16, 2**16])
 def test_only_memory_and_content_make_two_tensors_the_same(size):
     caller, (varied, twin) = Caller(), np.random.default_rng(0).random((2, size))
     caller.gets(*(got := [varied, np.zeros(size), twin, twin.copy()]))
-    assert [caller.sends(array).same_as for array in got] == [0, 1, None, 3]
+    assert [caller.sends(array).same_as for array in got] == [0, 1, 2, 3]
     assert caller.sends(varied.copy()) == Verdict(0)
     assert caller.sends(np.zeros(size)) == caller.sends(twin.copy()) == Verdict()
     varied += 1
     assert caller.sends(varied) == Verdict(is_new=True)
+
+
+def test_a_constant_that_was_given_an_equal_tensors_freed_memory_is_not_that_tensor():
+    caller, memory = Caller(), bytearray(np.int32(1).tobytes())
+    caller.gets(got := np.frombuffer(memory, np.int32))
+    assert caller.sends(got[:]) == Verdict(0)
+    del got
+    assert caller.sends(np.frombuffer(memory, np.int32)) == Verdict()
 
 
 @pytest.mark.parametrize("dtype", ["f8", "u2", "O"])

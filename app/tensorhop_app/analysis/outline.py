@@ -163,12 +163,14 @@ class _Outliner:
     def _note_times(self, node: TraceNode, called: set[int]) -> None:
         places, times = self._places, self._times
         start_ns, end_ns = extent(node)
+        if node.served is None and node.call is not None and node.ensemble is None:
+            start_ns = node.call.start_ns  # Calls that are made at once can still be served in turn.
         own = [places.at(node, end_ns + 1)]
         if node in places.calls:
             times[places.whole(node)].append((start_ns, end_ns))
             times[places.queue_of(node)].append((start_ns - 2, start_ns - 2))
             times[own[0]].append((end_ns, end_ns))
-            for first in places.volleys[node]:
+            for first, *_ in places.volleys[node]:
                 own.append(places.at(node, first.start_ns))
                 times[own[-1]].append((first.start_ns - 1, first.start_ns - 1))
             for outgoing in places.calls[node]:
@@ -234,6 +236,7 @@ class _Outliner:
         """Of a caller's code, the next stretch that makes something is the first that can have used a tensor."""
         places, tensors = self._places, caller.span.tensors
         passed_on = {tensor.same_as for tensor in tensors}
+        yield from self._wires_to_refusals(caller)
         making_ns = [one.at_ns for one in tensors if one.role not in INCOMING and one.same_as is None]
         making_ns = sorted(making_ns + [one.start_ns for one in places.calls[caller] if one.call is None])
         last_unsure_ns = {tensors[index].bytes: tensors[index].at_ns for index in sorted(self._unexplained[caller])}
@@ -244,6 +247,18 @@ class _Outliner:
                 may_pass = last_unsure_ns.get(tensor.bytes, -1) >= tensor.at_ns
                 for wire in self._wire(caller, index, target):
                     yield wire._replace(certainty="possible") if may_pass else wire
+
+    def _wires_to_refusals(self, caller: TraceNode) -> Iterator[Wire]:
+        """A callee that Triton refused lists no tensors, so only its caller shows what it was sent."""
+        calls = caller.span.calls
+        if not any(call.error for call in calls):
+            return
+        arrived = {hop.sent_index for hop in self._trace.hops if hop.sender is caller}
+        places = self._places
+        refused = {id(node.call): places.at(node, 0) for node in places.nodes if node.parent is caller}
+        for index, tensor in enumerate(caller.span.tensors):
+            if tensor.role == "call_input" and index not in arrived and (call := calls[tensor.call or 0]).error:
+                yield from self._wire(caller, index, refused.get(id(call)) or places.of_call[id(call)])
 
     def _wires_to_client(self, node: TraceNode) -> Iterator[Wire]:
         trace = self._trace

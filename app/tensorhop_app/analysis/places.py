@@ -48,8 +48,8 @@ class Places:
         self._paths: dict[TraceNode, Path] = {}
         self.calls: dict[TraceNode, list[Outgoing]] = {}  # of each caller, by their start
         self.of_call: dict[int, Place] = {}  # by the call's identity
-        # Of each caller, the first call after each stretch of its code. Calls that start together follow one stretch.
-        self.volleys: dict[TraceNode, list[Outgoing]] = {}
+        # Of each caller, the calls after each stretch of its code: all that start before any of them has ended.
+        self.volleys: dict[TraceNode, list[list[Outgoing]]] = {}
         children: dict[TraceNode | None, list[TraceNode]] = defaultdict(list)
         for node in trace.nodes:
             children[node.parent].append(node)
@@ -73,10 +73,11 @@ class Places:
         if volleys is None:
             is_plain = node.reported and not (node.config and node.config.steps)
             return Place(node.model, None if is_plain else WHOLE, self._paths[node])
-        index = bisect_left(volleys, at_ns, key=lambda outgoing: outgoing.start_ns)
+        index = bisect_left(volleys, at_ns, key=lambda volley: volley[-1].start_ns)
         if index == len(volleys):
             return Place(node.model, AT_THE_END, self._paths[node])
-        return Place(node.model, volleys[index].place.model, volleys[index].place.path)
+        first = volleys[index][0].place
+        return Place(node.model, first.model, first.path)
 
     def queue_of(self, caller: TraceNode) -> Place:
         return Place(caller.model, QUEUE, self._paths[caller])
@@ -117,13 +118,14 @@ class Places:
             return
         made.sort(key=lambda one: one[0])
         revision = node.process.code_digest[:8] if node.process else ""
-        calls, volleys, first_end_ns = [], [], 0
+        calls, volleys, first_end_ns = [], list[list[Outgoing]](), 0
         for (start_ns, end_ns, model, site, call), turn in zip(made, turns_of([one[2:4] for one in made]), strict=True):
             place = Place(model, WHOLE, (*self._paths[node], (model, revision, f"{site}:{turn}")))
             calls.append(Outgoing(start_ns, end_ns, place, call))
             self.of_call[id(call)] = place
             if first_end_ns <= start_ns:
-                volleys.append(calls[-1])
+                volleys.append([])
                 first_end_ns = end_ns
+            volleys[-1].append(calls[-1])
             first_end_ns = min(first_end_ns, end_ns)
         self.calls[node], self.volleys[node] = calls, volleys

@@ -33,6 +33,10 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
         yield Occurrence(node, None, line, Detailed((kind, failed, cause, reached_client), message))
 
 
+def is_overload(key: Occurrences) -> bool:
+    return key.rule == _RULE and isinstance(key.variant, Detailed) and key.variant.fault[0] == "overload"
+
+
 def _gist(message: str) -> str:
     plain = [word for word in _QUOTED.sub("", message).split() if not _DIGIT.search(word)]
     return " ".join(plain[:_WORDS_OF_A_CAUSE])

@@ -95,7 +95,9 @@ def _add(trace: Trace, weight: float, catalog: Catalog, sums: Sums) -> None:
         source, target, count = wire.source or _NOWHERE, wire.target or _NOWHERE, weight * taken.count
         labels = (model, source[0], source[1], target[0], target[1], made.name, *_sides(wire), wire.round_trip)
         more = (source[2], target[2], taken.name, wire.certainty, made.dtype or None)
-        sums[keys.Wires(*labels, *more, made.shape if made.dtype else keys.OTHER)].add(count, count * (made.bytes or 0))
+        is_reshaped = made.dtype and taken.dtype and taken.shape != made.shape and -1 not in (*made.shape, *taken.shape)
+        shapes = (made.shape if made.dtype else keys.OTHER, taken.shape if is_reshaped else keys.OTHER)
+        sums[keys.Wires(*labels, *more, *shapes)].add(count, count * (made.bytes or 0))
         if wire.copy_ns is not None:
             sums[keys.WireCopies(*labels, *more)].add(count, weight * wire.copy_ns)
     for (part, before, path), trip in outline.trips:

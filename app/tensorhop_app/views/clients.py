@@ -54,6 +54,19 @@ class UntappedClients:
                 found |= models & source.catalog.step_models if snapshot.never_reloads or len(models) < 2 else models
         return found
 
+    def pipelines_of(self, entry: str, has_failed: bool) -> list[str]:
+        """Whose request a trace is known to be, if it begins in that model. A step may be tied to no ensemble."""
+        if entry not in self._catalog.step_models or entry not in self._polled or entry in self.requests:
+            return [entry]
+        ensembles = [
+            name
+            for name, steps in self._catalog.ensembles.items()
+            if name in self.requests and any(step.model == entry for step in steps)
+        ]
+        if has_failed:
+            return [name for name in ensembles if self._window.errors_in_triton[name]]
+        return ensembles if len(ensembles) == 1 else []
+
     def _from_clients(self, model: str) -> float | None:
         window, is_step = self._window, model in self._as_steps
         requests, as_steps = window.counts.untapped_requests.get(model, (0, 0))[0], self._as_steps.get(model, 0)

@@ -15,6 +15,7 @@ from tensorhop_app.structs.queries import Page, TraceFilter
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.accounts import accounts_of
+from tensorhop_app.views.clients import UntappedClients
 from tensorhop_app.views.health import deaths_by_model, growth_groups
 from tensorhop_app.views.paging import Place, paged
 from tensorhop_app.views.profile import Profiles
@@ -92,8 +93,7 @@ def list_findings(window: Window) -> list[api.Finding]:
 
     in_order = sorted(groups.items(), key=lambda item: _position(item[1]))
     noted = [(found, members.get(fault, {})) for fault, group in in_order if (found := explained(fault[1], group))]
-    _date(window, noted)
-    _place(window, noted)
+    _date(window, noted, _place(window, noted))
     for crash in (finding for finding, _ in noted if finding.rule == "crashed" and finding.model in facts.deaths):
         firsts = [first.trace_id for _, _, first in facts.deaths[crash.model] if first]
         crash.state, crash.examples = "active", firsts[:EXAMPLES] or crash.examples
@@ -148,26 +148,33 @@ def _explain(rule: str, group: Group, facts: Facts) -> Finding | None:
         return None
 
 
-def _date(window: Window, noted: list[tuple[api.Finding, _Members]]) -> None:
+def _date(window: Window, noted: list[tuple[api.Finding, _Members]], found_in: list[Counter[str]]) -> None:
     """Gives each its first and last sighting, its examples and its state."""
-    sightings = window.history.sightings(window.origin, [key for _, members in noted for key in members])
+    groups = [key for _, members in noted for key in members]
+    sightings = window.history.sightings(window.origin, groups, window.now_ns // 10**9)
     dated = []
-    for finding, members in noted:
+    for (finding, members), pipelines in zip(noted, found_in, strict=True):
         if found := [sightings[key] for key in sorted(members, key=lambda key: -members[key]) if key in sightings]:
             finding.first_seen, finding.last_seen, _ = combined(found)
             finding.examples = [trace_id for _, trace_id in found[0].examples]
-            dated.append((finding, Seen(finding.model, finding.last_seen, sum(members.values()))))
+            dated.append((finding, Seen(finding.model, finding.last_seen, sum(members.values()), pipelines)))
     for (finding, _), has_stopped in zip(dated, resolved(window, [seen for _, seen in dated]), strict=True):
         finding.state = "resolved" if has_stopped else "active"
 
 
-def _place(window: Window, noted: list[tuple[api.Finding, _Members]]) -> None:
-    """Gives each the pipelines in whose requests it was noted."""
-    pipelines: dict[keys.Occurrences, set[str]] = defaultdict(set)
-    for key, _, _ in window.totals.rows(keys.FoundIn):
-        pipelines[keys.Occurrences(key.model, key.rule, key.tensor, key.line, key.variant)].add(key.pipeline)
-    for finding, members in noted:
-        finding.pipelines = sorted({pipeline for key in members for pipeline in pipelines[key]})
+def _place(window: Window, noted: list[tuple[api.Finding, _Members]]) -> list[Counter[str]]:
+    """Gives each the pipelines in whose requests it was noted, and returns how often it was in each."""
+    pipelines: dict[keys.Occurrences, Counter[str]] = defaultdict(Counter)
+    for key, count, _ in window.totals.rows(keys.FoundIn):
+        pipelines[keys.Occurrences(key.model, key.rule, key.tensor, key.line, key.variant)][key.pipeline] += round(
+            count
+        )
+    found_in = [sum((pipelines[key] for key in members), Counter[str]()) for _, members in noted]
+    clients = UntappedClients(window)
+    for (finding, _), entries in zip(noted, found_in, strict=True):
+        is_failure = finding.rule == "failing_requests"
+        finding.pipelines = sorted({name for entry in entries for name in clients.pipelines_of(entry, is_failure)})
+    return found_in
 
 
 def _examples_of(window: Window, model: str, regression: api.Regression) -> list[str]:

@@ -11,7 +11,7 @@ from tensorhop_app.totals.sums import Total
 from tensorhop_app.views.saturation import is_saturated
 from tensorhop_app.views.steps import MeanStep, MeanSteps, id_of
 from tensorhop_app.views.summary import summary_view
-from tensorhop_app.views.untied_steps import untied_steps
+from tensorhop_app.views.untied_steps import untied_errors, untied_steps
 from tensorhop_app.views.window import Window, number
 
 _K = TypeVar("_K", bound=keys.ModelKey)
@@ -36,17 +36,18 @@ def pipelines_view(window: Window) -> api.Pipelines:
     shared = {model for model, pipelines in users.items() if pipelines > 1}
     outlines = window.totals.by_model(keys.Outlines)
     tapped = window.totals.by_model(keys.Served)
-    for ensemble in summary:
-        if ensemble.model not in tapped and ensemble.requests > (ensemble.errors or 0):
-            _add_untied_steps(window, ensemble, rows[ensemble.model], outlines[ensemble.model])
-    return api.Pipelines(
-        [_Picture(window, row, rows[row.model], outlines[row.model], shared).view() for row in summary]
-    )
+
+    def picture(row: api.SummaryRow) -> api.Pipeline:
+        own, may_be_untied = rows[row.model], row.model not in tapped and row.requests > (row.errors or 0)
+        untied = _add_untied_steps(window, row, own, outlines[row.model]) if may_be_untied else []
+        return _Picture(window, row, own, outlines[row.model], shared, untied).view()
+
+    return api.Pipelines(list(map(picture, summary)))
 
 
 def _add_untied_steps(
     window: Window, row: api.SummaryRow, rows: dict[type[keys.Key], list[Any]], outlines: Total
-) -> None:
+) -> list[keys.Steps]:
     """Their time is not known, and so no step's share of it is."""
     seen = rows[keys.Steps]
     untied = list(untied_steps(window, row.model, [key for key, _, _ in seen]))
@@ -55,6 +56,7 @@ def _add_untied_steps(
         rows[keys.StepTime] = []
         for key, share in untied:
             rows[type(key)].append((key, share * recorded, share * recorded * isinstance(key, keys.Steps)))
+    return [key for key, _ in untied if isinstance(key, keys.Steps)]
 
 
 class _Picture:
@@ -65,6 +67,7 @@ class _Picture:
         rows: dict[type[keys.Key], list[Any]],
         outlines: Total,
         shared: set[str],
+        untied: list[keys.Steps],
     ) -> None:
         self._window, self._row, self._all_rows = window, row, rows
         self._recorded = outlines.count or 1
@@ -82,6 +85,9 @@ class _Picture:
         for failed, estimated, seen in self._rows(keys.StepErrors):
             if step := steps.find(failed.part, failed.before, failed.path):
                 step.errors += seen if all_kept else max(seen, estimated)
+        self._untied_errors = {
+            steps.find(one.part, one.before, one.path): untied_errors(window, row.model, one.part) for one in untied
+        }
 
     def view(self) -> api.Pipeline:
         window, row, wires, trips = self._window, self._row, list(self._wires()), list(self._trips())
@@ -126,7 +132,7 @@ class _Picture:
         share = min(1.0, step.requests * (1 if in_all else step.scale) / self._recorded)
         # A step that no witness tied to these requests has no times, and so may well be on the critical path.
         is_timed = self._whole_ns and (step.phases or step.is_seen or step.kind != "model")
-        config = window.catalog.configs.get(step.model)
+        config, errors = window.catalog.configs.get(step.model), self._untied_errors.get(step, step.errors)
         return api.PipelineStep(
             id=step.id,
             model=step.model,
@@ -144,7 +150,7 @@ class _Picture:
                 for phase, spent_ns in sorted(step.phases.items(), key=lambda item: -item[1])
                 if phase
             },
-            errors=number(step.errors),
+            errors=None if errors is None else number(errors),
         )
 
     def _ends(self, key: keys.Wires) -> _Ends | None:
@@ -180,7 +186,8 @@ class _Picture:
                 round_trip=key.round_trip,
                 taken_as=taken_as,
                 dtype=key.dtype,
-                shape=_usual_shape(rows),
+                shape=_usual_shape([(one.shape, times) for one, times, _ in rows]),
+                taken_shape=_usual_shape([(_taken_shape(one), times) for one, times, _ in rows]),
                 certainty=min((row[0].certainty for row in rows), key=CERTAINTIES.index),
                 copy_ns=round(sum(spent_ns for _, _, spent_ns in copies) / copied) if copied else None,
                 non_finite=self._share(keys.NonFinite, target, "input", taken_as) if given is None else given,
@@ -216,16 +223,20 @@ def _order(ends: _Ends, key: keys.Wires) -> tuple[str, int, float, str]:
     )
 
 
-def _usual_shape(rows: list[tuple[keys.Wires, float, float]]) -> list[int] | None:
+def _taken_shape(key: keys.Wires) -> keys.Shape:
+    return key.shape if key.taken_shape == keys.OTHER else key.taken_shape
+
+
+def _usual_shape(rows: list[tuple[keys.Shape, float]]) -> list[int] | None:
     """That of most of the tensors, or else -1 for each dimension in which they differ."""
     shapes: dict[tuple[int, ...], float] = defaultdict(float)
-    for key, count, _ in rows:
-        if not isinstance(key.shape, str):
-            shapes[key.shape] += count
+    for shape, count in rows:
+        if not isinstance(shape, str):
+            shapes[shape] += count
     if not shapes:
         return None
     commonest = max(shapes, key=shapes.__getitem__)
     others = [shape for shape in shapes if len(shape) == len(commonest)]
-    if 2 * shapes[commonest] > sum(count for _, count, _ in rows):
+    if 2 * shapes[commonest] > sum(count for _, count in rows):
         others = []
     return [size if all(shape[axis] == size for shape in others) else -1 for axis, size in enumerate(commonest)]

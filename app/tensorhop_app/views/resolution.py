@@ -1,7 +1,7 @@
-"""Whether a finding has stopped although its model's traffic has gone on."""
+"""Whether a finding has stopped although the traffic in which it occurred has gone on."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class Seen(NamedTuple):
     model: str
     last_s: int
     traces: float  # that show it, in the window
+    pipelines: Mapping[str, float] = {}  # those traces, by the model that their client called
 
 
 def resolved(window: Window, findings: Sequence[Seen]) -> list[bool]:
@@ -30,8 +31,10 @@ def resolved(window: Window, findings: Sequence[Seen]) -> list[bool]:
     cuts_s = sorted({start_s for start_s in starts_s if start_s is not None})
     if not cuts_s:
         return [False] * len(findings)
-    models = frozenset(seen.model for seen, start_s in zip(findings, starts_s, strict=True) if start_s is not None)
-    choice = Choice((keys.OwnTime, keys.Unrecorded, keys.Served, keys.Requests), models, window.version)
+    quiet = [seen for seen, start_s in zip(findings, starts_s, strict=True) if start_s is not None]
+    models = frozenset(model for seen in quiet for model in (seen.model, *seen.pipelines))
+    kinds = (keys.OwnTime, keys.Unrecorded, keys.Served, keys.Requests, keys.Outlines)
+    choice = Choice(kinds, models, window.version)
     part = joined(window.history.series(window.origin, [*cuts_s, window.between.until_s], choice))
     from_each_cut = defaultdict(lambda: np.zeros(len(cuts_s)))  # type: ignore[var-annotated]
     failed = defaultdict(lambda: np.zeros(len(cuts_s)))  # type: ignore[var-annotated]
@@ -39,6 +42,15 @@ def resolved(window: Window, findings: Sequence[Seen]) -> list[bool]:
         for key, since_cut in zip(part.keys, values[::-1].cumsum(axis=0)[::-1].T, strict=True):
             into[key] += since_cut
     requests, unrecorded = window.totals.by_model(keys.OwnTime), window.totals.by_model(keys.Unrecorded)
+    outlined = window.totals.by_model(keys.Outlines)
+
+    def was_tried_again(seen: Seen, cut: int) -> bool:
+        """A shared model's fault may lie in what one pipeline sends it, so that other pipelines say nothing of it."""
+        expected = 0.0
+        for pipeline, traces in seen.pipelines.items():
+            after = float(from_each_cut[keys.Outlines(pipeline)][cut])
+            expected += traces * after / max(1.0, outlined[pipeline].count - after)
+        return expected >= EXPECTED / 2 or not any(outlined[pipeline].count for pipeline in seen.pipelines)
 
     def has_stopped(seen: Seen, start_s: int) -> bool:
         model, cut = seen.model, cuts_s.index(start_s)
@@ -50,7 +62,8 @@ def resolved(window: Window, findings: Sequence[Seen]) -> list[bool]:
         recorded = requests[model].count - unrecorded[model].count
         # Some faults show in every request and others only in those recorded, and the sample rate may have changed.
         chances = (after, requests[model].count), (recorded_after, recorded)
-        return went_well * recorded_after >= ENOUGH_REQUESTS and all(
+        is_tried = went_well * recorded_after >= ENOUGH_REQUESTS and was_tried_again(seen, cut)
+        return is_tried and all(
             seen.traces * went_well * since >= EXPECTED * (whole - since) for since, whole in chances
         )
 

@@ -49,5 +49,13 @@ def untied_steps(
         yield from ((wire(name, None, name), 1 - window.errors_in_triton[ensemble] / requests) for name in delivered)
 
 
+def untied_errors(window: Window, ensemble: str, model: str) -> float | None:
+    """How many of the ensemble's requests failed in that step, where the counts of errors leave no doubt."""
+    errors, models = window.errors_in_triton, [step.model for step in window.catalog.ensembles[ensemble]]
+    most = min(errors[model], errors[ensemble])
+    in_others = sum(errors[other] for other in set(models) - {model})
+    return most if not most or (models.count(model) == 1 and errors[ensemble] - in_others >= most) else None
+
+
 def _side(catalog: Catalog, model: str | None) -> str:
     return "cpu" if model is None or declared_tensor(catalog, model, "").device == "cpu" else "gpu"

@@ -205,10 +205,12 @@ class Window:
 
     @cached_property
     def errors_in_triton(self) -> defaultdict[str, float]:
-        """As taps and polls count them, which is at one moment for an ensemble and its steps, where mixins do not."""
+        """Taps and polls count an ensemble's and its steps' at one moment. Polls miss those that a model returns."""
         errors: defaultdict[str, float] = defaultdict(float)
         for key, _, failed in (*self.totals.rows(keys.Served), *self.totals.rows(keys.TritonRequests)):
             errors[key.model] += failed
+        for model, (_, returned) in self.counts.untapped_requests.items():
+            errors[model] = max(errors[model], returned or 0)
         for key, refused, _ in self.totals.rows(keys.Refused):
             errors[key.model] -= refused * (key.model in self.catalog.ensembles)  # These reached no step.
         return errors

@@ -1,5 +1,6 @@
 """Each step of a pipeline with its tensors, its time and its errors, in words that Markdown and HTML share."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -52,14 +53,15 @@ def _name(step: api.PipelineStep) -> str:
         return f"{step.model} ({'queue' if step.kind == 'queue' else 'own code'})"
     notes = [f"x{units.count(step.runs)}"] * (step.runs >= 1.5)
     notes += [f"in {units.percent(step.share_of_requests)} of requests"] * (step.share_of_requests < 0.95)
-    return step.id.replace("//", " > ") + (f" ({', '.join(notes)})" if notes else "")
+    return re.sub(r"#(\d+)", r" (\1)", step.id).replace("//", " > ") + (f" ({', '.join(notes)})" if notes else "")
 
 
 def _tensors(wires: Iterable[api.PipelineWire], are_made: bool, step: api.PipelineStep, has_gpu: bool) -> list[str]:
     found: dict[tuple[str, str], str] = {}
     for wire in wires:
         name, side = (wire.tensor, wire.made_on) if are_made else (wire.taken_as or wire.tensor, wire.taken_on)
-        shape = "" if wire.shape is None else f"[{','.join(map(str, wire.shape))}]"
+        sizes = wire.shape if are_made else wire.taken_shape
+        shape = "" if sizes is None else f"[{','.join(map(str, sizes))}]"
         is_copied_here = wire.copy_ns is not None and (wire.target is None or not are_made)
         parts = [
             f"{name} {wire.dtype or ''}{shape}".strip(),

@@ -35,6 +35,7 @@ class PipelineWire(Answer):
     taken_as: str | None = None
     dtype: str | None = None
     shape: list[int] | None = None
+    taken_shape: list[int] | None = None
     certainty: str = "possible"
     copy_ns: int | None = None
     non_finite: float | None = None

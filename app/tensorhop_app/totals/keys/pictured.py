@@ -66,6 +66,7 @@ class Wires(ModelKey, frozen=True):
     certainty: str = "possible"
     dtype: Annotated[str | None, "text"] = None
     shape: Shape = OTHER
+    taken_shape: Shape = OTHER  # if it was reshaped on the way
 
 
 class WireCopies(Wires, frozen=True):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tensorhop_app.capacity.account import Machine, Station
 from tensorhop_app.capacity.batches import in_full_batches
+from tensorhop_app.rules.failing_requests import is_overload
 from tensorhop_app.totals import keys
 from tensorhop_app.totals.gathering import Choice
 from tensorhop_app.totals.sums import Total
@@ -17,13 +18,21 @@ from tensorhop_app.views.window import Window
 
 # Sums over many models go under these names, which no model can have.
 ALL, IN_SERVER, ON_GPU = "/all", "/server", "/gpu"
-_KINDS = (keys.Spent, keys.MostClients, keys.Served, keys.FromClients, keys.ServedCalls, keys.TritonBatches)
+_KINDS = (
+    keys.Spent,
+    keys.MostClients,
+    keys.Served,
+    keys.FromClients,
+    keys.ServedCalls,
+    keys.TritonBatches,
+    keys.Refused,
+)
 _FINE_S, _COARSE_STEPS, _ENOUGH_QUEUED = 120, 60, 10
 Values = NDArray[np.float64]
 
 
 class Ledger:
-    """It has the amounts of `keys.Spent`, and `requests`, `from_clients`, `called`, `calls CALLEE` and `batches`."""
+    """Has `keys.Spent`, and `requests`, `refused`, `from_clients`, `called`, `calls CALLEE` and `batches`."""
 
     def __init__(self, window: Window) -> None:
         self.window, self.configs = window, window.catalog.configs
@@ -50,6 +59,8 @@ class Ledger:
             self.most_clients[key.model] = np.maximum(self.most_clients.get(key.model, 0), key.most * (values[0] > 0))
         elif isinstance(key, keys.FromClients):
             columns = [(key.model, "from_clients")]
+        elif isinstance(key, keys.Refused):
+            columns = [(key.model, "refused")]
         elif isinstance(key, keys.Served):
             columns = [(key.model, "requests"), (ALL, "requests")]
         elif isinstance(key, keys.Spent):
@@ -98,6 +109,11 @@ class Ledger:
         if config.holder and not own.has_queue:
             return replace(own, held_back=own.queue)
         return replace(own, held_back=min(own.queue, config.queue_delay_us / 1e6))
+
+    @cached_property
+    def overloaded(self) -> set[str]:
+        """The models whose queue refused requests. Other refusals would be the same with any number of instances."""
+        return {key.model for key, _, _ in self.window.totals.rows(keys.Occurrences) if is_overload(key)}
 
     @cached_property
     def own_time(self) -> defaultdict[str, Total]:

@@ -35,8 +35,9 @@ class TappedAccount:
 
     def _station(self, model: str) -> Station:
         total, mean, seconds = self._total, self._mean, self._steps.seconds
-        config, requests = self._ledger.configs.get(model, Config()), total(model, "requests").count
-        if not requests:
+        config, asked = self._ledger.configs.get(model, Config()), total(model, "requests").count
+        requests = asked - total(model, "refused").count * (model in self._ledger.overloaded)
+        if requests <= 0:
             return Station(config, 0.0)
         group, work, all_requests = (
             self._ledger.group_of(model),
@@ -49,7 +50,7 @@ class TappedAccount:
         on_gpu = self._work(ON_GPU) if group == ON_GPU else 0
         found = Station(
             config,
-            self._rate(model, "requests"),
+            self._rate(model, "requests") * requests / asked,
             _instances(config, mean(model, "instances"), total(model, "busy").sum / seconds),
             work=work,
             blocked=total(model, "blocked").sum / requests,
@@ -60,6 +61,7 @@ class TappedAccount:
             core_wait=in_stubs * mean(model, "core_wait") + in_server * mean("", "core_wait") * (group == IN_SERVER),
             gpu=work * min(1.0, mean("", "gpu") * seconds / on_gpu) if on_gpu else 0.0,
             instance_bytes=mean(model, "memory"),
+            turned_away=1 - requests / asked,
         )
         return self._ledger.scheduled(model, found, mean(model, "batches"))
 

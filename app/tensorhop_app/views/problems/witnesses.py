@@ -30,7 +30,8 @@ def _of_silence(window: Window) -> Iterator[api.Problem]:
     """What a process has served since it was last heard is in no total."""
     servers = [source for source in window.sources if _is_silent(source, window)]
     if servers:
-        title = f"{few([source.name for source in servers])} stopped reporting without shutting down"
+        names = "The recorded server" if window.recording else few([source.name for source in servers])
+        title = f"{names} stopped reporting without shutting down"
         detail = f"The server or its collector {_CANNOT_REACH}. What it has served since is not counted"
         models = [model for source in servers for model in source.present_models()]
         yield problem("silent_server", "warning", title, detail, hides=ALL_FIGURES, models=models)

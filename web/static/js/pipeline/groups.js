@@ -30,7 +30,7 @@ export function folded(pipeline, flagged, toggled) {
       ...group,
       device: parts.some((part) => part.device === "gpu") ? "gpu" : "cpu",
       share: parts.some((part) => part.share === null) ? null : sum((part) => part.share),
-      errors: sum((part) => part.errors),
+      errors: parts.some((part) => part.errors === null) ? null : sum((part) => part.errors),
       phases: Object.fromEntries(phases.map((phase) => [phase, sum((part) => part.phases[phase])])),
       models: parts.map((part) => part.model),
       holds: parts.filter((part) => part.kind === "model").length,

@@ -16,7 +16,7 @@ const [SMALLEST, LEAST_ROOM] = [0.8, 600];
 const LONGEST_NAME = 28;
 const px = (value) => `${value}px`;
 const path = (points) => points.map(([x, y], index) => `${index ? "L" : "M"}${x} ${y}`).join("");
-const fitted = (name) => (name.length > LONGEST_NAME ? shortenable(name) : breakable(name));
+const fitted = (name) => breakable(name.length > LONGEST_NAME ? name.replace(/^(.{11}).*(.{9})$/su, "$1…$2") : name);
 
 /** A link that opens a closed group, or closes an open one. */
 function toggle(id, toggled, attributes, ...content) {
@@ -37,10 +37,7 @@ function box({ id, step, port, x, y, width, height }, { pipeline, findings, togg
     );
   }
   if (!step) return html("div", { class: "step client", style, "data-key": id }, "Client");
-  const isFlagged = (finding) =>
-    finding.severity !== "info" &&
-    (step.models ?? [step.model]).includes(finding.model) &&
-    isAt(finding, step, pipeline);
+  const isFlagged = (finding) => finding.severity !== "info" && isAt(finding, step, pipeline);
   const worst = findings.find(isFlagged);
   const share = step.share === null ? "not timed" : format.approximately(format.percent(step.share));
   const group = pipeline.groups.find((one) => one.id === step.group && one.model !== step.model);
@@ -78,7 +75,10 @@ function box({ id, step, port, x, y, width, height }, { pipeline, findings, togg
 
 /** Of a model's several steps, a finding marks those that show it, or else the one that takes the most time. */
 function isAt(finding, step, { steps, round_trips: trips }) {
-  const own = steps.filter((other) => (other.models ?? [other.model]).includes(finding.model));
+  // A bad call is its sender's fault, and fails in its callee.
+  const isOwn = (one) => (one.models ?? [one.model]).includes(finding.model);
+  const own = steps.filter((one) => isOwn(one) || (finding.cause === "bad_call" && one.errors > 0));
+  if (!own.some((one) => one.id === step.id)) return false;
   const shows = (one) =>
     finding.rule === "failing_requests"
       ? one.errors > 0

@@ -65,7 +65,7 @@ export function stepTable({ steps, wires, groups }, hasGpu) {
   };
   const listed = (end, how) => (step) =>
     tensors(
-      wires.filter((wire) => wire[end] === step.id),
+      wires.filter((wire) => wire[end] === step.id).map((wire) => ({ ...wire, shape: wire[how.shape] })),
       how,
       hasGpu,
     );
@@ -75,12 +75,12 @@ export function stepTable({ steps, wires, groups }, hasGpu) {
   const errors = ({ errors, model }) =>
     errors > 0
       ? html("a", { href: pageUrl("traces", { model, error: true }) }, badge("critical", format.count(errors)))
-      : "0";
+      : format.count(errors);
   return table(
     [
       ["Step", name],
-      ["Takes", listed("target", { name: "taken_as", side: "taken_on", note: copyTime })],
-      ["Gives", listed("source", { name: "tensor", side: "made_on", note: made })],
+      ["Takes", listed("target", { name: "taken_as", shape: "taken_shape", side: "taken_on", note: copyTime })],
+      ["Gives", listed("source", { name: "tensor", shape: "shape", side: "made_on", note: made })],
       ["Time in a request", (step) => time(step, largest), "time"],
       ["Errors", errors, "number"],
     ],
