@@ -155,6 +155,12 @@ class Triton:
         """`options` are tritonclient's: model_version, parameters, sequence_id, headers and so on."""
         return infer(self.port, model, inputs, request_id, **options)
 
+    def version(self) -> tuple[int, int]:
+        import httpx
+
+        major, minor, *_ = httpx.get(f"{self.url}/v2", trust_env=False, timeout=60).json()["version"].split(".")
+        return int(major), int(minor)
+
     def log_text(self):
         return self._past_log + (self._log_path().read_text(errors="replace") if self._scratch else "")
 

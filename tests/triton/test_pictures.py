@@ -264,9 +264,13 @@ def test_work_beside_a_call_is_on_the_path_only_if_it_outlasts_the_call(run):
     assert on_path(outlasting)["overlap"] >= 1500 and not on_path(outlasting)["slow"]
 
 
-def test_the_path_of_a_failed_ensemble_runs_through_the_step_that_failed(both):
+def test_the_path_of_a_failed_ensemble_runs_through_the_step_that_it_waited_for(both):
     spent = on_path(trace(both["tap"], "race-0"))
-    assert spent["strict"] >= 50 and not spent["beside"]
+    # From 26.02, an ensemble holds its error back until its other steps have ended.
+    if both["tap"].triton.version() >= (2, 66):
+        assert spent["beside"] >= 600 and not spent["strict"]
+    else:
+        assert spent["strict"] >= 50 and not spent["beside"]
 
 
 def test_an_ensembles_later_edges_lack_the_requests_that_failed_before(run):
