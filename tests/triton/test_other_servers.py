@@ -38,8 +38,11 @@ def test_with_namespaces_and_unsampled_failures_all_is_named(service, tmp_path, 
     first.model("caller" + own, f'return first(bls("callee{own}", get(request)).exec())', mixin=True)
     args = [f"--model-repository={second.path}", "--model-namespacing=true"]
     args += [f"--backend-config=python,shm-region-prefix-name={(prefix := f'own_{uuid.uuid4().hex}_')}"]
-    with Triton(first, {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "0"}, args, tap=tap) as triton:
+    env = {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "0"}
+    # From 26.04, Triton never calls itself ready while two namespaces have a model of one name.
+    with Triton(first, env, args, tap=tap, ready=False) as triton:
         until(lambda: nodes(service).get("other" + own, {}).get("backend") == "ensemble")
+        assert {one["state"] for one in service.get("/api/v1/status")["tritons"] if one["url"] == triton.url} <= {"up"}
         triton.infer("one" + own, X)
         with pytest.raises(InferenceServerException):
             triton.infer("caller" + own, X)

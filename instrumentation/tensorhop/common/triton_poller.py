@@ -23,6 +23,8 @@ _PAUSE_FOR_EACH_VERSION_S, _LONGEST_PAUSE_S = 0.005, 10.0
 _LIST_EVERY_S, _LIST_WHILE_STARTING_S = 30.0, 5.0
 _CLOCK_SLACK_S = 2.0
 _FIRST_TO_COUNT_TWICE = [2, 48]  # each failure of an ensemble
+# It is then never ready while a stub is dead, or while two namespaces have a model of one name.
+_FIRST_TO_ASK_INSTANCES = [2, 68]
 
 
 class _Refused(Exception):
@@ -43,7 +45,7 @@ class TritonPoller:
         self._versions: dict[str, list[str]] = {}
         self._failed: dict[str, str] = {}
         self._listed_at: float | None = None
-        self._counts_failures_twice = True
+        self._counts_failures_twice, self._asks_instances = True, False
         self._asks_versions = False
         self._unready_at: float | None = None  # the time of the last poll, if Triton could not have served then
 
@@ -84,7 +86,7 @@ class TritonPoller:
         failed = {name: reason for name, reason in self._failed.items() if name not in models}
         return {
             # One model that failed keeps Triton from ever being ready, though it serves the others.
-            "state": "up" if ready or (failed and models) else "starting",
+            "state": "up" if ready or (models and (failed or self._asks_instances)) else "starting",
             "models": models,
             "just_started": self._unready_at is not None and all(map(self._served_since_last_poll, versions)),
             "failed": failed,
@@ -110,6 +112,7 @@ class TritonPoller:
         if is_new and (server := parsed(self._ask("") or b"")):
             release = [int(number) for number in re.findall(r"\d+", server["version"])]
             self._counts_failures_twice = release >= _FIRST_TO_COUNT_TWICE
+            self._asks_instances = release >= _FIRST_TO_ASK_INSTANCES
         since_s = time.monotonic() - (self._listed_at or 0)
         if is_new or (since_s > (_LIST_EVERY_S if ready else _LIST_WHILE_STARTING_S) and not self._never_reloads):
             self._listed_at = time.monotonic()
