@@ -5,16 +5,19 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from tensorhop.cli.loopback import answers
+from tensorhop.common.processes import is_alive
 from tests.support import native
 from tests.support.repository import DECOUPLED, ON_CPU, Repository
 from tests.support.service import Service
-from tests.support.tapped import grpc_inputs, grpc_stream
+from tests.support.tapped import grpc_inputs, grpc_stream, nodes
 from tests.support.triton import Triton
 from tests.support.wait import until
 
@@ -61,8 +64,8 @@ def finding(service, model, rule, text=""):
     return until(lambda: [f for f in findings(service, model) if f["rule"] == rule and text in f["summary"]])[0]
 
 
-def fail(triton, model, inputs, request_id):
-    with pytest.raises(InferenceServerException, match="not healthy"):
+def fail(triton, model, inputs, request_id, message="not healthy"):
+    with pytest.raises(InferenceServerException, match=message):
         triton.infer(model, inputs, request_id)
 
 
@@ -101,7 +104,8 @@ def test_a_dead_stub_is_one_finding_with_its_request_and_line_until_it_is_loaded
     with ThreadPoolExecutor(1) as pool:
         handled = pool.submit(fail, triton, "handles", ONE, "")
         fail(triton, "calls", ONE, "poison")
-        fail(triton, "calls", ZERO, "innocent")
+        # From 25.12, a BLS call to a model with a dead stub is refused before it is made.
+        fail(triton, "calls", ZERO, "innocent", "is not ready" if triton.version() >= (2, 64) else "not healthy")
         handled.result()
     found = finding(service, "crashes", "crashed", "2 requests have failed")
     assert (found["severity"], found["line"]) == ("critical", repository.line_of("crashes", "# crash"))
@@ -130,3 +134,24 @@ def test_without_the_tap_a_lone_stub_that_dies_is_found(tmp_path):
         until(lambda: service.get("/api/v1/traces")["traces"])
         fail(triton, "crashes", ONE, "poison")
         assert finding(service, "crashes", "crashed")["line"] == repository.line_of("crashes", "# crash")
+
+
+@pytest.mark.parametrize("tap", [True, False], ids=["tap", "mixin_alone"])
+def test_a_dead_stub_is_found_under_a_readiness_probe(tmp_path: Path, tap: bool) -> None:
+    """From 25.12, the probe makes Triton collect the dead process."""
+    repository = Repository(tmp_path)
+    for model in ("killed", "well"):
+        repository.model(model, 'return tensor("Y", np.array([os.getpid()], "f"))', mixin=not tap)
+    with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url}, tap=tap) as triton:
+        pid = int(triton.infer("killed", ZERO)["Y"][0])
+        until(lambda: service.metric("tensorhop_shared_memory_bytes", model="killed"))
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: not is_alive(pid))
+        assert answers(f"{triton.url}/v2/models/killed/ready") == (triton.version() < (2, 64))
+        finding(service, "killed", "crashed", f"(pid {pid}) is dead")
+        triton.infer("well", ZERO)
+        until(lambda: nodes(service)["well"]["requests"] == 1)
+        assert [(one["model"], one["rule"]) for one in service.get("/api/v1/findings")["findings"]] == [
+            ("killed", "crashed")
+        ]
+        assert all(one["state"] == "up" for one in service.get("/api/v1/status")["tritons"])

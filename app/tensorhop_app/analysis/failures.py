@@ -22,6 +22,7 @@ _REFUSED_CALL = re.compile(r"Model \S+ - Error when running inference: |Failed f
 _MISFIT = re.compile(r"in ensemble '[^']*', .*\binputs?\b.* model '([^']+)'")
 _OVERLOAD = re.compile(r"Exceeds maximum queue size|Request timeout expired")
 _DEAD_STUB = re.compile(r"Stub process '([^']*)' is not healthy")
+_NOT_READY = re.compile(r"Failed for execute the inference request\. Model '[^']*' is not ready")
 
 
 class Failure(NamedTuple):
@@ -88,6 +89,11 @@ def dead_instance(error: str) -> str | None:
     """The one that this error says has no stub."""
     found = _DEAD_STUB.search(error)
     return found[1] if found else None
+
+
+def was_not_ready(error: str) -> bool:
+    """A BLS call's callee is not loaded or, from Triton 25.12, has a dead stub or says that it is not ready."""
+    return _NOT_READY.match(error) is not None
 
 
 def _own_words(text: str) -> str:

@@ -1,4 +1,4 @@
-"""A stub has died. Triton goes on giving it requests, fails each after a second, and still calls itself healthy."""
+"""A stub has died. Triton goes on giving it clients' requests, and fails each after a second."""
 
 import os
 import signal
@@ -23,7 +23,9 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
             yield Occurrence(failure.node if failure.node.model == failure.failed else next(callees, failure.node))
 
 
-def _how(status: int) -> str:
+def _how(status: int | None) -> str:
+    if status is None:
+        return "ended"
     if not os.WIFSIGNALED(status):
         return f"exited with status {os.WEXITSTATUS(status)}"
     number = os.WTERMSIG(status)
@@ -33,10 +35,12 @@ def _how(status: int) -> str:
 
 def explain(group: Group, facts: Facts) -> Finding | None:
     model, deaths = group.model, facts.deaths.get(group.model)
-    failed = f" {group.seen:,.0f} request{'s have' if group.seen != 1 else ' has'} failed for that." * bool(group.seen)
+    seen = group.seen + sum(refused.seen for refused in failing_requests.refused_for_a_death(facts, model))
+    failed = f" {seen:,.0f} request{'s have' if seen != 1 else ' has'} failed for that." * bool(seen)
     advice = (
         "Triton does not start a stub again. Restart tritonserver, or with --model-control-mode=explicit unload "
-        f"{model} and load it again. Triton's health routes stay at 200, so have your probe send a request."
+        f"{model} and load it again. Before Triton 26.04, /v2/health/ready stays at 200, so have your probe send a "
+        "request."
     )
     if not deaths:
         return Finding("critical", f"A stub of {model} was dead or did not answer.{failed}", advice)
@@ -48,7 +52,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
     )
     if first is not None:
         request = f"request {first.request_id}" if first.request_id else f"the request with the trace {first.trace_id}"
-        is_own = death.line is not None or os.WTERMSIG(death.status) not in _FROM_OUTSIDE
+        is_own = death.line is not None or (death.status is not None and os.WTERMSIG(death.status) not in _FROM_OUTSIDE)
         summary += f" It was serving {request}." if is_own else f" The first to fail was {request}."
     if len(deaths) > 1:
         summary += f" {len(deaths)} instances are dead."

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensorhop_app import units
-from tensorhop_app.analysis.failures import dead_instance, failed_models, failures_in
+from tensorhop_app.analysis.failures import dead_instance, failed_models, failures_in, was_not_ready
 from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence, Severity
@@ -78,8 +78,16 @@ def _count(group: Group, facts: Facts) -> float:
     return min(group.count, max(group.seen, unexplained))
 
 
+def refused_for_a_death(facts: Facts, model: str) -> list[Group]:
+    """The calls to `model` that never began, since one of its stubs is dead. Its `crashed` finding counts them."""
+    groups = (group for key, group in facts.faults.items() if key[1] == _RULE and model in facts.deaths)
+    return [one for one in groups if one.variant[0][:2] == ("bad_call", model) and was_not_ready(one.variant[1])]
+
+
 def explain(group: Group, facts: Facts) -> Finding | None:
     (kind, failed, _, reached_client), message = group.variant
+    if any(group is other for other in refused_for_a_death(facts, failed)):
+        return None
     model, at = group.model, words.at(group.line)
     requests, count = facts.requests.get(failed, (0, None))[0], _count(group, facts)
     share = min(1.0, count / requests) if requests else None
@@ -122,6 +130,8 @@ def explain(group: Group, facts: Facts) -> Finding | None:
 def _what_it_takes(model: str, config: Config | None, senders: Config | None, kind: str, message: str) -> str:
     if config is None:
         return f"No model called {model} is known to be loaded. Check the name, and the server's log for a failed load."
+    if was_not_ready(message):
+        return f"{model} was not loaded at that version, had a dead stub, or said in is_ready that it was not ready."
     inputs = ", ".join(f"{tensor.name} ({tensor.dtype} {list(config.shape_of(tensor))})" for tensor in config.inputs)
     declared = f"{model} takes {inputs or 'no input'}, and gives {', '.join(t.name for t in config.outputs) or 'none'}."
     if config.sequence_batching and "sequence" in message:

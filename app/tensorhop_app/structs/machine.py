@@ -63,7 +63,7 @@ class Death(Wire):
     model: Name
     instance: Name
     at_ns: Count  # by when
-    status: Annotated[int, Meta(ge=0, le=2**16)]  # as `waitpid` gives it
+    status: Annotated[int, Meta(ge=0, le=2**16)] | None = None  # as `waitpid` gives it, unless Triton took it first
     line: HeldAt | None = None
 
 

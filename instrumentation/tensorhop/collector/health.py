@@ -12,7 +12,7 @@ from tensorhop.collector.cores import cgroup_folders
 from tensorhop.collector.deaths import Deaths
 from tensorhop.collector.family import Family, StubProcess
 from tensorhop.common import faults
-from tensorhop.common.processes import private_bytes
+from tensorhop.common.processes import is_alive, private_bytes
 from tensorhop.common.wire import MAX_NAME_LENGTH
 
 _TIME_PER_OWN_TIME = 500  # so that reading takes 0.2% of a core at most
@@ -26,7 +26,7 @@ class Health:
         self._pid, self._family = server_pid, family
         self._next_ns = 0
         # Others in the collector keep these up to date.
-        self.deaths = Deaths()
+        self.deaths = Deaths(self._keeps)
         self.kept: dict[int, dict[str, Any] | None] = {}  # by pid, the BLS call whose outputs its code keeps
         self.waiting: dict[str, tuple[int, int]] = {}  # by model, the requests in its queue and their bytes
 
@@ -56,8 +56,12 @@ class Health:
             for pid, member in members.items()
             if sizes[pid]
         ]
-        dead = self.deaths.take({pid: stub for pid, stub in stubs.items() if not sizes[pid]})
+        dead = self.deaths.take(stubs, {pid for pid in stubs if sizes[pid]})
         return {"processes": rows, "waiting": self.waiting, "dead": dead, **_room(self._pid)}
+
+    def _keeps(self, region: str) -> bool:
+        """A server that is killed leaves its regions behind."""
+        return _region_bytes(region) > 0 and is_alive(self._pid)
 
 
 def _region_bytes(region: str) -> int:

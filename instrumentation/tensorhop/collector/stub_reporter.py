@@ -11,6 +11,7 @@ from typing import Any
 from tensorhop.collector.cadence import Cadence
 from tensorhop.collector.drafts import DraftSpan
 from tensorhop.collector.fact_reader import FactReader
+from tensorhop.collector.family import StubProcess
 from tensorhop.collector.health import Health
 from tensorhop.collector.line_sampler import LineSampler
 from tensorhop.collector.line_times import LineTimes
@@ -23,7 +24,7 @@ from tensorhop.collector.usage import Usage
 from tensorhop.common import faults
 from tensorhop.common.journal import Identity, Journal, Notes, State
 from tensorhop.common.model_files import ModelFiles, line_name, name_within
-from tensorhop.common.processes import is_alive
+from tensorhop.common.processes import is_alive, stub_arguments
 from tensorhop.common.triton_poller import Snapshot
 from tensorhop.common.wire import BATCH_VERSION, HEARTBEAT_S
 from tensorhop.masking.masker import OTHER, Masker
@@ -46,6 +47,7 @@ class StubReporter:
         self._pid, self._journal, self._process = pid, journal, identity["process"]
         self.model: str = self._process["model"]
         self.instance: str = self._process.get("instance", "")
+        self._region = arguments.region if (arguments := stub_arguments(pid)) else ""
         self._masker, self._repository = masker, identity["repository"]
         self._unnamed_calls: dict[str, int] = {}  # by callee, those that were made while it was no known name
         self.url = identity["url"]
@@ -113,7 +115,8 @@ class StubReporter:
             frames = _FRAME.findall(self._journal.last_words().rpartition("Fatal Python error")[2])
             lines = (line_name(name_within(self._repository, path), number) for path, number in frames)
             line = next(filter(None, lines), None)
-            health.deaths.note(self._pid, self.model, self.instance, self._line_times.cited(line) if line else None)
+            stub = StubProcess(self.model, self.instance, self._region, [])
+            health.deaths.note(self._pid, stub, self._line_times.cited(line) if line else None)
 
     def carry(self, snapshot: Snapshot) -> None:
         self._snapshot, self._is_due = snapshot, True
