@@ -38,7 +38,8 @@ def write_history(data_dir):
             ]
             service.send(new if deployed else old, *spans)
             if deployed:
-                service.serve(traffic.callee, 3, tensors=[tensor("X", "input", "gpu:0")])
+                for model in traffic.caller, traffic.callee:
+                    service.serve(model, 3, probed=True, tensors=[tensor("X", "input", "gpu:0")])
             else:
                 for batch in traffic.request():
                     service.hub.ingest(batch)

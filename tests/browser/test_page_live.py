@@ -64,10 +64,12 @@ def test_a_request_appears_on_the_open_page_and_nothing_moves(tab, triton):
     expect(page.locator(".dip")).to_have_count(0)
 
 
-def test_a_server_without_a_gpu_offers_the_recording(tab, service):
+def test_a_server_without_a_gpu_shows_no_copies_and_offers_the_recording(tab, service):
     sources = service.get("/api/v1/sources")["sources"]
     if any(source["gpu"] for source in sources if source["kind"] == "live"):
         pytest.skip("this server has a GPU")
+    expect(tab.visit(f"/traces/{trace_of(service, 'first')}").locator("#copies")).to_have_attribute("hidden", "")
+    expect(tab.visit("/timeline").locator("#charts h2:visible")).to_have_text(["Rate", "Errors", "Latency"])
     page = tab.visit("/graph")
     page.get_by_role("link", name="Open the GPU recording").click()
     expect(page.locator("#mode")).to_contain_text(next(source["gpu"] for source in sources if source["gpu"]))

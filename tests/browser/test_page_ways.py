@@ -129,7 +129,8 @@ def test_each_kind_of_request_in_a_store_of_the_release_opens(open_tab, tmp_path
         tab = open_tab(service.url)
         for row in {(row["spans"], row["round_trips"], bool(row["error"])): row for row in rows}.values():
             page = tab.visit(f"/traces/{row['id']}")
-            expect(page.locator("#copies h2")).to_be_visible()
+            expect(page.locator("#copies h2")).to_be_attached()
+            assert page.locator("#copies").is_visible() or not row["round_trips"]
             assert page.locator("#trips").is_visible() == bool(row["round_trips"])
             expect(page.locator("main")).not_to_contain_text("undefined")
         tab.page.close()

@@ -44,7 +44,8 @@ MODELS = {
 {ANSWER}""")),
     "library": (True, model(f"""
         spin(50_000)
-        for _ in range(16):
+        enough = time.thread_time() + 0.035  # On any CPU, so that there is a finding.
+        while time.thread_time() < enough:
             difflib.SequenceMatcher(None, WORDS, WORDS[::-1], autojunk=False).ratio()  # top
 {ANSWER}""")),
     "numpy_frees_the_gil": (True, model(f"""

@@ -230,7 +230,7 @@ def test_a_finding_that_stops_is_resolved_only_if_traffic_goes_on(
     service.serve(traffic.callee, later_requests, weight=weight)
     service.wait(1)
     assert service.findings("host_round_trip")[0]["state"] == "active"  # Its pipeline has not been tried again.
-    service.serve(traffic.caller, later_requests, weight=weight, probed=True)
+    service.serve(traffic.caller, later_requests, weight=weight, probed=True, tensors=[tensor("X", "input", "gpu:0")])
     service.wait(5)
     answer = service.hub.findings(Scope())
     [finding] = answer["findings"]

@@ -57,6 +57,7 @@ function render() {
   patch(byId("journey"), drawJourney(flows, causes, scale, copy));
   drawTrips("trips", "Round trips", trace.round_trips);
   drawTrips("possible-trips", "Possible round trips", trace.possible_round_trips);
+  byId("copies").hidden = !shown.hasGpu && !trace.spans.some((span) => span.copies.length);
   patch(byId("copies"), copyTable(trace, bounds.start, copy));
 }
 
@@ -79,6 +80,7 @@ const page = startPage({
         flows: followFlows(trace),
         causes: causesByCopy(trace),
         bounds: extent(trace),
+        hasGpu: scope.sources.some((source) => source.name === trace.source && source.gpu),
       };
     render();
   },

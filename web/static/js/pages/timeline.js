@@ -53,6 +53,7 @@ function drawCharts(timeline, scope) {
   );
   if (!any) return;
   const drawn = measures(timeline, parameter("by"), scope.to === null || (!scope.past && !scope.recording));
+  byId("chart-bytes").hidden = !drawn.bytes.lines.length && !scope.shown.some((source) => source.gpu);
   for (const [name, draw] of charts) draw(timeline, drawn[name], marks);
 }
 

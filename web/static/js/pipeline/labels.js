@@ -61,7 +61,8 @@ export function wireLines({ tensors, way, toClient }) {
   return [
     format.dotted(end ? `${name} ${end}` : name, first.bytes && format.bytes(first.bytes)),
     format.dotted(
-      worstHealth(tensors)?.text ?? typeOf(first),
+      worstHealth(tensors)?.text,
+      typeOf(first),
       first.per_request >= 1.5 && `×${format.count(first.per_request)}`,
       copyTime(first),
     ),
