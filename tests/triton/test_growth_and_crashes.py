@@ -150,7 +150,7 @@ def test_a_dead_stub_is_found_under_a_readiness_probe(tmp_path: Path, tap: bool)
         assert answers(f"{triton.url}/v2/models/killed/ready") == (triton.version() < (2, 64))
         finding(service, "killed", "crashed", f"(pid {pid}) is dead")
         triton.infer("well", ZERO)
-        until(lambda: nodes(service)["well"]["requests"] == 1)
+        until(lambda: nodes(service).get("well", {}).get("requests") == 1)
         assert [(one["model"], one["rule"]) for one in service.get("/api/v1/findings")["findings"]] == [
             ("killed", "crashed")
         ]

@@ -17,7 +17,7 @@ def call_began(recorder: Recorder, call: TrackedCall, loop: Any) -> None:
     selector = getattr(loop, "_selector", None)
     if selector is not None:
         if "select" not in vars(selector):
-            selector.select = _Watch(recorder, selector)
+            selector.select = _Watch(recorder, selector, call.start_ns)
         if isinstance(selector.select, _Watch):
             selector.select.open.add(call)
 
@@ -38,10 +38,10 @@ def _waits() -> dict[Any, Any]:
 class _Watch:
     """Stands in for a selector's `select`, in which a loop begins each of its rounds, and does all of its waiting."""
 
-    def __init__(self, recorder: Recorder, selector: Any) -> None:
+    def __init__(self, recorder: Recorder, selector: Any, running_since_ns: int) -> None:
         self.open: set[TrackedCall] = set()
         self._recorder, self._selector, self._select = recorder, selector, selector.select
-        self._round_began_ns = time_ns()
+        self._round_began_ns = running_since_ns
         self._just_ended: list[TrackedCall] = []
         self._waited_for: WeakSet[Any] = WeakSet()  # when the first of those ended
 
