@@ -190,7 +190,7 @@ def test_requests_that_ran_together_share_a_batch(running):
     sizes = Counter(span["batch_id"] for span in spans)
     assert all(span["batch_size"] == sizes[span["batch_id"]] for span in spans) and len(sizes) < 4
     wanted = dict(Counter(str(2 * size) for size in sizes.values()))
-    until(lambda: nodes(service)["batches"]["batch_sizes"] == wanted)
+    until(lambda: nodes(service).get("batches", {}).get("batch_sizes") == wanted)
 
 
 @pytest.mark.parametrize(
