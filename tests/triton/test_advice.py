@@ -186,12 +186,12 @@ def test_busy_and_blocked_time_are_what_triton_counts(run):
 
 
 def test_requests_that_a_full_queue_refuses_do_not_raise_the_ceiling(run):
-    finding = run.finding("turns_away", "queueing")
+    # With a limit on its queue, Triton's batcher may sleep while the instance is free, so that need not be saturated.
+    run.finding("turns_away", "failing_requests", cause="overload")
     pipeline = next(row for row in run.service.get("/api/v1/pipelines")["pipelines"] if row["model"] == "turns_away")
     counted = statistics(run.triton)["turns_away"]["compute_infer"]
-    assert pipeline["errors"] > pipeline["requests"] / 2 and finding["predicted_rate"] is None
+    assert pipeline["errors"] > pipeline["requests"] / 2
     assert pipeline["bottleneck"]["max_rate"] == pytest.approx(counted["count"] / counted["ns"] * 1e9, rel=0.25)
-    assert run.follow(finding, ROW)["turns_away"]["instance_group"][0]["count"] == 2
 
 
 def test_a_wait_is_followed_down_to_the_step_that_causes_it(run):

@@ -115,6 +115,15 @@ def test_clients_that_wait_for_no_answer_gain_no_more_than_their_own_rate(open_r
     assert (finding["predicted_rate"], counts(finding)) == (pytest.approx(rate, rel=0.05), {"a": f"count: {count}"})
 
 
+def test_no_rate_is_predicted_for_clients_that_a_full_queue_refuses():
+    loaded = Loaded(a={})
+    loaded.send([served("a", 0, 1, execution=None, refused=True, error="Exceeds maximum queue size")])
+    loaded.serve(a=station(10, 100, queue_ms=100, clients=2, rises={"requests": 50, "errors": 40, "refused": 40}))
+    (finding,) = (one for one in loaded.findings() if one["rule"] == "queueing")
+    assert (counts(finding), finding["predicted_rate"]) == ({"a": "count: 2"}, None)
+    assert "allows about 20 requests a second" in finding["advice"] and "refuses 80%" in finding["advice"]
+
+
 def test_no_ceiling_is_given_for_work_that_goes_on_outside_execute():
     streams = Loaded(a={"decoupled": True}).serve(a=station(20, 10, clients=8, latency_ms=400))
     assert bottleneck(streams) is None
