@@ -18,8 +18,8 @@ from tests.support.service import Service
 from tests.support.triton import Triton
 
 _PLAIN, _CONTROL, _TRACING = "uninstrumented", "uninstrumented again", "Triton's OpenTelemetry"
-_AUTO = "tap and mixin, auto"
-_FIRST_TRAFFIC_S = 11  # for which `auto` records beyond its budgets, as it would a short test
+_TAP_ALONE, _AUTO = "tap alone", "tap and mixin, auto"
+_FIRST_TRAFFIC_S = 11  # for which the tap's `auto` records beyond its budgets, as it would a short test
 _SETTLE_S = 1.1  # `auto` needs a second to learn the rate and the cost
 _ALONE_S, _BETWEEN_S = 1.0, 0.25
 _BLOCKS, _BLOCK_REQUESTS, _COLD_REQUESTS = 12, 50, 8
@@ -36,7 +36,7 @@ def _servers(shape: Shape, scratch: Path, discarder_url: str, service_url: str) 
         _PLAIN: triton(plain),
         _CONTROL: triton(plain),
         _TRACING: triton(traced, args=[*shape.flags, *(f"--trace-config={setting}" for setting in tracing)]),
-        "tap alone": triton(plain, auto, tap=True),
+        _TAP_ALONE: triton(plain, auto, tap=True),
         _AUTO: triton(mixed, auto, tap=True),
         "tap and mixin, every request": triton(mixed, {**auto, "TENSORHOP_SAMPLE": "1"}, tap=True),
         "mixin alone, auto": triton(mixed, auto),
@@ -134,7 +134,8 @@ def measure(shape: Shape, rounds: int, without: Collection[str] = ()) -> None:
                 with ThreadPoolExecutor(3) as pool:
                     list(pool.map(stack.enter_context, servers.values()))
                 plain = servers.pop(_PLAIN)
-                shape.client(servers[_AUTO]).send_for(_FIRST_TRAFFIC_S)
+                for name in servers.keys() & {_TAP_ALONE, _AUTO}:
+                    shape.client(servers[name]).send_for(_FIRST_TRAFFIC_S)
                 shape.client(plain).send_for(_BETWEEN_S)
                 for name in random.sample(list(servers), len(servers)):
                     try:
@@ -151,5 +152,5 @@ def measure(shape: Shape, rounds: int, without: Collection[str] = ()) -> None:
 def run(rounds: int) -> None:
     for name, shape in SHAPES.items():
         print(f"-- {name}", flush=True)
-        measure(shape, rounds, () if name == "chain" else ("tap alone", "mixin alone, auto"))
+        measure(shape, rounds, () if name == "chain" else (_TAP_ALONE, "mixin alone, auto"))
     print("Load over the last 1, 5 and 15 minutes:", *(f"{load:.1f}" for load in os.getloadavg()))
