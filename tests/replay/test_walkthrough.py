@@ -14,7 +14,9 @@ def test_the_edit_on_the_page_is_the_printed_one_and_makes_the_check_pass(runs):
     (finding,) = (finding for finding in before.findings if finding["model"] == "crop_model_code")
     assert finding["edits"] and all(edit["after"] in PAGE for edit in finding["edits"])
     gate = ("--model", "pipeline_model_code", "--max-round-trips", 0)
-    assert [tensorhop("check", side.path, *gate).returncode for side in (before, after)] == [1, 0]
+    broken, passed = (tensorhop("check", side.path, *gate) for side in (before, after))
+    assert (broken.returncode, passed.returncode) == (1, 0)
+    assert "crop_model_code" in broken.stdout and "cpu_step" not in broken.stdout
     compared = tensorhop("compare", before.path, after.path, "--json").json
     assert ([fixed["id"] for fixed in compared["fixed"]], compared["new"]) == ([finding["id"]], [])
 

@@ -113,6 +113,8 @@ def write(path):
 
     native.model(repository, "never_ends", stream=2, gap=READ_GAP_US, final="never")
     python("waits", f'list(bls("never_ends", get(request)).exec(decoupled=True))\n{PASS_ON}')
+    native.model(repository, "outlives", stream=2, gap=READ_GAP_US, final="never")
+    python("fails_mid_stream", 'next(bls("outlives", get(request)).exec(decoupled=True))\nraise ValueError("no luck")')
     hangs = f"if get(request).as_numpy()[0]: threading.Event().wait()  # for ever\ntime.sleep(0.02)\n{PASS_ON}"
     python("hangs", hangs, config=instances(2))
     native.model(repository, "calls_itself", call="calls_itself")

@@ -74,7 +74,7 @@ def run(tmp_path_factory):
             grpc_stream(triton, cancel=True) as (streaming, _),
         ):
             # These age while the other tests run.
-            for model in ("waits", "waits", "calls_itself", "long_stream", "hangs"):
+            for model in ("waits", "waits", "calls_itself", "long_stream", "hangs", "fails_mid_stream"):
                 streaming.async_stream_infer(model, grpc_inputs(X["X"]))
             yield Pipelines(repository, triton, service, client)
 
@@ -226,6 +226,12 @@ def test_a_hang_is_found_with_what_it_waits_for_and_a_long_stream_is_left_alone(
     assert run.finding("calls_itself", "stuck_request")["cause"] == "deadlock"
     assert run.findings("waits") == run.findings("long_stream") == []
     assert "stuck" in run.service.get("/api/v1/findings")["verdict"]["text"]
+
+
+def test_a_callee_that_hangs_does_not_hide_why_its_caller_failed(run):
+    finding = run.finding("fails_mid_stream", "failing_requests", count=1)
+    assert finding["summary"].endswith("ValueError: no luck")
+    assert run.service.get(f"/api/v1/traces/{finding['examples'][0]}")["incomplete"]
 
 
 def test_a_hang_in_one_of_two_instances_is_found_at_its_line(run):

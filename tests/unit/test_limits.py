@@ -63,6 +63,17 @@ def test_thread_pools_that_exceed_the_cores_are_told_from_instances_that_do(core
     assert (finding["rule"], list(counts(finding).values())) == (rule, threads * (rule == "oversubscribed"))
 
 
+@pytest.mark.parametrize(("core_wait_ms", "is_named"), [(25, False), (1, True)])
+def test_a_step_that_waits_for_full_cores_is_not_said_to_be_the_next_limit(core_wait_ms, is_named):
+    loaded = Loaded(a=ensemble("decode", "net"), decode={}, net={"instances": 4}).serve(
+        cores=2,
+        a=station(20, 0, 0, clients=6, latency_ms=300),
+        decode=station(20, 35, cpu_ms=10, core_wait_ms=core_wait_ms),
+        net=station(20, 199, 4, queue_ms=66, cpu_ms=89, core_wait_ms=110),
+    )
+    assert bottleneck(loaded)[:2] == ("net", "cpu") and ("`decode` is next" in pipeline(loaded)["headroom"]) == is_named
+
+
 @pytest.mark.parametrize(("instances", "blamed", "edited"), [(1, "b", {"a", "b"}), (4, "a", {"a"})])
 def test_a_blocked_caller_passes_the_blame_on_unless_its_callee_has_room(instances, blamed, edited):
     loaded = Loaded(a={}, b={"instances": instances}).serve(
@@ -251,6 +262,15 @@ def test_a_quiet_stream_is_stuck_only_if_it_cannot_answer_or_holds_others_up(let
     ]
     tapped.send(open=waiting, open_count=len(waiting))
     assert [found["severity"] for found in tapped.findings()] == [severity]
+
+
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_a_stream_whose_caller_has_ended_points_at_that_caller(has_ended):
+    tapped, caller = Tapped(caller={}, model={"decoupled": True}), still_open("caller", "running", 90)
+    waiting = [*[caller] * (not has_ended), still_open("model", "streaming", 90, caller, responses=2, let_go=True)]
+    tapped.send(open=waiting, open_count=len(waiting))
+    (found,) = tapped.findings("stuck_request")
+    assert ("called it has ended" in found["summary"]) == ("caller's findings" in found["fix"]) == has_ended
 
 
 def test_a_quiet_stream_is_stuck_where_many_others_ended_without_such_a_pause():

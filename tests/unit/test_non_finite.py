@@ -34,10 +34,15 @@ def request(kinds):
     return [root, *steps]
 
 
-def run(*requests):
+def serving(*trees):
     tapped = Tapped(chain={"backend": "ensemble", "steps": STEPS}, a={}, b={}, c={})
-    tapped.send(*(request(kinds.split()) for kinds in requests))
-    tapped.send(rises={"models": {"chain": {"from_clients": len(requests)}}})
+    tapped.send(*trees)
+    tapped.send(rises={"models": {"chain": {"from_clients": len(trees)}}})
+    return tapped
+
+
+def run(*requests):
+    tapped = serving(*(request(kinds.split()) for kinds in requests))
     return tapped.findings("non_finite"), tapped.hub.summary(Scope())["models"][0]
 
 
@@ -73,3 +78,16 @@ def test_one_request_that_was_read_in_full_settles_the_stretch_of_the_others():
 def test_an_answer_on_a_gpu_is_not_known_to_be_finite():
     _, row = run("finite finite finite gpu")
     assert (row["non_finite"], row["unchecked"]) == (None, 1)
+
+
+@pytest.mark.parametrize(("kind", "level"), [("nan", "info"), ("finite", "ok")])
+def test_a_clients_own_nan_in_its_answers_is_not_called_healthy(kind, level):
+    verdict = serving(request(["nan", kind, kind, kind])).verdict()
+    assert verdict["level"] == level and ("what the clients send" in verdict["text"]) == (kind == "nan")
+
+
+@pytest.mark.parametrize(("answers", "share"), [(1, 1), (0, None)])
+def test_a_request_that_failed_has_no_finite_answer(answers, share):
+    failed = [[served("chain", 0, 3, execution=None, has_steps=True, error="No.")] for _ in range(3)]
+    tapped = serving(*failed, *[request(["finite", "nan", "nan", "nan"])] * answers)
+    assert tapped.hub.summary(Scope())["models"][0]["non_finite"] == share

@@ -60,3 +60,23 @@ def test_the_advice_on_a_shape_can_be_followed(batch, dims, shape, in_code, in_c
     assert finding["fix"].startswith(f"Return Y with {in_code}") and "Reshape" not in finding["fix"]
     assert f"`dims: {in_config or '[1] reshape { shape: [] }'}` in model/config.pbtxt" in finding["fix"]
     assert found(in_config) == []
+
+
+@pytest.mark.parametrize(
+    ("batch", "answers", "is_found"),
+    [
+        (8, [(1, 3)] * 3, True),
+        (8, [(4, 3)] * 3, False),
+        (8, [(1, 4)] * 3, False),
+        (8, [(1, 3)] * 3 + [(7, 3)], False),
+        (0, [(1, 3)] * 3, False),
+    ],
+    ids=["the_first_alone", "each", "a_score_for_each", "a_detector", "no_batches"],
+)
+def test_one_row_for_a_request_with_several(batch, answers, is_found):
+    outputs = [{"name": "Y", "dtype": "FP32", "dims": [-1] if batch else [-1, -1]}]
+    stub = Stub("model", config={"max_batch_size": batch, "outputs": outputs})
+    tensors = ([tensor("X", "input", shape=(4, 9)), tensor("Y", "output", shape=shape)] for shape in answers)
+    found = hub_with(stub.batch(*(span(n, n + 1, both) for n, both in enumerate(tensors)))).findings(Scope())
+    assert [one["cause"] for one in found["findings"] if one["rule"] == "output_mismatch"] == ["rows"] * is_found
+    assert ("one row of Y" in found["verdict"]["text"]) == is_found

@@ -68,6 +68,9 @@ def limits_of(account: Account, pipeline: str) -> Limits | None:
             return False
         if bound.limit != "instances":
             return bottleneck.limit == "instances"
+        # Its time would shrink as soon as the cores had room, so today's says nothing of its limit then.
+        if bottleneck.limit == "cpu" and (own := account.station(bound.model)).core_wait > _FELT_SHARE * own.work:
+            return False
         return bottleneck.model not in account.runs(bound.model)
 
     own = account.station(bottleneck.model)

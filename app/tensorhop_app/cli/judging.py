@@ -29,6 +29,9 @@ def judge_input(
     reached = _with_callees(limited, traffic.graph().edges) if questions and limited else set()
     explained = result.result == "broken" or any(check.note and check.state != "passed" for check in result.checks)
     shown = wording.certain(findings) if explained else []
+    if only and shown:
+        judged = _with_callees(set(only), traffic.graph().edges)
+        shown = [one for one in shown if judged & set(one.pipelines or [one.model])]
     return result, shown + [finding for finding in questions if finding.model in reached]
 
 

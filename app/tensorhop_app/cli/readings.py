@@ -58,9 +58,8 @@ def error_rate(seen: Observed) -> Reading:
 def non_finite(seen: Observed) -> Reading:
     row = seen.row
     if row.non_finite is None or row.unchecked:
-        note = (
-            "its outputs were not all looked at: they are on a GPU, TENSORHOP_TENSOR_CHECKS is 0, or none was recorded."
-        )
+        note = "its outputs were not all looked at: they are on a GPU, TENSORHOP_TENSOR_CHECKS is 0, or no answer was "
+        note += "recorded."
         return Reading(row.non_finite, note, row.unchecked)
     return Reading(row.non_finite, allows_for="no_tap")
 

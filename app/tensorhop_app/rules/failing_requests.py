@@ -11,7 +11,7 @@ from tensorhop_app.analysis.trace import Trace
 from tensorhop_app.rules import words
 from tensorhop_app.rules.base import Detailed, Facts, Finding, Group, Occurrence, Severity
 from tensorhop_app.structs.wire import Config
-from tensorhop_app.totals.keys import Occurrences
+from tensorhop_app.totals.keys import OTHER, Occurrences
 
 _RULE = "failing_requests"
 _MAX_MESSAGE, _WORDS_OF_A_CAUSE = 300, 8
@@ -107,7 +107,7 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         summary = f"{model} failed {calls}{at}: {message}"
         advice = (
             f"Open an example to see the request's id and the shapes that {model} was given. "
-            "Values are not kept, but the client got the whole message."
+            "Values are masked unless TENSORHOP_ERROR_TEXT is full, but the client got the whole message."
         )
     elif kind == "missing_output":
         summary = f"{failed} failed {calls}, because its step {model} gave no output named {message}."
@@ -128,6 +128,11 @@ def explain(group: Group, facts: Facts) -> Finding | None:
 
 
 def _what_it_takes(model: str, config: Config | None, senders: Config | None, kind: str, message: str) -> str:
+    if config is None and model == OTHER:
+        return (
+            f"`{OTHER}` stands for names that no loaded model has, and that may be a client's text. Check where the "
+            "name comes from. The client got it in its error, unless a caller handled that."
+        )
     if config is None:
         return f"No model called {model} is known to be loaded. Check the name, and the server's log for a failed load."
     if was_not_ready(message):

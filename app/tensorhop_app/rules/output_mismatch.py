@@ -29,6 +29,15 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
                 dims = config.shape_of(declared)
                 if dims != tensor.shape and not _fits(tensor.shape, dims):
                     yield Occurrence(node, tensor.name, variant=("shape", dims, _pattern(tensor.shape, dims)))
+                elif (rows := _rows_given(node)) > 1 and rows not in tensor.shape:
+                    yield Occurrence(node, tensor.name, variant=("rows", None, tensor.shape[0] == 1))
+
+
+def _rows_given(node: TraceNode) -> int:
+    """0 unless each should get a row of the answer. A stream may give them one at a time."""
+    if node.config is None or not node.config.max_batch_size or node.config.decoupled:
+        return 0
+    return next((tensor.shape[0] for tensor in node.span.tensors if tensor.role == "input" and tensor.shape), 0)
 
 
 def _may_leave_out(node: TraceNode) -> bool:
@@ -58,6 +67,8 @@ def _dimensions(count: int) -> str:
 def explain(group: Group, facts: Facts) -> Finding | None:
     fault, declared, actual = group.variant
     model, name = group.model, group.tensor
+    if fault == "rows":
+        return _of_rows(group, facts) if actual else None
     if fault == "shared":
         summary = f"{model} returns no {name}, but has the client's shared memory of that name, and can write there."
         return Finding("info", summary, None)
@@ -82,6 +93,20 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         f"{model} returns {name} with {actual}, but its config says {list(declared)}.",
         _shape_advice(model, str(name), tuple(declared), actual, batched=bool(config and config.max_batch_size)),
         cause="shape",
+    )
+
+
+def _of_rows(group: Group, facts: Facts) -> Finding | None:
+    """A detector gives a row for each thing that it finds, which is now and then one."""
+    model, name = group.model, group.tensor
+    if group.seen < 3 or (model, "output_mismatch", name, None, ("rows", None, False)) in facts.faults:
+        return None
+    return Finding(
+        "info",
+        f"{model} returns one row of {name} for requests with several.",
+        f"With max_batch_size above 0, one request can hold several items. Unless {model} is meant to merge them, "
+        "answer each, and not only the first.",
+        cause="rows",
     )
 
 

@@ -36,7 +36,10 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         f"They spend {units.percent(round(own.core_wait / (own.cpu + own.core_wait), 2))} of their time "
         "waiting for a core."
     )
-    advice = f"More instances would be slower. Give each a pool of {threads} thread{'s' * (threads > 1)}"
+    advice = (
+        "More instances would be slower. Smaller pools serve more under load, although a lone request may take longer. "
+        f"Give each a pool of {threads} thread{'s' * (threads > 1)}"
+    )
     finding = Finding("warning", f"{summary} {describe(saturated)}", None, cause="cpu")
     if name := _PARAMETERS.get(own.config.backend.partition("_")[0]):
         parameter = f'parameters {{ key: "{name}" value: {{ string_value: "{threads}" }} }}'

@@ -43,9 +43,10 @@ def groups_of(taps: Iterable[TapState], longest_ns: Callable[[OpenRequest], int]
             stuck[request.model, kind].append((request, callers, behind - (request.state == "queued")))
     for (model, kind), found in stuck.items():
         request, callers, behind = max(found, key=lambda one: one[0].quiet_ns)
-        group = Group(
-            model, None, None, Detailed((kind,), (request.responses, callers, behind, request.held_at)), len(found)
-        )
+        # The oldest are listed, so a caller that is still open is too.
+        is_orphan = request.parent_id is not None and not callers
+        detail = request.responses, callers, behind, request.held_at, is_orphan
+        group = Group(model, None, None, Detailed((kind,), detail), len(found))
         group.measures["cost_ns"].add(0, len(found), len(found) * request.quiet_ns)
         yield group
 
@@ -60,7 +61,7 @@ def _callers(request: OpenRequest, by_id: dict[str, OpenRequest]) -> tuple[str, 
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:
-    (kind,), (responses, callers, behind, held_at) = group.variant
+    (kind,), (responses, callers, behind, held_at, is_orphan) = group.variant
     model, quiet = group.model, units.duration(group.median("cost_ns") or 0)
     config = facts.catalog.configs.get(model)
     stack = "No thread was seen in its code. Seeing the line takes the mixin, with TENSORHOP_PROFILE left on."
@@ -94,6 +95,13 @@ def explain(group: Group, facts: Facts) -> Finding | None:
         summary += " It holds no other request up, so it may only be idle."
         return Finding(
             "info", summary, f"If it should have ended by now, look for a path without this. {final}", cause=kind
+        )
+    if is_orphan and kind == "streaming":
+        summary += " The request that called it has ended."
+        advice = stack = (
+            "`send` can block for good once a BLS caller has died or failed in the middle of a stream, so look at the "
+            f"caller's findings first. Only a restart of tritonserver frees this request. If {model} is not in `send`, "
+            "see that it sends the final flag on every path."
         )
     if callers:
         summary += f" {' waits for '.join((*callers, 'it'))}."

@@ -16,7 +16,7 @@ def tally_values(trace: Trace, weight: float, of_node: dict[TraceNode, Sums]) ->
             if tensor.values and tensor.call is None:
                 key = keys.NonFinite(node.model, tensor.role, tensor.name, trace.model)
                 of_node[node][key].add(weight, weight * (tensor.values in FAULTY))
-    if trace.observed and trace.nodes[0].span.call_id is None:
+    if trace.observed and trace.nodes[0].span.call_id is None and trace.nodes[0].error is None:
         outcome = fate(trace)
         is_faulty = outcome == "answered" or (outcome != "removed" and bool(origins(trace)))
         values = "faulty" if is_faulty else "unseen" if outcome == "unseen" else "finite"

@@ -43,6 +43,6 @@ def stuck_groups(window: Window) -> Iterator[Group]:
         kind = "streaming" if key.state == "idle" and longest_ns(request) else key.state
         if (key.model, kind) not in found and total_ns / count >= stuck_request.FACTOR * longest_ns(request):
             found.add((key.model, kind))
-            group = Group(key.model, None, None, Detailed((kind,), (None, (), 0, None)), 1)
+            group = Group(key.model, None, None, Detailed((kind,), (None, (), 0, None, False)), 1)
             group.measures["cost_ns"].add(key.bucket, 1, total_ns / count)
             yield group

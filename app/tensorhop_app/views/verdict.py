@@ -57,12 +57,26 @@ def _verdict(
     lead += f"{full[0]} " if full else ""
     growing = [finding.model for finding in findings if finding.rule == "memory_growth"]
     lead += f"The memory of {words.few(growing)} is still growing. " if growing else ""
-    level = "info" if findings or blind or full else "ok"
+    doubts = _doubts_about_answers(window, findings, "non_finite" in resolved)
+    lead += doubts
+    level = "info" if findings or blind or full or doubts else "ok"
     stopped = "host_round_trip" in resolved
     copies = "The host round trips that mattered have stopped" if stopped else _copies(window, findings, healthy, blind)
     if lead and copies == _NO_PROBLEM:
         copies = "Nothing else was found"
     return api.Verdict(level, f"{silent}{lead}{copies}{time}.")
+
+
+def _doubts_about_answers(window: Window, findings: list[api.Finding], had_non_finite: bool) -> str:
+    """These may be meant, so they are no warning. But they are not health either."""
+    doubts = [one.summary for one in findings if (one.rule, one.cause) == ("output_mismatch", "rows")][:1]
+    faulty = {key.model for key, count, _ in window.totals.rows(keys.Answers) if count and key.values == "faulty"}
+    if faulty and not had_non_finite:
+        doubts.append(
+            f"Answers of {words.few(sorted(faulty))} have NaN or infinity that no step was seen to cause, so look at "
+            "what the clients send."
+        )
+    return "".join(f"{doubt} " for doubt in doubts)
 
 
 def _nothing(window: Window) -> str:

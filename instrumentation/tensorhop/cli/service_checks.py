@@ -66,7 +66,8 @@ def _read_status(url: str, status: dict[str, Any]) -> Iterator[Check]:
     for instance in status["instances"]:
         name = f"{instance['instance']} ({instance['model']}, version {instance['version']}) on {instance['source']}"
         if instance["state"] == "silent":
-            yield Check(name, "warning", "It has stopped reporting.", "Check that its server runs and can reach us.")
+            remedy = "The findings say if its stub has died. Otherwise, check that its server runs and can reach us."
+            yield Check(name, "warning", "It has stopped reporting.", remedy)
         elif instance["state"] == "reporting":
             yield probe_check(name, instance["probe"])
         if instance["faults"]:

@@ -2,6 +2,7 @@
 #include "tap.h"
 
 #define ABANDONED_NS (300 * 1000000000ull)
+#define STUCK_NS (20 * 1000000000ull)
 
 struct node *node_begin(u64 id, u64 model, struct node *parent, u64 caller, u64 flags, u64 now) {
   int slot = slot_claim(shared->node_ids, NODES, id);
@@ -47,7 +48,7 @@ static struct node *parent_of(struct node *node) {
 void node_drop(struct node *node) {
   while (node && ADD(node->holds, -1) == 1) {
     struct node *parent = parent_of(node);
-    if (!parent) log_report(node);
+    if (!parent && !HAS(node, REPORTED)) log_report(node);
     if (!parent && node->weight) probe_count_sampled(-1);
     slot_free(shared->node_ids, node - shared->nodes);
     node = parent;
@@ -132,6 +133,15 @@ void node_reached(struct node *node, u64 stage) {
   node_drop(node);
 }
 
+/* A callee that hangs must not hide why its caller failed. The trace of a client that gave up is worth the wait. */
+static void report_if_held_up(struct node *node) {
+  if (parent_of(node) || HAS(node, ANSWERED | RELEASED | FAILED | CANCELLED | REPORTED) != (ANSWERED | RELEASED | FAILED))
+    return;
+  if (GET(node->ended_ns) + STUCK_NS > now_ns() || GET(node->active_ns) + STUCK_NS > now_ns()) return;
+  MARK(node, REPORTED);
+  log_report(node);
+}
+
 /* Once a backend has let go of a request and of its factories, nothing can answer it. It stays open for a while,
  * since its client is waiting, but must not stay for good. */
 void end_abandoned_nodes(void) {
@@ -142,6 +152,7 @@ void end_abandoned_nodes(void) {
       node_fail(node, "The model let go of the request without a final response.", UNSEEN_RESPONSES);
       node_reached(node, ANSWERED);
     }
+    if (node) report_if_held_up(node);
     node_drop(node);
   }
 }

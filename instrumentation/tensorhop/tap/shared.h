@@ -46,6 +46,7 @@ enum node_flag {
   MIXIN_RECORDS = 1 << 18,
   LOST_FACTORY = 1 << 19, /* a response factory of its own does not lead to it */
   NAMES_OUTPUTS = 1 << 20,
+  REPORTED = 1 << 21, /* on a root: its tree was reported before all of it had ended */
 };
 
 /* One request in one model, from its arrival until it and all that it began have ended. */

@@ -148,7 +148,7 @@ def read_tree(records: list[Record], whole: bool, name_of: Callable[[int], str],
     if not ended or ended[0].parent_id != ended[0].id:
         return None
     _mark_cuda_shared_memory(ended)
-    return Tree(ended, whole)
+    return Tree(ended, whole and len(ended) == len(requests))
 
 
 def _mark_cuda_shared_memory(requests: list[Request]) -> None:

@@ -13,7 +13,7 @@ WORDS = [b"where", b"tensors", b"leave", b"gpu", b"why", b"pipeline", b"slow", b
 class TritonPythonModel(TensorHopMixin):
     def initialize(self, args):
         random = np.random.default_rng(0)
-        self.passages = [b" ".join(random.choice(WORDS, 30)) for _ in range(300)]
+        self.passages = [b" ".join(random.choice(WORDS, 30)) for _ in range(600)]
         self.vectors = random.standard_normal((len(self.passages), 128), np.float32)
 
     def execute(self, requests):
