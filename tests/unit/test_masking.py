@@ -1,5 +1,6 @@
 """What stays of an error's text. The libraries are this process's own: Python, NumPy and libc."""
 
+import itertools
 import json
 import os
 import re
@@ -141,3 +142,15 @@ def test_a_cited_line_loses_the_secrets_of_its_urls(tmp_path):
     (tmp_path / "m").mkdir()
     (tmp_path / "m" / "model.py").write_text('get("https://u:pw@host/a?sig=abc", x[1:2] @ y)\n')
     assert ModelFiles(str(tmp_path)).code("m/model.py:1") == 'get("https://host/a?…", x[1:2] @ y)'
+
+
+def test_a_library_with_endless_strings_leaves_room_for_the_others(monkeypatch):
+    def templates_in(file):
+        if file.name == __file__:
+            return (f"compiler pass number{number}" for number in itertools.count())
+        return iter(["The size of tensor a (", ") must match the size of tensor b ("])
+
+    monkeypatch.setattr("tensorhop.masking.masker._libraries_of", lambda pid: [__file__, os.__file__])
+    monkeypatch.setattr("tensorhop.masking.compiled_code.templates_in", templates_in)
+    masked = Masker(os.getpid()).mask("The size of tensor a (4) must match the size of tensor b (3)", [])
+    assert masked == "The size of tensor a (…) must match the size of tensor b (…"

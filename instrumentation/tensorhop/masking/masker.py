@@ -27,13 +27,14 @@ from tensorhop.masking.templates import Index, index_of
 _MAX_READ_LENGTH = 4 * MAX_ERROR_LENGTH
 _MAX_SOURCE_BYTES = 512 * 2**10
 _MAX_FILES_OF_A_MODEL = 50
-_MAX_TEMPLATES = 100_000  # of all libraries together
+# Of all libraries together, and of one. PyTorch's largest has 25,000, and one that holds a compiler four times that.
+_MAX_TEMPLATES, _MAX_TEMPLATES_OF_ONE = 150_000, 30_000
 _REMEMBERED = 256
 _MAX_FILES_AND_TYPES = 1024
 # How long to trust what is known of a process, which may load more code or be replaced.
 _TRUST_S = 5.0
-# Kernels and drivers are large, and their callers word their errors.
-_WORDLESS = re.compile(r"lib(cu(?!dart)|nv(?!infer\.)|nccl|mkl|.*blas|gfortran|dcgm|crypto|icu|LLVM)")
+# Kernels, compilers and drivers are large, and their callers word their errors.
+_WORDLESS = re.compile(r"lib(cu(?!dart)|nv(?!infer\.)|nccl|mkl|.*blas|gfortran|dcgm|crypto|icu|LLVM|triton\.so)")
 _INSTANCE_NUMBERS = re.compile(r"(_\d{1,3}){1,2}$")
 OTHER = "other"
 
@@ -168,7 +169,8 @@ class Masker:
         if path not in self._libraries:
             templates: list[str] = []
             with contextlib.suppress(OSError, ValueError, struct.error), open(path, "rb") as file:
-                templates = list(itertools.islice(compiled_code.templates_in(file), self._room))
+                room = min(self._room, _MAX_TEMPLATES_OF_ONE)
+                templates = list(itertools.islice(compiled_code.templates_in(file), room))
             self._room -= len(templates)
             self._libraries[path] = index_of(templates)
         return self._libraries[path]
