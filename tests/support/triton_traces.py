@@ -7,6 +7,9 @@ import threading
 from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 
 def _is_steady(event):
     """gRPC's own events are written by whichever of its threads lets go of a request last, or not at all."""
@@ -55,7 +58,10 @@ def otlp_collector():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            # Which of the two depends on the OpenTelemetry library that Triton was built with.
+            is_json = self.headers["Content-Type"] == "application/json"
+            bodies.append(json.loads(body) if is_json else MessageToDict(ExportTraceServiceRequest.FromString(body)))
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

@@ -161,11 +161,13 @@ def test_a_request_owns_only_its_part_of_a_batch(run):
 
 
 def test_many_strings_cost_more_at_the_boundary_than_in_the_model(run):
-    for _ in range(5):
+    for _ in range(7):
         run.triton.infer("numbers", {"X": np.arange(100_000, dtype=np.int32)})
-        run.triton.infer("strings", {"X": np.array([b"word"] * 400_000, object)})
+        run.triton.infer("strings", {"X": np.array([b"word"] * 800_000, object)})
     finding = run.finding("strings", "boundary_cost")
-    assert finding["tensor"] == "X" and "400,000 strings" in finding["summary"]
+    assert finding["tensor"] == "X" and "800,000 strings" in finding["summary"]
+    taken = whole_traces(run.service, 7, "strings")[0]["spans"][0]["tensors"][0]
+    assert (taken["name"], taken["bytes"]) == ("X", 800_000 * (4 + len(b"word")))
     assert run.warnings("numbers") == []
 
 

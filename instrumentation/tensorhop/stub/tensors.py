@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import struct
 from typing import Any, Callable, Sequence
 
-from tensorhop.common.facts import DLPACK_CUDA, ON_CPU, TensorFacts
+from tensorhop.common.facts import DLPACK_CUDA, ON_CPU, Mark, TensorFacts
 from tensorhop.stub.dlpack import Capsules
 from tensorhop.stub.marks import Marks
 from tensorhop.stub.pb_utils import PbUtils
@@ -55,13 +56,21 @@ class Describer:
             address = address_of(array)
             shared = self._marks.address_if_shared(array, address, incoming) if marked else 0
             if dtype == "BYTES":
-                items = [item if type(item) is bytes else str(item).encode() for item in array.ravel().tolist()]
-                size = _serialized_size(items)
-                mark = self._marks.of_strings(items, shared, size, incoming) if marked else None
+                size, mark = self._of_strings(array.ravel().tolist(), shared, incoming, marked)
                 return name, dtype, shape, size, place, 0, 0, mark
             size, mark = array.nbytes, self._marks.of_array(array, shared, incoming) if marked else None
         fingerprint = self._fingerprint(address, size) if self._fingerprint and incoming and address else 0
         return name, dtype, shape, size, place, address if self._fingerprint else 0, fingerprint, mark
+
+    def _of_strings(self, items: list[Any], address: int, incoming: bool, marked: bool) -> tuple[int, Mark | None]:
+        if incoming and marked:
+            # Triton made them bytes, and checking each would double the cost. The model may since have replaced some.
+            with contextlib.suppress(TypeError):
+                size = _serialized_size(items)
+                return size, self._marks.of_strings(items, address, size, incoming)
+        items = [item if type(item) is bytes else str(item).encode() for item in items]
+        size = _serialized_size(items)
+        return size, self._marks.of_strings(items, address, size, incoming) if marked else None
 
     def _learn(self, array: Any) -> str:
         dtype = array.dtype

@@ -17,6 +17,6 @@ static ssize_t read_and_note(int socket, const struct iovec *parts, int count) {
   return bytes;
 }
 
-void watch_http_methods(void) { redirect_in_frontend("readv", read_and_note); }
+void watch_http_methods(void) { redirect_in_event_loop("readv", read_and_note); }
 
 int is_serving_a_post(void) { return latest >= 0 && GET(is_post[latest]); }

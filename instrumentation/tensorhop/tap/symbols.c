@@ -105,3 +105,17 @@ static int redirect(const struct dl_phdr_info *object, text name, void *ours) {
 int redirect_in_core(text name, void *ours) { return redirect(&core, name, ours); }
 
 int redirect_in_frontend(text name, void *ours) { return redirect(&frontend, name, ours); }
+
+static int note_event_library(struct dl_phdr_info *object, size_t size, void *found) {
+  (void)size;
+  if (!strstr(object->dlpi_name, "/libevent_core") && !strstr(object->dlpi_name, "/libevent-")) return 0;
+  *(struct dl_phdr_info *)found = *object;
+  return 1;
+}
+
+/* NVIDIA links libevent into the frontend, and other builds load it. */
+int redirect_in_event_loop(text name, void *ours) {
+  struct dl_phdr_info library = frontend;
+  dl_iterate_phdr(note_event_library, &library);
+  return redirect(&frontend, name, ours) | redirect(&library, name, ours);
+}

@@ -46,6 +46,7 @@ void find_frontend(const void *code);
 int is_in_frontend(const void *code);
 int redirect_in_core(text name, void *ours);
 int redirect_in_frontend(text name, void *ours);
+int redirect_in_event_loop(text name, void *ours);
 
 /* collector.c */
 int collector_start(int memory_file);
