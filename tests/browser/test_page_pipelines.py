@@ -120,6 +120,23 @@ def test_loops_fold_parallel_calls_stack_and_the_page_stays_live(open_tab, servi
     expect(page.locator("#ranking .ok")).to_have_count(0)
 
 
+def test_a_pipeline_that_passes_a_clients_nan_on_has_no_green_tick(open_tab):
+    def request(model, answer):
+        ends = ("X", "input", "nan"), ("Y", "output", answer)
+        tensors = [
+            {**tensor(name, role), "values": kind, "non_finite": int(kind == "nan")} for name, role, kind in ends
+        ]
+        return [served(model, 0, 1, tensors=tensors)]
+
+    rises = {"models": {model: {"requests": 1, "from_clients": 1} for model in ("passes", "fills_in")}}
+    batch = Tapped(passes={}, fills_in={}).batch(request("passes", "nan"), request("fills_in", "finite"), rises=rises)
+    with Service() as service:
+        service.http.post(EVENTS_PATH, content=batch).raise_for_status()
+        page = open_tab(service.url).visit("/")
+        expect(page.locator("#ranking li")).to_contain_text(["NaN or infinity in answers", "No findings"])
+        expect(page.locator("#ranking .ok")).to_have_count(1)
+
+
 def test_the_status_page_gives_the_services_reason(open_tab, recorded):
     tab = open_tab(recorded.url)
     row = {

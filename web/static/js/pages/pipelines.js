@@ -20,10 +20,11 @@ let worst = null;
 // What was last scrolled to. A refresh leaves the scrolling to the reader.
 let followed = null;
 
-function trouble({ pipeline, findings, level }) {
+function trouble({ pipeline, findings, level, nonFinite }) {
   if (findings.length)
     return format.dotted(findingTitle(findings[0]), findings.length > 1 && `${findings.length - 1} more`);
   if (pipeline.errors > 0) return format.plural(pipeline.errors, "error");
+  if (nonFinite) return "NaN or infinity in answers";
   if (pipeline.saturated) return "At its limit";
   if (hidesItsQueue(pipeline)) return "Its queue is not seen";
   if (level === "ok") return "No findings";

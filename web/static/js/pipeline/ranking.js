@@ -20,13 +20,18 @@ const blinds = (problem, pipeline) =>
 
 export const hidesItsQueue = (pipeline) => Boolean(pipeline.headroom) && !pipeline.bottleneck;
 
-function level(pipeline, findings, explained, unseen) {
+/** With no finding, no step is to blame for it, as when the client sent it. */
+const passesOnNonFinite = (pipeline, ever) =>
+  pipeline.wires.some((wire) => wire.target === null && wire.non_finite > 0) &&
+  !ever.some((finding) => finding.rule === "non_finite");
+
+function level(pipeline, findings, explained, unseen, nonFinite) {
   const worst = SEVERITIES.find((severity) => findings.some((finding) => finding.severity === severity));
   if (worst === "critical") return worst;
   // A failure can be counted before a trace explains it.
   if (pipeline.errors > 0 && !explained) return "warning";
   const seen = pipeline.steps.length > 0 && !unseen.length && !hidesItsQueue(pipeline);
-  return worst ?? (pipeline.saturated ? "info" : seen ? "ok" : "question");
+  return worst ?? (pipeline.saturated || nonFinite ? "info" : seen ? "ok" : "question");
 }
 
 /** `findings` come ranked, and of pipelines that are equally bad, the one with the earlier finding leads. */
@@ -40,7 +45,8 @@ export function rank(pipelines, findings, problems) {
       const own = ever.filter((finding) => finding.state === "active");
       const explained = ever.some((finding) => finding.rule === "failing_requests");
       const unseen = problems.filter((problem) => blinds(problem, pipeline));
-      return { pipeline, findings: own, unseen, level: level(pipeline, own, explained, unseen) };
+      const nonFinite = passesOnNonFinite(pipeline, ever);
+      return { pipeline, findings: own, unseen, nonFinite, level: level(pipeline, own, explained, unseen, nonFinite) };
     })
     .sort((a, b) => order(a) - order(b) || first(a) - first(b) || a.pipeline.model.localeCompare(b.pipeline.model));
 }
