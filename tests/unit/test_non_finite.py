@@ -91,3 +91,9 @@ def test_a_request_that_failed_has_no_finite_answer(answers, share):
     failed = [[served("chain", 0, 3, execution=None, has_steps=True, error="No.")] for _ in range(3)]
     tapped = serving(*failed, *[request(["finite", "nan", "nan", "nan"])] * answers)
     assert tapped.hub.summary(Scope())["models"][0]["non_finite"] == share
+
+
+def test_the_clients_are_not_suspected_where_a_step_is_named():
+    removed, answered = ("finite finite nan finite", "finite finite nan nan")
+    verdict = serving(*(request(kinds.split()) for kinds in [removed] * 9 + [answered])).verdict()
+    assert verdict["level"] != "ok" and "what the clients send" not in verdict["text"]

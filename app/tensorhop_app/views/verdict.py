@@ -71,7 +71,7 @@ def _doubts_about_answers(window: Window, findings: list[api.Finding], had_non_f
     """These may be meant, so they are no warning. But they are not health either."""
     doubts = [one.summary for one in findings if (one.rule, one.cause) == ("output_mismatch", "rows")][:1]
     faulty = {key.model for key, count, _ in window.totals.rows(keys.Answers) if count and key.values == "faulty"}
-    if faulty and not had_non_finite:
+    if faulty and not had_non_finite and not any(one.rule == "non_finite" for one in findings):
         doubts.append(
             f"Answers of {words.few(sorted(faulty))} have NaN or infinity that no step was seen to cause, so look at "
             "what the clients send."
