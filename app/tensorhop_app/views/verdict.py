@@ -32,6 +32,7 @@ def _verdict(
     window: Window, findings: list[api.Finding], healthy: api.Healthy, problems: list[api.Problem]
 ) -> api.Verdict:
     resolved = {finding.rule for finding in findings if finding.state != "active"}
+    blames_a_step = any(finding.rule == "non_finite" for finding in findings)
     findings = [finding for finding in findings if finding.state == "active"]
     if grave := [finding for finding in findings if finding.severity != "info"]:
         return api.Verdict(
@@ -57,7 +58,7 @@ def _verdict(
     lead += f"{full[0]} " if full else ""
     growing = [finding.model for finding in findings if finding.rule == "memory_growth"]
     lead += f"The memory of {words.few(growing)} is still growing. " if growing else ""
-    doubts = _doubts_about_answers(window, findings, "non_finite" in resolved)
+    doubts = _doubts_about_answers(window, findings, blames_a_step)
     lead += doubts
     level = "info" if findings or blind or full or doubts else "ok"
     stopped = "host_round_trip" in resolved
@@ -67,11 +68,11 @@ def _verdict(
     return api.Verdict(level, f"{silent}{lead}{copies}{time}.")
 
 
-def _doubts_about_answers(window: Window, findings: list[api.Finding], had_non_finite: bool) -> str:
+def _doubts_about_answers(window: Window, findings: list[api.Finding], blames_a_step: bool) -> str:
     """These may be meant, so they are no warning. But they are not health either."""
     doubts = [one.summary for one in findings if (one.rule, one.cause) == ("output_mismatch", "rows")][:1]
     faulty = {key.model for key, count, _ in window.totals.rows(keys.Answers) if count and key.values == "faulty"}
-    if faulty and not had_non_finite and not any(one.rule == "non_finite" for one in findings):
+    if faulty and not blames_a_step:
         doubts.append(
             f"Answers of {words.few(sorted(faulty))} have NaN or infinity that no step was seen to cause, so look at "
             "what the clients send."
