@@ -13,6 +13,7 @@ from tests.support.repository import ON_CPU, ON_GPU, Repository
 Write = Callable[[Repository], None]
 _ANSWER = 'return renamed(get(request), "Y")'
 _CORES = len(os.sched_getaffinity(0))
+_MATRIX = 'M = np.ones((700, 700), "f")'
 
 
 class Case(NamedTuple):
@@ -150,6 +151,8 @@ CASES = {
     "batch_delay": Case(_compiled("top", 20, batch=8, batch_wait=100_000), 1, "", shape=(1, 4)),
     "one_core_of_two": Case(_python("top", _burn(25)), _CORES + 2, "top", needs="cores"),
     "all_cores": Case(_python("top", _burn(25), config=_count(_CORES)), 3 * _CORES, "top", "cpu", "cores"),
+    # OpenBLAS's threads spin between requests, as ONNX Runtime's do.
+    "pool_on_all_cores": Case(_python("top", "M @ M\n", top=_MATRIX), 4, "top", "cpu", "cores"),
     "computes_and_waits": Case(_python("top", _burn(10), _sleep(40)), 4, "top", needs="cores"),
     "gpu_is_full": Case(_on_gpu("top", 8), 4, "top", "gpu", "gpu"),
     "gpu_and_waits": Case(_on_gpu("top", 2, _sleep(40)), 3, "top", needs="gpu"),

@@ -16,7 +16,7 @@ class Loaded(Tapped):
     def __init__(self, **configs):
         super().__init__(**{name: {"backend": "python", "instances": 1, **own} for name, own in configs.items()})
 
-    def serve(self, seconds=12, cores=8, others=0, gpu=None, free_bytes=None, **stations):
+    def serve(self, seconds=12, cores=8, others=0, gpu=None, free_bytes=None, frontend_ms=0, **stations):
         """`others` are the cores that other programs take."""
         models, occupancy, calls, processes = {}, {}, [], {"": {"pid": 1}}
         for name, one in stations.items():
@@ -28,7 +28,8 @@ class Loaded(Tapped):
             latency = {"200": [rate, total(one["latency_ms"])]}
             models[name] = {"requests": rate, "latency": latency, "compute": latency}
             models[name] |= {"queue": {"200": [rate, total(one["queue_ms"])]}, **one.get("rises", {})}
-            models[name] |= {"from_clients": rate, "client_latency": latency} if is_entry else {}
+            client_latency = {"200": [rate, total(one["latency_ms"] + frontend_ms)]}
+            models[name] |= {"from_clients": rate, "client_latency": client_latency} if is_entry else {}
             occupancy[name] = {
                 "loaded_ns": one["instances"] * SECOND_NS,
                 "busy_ns": total(one["work_ms"] + one["blocked_ms"]) // one.get("batch", 1),

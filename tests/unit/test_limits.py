@@ -42,6 +42,31 @@ def test_instances_are_advised_only_as_far_as_there_are_cores_for_them():
     assert advice(1) == ("cpu", {}, 0, "No change of config")
 
 
+@pytest.mark.parametrize("backend", ["onnxruntime", "python"])
+@pytest.mark.parametrize(("rate", "cpu_ms"), [(9, 42), (49, 26), (120, 14)])
+def test_threads_that_spin_between_requests_do_not_lower_the_ceiling(backend, rate, cpu_ms):
+    loaded = Loaded(a={"backend": backend}).serve(cores=2, a=station(rate, 5.7, clients=1, cpu_ms=cpu_ms))
+    assert bottleneck(loaded)[2] == pytest.approx(175, rel=0.05)
+    assert "allows at least" in pipeline(loaded)["headroom"]
+
+
+def test_cpu_time_in_the_frontend_or_after_execute_is_not_taken_for_spinning():
+    parsed = station(10, 1, clients=1, cpu_ms=50)
+    loaded = Loaded(a={"backend": "onnxruntime"}).serve(cores=2, frontend_ms=49, a=parsed)
+    assert bottleneck(loaded) == ("a", "cpu", 40)
+    assert bottleneck(Loaded(a={"decoupled": True}).serve(cores=2, a=parsed)) == ("a", "cpu", 40)
+
+
+def test_spinning_that_takes_cores_from_a_waiting_step_counts():
+    loaded = Loaded(a=ensemble("decode", "net"), decode={"instances": 2}, net={"backend": "onnxruntime"}).serve(
+        cores=2,
+        a=station(62, 0, 0, clients=8, latency_ms=129),
+        decode=station(62, 32, 2, queue_ms=95, cpu_ms=20, core_wait_ms=12),
+        net=station(62, 2, cpu_ms=12),
+    )
+    assert bottleneck(loaded) == ("decode", "cpu", 62)
+
+
 def test_a_full_gpu_gets_no_more_instances_and_an_idle_one_is_named():
     full = Loaded(a=ON_GPU).serve(gpu=0.97, a=station(10, 100, queue_ms=300, clients=4))
     assert bottleneck(full) == ("a", "gpu", 10) and full.findings()[0]["edits"] == []

@@ -15,11 +15,17 @@ FULL = 0.85
 MOSTLY = 0.7
 SEVERAL = 1.2  # requests open at once, in the mean. One client at a time is no load.
 _DEEPEST = 16
+_AROUND_S = 0.0005  # of CPU time for a request outside its instance, at most
 
 
 def outlasts_execute(config: Config, running: float, in_execute: float) -> bool:
     """Whether most of a model's work goes on after `execute` has returned, as in an LLM's engine."""
     return config.decoupled and running > 2 * in_execute * max(1, config.max_batch_size)
+
+
+def between_requests(config: Config, cpu: float, held: float, cores: float) -> float:
+    """The CPU time that cannot have been spent in an instance. Pools of threads spin while they wait for more work."""
+    return 0.0 if config.decoupled else max(0.0, cpu - held * cores - _AROUND_S)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Station:
     latency: float = 0.0
     calls: Mapping[str, float] = field(default_factory=dict)
     cpu: float = 0.0
+    cpu_between: float = 0.0  # the part of `cpu` that more requests would displace
     core_wait: float = 0.0
     gpu: float = 0.0
     held_back: float = 0.0  # the part of `queue` that more instances would not remove

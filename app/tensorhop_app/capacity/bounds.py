@@ -23,7 +23,7 @@ class Bound(NamedTuple):
 class Limits(NamedTuple):
     bottleneck: Bound
     following: Bound | None
-    is_floor: bool  # Batches may allow more, but none has been seen.
+    is_floor: bool  # Batches that have not been seen may allow more, and so may cores on which threads only spin.
 
 
 def bounds_of(account: Account, pipeline: str) -> list[Bound]:
@@ -37,8 +37,11 @@ def bounds_of(account: Account, pipeline: str) -> list[Bound]:
             found.append(Bound((own.instances / each - others) / runs[model], model, "instances", own.busy))
     for limit, used, available in resources(account):
         costs = {model: runs[model] * getattr(own, limit) for model, own in stations.items()}
+        others = max(0.0, used - rate * sum(costs.values()))
+        # Where clients wait already, what spins between requests has not given way.
+        if limit == "cpu" and not waits_of(account, pipeline):
+            costs = {model: max(0.0, costs[model] - runs[model] * own.cpu_between) for model, own in stations.items()}
         if each := sum(cost * (stations[model].in_full_batches or 1) for model, cost in costs.items()):
-            others = max(0.0, used - rate * sum(costs.values()))
             busy = min(1.0, used / available)
             found.append(Bound((available - others) / each, max(costs, key=costs.__getitem__), limit, busy))
     served = rate * (1 - max(own.turned_away for own in stations.values()))
@@ -74,7 +77,8 @@ def limits_of(account: Account, pipeline: str) -> Limits | None:
         return bottleneck.model not in account.runs(bound.model)
 
     own = account.station(bottleneck.model)
-    is_floor = own.in_full_batches is None and not own.has_queue
+    spins = bottleneck.limit == "cpu" and account.machine is not None and own.cpu > own.held * account.machine.cores
+    is_floor = (own.in_full_batches is None or spins) and not own.has_queue
     return Limits(bottleneck._replace(rate=bounds[0].rate), next(filter(is_another, bounds), None), is_floor)
 
 

@@ -1,8 +1,8 @@
 """The account of some steps of a window, from the tap's exact counts."""
 
-from functools import partial
+from functools import cached_property, partial
 
-from tensorhop_app.capacity.account import Account, Clients, Station
+from tensorhop_app.capacity.account import Account, Clients, Station, between_requests
 from tensorhop_app.structs.wire import Config
 from tensorhop_app.views.accounts.ledger import ALL, IN_SERVER, ON_GPU, Ledger
 from tensorhop_app.views.accounts.stretches import Steps, offered_rate
@@ -47,6 +47,7 @@ class TappedAccount:
         # tritonserver's own CPU time goes to the models that work in it, and to passing requests on.
         share = (work * (group == IN_SERVER) + _PASSING_ON_S) / (self._work(IN_SERVER) + _PASSING_ON_S * all_requests)
         in_server, in_stubs = share * mean("", "cpu") * all_requests, mean(model, "cpu")
+        in_instances = in_stubs + (in_server - share * self._in_frontend) * (group == IN_SERVER)
         on_gpu = self._work(ON_GPU) if group == ON_GPU else 0
         found = Station(
             config,
@@ -58,6 +59,7 @@ class TappedAccount:
             latency=mean(model, "latency"),
             calls=self._calls(model, config, requests),
             cpu=in_stubs + in_server,
+            cpu_between=between_requests(config, in_instances, total(model, "busy").sum / requests, mean("", "cores")),
             core_wait=in_stubs * mean(model, "core_wait") + in_server * mean("", "core_wait") * (group == IN_SERVER),
             gpu=work * min(1.0, mean("", "gpu") * seconds / on_gpu) if on_gpu else 0.0,
             instance_bytes=mean(model, "memory"),
@@ -76,6 +78,15 @@ class TappedAccount:
             listed = sum(total(name, "requests").count for name in ledger.ensembles_of[step.model])
             found[step.model] = found.get(step.model, 0) + max(0.0, ran - called - from_clients) / listed
         return {callee: count for callee, count in found.items() if count}
+
+    @cached_property
+    def _in_frontend(self) -> float:
+        """The time in which tritonserver parsed and encoded for all clients."""
+        return sum(
+            max(0.0, self._mean(name, "client_latency") - self._mean(name, "latency"))
+            * self._total(name, "from_clients").count
+            for name in self._ledger.most_clients
+        )
 
     def _work(self, model: str) -> float:
         return max(0.0, self._total(model, "busy").sum - self._total(model, "blocked").sum)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from tensorhop_app.capacity.account import MOSTLY, Account, Clients, Station, runs_per_request
+from tensorhop_app.capacity.account import MOSTLY, Account, Clients, Station, between_requests, runs_per_request
 from tensorhop_app.structs.wire import Config
 from tensorhop_app.totals import keys
 from tensorhop_app.views.accounts.ledger import Ledger
@@ -71,6 +71,7 @@ class UntappedAccounts:
             latency=queue + running,
             calls=calls,
             cpu=cpu,
+            cpu_between=between_requests(config, cpu, running / batch_size, ledger.mean("", "cores", _WHOLE)),
             core_wait=cpu * ledger.mean(model, "core_wait", _WHOLE),
         )
         return ledger.scheduled(model, found, batch_size)
