@@ -35,7 +35,9 @@ def open_tab(browser):
         return tabs[-1]
 
     yield open_tab
+    orphans = [tab.base for tab in tabs if tab.has_lost_its_service()]
     context.close()
+    assert not orphans, "Close a page before its service stops."
     for tab in tabs:
         tab.assert_quiet()
 

@@ -1,6 +1,7 @@
 """A browser tab that notes whatever a page must never do."""
 
 import re
+import socket
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
@@ -65,6 +66,13 @@ class Tab:
             ]
             assert not serious, f"{scheme}: {serious[:5]}"
         assert self.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    def has_lost_its_service(self):
+        """Such a page logs an error only if it happens to ask for something, so its test would fail now and then."""
+        if self.page.is_closed() or self.expects_failed_requests:
+            return False
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", urlsplit(self.base).port)) != 0
 
     def assert_quiet(self):
         assert not self._complaints, "\n".join(self._complaints)

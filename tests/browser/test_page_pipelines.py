@@ -135,6 +135,7 @@ def test_a_pipeline_that_passes_a_clients_nan_on_has_no_green_tick(open_tab):
         page = open_tab(service.url).visit("/")
         expect(page.locator("#ranking li")).to_contain_text(["NaN or infinity in answers", "No findings"])
         expect(page.locator("#ranking .ok")).to_have_count(1)
+        page.close()
 
 
 def test_the_status_page_gives_the_services_reason(open_tab, recorded):
