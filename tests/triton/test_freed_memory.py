@@ -6,26 +6,32 @@ import pytest
 from tests.support.repository import Repository
 from tests.support.triton import Triton
 
+# Not the resident size: any small block that lands above the freed ones pins them, with or without tensorhop.
+TOP = """
+import ctypes, resource
+
+class Info(ctypes.Structure):
+    _fields_ = [("others", ctypes.c_int * 9), ("free_at_the_top", ctypes.c_int)]
+
+mallinfo = ctypes.CFUNCTYPE(Info)(("mallinfo", ctypes.CDLL(None)))
+"""
 USES = """
 faults = lambda: resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-resident_mib = lambda: int(open("/proc/self/statm").read().split()[1]) / 256
-before = faults(), resident_mib()
+before = faults()
 held = [bytearray(b"x") * (3 * 2**20) for _ in range(int(get(request).as_numpy()[0]))]
 del held
-return tensor("Y", np.array([faults() - before[0], resident_mib() - before[1]], "f"))
+return tensor("Y", np.array([faults() - before, mallinfo().free_at_the_top / 2**20], "f"))
 """
 
 
 @pytest.mark.parametrize("own_setting", [False, True])
 def test_it_is_kept_up_to_a_bound_unless_the_user_has_set_another(tmp_path, own_setting):
     repository = Repository(tmp_path)
-    repository.model("watched", USES, top="import resource", mixin=True)
-    repository.model("plain", USES, top="import resource")
+    repository.model("watched", USES, top=TOP, mixin=True)
     with Triton(repository, {"MALLOC_TRIM_THRESHOLD_": "131072"} if own_setting else {}) as triton:
 
-        def use(model, blocks):
-            return triton.infer(model, {"X": np.array([blocks], "f")})["Y"].tolist()
+        def use(blocks):
+            return triton.infer("watched", {"X": np.array([blocks], "f")})["Y"].tolist()
 
-        faults = {model: min(use(model, 8)[0] for _ in range(4)) for model in ("watched", "plain")}
-        assert faults["plain"] > 100 and (faults["watched"] > 100) == own_setting
-        assert use("watched", 100)[1] < 64
+        assert (min(use(8)[0] for _ in range(4)) > 100) == own_setting
+        assert use(100)[1] < 64
