@@ -17,9 +17,10 @@ import trustme
 
 from tensorhop.cli.loopback import free_port
 from tests.support.command import Running
+from tests.support.repository import Repository
 from tests.support.service import Service
 from tests.support.triton import Triton
-from tests.support.wait import until
+from tests.support.wait import until, until_equal
 
 TOKEN = "the-right-token"
 WRONG_TOKEN = "the-wrong-token"
@@ -169,6 +170,28 @@ def test_a_batch_retried_across_a_restart_counts_once(site):
     infer(site, "relayed", 5, "after the restart")
     expect_exactly(site, "relayed", "after the restart", 5)
     assert traces(site, "before the restart") == 1
+
+
+def test_a_service_without_a_store_counts_once_what_waited_for_it(tmp_path):
+    repository, x = Repository(tmp_path), {"X": np.ones(1, "f")}
+    repository.model("model", 'return renamed(get(request), "Y")', mixin=True)
+    with Service() as service, Triton(repository, {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "1"}) as triton:
+        for _ in range(50):
+            triton.infer("model", x)
+        for name in ("tensorhop_request_seconds_count", "tensorhop_requests_total"):
+            until_equal(lambda name=name: service.metric(name), 50)
+        service.stop()
+        # Over several seconds, whose counts are kept apart, while the spans all leave with the first.
+        for _ in range(30):
+            triton.infer("model", x)
+            time.sleep(0.1)
+        service.start()
+        triton.infer("model", x, "end")
+        until(lambda: service.get("/api/v1/traces", request_id="end")["traces"])
+        # Not with 31, since the stop may have cut off the answer to a batch, which then comes again.
+        until_equal(
+            lambda: service.metric("tensorhop_requests_total") - service.metric("tensorhop_request_seconds_count"), 0
+        )
 
 
 def test_what_was_held_while_the_service_was_down_arrives_and_the_overflow_is_counted(site):

@@ -180,6 +180,18 @@ def test_a_batch_out_of_order_makes_up_for_a_first_one_in_mid_life(service: Runn
     assert service.requests() == {"model": 9}
 
 
+@pytest.mark.parametrize("open_at_first", [0, 2])
+def test_spans_that_come_before_their_counts_are_not_counted_again(service: Running, open_at_first: int) -> None:
+    stub = Stub("model")
+    stub.sequence, stub.counters["requests"] = 9, 500
+    service.hub.ingest(stub.batch())
+    early = json.loads(stub.batch(*(span(0, 1) for _ in range(16 + open_at_first)), counters_lag=True))
+    early["counters"]["requests"], stub.counters["requests"] = 504, 516
+    service.hub.ingest(json.dumps(early).encode())
+    service.hub.ingest(stub.batch())
+    assert service.requests() == {"model": 16 + open_at_first}
+
+
 @pytest.mark.parametrize("in_order", [True, False])
 def test_a_request_that_is_open_when_its_mixin_is_first_heard_counts_once(service: Running, in_order: bool) -> None:
     def failing(start_ms: int, end_ms: int) -> dict[str, Any]:

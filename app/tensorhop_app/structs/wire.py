@@ -411,6 +411,7 @@ class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     sent_ns: Count
     process: Process
     counters: Counters = msgspec.field(default_factory=Counters)
+    counters_lag: bool = False  # They are an earlier second's, so some of the spans are not among them.
     spans: tuple[WireSpan, ...] = ()
     server_reports: tuple[ServerReport, ...] = ()
     code: dict[Text, Text] = {}

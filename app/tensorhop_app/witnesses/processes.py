@@ -25,6 +25,7 @@ class ProcessState:
     # Of a process that was first heard in mid-life: what it had counted by then, and what since that no span has shown.
     undated: Counters | None = None
     unshown: Counters = field(default_factory=Counters)
+    ahead: Counters = field(default_factory=Counters)  # what spans have shown while its counters lagged
 
     def join(self, batch: Batch) -> None:
         """For a process that was first heard in mid-life.
@@ -43,9 +44,11 @@ class ProcessState:
         if self.undated is None:
             return increase
         # A request is counted as it begins and shown once it has ended, so its span can come many batches later.
-        shown, counted = _shown_by(batch), _each(operator.add, self.unshown, increase)
+        shown, counted = _each(operator.add, self.ahead, _shown_by(batch)), _each(operator.add, self.unshown, increase)
+        surplus = _beyond(counted, shown)
+        self.ahead, surplus = (surplus, Counters()) if batch.counters_lag else (Counters(), surplus)
         # With its first batch, it has been heard from the start after all.
-        dated = self.undated if batch.sequence == 1 else _each(min, _beyond(counted, shown), self.undated)
+        dated = self.undated if batch.sequence == 1 else _each(min, surplus, self.undated)
         self.unshown, self.undated = _beyond(shown, counted), _beyond(dated, self.undated)
         return _each(operator.add, increase, dated)
 

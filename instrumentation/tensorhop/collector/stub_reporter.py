@@ -286,6 +286,7 @@ class StubReporter:
             "last": last,
             "process": {**self._process, **changing, "overhead": overhead, "sends_snapshots": not self.is_led},
             "counters": counters,
+            **({"counters_lag": True} if counters != self._counters() else {}),
             "code": {line: self._files.code(line) for line in {line for item in items for line in item.mentioned}},
             **{field: value for field, value in of_server.items() if value is not None},
         }
