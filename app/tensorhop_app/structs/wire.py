@@ -411,7 +411,6 @@ class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     sent_ns: Count
     process: Process
     counters: Counters = msgspec.field(default_factory=Counters)
-    counters_lag: bool = False  # They are an earlier second's, so some of the spans are not among them.
     spans: tuple[WireSpan, ...] = ()
     server_reports: tuple[ServerReport, ...] = ()
     code: dict[Text, Text] = {}
@@ -421,3 +420,4 @@ class Batch(Wire, tag_field="version", tag=BATCH_VERSION):
     usage: Usage | None = None
     health: HealthReading | None = None
     last: bool = False
+    counters_lag: bool = False  # `counters` are an earlier second's, and may not have all of `spans` yet.
