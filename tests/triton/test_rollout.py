@@ -81,6 +81,8 @@ def serve(service: Service, tritons: list[Triton], total: int) -> None:
     for name in ("tensorhop_request_seconds_count", "tensorhop_requests_total"):
         until_equal(lambda name=name: service.metric(name), 2 * total)
     until_equal(lambda: service.metric("tensorhop_tensor_bytes_total", role="input"), 2 * total * X["X"].nbytes)
+    # The tap's counts travel apart from its stubs'.
+    until_equal(lambda: service.metric("tensorhop_served_requests_total"), 2 * EACH)
 
 
 def test_a_slower_version_on_one_replica_is_named_after_a_restart_and_a_kill(
