@@ -45,8 +45,9 @@ class ProcessState:
             return increase
         # A request is counted as it begins and shown once it has ended, so its span can come many batches later.
         shown, counted = _each(operator.add, self.ahead, _shown_by(batch)), _each(operator.add, self.unshown, increase)
-        surplus = _beyond(counted, shown)
-        self.ahead, surplus = (surplus, Counters()) if batch.counters_lag else (Counters(), surplus)
+        surplus, self.ahead = _beyond(counted, shown), Counters()
+        if batch.counters_lag:  # Later counters may yet have these requests.
+            surplus, self.ahead = Counters(), surplus
         # With its first batch, it has been heard from the start after all.
         dated = self.undated if batch.sequence == 1 else _each(min, surplus, self.undated)
         self.unshown, self.undated = _beyond(shown, counted), _beyond(dated, self.undated)
