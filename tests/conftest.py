@@ -1,11 +1,10 @@
-import os
 from importlib.util import find_spec
 
 import hypothesis
 import pytest
 
 from tensorhop.cli import loopback
-from tests.support.machine import has_gpu
+from tests.support.machine import has_gpu, has_onnx_runtime
 from tests.support.ports import reserved_port
 
 # Before any test imports it, so that none can take a port without reserving it.
@@ -16,8 +15,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("steady")
 
-# The wheel's Triton has no such backend.
-if "TRITON_HOME" not in os.environ or not os.path.isdir(f"{os.environ['TRITON_HOME']}/backends/onnxruntime"):
+if not has_onnx_runtime():
     collect_ignore = ["triton/test_onnx_runtime.py"]
 # The first test to need a scenario runs it, and the corpus loads PyTorch in about a hundred models.
 GPU_TIMEOUT_S = 3600

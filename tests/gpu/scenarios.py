@@ -24,11 +24,12 @@ from tests.gpu import case_models
 from tests.gpu.backends_scenario import backends
 from tests.gpu.corpus_scenario import corpus
 from tests.gpu.lost_write_scenario import lost_write
+from tests.gpu.onnx_scenario import onnx_runtime
 from tests.gpu.servers import LARGE_POOL, Oracle, digest, in_parallel, watched
 from tests.gpu.walkthrough import walkthrough
 from tests.support.command import Running, closed_url
 from tests.support.edits import apply_edits
-from tests.support.machine import clean_environment
+from tests.support.machine import clean_environment, has_onnx_runtime
 from tests.support.recorder import recording
 from tests.support.triton import FAULT, infer, require_triton
 from tests.support.wait import until
@@ -265,6 +266,7 @@ SCENARIOS = {
         fixes,
         corpus,
         backends,
+        *[onnx_runtime] * has_onnx_runtime(),
         lost_write,
     )
 }

@@ -31,6 +31,11 @@ def stub_pythons():
     return sorted({os.path.realpath(path) for path in (sys.executable, *others)})
 
 
+def has_onnx_runtime():
+    """The wheel's Triton has no such backend."""
+    return "TRITON_HOME" in os.environ and os.path.isdir(f"{os.environ['TRITON_HOME']}/backends/onnxruntime")
+
+
 def clean_environment(extra=None):
     """This process's environment without the developer's own settings. A value of None removes a variable."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("TENSORHOP_") and k != "CUDA_INJECTION64_PATH"}

@@ -17,7 +17,7 @@ STEPS = [{"model": name, "inputs": {"X": given}, "outputs": {"Y": made}} for nam
 
 
 def request(kinds):
-    """The kinds are those of the client's input and of each step's output."""
+    """The kinds are those of the client's input, of each step's output, and of the answer if that differs."""
 
     def both(taken, given, ms):
         plain = {"dtype": "FP32", "shape": [4], "bytes": 16, "device": "cpu"}
@@ -51,6 +51,7 @@ def run(*requests):
     [
         ("finite finite nan nan", "b", "critical", "although its inputs have none", 1),
         ("finite gpu gpu nan", "c", "critical", "there or in a, b, whose", 1),
+        ("finite gpu gpu gpu nan", "c", "critical", "there or in a, b, whose", 1),
         ("finite finite gpu nan", "c", "critical", "there or in b, whose", 1),
         ("gpu gpu gpu nan", "c", "critical", "there or in the client, a, b, whose", 1),
         ("finite nan gpu nan", "a", "critical", "although its inputs have none", 1),
@@ -65,7 +66,7 @@ def test_the_step_or_the_stretch(kinds, model, severity, words, gated):
     assert words in found["summary"]
 
 
-@pytest.mark.parametrize("kinds", ["finite infinite finite finite", "nan nan nan nan", "finite gpu gpu finite"])
+@pytest.mark.parametrize("kinds", ["finite infinite finite finite", "nan nan nan nan", "finite gpu gpu gpu finite"])
 def test_no_step_is_to_blame(kinds):
     assert run(kinds)[0] == []
 
@@ -73,6 +74,11 @@ def test_no_step_is_to_blame(kinds):
 def test_one_request_that_was_read_in_full_settles_the_stretch_of_the_others():
     (found,), _ = run(*["finite partly nan nan"] * 3, "finite nan nan nan")
     assert (found["model"], found["count"], found["share"]) == ("a", 4, 1)
+
+
+def test_an_input_that_was_read_in_full_clears_the_client_of_a_stretch_on_a_gpu():
+    (found,), _ = run(*["partly gpu gpu gpu nan"] * 3, "finite gpu gpu gpu nan")
+    assert (found["count"], found["share"]) == (4, 1) and "there or in a, b, whose" in found["summary"]
 
 
 def test_an_answer_on_a_gpu_is_not_known_to_be_finite():

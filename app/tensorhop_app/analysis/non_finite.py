@@ -63,6 +63,9 @@ class _Tracer:
             # A node that nobody reported has tensors that are made up from other requests.
             self._ends.setdefault((hop.sender, hop.sent_index), []).extend([hop.received] * hop.receiver.reported)
             self._ends.setdefault((hop.receiver, hop.received_index), []).extend([hop.sent] * hop.sender.reported)
+        # A last step's output may reach the host only as its ensemble's.
+        for (ensemble, index), maker in trace.makers.items():
+            self._ends.setdefault(maker, []).extend([ensemble.span.tensors[index]] * ensemble.reported)
 
     def origins(self) -> Iterator[Origin]:
         for node in filter(lambda node: node.ran, self._trace.observed):

@@ -22,8 +22,8 @@ def observe(trace: Trace) -> Iterator[Occurrence]:
 
 
 def _narrows(exact: Group, vague: Group) -> bool:
-    """Whether a request that was read in full has shown where in the other's stretch it begins."""
-    return not exact.variant[0] and bool(vague.variant[0]) and exact.model in (vague.model, *vague.variant[0])
+    """Whether a request of which more was read has shown where in the other's stretch it begins."""
+    return {exact.model, *exact.variant[0]} < {vague.model, *vague.variant[0]}
 
 
 def explain(group: Group, facts: Facts) -> Finding | None:

@@ -16,6 +16,11 @@ def tally_values(trace: Trace, weight: float, of_node: dict[TraceNode, Sums]) ->
             if tensor.values and tensor.call is None:
                 key = keys.NonFinite(node.model, tensor.role, tensor.name, trace.model)
                 of_node[node][key].add(weight, weight * (tensor.values in FAULTY))
+    for (ensemble, index), (maker, made) in trace.makers.items():
+        delivered, own = ensemble.span.tensors[index], maker.span.tensors[made]
+        if delivered.values and not own.values and maker.reported:  # It reached the host only as its ensemble's.
+            key = keys.NonFinite(maker.model, own.role, own.name, trace.model)
+            of_node[maker][key].add(weight, weight * (delivered.values in FAULTY))
     if trace.observed and trace.nodes[0].span.call_id is None and trace.nodes[0].error is None:
         outcome = fate(trace)
         is_faulty = outcome == "answered" or (outcome != "removed" and bool(origins(trace)))
