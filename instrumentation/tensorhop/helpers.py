@@ -59,9 +59,11 @@ def _is_numpy(value: Any) -> bool:
 def _record(helper: str, tensor: Any, start_ns: int) -> None:
     try:
         instance = current_instance()
-        if instance is not None and _is_numpy(tensor):
+        if instance is None or not instance.recorder.recorded:
+            return
+        if _is_numpy(tensor):
             instance.recorder.note_upload(tensor.nbytes, start_ns, time_ns())
-        elif instance is not None:
+        else:
             instance.recorder.note(helper, tensor, start_ns, time_ns())
     except Exception:
         faults.report()

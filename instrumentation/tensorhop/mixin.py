@@ -113,7 +113,7 @@ def _wrap_model(model: Any, instance: Instance) -> None:
     """After initialize, which may choose an execute. On the class where possible, so the model still pickles."""
     from tensorhop.stub.execute import wrap_execute
 
-    cls, instance.recorder.model = type(model), model
+    cls, instance.recorder.rest.model = type(model), model
     for name, wrap in (("execute", functools.partial(wrap_execute, instance.recorder)), ("finalize", _wrap_finalize)):
         if name in getattr(model, "__dict__", ()):
             own = transparent(lambda _, *args, own=vars(model)[name], **kwargs: own(*args, **kwargs))  # noqa: B008
@@ -145,7 +145,7 @@ def _close() -> None:
     instance, _instance, _model = _instance, None, False
     try:
         if instance is not None:
-            instance.recorder.model = None
+            instance.recorder.rest.model = None
             instance.close()
     except Exception:
         faults.report()

@@ -15,6 +15,7 @@ from tensorhop.stub.lines import Lines
 from tensorhop.stub.ownership import Ownership
 from tensorhop.stub.pb_utils import PbUtils
 from tensorhop.stub.recorder import Recorder
+from tensorhop.stub.rest import Rest
 from tensorhop.stub.sampler import Sampler
 
 
@@ -76,7 +77,7 @@ class Stub:
         pb_utils = PbUtils(SimpleNamespace(InferenceRequest=Request, InferenceResponse=Response, Tensor=Tensor))
         config = {"decoupled": decoupled, "outputs": [{"name": "Y"}, {"name": "Z"}]}
         ownership, lines = Ownership(make_patches=lambda _: ()), Lines("/repository/m", "1")
-        self.recorder = Recorder(config, pb_utils, Sampler(sample), ownership, lines, probe=None, traced=False)
+        self.recorder = Recorder(config, pb_utils, Rest(), Sampler(sample), ownership, lines, probe=None, traced=False)
         self.calls = Calls("m", self.recorder, registry=None)
         self._reader = FactReader(self.recorder.counts.drop, copies=None)
 

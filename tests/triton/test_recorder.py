@@ -2,6 +2,7 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -149,6 +150,36 @@ def test_under_the_tap_a_request_that_is_not_recorded_is_only_checked_and_counte
     with Triton(repository, {"TENSORHOP_SAMPLE": "0"}, tap=True) as triton:
         answers = [ask(triton, "top")["Y"] for _ in range(20)]
     assert all(0 < functions <= 10 and not facts for functions, facts in answers[2:]), answers
+
+
+def test_under_the_tap_what_is_not_recorded_is_counted_exactly(tmp_path):
+    # Each request is built where the one before was, and by position it takes another way through the hooks.
+    varied = f"""
+        if not getattr(self, "is_inside", False):
+            self.is_inside = True
+            self.execute([request])
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(self.execute, [request]).result()
+            self.is_inside = False
+            pb_utils.InferenceRequest("", 0, [get(request)], ["Y"], "unwatched").exec()
+            assert bls("absent\\0", get(request)).exec().has_error()
+        return {CALL_LEAF}
+        """
+    repository = write(
+        tmp_path, AS_IF_ON_A_GPU_HOST, varied=varied, plain=BODIES["plain"], many=BODIES["holds_many_requests"]
+    )
+    expected = {("varied", "leaf"): 15, ("varied", "unwatched"): 5, ("plain", "leaf"): 5, ("many", "leaf"): 250}
+    with (
+        Service() as service,
+        Triton(repository, {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "0"}, tap=True) as triton,
+    ):
+        for model in ["varied", "plain", "many"] * 5:
+            assert ask(triton, model) == {"Y": [2, 4, 6]}
+        for (caller, callee), calls in expected.items():
+            until_equal(partial(service.metric, "tensorhop_bls_calls_total", caller=caller, callee=callee), calls)
+        until_equal(partial(service.metric, "tensorhop_bls_calls_total", caller="varied"), 25)
+        for model, requests in {"varied": 5, "plain": 5, "leaf": 270}.items():
+            until_equal(partial(service.metric, "tensorhop_requests_total", model=model), requests)
 
 
 def test_a_call_whose_request_was_built_while_nothing_was_recorded_is_still_joined(tmp_path):

@@ -34,6 +34,7 @@ def mixins_span(served: ServedRequest, span: WireSpan) -> WireSpan:
         call_id=served.caller and served.id,
         request_id=served.request_id,
         rescheduled=False,
+        idle_since_ns=span.idle_since_ns or (served.execution.idle_since_ns if served.execution else 0),
         tensors=tuple(tensors),
         copies=(*span.copies, *copies),
     )

@@ -7,6 +7,7 @@ from typing import Any, Dict, Iterator
 
 from tensorhop.common import faults
 from tensorhop.common.wire import MAX_NAME_LENGTH
+from tensorhop.stub.rest import Rest
 
 _MAX_NAMES = 1000
 
@@ -27,11 +28,11 @@ def _value(counter: Iterator[int]) -> int:
 
 
 class Counts:
-    def __init__(self) -> None:
-        self.requests = 0  # Only the thread of execute adds to this.
+    def __init__(self, rest: Rest) -> None:
+        self._rest = rest
         self.errors, self.cancelled, self.rescheduled = itertools.count(), itertools.count(), itertools.count()
         self._reported_requests = 0
-        self.calls = _Counters()
+        self._calls = _Counters()
         self._dropped = _Counters()
 
     def drop(self, reason: str, spans: int = 1) -> None:
@@ -40,12 +41,16 @@ class Counts:
 
     def read(self) -> dict[str, Any]:
         """As a batch's `counters`. A rescheduled request arrives again, but a count that was sent must not fall."""
-        self._reported_requests = max(self._reported_requests, self.requests - _value(self.rescheduled))
+        self._reported_requests = max(self._reported_requests, self._rest.requests - _value(self.rescheduled))
+        called = self._rest.called[:]
+        del self._rest.called[: len(called)]
+        for name in called:
+            next(self._calls[name.partition("\0")[0]])
         return {
             "requests": self._reported_requests,
             "errors": _value(self.errors),
             "cancelled": _value(self.cancelled),
             "faults": faults.count,
-            "calls": self.calls.read(),
+            "calls": self._calls.read(),
             "dropped": self._dropped.read(),
         }

@@ -1,13 +1,10 @@
-"""The wrapper around a model's execute.
-
-Every request passes here with cold caches, where each dozen bytecodes costs about a third of a microsecond. So the way
-of one that is not recorded makes as few calls as it can.
-"""
+"""The wrapper around a model's execute. The way of a request at rest makes no call that it can spare; see rest.py."""
 
 from __future__ import annotations
 
 import functools
 import sys
+from threading import get_ident
 from time import time_ns
 from types import CoroutineType
 from typing import Any, Callable
@@ -22,28 +19,34 @@ from tensorhop.stub.transparent import hide_our_frames
 
 
 def wrap_execute(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., Any]:
-    this_frame, parameters = sys._getframe, recorder.pb_utils.parameters
-    counts, untracked = recorder.counts, recorder.untracked
+    """Call on the thread of execute."""
+    rest, parameters, response_class = recorder.rest, recorder.pb_utils.parameters, recorder.pb_utils.response_class
+    # While no execute is open, only Triton calls on this thread. But a stream can end before its execute does.
+    thread, answers_in = (0, None) if recorder.decoupled else (get_ident(), list)
 
     @functools.wraps(original)
     def execute(model: Any, *args: Any, **kwargs: Any) -> Any:
+        untracked, tracked, ignored = rest.untracked, None, 0
+        try:
+            if rest.holds and not (untracked or kwargs) and (get_ident() == thread or sys._getframe().f_back is None):
+                (requests,) = args
+                # The tap gives a context to all of a batch's requests, or to none.
+                if KEY not in parameters(requests[0]):
+                    ignored = len(requests)
+        except Exception:
+            pass  # The model has called with something else, or a client has sent bytes that are no text.
         # Triton calls from C, with no frame above ours. A call of the model's own is part of that request.
-        if model is not recorder.model or this_frame().f_back is not None:
+        if model is not rest.model or not (ignored or sys._getframe().f_back is None):
             try:
                 return original(model, *args, **kwargs)
             except BaseException:
                 hide_our_frames()
                 raise
-        requests, tracked = args[0], None
+        requests = args[0]
         try:
-            try:
-                # The tap gives a context to all of a batch's requests, or to none.
-                is_ignored = recorder.is_at_rest and KEY not in parameters(requests[0])
-            except UnicodeDecodeError:
-                is_ignored = False
-            if is_ignored:
-                counts.requests += len(requests)
-                untracked.append((requests[:], time_ns(), UNNAMED))
+            if ignored:
+                rest.requests += ignored
+                untracked.append(([*requests], time_ns(), UNNAMED))
             else:
                 tracked = recorder.begin(requests)
         except Exception:
@@ -53,6 +56,16 @@ def wrap_execute(recorder: Recorder, original: Callable[..., Any]) -> Callable[.
         except BaseException as error:
             _end(recorder, tracked, None, error)
             raise with_clean_traceback(error)  # noqa: B904
+        if ignored and type(result) is answers_in and len(result) == ignored:
+            for response in result:
+                if type(response) is not response_class or response.has_error():
+                    break
+            else:
+                try:
+                    del untracked[0]
+                    return result
+                except IndexError:
+                    pass  # It has been tracked meanwhile.
         if type(result) is CoroutineType:
             if recorder.decoupled:
                 with faults.contained():

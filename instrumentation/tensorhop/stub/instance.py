@@ -104,6 +104,7 @@ class Instance:
         self.recorder = Recorder(
             described,
             self._hooked.pb_utils,
+            self._hooked.rest,
             self._sampler,
             ownership,
             lines,

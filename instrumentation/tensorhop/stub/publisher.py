@@ -86,7 +86,7 @@ class Publisher:
                     recorder.counts.drop("buffer_full", sum(fact[0] == facts.ENDED and fact[2] for fact in taken))
         times = {
             "hooks_ns": overhead.hooks_ns,
-            "busy_ns": max(0, recorder.ownership.busy_ns() + recorder.untracked_busy_ns),
+            "busy_ns": max(0, recorder.busy_ns()),
             "background_ns": background_ns,
             "age_ns": time.monotonic_ns() - self._started_ns,
         }
@@ -97,7 +97,7 @@ class Publisher:
             "end": journal.end,
             "counters": recorder.counts.read(),
             "process": {**self._process, "overhead": times},
-            "threads": profiling.upkeep(recorder.counts.requests, open_requests) if profiling else {},
+            "threads": profiling.upkeep(recorder.rest.requests, open_requests) if profiling else {},
             "kept": recorder.kept_outputs.find(),
             "last": last,
         }

@@ -26,6 +26,7 @@ from tensorhop.stub.pb_utils import FINAL, PbUtils, error_message, text_of
 from tensorhop.stub.placements import Placements
 from tensorhop.stub.probe_control import ProbeControl
 from tensorhop.stub.profiling import Profiling
+from tensorhop.stub.rest import Rest
 from tensorhop.stub.sampler import Sampler
 from tensorhop.stub.tensors import Describer
 from tensorhop.stub.tracebacks import describe
@@ -42,6 +43,7 @@ class Recorder:
         self,
         config: dict[str, Any],
         pb_utils: PbUtils,
+        rest: Rest,
         sampler: Sampler | None,
         ownership: Ownership,
         lines: Lines,
@@ -51,10 +53,8 @@ class Recorder:
         looks: Looks | None = None,
     ) -> None:
         """Without a `sampler` the tap leads: it decides what is recorded, and sees all requests' tensors itself."""
-        self.model: object = None  # that Triton calls, until it is finalized
         self.led = sampler is None
-        # While this holds, an execute to which the tap gave no context needs nothing but to be listed as untracked.
-        self.is_at_rest = False
+        self.rest = rest
         self.tensor_patches: list[Patch] = []  # lifted while it is at rest
         self.decoupled: bool = config["decoupled"]
         self.ownership = ownership
@@ -63,19 +63,17 @@ class Recorder:
         self.profiling = profiling
         self.facts: list[Fact] = []
         self.write = self.facts.append
-        self.counts = Counts()
+        self.counts = Counts(rest)
         self.recorded: set[TrackedRequest] = set()  # of those that are open
         self.kept_outputs = KeptOutputs(pb_utils.as_numpy)
         self.error_lines = ErrorLines(lines)
         self.describe = Describer(pb_utils, probe.fingerprint if probe else None).describe
         self.placements = Placements(pb_utils.device) if probe and not self.led else None
-        # An execute in which nothing is recorded is not tracked, unless something in it turns out to be worth keeping.
-        # Its requests, start and origin wait here, so whichever thread takes them out is the one to deal with them.
-        self.untracked: list[tuple[list[Any], int, Origin]] = []
+        self.untracked = rest.untracked
         self.untracked_stream = UntrackedStream()
         # Only what is seen from its start tells whose work a thread or task is doing later.
         self._streams_outlive_execute = False
-        self.untracked_busy_ns = 0
+        self._untracked_busy_ns = self._tracked_requests = 0
         self._tracked_late: TrackedExecute | None = None
         # Reentrant, since the garbage collector can run the model's code at any point.
         self._tracking_late = threading.RLock()
@@ -89,7 +87,7 @@ class Recorder:
 
     def begin(self, requests: list[Any]) -> TrackedExecute | None:
         now = time_ns()
-        self.counts.requests += len(requests)
+        self.rest.requests += len(requests)
         origin = self._origin_of(requests[0], now)
         if origin is UNNAMED:  # and so is the rest of its batch
             needs_tracking = self._streams_outlive_execute
@@ -112,6 +110,12 @@ class Recorder:
             self.ownership.enter(execute.requests)
         charge(now)
         return execute
+
+    def busy_ns(self) -> int:
+        """For how long any request has been open. Those at rest are not timed, so the tracked ones stand for them."""
+        if self.led:
+            return self.ownership.busy_ns() * self.rest.requests // max(1, self._tracked_requests)
+        return self.ownership.busy_ns() + self._untracked_busy_ns
 
     def is_executing_alone(self) -> bool:
         """Whether just the latest execute's requests are open, and no other can arrive for now."""
@@ -161,7 +165,7 @@ class Recorder:
                 stream.responses += 1
                 stream.first_response_ns, stream.last_response_ns = stream.first_response_ns or now, now
             if flags & FINAL:
-                self.untracked_busy_ns += now - self.untracked.pop()[1]
+                self._untracked_busy_ns += now - self.untracked.pop()[1]
                 self.untracked_stream = UntrackedStream()
             return True
 
@@ -177,7 +181,7 @@ class Recorder:
                             break
                     else:
                         if self.led or self._is_unremarkable(responses[0], origin, now - start_ns):
-                            self.untracked_busy_ns += now - self.untracked.pop()[1]
+                            self._untracked_busy_ns += now - self.untracked.pop()[1]
                             self._idle_since_ns = now
                             return
             except IndexError:
@@ -314,13 +318,13 @@ class Recorder:
         self.write((facts.NOTED, tracked.id, kind, tensor, start_ns, end_ns, self.lines.frames() if start_ns else ()))
 
     def _rest(self) -> None:
-        self.is_at_rest = True
+        self.rest.holds = True
         self.ownership.stop_tracking()
         for patch in self.tensor_patches:
             patch.lift()
 
     def _wake(self) -> None:
-        self.is_at_rest = False
+        self.rest.holds = False
         for patch in self.tensor_patches:
             patch.lay()
 
@@ -331,10 +335,12 @@ class Recorder:
         )
 
     def _track(self, requests: list[Any], now: int, origins: list[Origin]) -> TrackedExecute:
-        execute = self._latest = TrackedExecute(now, self._idle_since_ns, len(requests))
+        idle_since_ns = 0 if self.rest.holds else self._idle_since_ns  # which at rest only the tap knows
+        execute = self._latest = TrackedExecute(now, idle_since_ns, len(requests))
         self._idle_since_ns, batch = 0, execute.requests
+        self._tracked_requests += len(requests)
         try:
-            if self.is_at_rest:
+            if self.rest.holds:
                 self._wake()
             if not self.ownership.tracking and (len(requests) > 1 or self.decoupled):
                 self.ownership.start_tracking()

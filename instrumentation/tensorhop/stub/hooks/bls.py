@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorhop.common import faults
 from tensorhop.stub import event_loop
-from tensorhop.stub.hooks.arguments import suit_exec
+from tensorhop.stub.hooks.arguments import model_name, suit_exec
 from tensorhop.stub.hooks.bls_requests import BlsRequests, Construction
 from tensorhop.stub.hooks.patching import Hooked, after, patch
 from tensorhop.stub.overhead import charge, clock
@@ -45,34 +45,36 @@ class _Hooks:
         self._streams: weakref.WeakKeyDictionary[Any, TrackedCall] = weakref.WeakKeyDictionary()
 
     def exec(self, original: Any, is_async: bool) -> Hook:
-        hooked, constructions = self._hooked, self._requests.by_id
+        hooked, rest, constructions = self._hooked, self._hooked.rest, self._requests.by_id
 
         def hook(*args: Any, **kwargs: Any) -> Any:
             try:
-                recorder = hooked.recorder
-                if recorder is None or not args:
-                    return original(*args, **kwargs)
-                request = args[0]
-                built = constructions.get(id(request))
-                if built is None or built[0]() is not request:
-                    return self._unreadable(original, args, kwargs)
-                is_usual = len(args) == 1 and not (kwargs or recorder.recorded or built[4])
-                if not (
-                    is_usual
-                    and ((recorder.led and recorder.untracked) or self._needs_no_tracking(recorder, built, request))
-                ):
-                    return self._tracked(original, recorder, built, is_async, args, kwargs)
+                is_plain, placements = len(args) == 1 and not kwargs, None
+                model = rest.names.get(id(args[0])) if rest.holds and is_plain else None
+                if model is None:
+                    recorder = hooked.recorder
+                    if recorder is None or not args:
+                        return original(*args, **kwargs)
+                    built = constructions.get(id(args[0]))
+                    if built is None or built[0]() is not args[0]:
+                        built = self._requests.built_at_rest(args[0])
+                        if built is None:
+                            return self._unreadable(original, args, kwargs)
+                    is_usual = is_plain and not (recorder.recorded or built[4])
+                    if not (is_usual and self._needs_no_tracking(recorder, built, args[0])):
+                        return self._tracked(original, recorder, built, is_async, args, kwargs)
+                    model, placements = built[1], recorder.placements
                 # Nobody records this call, so all that is left to do is to count it, and to see that it went well.
-                next(recorder.counts.calls[built[1]])
+                rest.called.append(model)
                 start_ns = time_ns()
-                result = original(request)
+                result = original(args[0])
             except BaseException:
                 hide_our_frames()
                 raise
             if is_async:
-                result.add_done_callback(functools.partial(self._check_future, request, built[1], start_ns))
-            elif result.has_error() or recorder.placements:
-                self._answered_untracked(request, built[1], start_ns, result, False)
+                result.add_done_callback(functools.partial(self._check_future, args[0], model, start_ns))
+            elif result.has_error() or placements:
+                self._answered_untracked(args[0], model, start_ns, result, False)
             return result
 
         return hook
@@ -99,7 +101,7 @@ class _Hooks:
         """The tap must be able to tell whose call it is. Without it, its context must suit its callee."""
         _, model, arguments, held_context, _ = built
         if recorder.led:
-            return held_context is not None or recorder.is_executing_alone()
+            return bool(recorder.untracked) or held_context is not None or recorder.is_executing_alone()
         if not recorder.untracked or arguments is None:
             return False
         try:
@@ -134,7 +136,7 @@ class _Hooks:
             return self._unreadable(original, args, kwargs)
         call, sent, since = None, args[0], clock()
         try:
-            next(recorder.counts.calls[built[1]])
+            recorder.rest.called.append(built[1])
             call, sent = self._begin(recorder, built, sent, is_async)
         except Exception:
             faults.report()
@@ -235,6 +237,7 @@ class _Hooks:
                 owner, shared = recorder.ownership.current(self._pb_utils.inputs(request))
                 # A call can outlast the request that made it.
                 if owner is not None and owner.weight in (None, 0) and owner.execute.start_ns <= start_ns:
-                    self._hooked.calls.answered(TrackedCall("", model, owner, start_ns, shared, is_async), response)
+                    call = TrackedCall("", model_name(model) or "", owner, start_ns, shared, is_async)
+                    self._hooked.calls.answered(call, response)
         except Exception:
             faults.report()

@@ -21,12 +21,13 @@ from tensorhop.stub.transparent import hide_our_frames, transparent
 _PREFERENCE_ARGUMENTS = ["preferred_memory_type", "preferred_device_id"]
 # The request itself can be asked for these.
 _ASKABLE = ("inputs", "parameters", "requested_output_names", "flags")
+_MAX_NAMES = 4096  # They are never forgotten, but few addresses are used again and again.
 
 # How a BLS request was built, which Triton offers no way to ask:
 # - the request, since a later object can have the id of one that is gone;
 # - the model's name;
 # - its other arguments as plain values, less the inputs, which are not ours to keep, and the parameters. None if it
-#   was built by a request that was not tracked;
+#   was built at rest;
 # - the context that it holds, and the call id in that.
 Construction = Tuple[Callable[[], Any], str, Optional[Dict[str, Any]], Optional[str], str]
 
@@ -65,6 +66,10 @@ class BlsRequests:
         self._construct(twin, inputs=inputs, parameters=parameters, **{"model_name": name, **arguments, **current})
         return twin
 
+    def built_at_rest(self, request: Any) -> Construction | None:
+        name = model_name(self._hooked.rest.names.get(id(request)))
+        return None if name is None else (ref(request), name, None, None, "")
+
     def forget_the_dead(self) -> None:
         """Now and then, which is cheaper than a callback on the death of each request."""
         for key, known in self.by_id.copy().items():
@@ -74,18 +79,18 @@ class BlsRequests:
                     self.by_id.setdefault(key, taken)
 
     def _request_init(self, original: Any) -> Hook:
-        hooked, by_id = self._hooked, self.by_id
+        rest = self._hooked.rest
 
         def hook(*args: Any, **kwargs: Any) -> None:
             try:
-                recorder, name = hooked.recorder, kwargs.get("model_name")
-                if not (recorder and recorder.untracked and recorder.led and type(name) is str and len(args) == 1):
+                name, names = kwargs.get("model_name"), rest.names
+                if not (rest.holds and type(name) is str and len(args) == 1 and len(names) < _MAX_NAMES):
                     return self._construct_and_read(args, kwargs)
                 original(*args, **kwargs)
             except BaseException:
                 hide_our_frames()
                 raise
-            by_id[id(args[0])] = (ref(args[0]), name.partition("\0")[0], None, None, "")
+            names[id(args[0])] = name
 
         return hook
 
@@ -95,6 +100,7 @@ class BlsRequests:
         request, args = given[0], given[1:]
         is_new, since = False, clock()
         try:
+            self._hooked.rest.names.pop(id(request), None)
             known = self.by_id.get(id(request))
             is_new = known is None or known[0]() is not request  # pybind11 ignores a second __init__.
             if is_new and self._construct_with_context(request, args, kwargs):

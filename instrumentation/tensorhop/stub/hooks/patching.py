@@ -12,6 +12,7 @@ from tensorhop.stub.calls import Calls
 from tensorhop.stub.patch import Hook, Patch
 from tensorhop.stub.pb_utils import PbUtils
 from tensorhop.stub.recorder import Recorder
+from tensorhop.stub.rest import Rest
 from tensorhop.stub.transparent import hide_our_frames
 
 
@@ -23,6 +24,7 @@ class Hooked:
     def __init__(self, pb_utils: PbUtils) -> None:
         self.pb_utils = pb_utils
         self.recorder: Recorder | None = None
+        self.rest = Rest()
         self.tensor_patches: list[Patch] = []  # which note nothing unless a request is recorded
         self.forget_old_requests: Callable[[], None] = lambda: None
 
@@ -31,7 +33,7 @@ class Hooked:
         self.calls, self.recorder = calls, recorder
 
     def detach(self) -> None:
-        self.recorder = None
+        self.recorder, self.rest.holds = None, False
 
 
 def patch(owner: Any, name: str, make_hook: Callable[[Any], Hook]) -> None:
