@@ -7,23 +7,24 @@ import shutil
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.as_run import as_run, what_was_recorded
-from benchmarks.load import CPU_HEADING, Client, Profile, percentile, resident_mb, spread, stubs_of
+from benchmarks.load import CPU_HEADING, Client, Profile, mean_and_interval, percentile, resident_mb, stubs_of
 from tensorhop_app.resources import models_dir
 from tests.support.service import Service
 from tests.support.triton import Triton
 
 _GPU_MODELS = ("preprocess", "detect", "crop", "classify")
 _CONCURRENCY = 2  # enough to keep the pipeline's one instance busy
-# Two servers that are set up alike can differ by several percent for as long as they live, so each kind has several.
+# Two servers that are set up alike can differ by several percent for as long as they live, so each round has new ones.
 # Each is six CUDA contexts. Near a hundred, the driver has no channel left for another, and says "out of memory".
 _REPLICAS = 5
-_SETTLE_S, _TURN_S = 1.1, 1.0  # `auto` needs a second to learn the rate
+_SETTLE_S, _TURN_S = 2.1, 1.0  # `auto` learns the rate from a whole second of the clock
 _WARM_UP_S = 5  # `auto` records a short test in full, whatever that costs
-_PROFILER_ROUNDS = 8  # It keeps everything in memory.
+_TURNS = 2
 _PLAIN, _WATCHED = "uninstrumented", "tensorhop"
 _PROFILER = """
 import torch
@@ -51,7 +52,7 @@ def _saturate(clients: list[Client], seconds: float) -> tuple[float, list[int]]:
 class _Server:
     def __init__(self, triton: Triton, samples: bool = False, is_profiler: bool = False) -> None:
         self.triton, self.is_profiler = triton, is_profiler
-        self.rates: list[float] = []
+        self.rate = 0.0  # the mean of its turns
         self.latencies: list[int] = []
         self._settle_s = _SETTLE_S if samples else 0.1
 
@@ -71,7 +72,7 @@ class _Server:
         with profile.turn(self.triton.pid) as latencies:
             rate, taken = _saturate(self._clients, _TURN_S)
             latencies += taken
-        self.rates.append(rate)
+        self.rate += rate / _TURNS
         self.latencies += taken
 
 
@@ -89,37 +90,34 @@ def _stub_mb(servers: list[_Server], kind: str) -> float:
     return statistics.fmean(resident_mb(pid, kind) for server in servers for pid in stubs_of(server.triton.pid))
 
 
-def _print_throughput(servers: dict[str, list[_Server]]) -> None:
-    by_round = {
-        name: [statistics.fmean(rates) for rates in zip(*(server.rates for server in own), strict=True)]
-        for name, own in servers.items()
-    }
-    base = statistics.median(by_round[_PLAIN])
-    print(f"{base:.0f} requests/s uninstrumented. Throughput lost, %: by round; by server. Then p99 latency, ms:")
-    for name, own in servers.items():
-        lost = [100 * (1 - rate / plain) for rate, plain in zip(by_round[name], by_round[_PLAIN], strict=False)]
-        each = ", ".join(f"{100 * (1 - statistics.median(server.rates) / base):.1f}" for server in own)
-        p99_ms = percentile([ns for server in own for ns in server.latencies], 0.99) / 1e6
-        print(f"  {name:28}{spread(lost, '.1f'):24}{each:32}{p99_ms:.1f}")
+def _print_throughput(rounds: list[dict[str, list[_Server]]]) -> None:
+    """A host's speed drifts, so each server is set against an uninstrumented one of its own round."""
+    base = statistics.median(server.rate for servers in rounds for server in servers[_PLAIN])
+    print(f"{base:.0f} requests/s uninstrumented. Throughput lost; the same by round; p99 latency, ms:")
+    for name in rounds[0]:
+        by_round = [
+            [100 * (1 - own.rate / plain.rate) for own, plain in zip(servers[name], servers[_PLAIN], strict=False)]
+            for servers in rounds
+        ]
+        lost = mean_and_interval([share for shares in by_round for share in shares])
+        each = ", ".join(f"{statistics.fmean(shares):.1f}" for shares in by_round)
+        p99_ms = percentile([ns for servers in rounds for one in servers[name] for ns in one.latencies], 0.99) / 1e6
+        print(f"  {name:20}{lost:24}{each:40}{p99_ms:.1f}", flush=True)
 
 
-def run(rounds: int) -> None:
+def _round(profiles: dict[str, Profile]) -> dict[str, list[_Server]]:
     with tempfile.TemporaryDirectory() as scratch, Service() as service, contextlib.ExitStack() as stack:
         servers = _servers(scratch, service.url)
-        profiles = {name: Profile() for name in servers}
         running = [(name, server) for name, own in servers.items() for server in own]
         image = os.urandom(720 * 1280 * 3)
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda each: each[1].start(stack, image), random.sample(running, len(running))))
         running[-1][1].warm_up()  # Compiles the kernels for all, and grows by that; its memory is not compared.
-        with ThreadPoolExecutor(4) as pool:
+        with ThreadPoolExecutor(_REPLICAS) as pool:
             list(pool.map(lambda each: each[1].warm_up(), running))
-        for number in range(1, rounds + 1):
+        for _ in range(_TURNS):
             for name, server in random.sample(running, len(running)):
                 server.take_turn(profiles[name])
-                if server.is_profiler and number == _PROFILER_ROUNDS:
-                    server.triton.stop()
-                    running.remove((name, server))
 
         status = service.get("/api/v1/status")
         gpu = next(filter(None, (source["gpu"] for source in service.get("/api/v1/sources")["sources"])), "No GPU")
@@ -127,9 +125,17 @@ def run(rounds: int) -> None:
         taps = sum(tap["state"] == "on" for tap in status["taps"])
         print(f"{gpu}; the probe was on in {on} processes, and the tap in {taps} servers")
         print(what_was_recorded(service))
-        _print_throughput(servers)
-        print(CPU_HEADING)
-        for name in list(servers)[1:]:
-            print(f"  {name:28}{profiles[name].added_us(profiles[_PLAIN])}")
         added = [_stub_mb(servers[_WATCHED], kind) - _stub_mb(servers[_PLAIN], kind) for kind in ("VmRSS", "RssAnon")]
         print(f"MB added to a stub: {added[0]:+.1f} resident; of that, {added[1]:+.1f} its own and not a shared file's")
+    return servers
+
+
+def run(rounds: int) -> None:
+    profiles: dict[str, Profile] = defaultdict(Profile)
+    done = []
+    for _ in range(rounds):
+        done.append(_round(profiles))
+        _print_throughput(done)
+    print(CPU_HEADING)
+    for name in list(done[0])[1:]:
+        print(f"  {name:28}{profiles[name].added_us(profiles[_PLAIN])}")

@@ -19,21 +19,20 @@ from pathlib import Path
 from benchmarks.as_run import as_run, what_was_recorded
 from benchmarks.choice import chosen
 from benchmarks.gpu_models import MODELS, Served
-from benchmarks.load import percentile, pin_models, stubs_of
+from benchmarks.load import mean_and_interval, pin_models, stubs_of
 from tensorhop.cli.loopback import free_port
 from tensorhop.cli.terminal import interrupt_on_stop_signals
 from tests.support.machine import has_gpu
 from tests.support.service import Service
 from tests.support.triton import Triton
 
-# Two servers that are set up alike can differ by a percent or two for as long as they live.
+# Two servers that are set up alike can differ by a percent or two for as long as they live, so each round has new ones.
 _REPLICAS = 10
-_ROUND_S = 10
+_MEASURED_S = 20  # of each kind of traffic
 _STARTED_AT_ONCE = 10
 _WARM_UP_REQUESTS, _COUNTED_REQUESTS = 5, 2
 _SETTLE_S = 1.1  # `auto` records the first requests after a pause
 _WARM_UP_S = 12  # `auto` records a short test in full, whatever that costs
-_RESAMPLES = 2000
 
 
 def _page_faults(pid: int) -> int:
@@ -84,12 +83,8 @@ def _take_turns(servers: Sequence[_Server], seconds: float) -> dict[_Server, flo
 
 def _print_added(traffic: str, pairs: list[tuple[_Server, _Server]], medians: dict[_Server, float]) -> None:
     added = [100 * (medians[watched] / medians[plain] - 1) for plain, watched in pairs]
-    resampled = [statistics.fmean(random.choices(added, k=len(added))) for _ in range(_RESAMPLES)]
-    low, high = percentile(resampled, 0.025), percentile(resampled, 0.975)
     plain_ms = statistics.median(medians[plain] for plain, _ in pairs) / 1e6
-    print(
-        f"  {traffic}: {plain_ms:.1f} ms, and {statistics.fmean(added):+.1f}% [{low:+.1f}, {high:+.1f}] with tensorhop"
-    )
+    print(f"  {traffic}: {plain_ms:.1f} ms, and {mean_and_interval(added)} with tensorhop")
     print(f"    by pair of servers: {', '.join(f'{one:+.1f}' for one in added)}", flush=True)
 
 
@@ -113,8 +108,10 @@ def _print_what_ran(service: Service, model: str, sent: int) -> None:
     print(f"  {what_was_recorded(service)}", flush=True)
 
 
-def _measure(served: Served, rounds: int, data_dir: Path) -> None:
-    print(served.title, flush=True)
+def _measure(
+    served: Served, data_dir: Path, light: dict[_Server, float], loaded: dict[_Server, float]
+) -> list[tuple[_Server, _Server]]:
+    """One round. It adds its servers' medians to `light` and `loaded`."""
     ports = [free_port() for _ in range(_REPLICAS)]
     polled = [f"--triton=http://127.0.0.1:{port}" for port in ports]
     with Service(polled, data_dir=data_dir) as service, contextlib.ExitStack() as stack:
@@ -129,21 +126,30 @@ def _measure(served: Served, rounds: int, data_dir: Path) -> None:
             list(pool.map(lambda pair: _take_turns(pair, _WARM_UP_S), pairs))
         for server in running:
             server.pin()
-        _print_added("Light traffic", pairs, _take_turns(running, rounds * _ROUND_S))
-        _print_added("Under load", pairs, _under_load(pairs, rounds * _ROUND_S))
+        light |= _take_turns(running, _MEASURED_S)
+        loaded |= _under_load(pairs, _MEASURED_S)
         for name, side in zip(("uninstrumented", "with tensorhop"), zip(*pairs, strict=True), strict=True):
             print(f"  Page faults of a request in the stubs, {name}: {[one.faults_of_a_request() for one in side]}")
         _print_what_ran(service, served.model, sum(watched.sent for _, watched in pairs))
+    return pairs
 
 
 def run(rounds: int, models: Iterable[str] = tuple(MODELS)) -> None:
     for model in models:
         with tempfile.TemporaryDirectory() as scratch:
-            _measure(MODELS[model](Path(scratch, "models"), has_gpu()), rounds, Path(scratch, "data"))
+            served = MODELS[model](Path(scratch, "models"), has_gpu())
+            pairs: list[tuple[_Server, _Server]] = []
+            light: dict[_Server, float] = {}
+            loaded: dict[_Server, float] = {}
+            for number in range(1, rounds + 1):
+                print(f"{served.title}, up to round {number}", flush=True)
+                pairs += _measure(served, Path(scratch, f"data-{number}"), light, loaded)
+                _print_added("Light traffic", pairs, light)
+                _print_added("Under load", pairs, loaded)
 
 
 def main() -> None:
-    models, rounds = chosen("benchmarks.gpu_latency", __doc__, MODELS)
+    models, rounds = chosen("benchmarks.gpu_latency", __doc__, MODELS, fewest_rounds=1)
     run(rounds, models or MODELS)
 
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import random
 import re
 import socket
 import statistics
@@ -117,6 +118,14 @@ def spread(values: Sequence[float], form: str) -> str:
 
 def percentile(values: Sequence[float], fraction: float) -> float:
     return sorted(values)[min(len(values) - 1, int(fraction * len(values)))]
+
+
+def mean_and_interval(values: Sequence[float]) -> str:
+    """The interval is that of 95%, by resampling."""
+    resampled = [statistics.fmean(random.choices(values, k=len(values))) for _ in range(2000)]
+    return (
+        f"{statistics.fmean(values):+.1f}% [{percentile(resampled, 0.025):+.1f}, {percentile(resampled, 0.975):+.1f}]"
+    )
 
 
 def stubs_of(server_pid: int) -> list[int]:
