@@ -201,6 +201,7 @@ def test_a_wait_is_followed_down_to_the_step_that_causes_it(run):
         "model": "encoder",
         "limit": "instances",
         "max_rate": pytest.approx(measured, rel=0.25),
+        "is_floor": False,
     }
     assert "`rerank` is next" in pipeline["headroom"]
     finding = run.finding("encoder", "queueing")

@@ -47,7 +47,7 @@ def test_instances_are_advised_only_as_far_as_there_are_cores_for_them():
 def test_threads_that_spin_between_requests_do_not_lower_the_ceiling(backend, rate, cpu_ms):
     loaded = Loaded(a={"backend": backend}).serve(cores=2, a=station(rate, 5.7, clients=1, cpu_ms=cpu_ms))
     assert bottleneck(loaded)[2] == pytest.approx(175, rel=0.05)
-    assert "allows at least" in pipeline(loaded)["headroom"]
+    assert "allows at least" in pipeline(loaded)["headroom"] and pipeline(loaded)["bottleneck"]["is_floor"]
 
 
 def test_cpu_time_in_the_frontend_or_after_execute_is_not_taken_for_spinning():

@@ -53,9 +53,8 @@ def headroom_of(accounts: Accounts, pipeline: str) -> Headroom:
     if limits is None:
         return found._replace(text=unseen_queue(account, pipeline))
     rate, model, limit, _ = limits.bottleneck
-    return found._replace(
-        bottleneck=api.Bottleneck(model, limit, rate * servers), text=sentence(account, pipeline, limits, servers)
-    )
+    bottleneck = api.Bottleneck(model, limit, rate * servers, limits.is_floor)
+    return found._replace(bottleneck=bottleneck, text=sentence(account, pipeline, limits, servers))
 
 
 def crowded(accounts: Accounts) -> list[Crowded]:

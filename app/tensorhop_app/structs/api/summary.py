@@ -11,11 +11,12 @@ Buckets = list[tuple[int, Amount]]
 
 
 class Bottleneck(Answer):
-    """What allows a pipeline the lowest rate."""
+    """What allows a pipeline the lowest rate. With `is_floor`, it allows at least `max_rate`, and perhaps far more."""
 
     model: str
     limit: str
     max_rate: float
+    is_floor: bool = False
 
 
 class Extent(Answer):
