@@ -29,6 +29,7 @@ from tests.support.triton import Triton
 # Two servers that are set up alike can differ by a percent or two for as long as they live, so each round has new ones.
 _REPLICAS = 10
 _MEASURED_S = 20  # of each kind of traffic
+_FEWEST_SWEEPS = 12  # so that a slow model has a median too
 _STARTED_AT_ONCE = 10
 _WARM_UP_REQUESTS, _COUNTED_REQUESTS = 5, 2
 _SETTLE_S = 1.1  # `auto` records the first requests after a pause
@@ -68,10 +69,11 @@ class _Server:
         return (sum(map(_page_faults, stubs)) - before) // _COUNTED_REQUESTS
 
 
-def _take_turns(servers: Sequence[_Server], seconds: float) -> dict[_Server, float]:
+def _take_turns(servers: Sequence[_Server], seconds: float, fewest: int = 1) -> dict[_Server, float]:
     """For each, its median latency. Every request is set against its own sweep, which takes out the host's drift."""
-    sweeps, deadline = [], time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    sweeps: list[dict[_Server, int]] = []
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline or len(sweeps) < fewest:
         sweeps.append({server: server.send() for server in random.sample(servers, len(servers))})
     usual = [statistics.median(sweep.values()) for sweep in sweeps]
     overall = statistics.median(usual)
@@ -92,7 +94,7 @@ def _under_load(pairs: list[tuple[_Server, _Server]], seconds: float) -> dict[_S
     medians: dict[_Server, float] = {}
     for pair in pairs:
         _take_turns(pair, _SETTLE_S)
-        medians |= _take_turns(pair, seconds / len(pairs))
+        medians |= _take_turns(pair, seconds / len(pairs), _FEWEST_SWEEPS)
     return medians
 
 
@@ -126,7 +128,7 @@ def _measure(
             list(pool.map(lambda pair: _take_turns(pair, _WARM_UP_S), pairs))
         for server in running:
             server.pin()
-        light |= _take_turns(running, _MEASURED_S)
+        light |= _take_turns(running, _MEASURED_S, _FEWEST_SWEEPS)
         loaded |= _under_load(pairs, _MEASURED_S)
         for name, side in zip(("uninstrumented", "with tensorhop"), zip(*pairs, strict=True), strict=True):
             print(f"  Page faults of a request in the stubs, {name}: {[one.faults_of_a_request() for one in side]}")
