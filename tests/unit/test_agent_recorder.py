@@ -119,3 +119,14 @@ def test_the_model_is_idle_only_from_the_end_of_its_latest_execute() -> None:
     fourth, fifth = begin(requests), begin(requests)
     assert [each.idle_since_ns for each in (second, third, fourth, fifth)] == [0, 0, third.end_ns, 0]
     assert third.end_ns > 0
+
+
+def test_at_rest_the_stub_times_nothing_and_its_tracked_requests_stand_for_the_rest():
+    stub = Stub()
+    stub.execute([Request()])
+    stub.recorder.led = stub.recorder.rest.holds = True
+    stub.recorder.rest.requests += 4
+    stub.execute([Request()])
+    first, second = stub.finished()
+    assert second.execute.idle_since_ns == 0
+    assert stub.recorder.busy_ns() == 3 * sum(span.end_ns - span.start_ns for span in (first, second))

@@ -1,7 +1,7 @@
 """All that the hooks touch for a request which the tap does not record.
 
-They meet it with cold caches, where each object that they read and each C function that they call costs up to a
-microsecond, and three on a GPU's host. So it is one small object, and whatever can wait is left to the publisher.
+They meet it with cold caches, where each object that they read and each C function that they call can cost a
+microsecond. So it is one small object, and whatever can wait is left to the publisher.
 """
 
 from __future__ import annotations
