@@ -182,6 +182,33 @@ def test_under_the_tap_what_is_not_recorded_is_counted_exactly(tmp_path):
             until_equal(partial(service.metric, "tensorhop_requests_total", model=model), requests)
 
 
+def test_a_failed_async_call_is_one_finding_with_its_line_and_count_whether_or_not_it_was_sampled(tmp_path):
+    repository = Repository(tmp_path)
+    repository.source(
+        "swallows",
+        """
+        import tensorhop
+        class TritonPythonModel(tensorhop.TensorHopMixin):
+            async def execute(self, requests):
+                await bls("absent", get(requests[0])).async_exec()
+                return [respond(renamed(get(requests[0]), "Y"))]
+        """,
+    )
+    # With weights of 4, no estimate can come to 39.
+    with (
+        Service() as service,
+        Triton(repository, {"TENSORHOP_URL": service.url, "TENSORHOP_SAMPLE": "0.25"}, tap=True) as triton,
+    ):
+        for _ in range(39):
+            ask(triton, "swallows")
+
+        def failures():
+            found = service.get("/api/v1/findings")["findings"]
+            return [(one["line"], one["count"]) for one in found if one["rule"] == "failing_requests"]
+
+        until_equal(failures, [(repository.line_of("swallows", "async_exec"), 39)])
+
+
 def test_a_call_whose_request_was_built_while_nothing_was_recorded_is_still_joined(tmp_path):
     keeps = """
         self.built = getattr(self, "built", None) or bls("leaf", tensor("X", np.ones(3, "f")))

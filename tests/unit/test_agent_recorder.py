@@ -121,12 +121,13 @@ def test_the_model_is_idle_only_from_the_end_of_its_latest_execute() -> None:
     assert third.end_ns > 0
 
 
-def test_at_rest_the_stub_times_nothing_and_its_tracked_requests_stand_for_the_rest():
-    stub = Stub()
-    stub.execute([Request()])
-    stub.recorder.led = stub.recorder.rest.holds = True
-    stub.recorder.rest.requests += 4
-    stub.execute([Request()])
-    first, second = stub.finished()
-    assert second.execute.idle_since_ns == 0
-    assert stub.recorder.busy_ns() == 3 * sum(span.end_ns - span.start_ns for span in (first, second))
+def test_at_rest_the_stub_times_nothing_and_only_sampled_requests_stand_for_the_rest():
+    sampling, failing = Stub(), Stub(sample=0)
+    for stub in (sampling, failing):
+        stub.execute([Request()], error="No.")
+        stub.recorder.led = stub.recorder.rest.holds = True
+        stub.recorder.rest.requests += 4
+        stub.execute([Request()], error="No.")
+    first, second = sampling.finished()
+    assert second.execute.idle_since_ns == 0 == failing.recorder.busy_ns()
+    assert sampling.recorder.busy_ns() == 3 * sum(span.end_ns - span.start_ns for span in (first, second))

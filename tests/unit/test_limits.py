@@ -2,6 +2,8 @@
 
 import pytest
 
+from tensorhop_app.capacity.account import Station
+from tensorhop_app.structs.wire import Config
 from tests.support.batches import Stub, call, hub_with, span, tensor
 from tests.support.hub import Scope
 from tests.support.loads import Loaded, station
@@ -149,6 +151,12 @@ def test_clients_that_wait_for_no_answer_gain_no_more_than_their_own_rate(open_r
         loaded.serve(1, a=station(10, 100, queue_ms=100 * number - 100, clients=number))
     (finding,) = loaded.findings()
     assert (finding["predicted_rate"], counts(finding)) == (pytest.approx(rate, rel=0.05), {"a": f"count: {count}"})
+
+
+@pytest.mark.parametrize(("delay_us", "has_queue"), [(1000, False), (100, True)])
+def test_a_wait_that_the_batchers_delay_explains_is_no_queue(delay_us, has_queue):
+    config = Config(max_batch_size=8, dynamic_batching=True, queue_delay_us=delay_us)
+    assert Station(config, 1700, 1, work=0.00025, queue=0.001, latency=0.0022, behind=0.9).has_queue == has_queue
 
 
 def test_no_rate_is_predicted_for_clients_that_a_full_queue_refuses():

@@ -67,7 +67,8 @@ class Station:
         """One eager client also keeps an instance busy, and a scheduler also holds requests back. Neither is one."""
         if (self.in_full_batches or 0) < FULL and self.queue < 1.25 * self.running:
             return False  # A request that comes as a batch begins waits for it, and more clients only fill the next.
-        return self.busy >= FULL or (self.behind >= MOSTLY and self.queue >= self.running / 2)
+        beyond_delay = self.queue - self.config.queue_delay_us / 1e6
+        return self.busy >= FULL or (self.behind >= MOSTLY and beyond_delay >= self.running / 2)
 
     @property
     def hides_its_limit(self) -> bool:

@@ -67,7 +67,7 @@ def _count(group: Group, facts: Facts) -> float:
     kind, failed = group.variant[0][:2]
     errors = facts.requests.get(failed, (0, None))[1]
     if errors is None:
-        return group.count
+        return min(group.count, group.seen + facts.passed_over) if kind == "bad_call" else group.count
     others = [other for key, other in facts.faults.items() if key[1] == _RULE and other is not group]
     passes_on = any(facts.requests.get(callee, (0, None))[1] != 0 for callee in facts.callees.get(failed, ()))
     passes_on |= any(key[:2] == (failed, "crashed") for key in facts.faults)

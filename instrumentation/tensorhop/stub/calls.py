@@ -84,7 +84,7 @@ class Calls:
             return recorder.counts.drop("call_limit")
         owner.calls += 1
         call.id, call.recorded = call.id or new_id(), True
-        if not call.site:
+        if not (call.site or call.line):
             call.line, call.site = recorder.lines.line_and_site()
         fields = {
             "id": call.id,

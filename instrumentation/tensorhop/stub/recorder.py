@@ -73,7 +73,7 @@ class Recorder:
         self.untracked_stream = UntrackedStream()
         # Only what is seen from its start tells whose work a thread or task is doing later.
         self._streams_outlive_execute = False
-        self._untracked_busy_ns = self._tracked_requests = 0
+        self._untracked_busy_ns = self._tracked_requests = self._sampled_requests = self._sampled_ns = 0
         self._tracked_late: TrackedExecute | None = None
         # Reentrant, since the garbage collector can run the model's code at any point.
         self._tracking_late = threading.RLock()
@@ -112,10 +112,15 @@ class Recorder:
         return execute
 
     def busy_ns(self) -> int:
-        """For how long any request has been open. Those at rest are not timed, so the tracked ones stand for them."""
-        if self.led:
-            return self.ownership.busy_ns() * self.rest.requests // max(1, self._tracked_requests)
-        return self.ownership.busy_ns() + self._untracked_busy_ns
+        """For how long any request has been open, or 0 if that is not known.
+
+        Those at rest are not timed, so the sampled ones stand for them. Others that were tracked are not typical.
+        """
+        untimed = self.rest.requests - self._tracked_requests if self.led else 0
+        if untimed <= 0:
+            return self.ownership.busy_ns() + self._untracked_busy_ns
+        sampled = self._sampled_requests
+        return sampled and self.ownership.busy_ns() + untimed * self._sampled_ns // sampled
 
     def is_executing_alone(self) -> bool:
         """Whether just the latest execute's requests are open, and no other can arrive for now."""
@@ -238,6 +243,9 @@ class Recorder:
     def finish(self, tracked: TrackedRequest, error: str | None, now: int) -> None:
         if not self.ownership.closed(tracked, now):
             return
+        if tracked.weight:
+            self._sampled_requests += 1
+            self._sampled_ns += (now - tracked.execute.start_ns) // tracked.execute.size
         if tracked.rescheduled:
             next(self.counts.rescheduled)
         if tracked.cancelled:

@@ -72,7 +72,7 @@ class _Hooks:
                 hide_our_frames()
                 raise
             if is_async:
-                result.add_done_callback(functools.partial(self._check_future, args[0], model, start_ns))
+                self._watch(result, args[0], model, start_ns)
             elif result.has_error() or placements:
                 self._answered_untracked(args[0], model, start_ns, result, False)
             return result
@@ -222,11 +222,20 @@ class _Hooks:
             faults.report()
         charge(since)
 
-    def _check_future(self, request: Any, model: str, start_ns: int, future: Any) -> None:
-        if not future.cancelled() and future.exception() is None:
-            self._answered_untracked(request, model, start_ns, future.result(), True)
+    def _watch(self, future: Any, request: Any, model: str, start_ns: int) -> None:
+        """The line is read now, since no frame of the model's is left when the future is done."""
+        recorder = self._hooked.recorder
+        line = recorder.lines.current() if recorder else None
 
-    def _answered_untracked(self, request: Any, model: str, start_ns: int, response: Any, is_async: bool) -> None:
+        def check(done: Any) -> None:
+            if not done.cancelled() and done.exception() is None:
+                self._answered_untracked(request, model, start_ns, done.result(), True, line)
+
+        future.add_done_callback(check)
+
+    def _answered_untracked(
+        self, request: Any, model: str, start_ns: int, response: Any, is_async: bool, line: str | None = None
+    ) -> None:
         recorder = self._hooked.recorder
         try:
             if recorder is not None and (
@@ -238,6 +247,7 @@ class _Hooks:
                 # A call can outlast the request that made it.
                 if owner is not None and owner.weight in (None, 0) and owner.execute.start_ns <= start_ns:
                     call = TrackedCall("", model_name(model) or "", owner, start_ns, shared, is_async)
+                    call.line = line
                     self._hooked.calls.answered(call, response)
         except Exception:
             faults.report()
