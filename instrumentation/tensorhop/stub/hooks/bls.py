@@ -224,8 +224,11 @@ class _Hooks:
 
     def _watch(self, future: Any, request: Any, model: str, start_ns: int) -> None:
         """The line is read now, since no frame of the model's is left when the future is done."""
-        recorder = self._hooked.recorder
-        line = recorder.lines.current() if recorder else None
+        recorder, line = self._hooked.recorder, None
+        try:
+            line = recorder.lines.current() if recorder else None
+        except Exception:
+            faults.report()
 
         def check(done: Any) -> None:
             if not done.cancelled() and done.exception() is None:
